@@ -1,0 +1,1 @@
+"""A fusing tensor compiler: NumPy functions run as vectorised, threaded native code."""

@@ -1,0 +1,101 @@
+"""Writes LLVM text. Every name is made here, so nothing that a user wrote reaches LLVM."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from fuseir.target import Target
+
+
+class ModuleWriter:
+    def __init__(self, target: Target, fast_math: bool = False) -> None:
+        self.target, self.fast_math = target, fast_math
+        self._declarations: dict[str, None] = {}
+        self._definitions: dict[tuple[str, str], str] = {}
+
+    def declare(self, line: str) -> None:
+        """Add a top-level line, once."""
+        self._declarations[line] = None
+
+    def define(self, stem: str, before_name: str, after_name: str) -> str:
+        """Add a function or global, and return its name. Equal definitions are compiled once."""
+        return self._definitions.setdefault((before_name, after_name), f"@{stem}{len(self._definitions)}")
+
+    def text(self) -> str:
+        definitions = [f"{before}{name}{after}" for (before, after), name in self._definitions.items()]
+        return "\n".join([f'target triple = "{self.target.triple}"', *definitions, *self._declarations, ""])
+
+
+class FunctionWriter:
+    """Instructions in order. A pure instruction is reused while the block that holds it dominates."""
+
+    def __init__(self, module: ModuleWriter) -> None:
+        self.module = module
+        self.block = "entry"
+        self._stack_slots: list[str] = []
+        self._lines: list[str] = []
+        self._count = 0
+        self._known: dict[str, str] = {}
+
+    def fresh(self, stem: str = "v") -> str:
+        """A new name, without its `%`."""
+        self._count += 1
+        return f"{stem}{self._count}"
+
+    def do(self, instruction: str) -> None:
+        self._lines.append(f"  {instruction}")
+
+    def value(self, instruction: str) -> str:
+        """Emit an instruction that has a result, and return its register."""
+        name = f"%{self.fresh()}"
+        self._lines.append(f"  {name} = {instruction}")
+        return name
+
+    def pure(self, instruction: str) -> str:
+        if instruction not in self._known:
+            self._known[instruction] = self.value(instruction)
+        return self._known[instruction]
+
+    def stack_slot(self, type: str, align: int = 8) -> str:
+        name = f"%{self.fresh('s')}"
+        self._stack_slots.append(f"  {name} = alloca {type}, align {align}")
+        return name
+
+    def start_block(self, label: str) -> None:
+        self.block = label
+        self._lines.append(f"{label}:")
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Forget, on leaving, what was computed inside: those blocks do not dominate what follows."""
+        mark = len(self._known)
+        yield
+        while len(self._known) > mark:
+            self._known.popitem()
+
+    @contextmanager
+    def when(self, condition: str, likely: bool | None = None) -> Iterator[None]:
+        inside, after = self.fresh("then"), self.fresh("after")
+        self.branch(condition, inside, after, likely)
+        self.start_block(inside)
+        with self.scope():
+            yield
+        self.do(f"br label %{after}")
+        self.start_block(after)
+
+    def branch(self, condition: str, yes: str, no: str, likely: bool | None = None) -> None:
+        weights = (
+            ""
+            if likely is None
+            else f', !prof !{{!"branch_weights", i32 {1 + 999 * likely}, i32 {1000 - 999 * likely}}}'
+        )
+        self.do(f"br i1 {condition}, label %{yes}, label %{no}{weights}")
+
+    def body(self) -> str:
+        return "\n".join(["{", "entry:", *self._stack_slots, *self._lines, "}"])
+
+    def finish(self, stem: str, returns: str, params: Sequence[str], attributes: str = "") -> str:
+        """Add this as an internal function of the module, and return its name."""
+        signature = f"({', '.join(params)}) nounwind {attributes} "
+        return self.module.define(stem, f"define internal {returns} ", signature + self.body())

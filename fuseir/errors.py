@@ -1,0 +1,105 @@
+"""Source locations, and every error that fuseir raises."""
+
+from __future__ import annotations
+
+import linecache
+from dataclasses import dataclass, field
+
+_LONGEST_EXCERPT = 160
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """A place in a source file. Lines and columns count from 1; column 0 means the whole line."""
+
+    file: str
+    line: int
+    column: int = 0
+    length: int = 0
+    text: str | None = field(default=None, compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}" if self.column else f"{self.file}:{self.line}"
+
+    def source_line(self) -> str:
+        return (linecache.getline(self.file, self.line) if self.text is None else self.text).rstrip()
+
+    def excerpt(self) -> list[str]:
+        """The source line, with carets under the place."""
+        line = self.source_line().replace("\t", " ")
+        start = max(0, self.column - _LONGEST_EXCERPT // 2) if len(line) > _LONGEST_EXCERPT else 0
+        line = line[start : start + _LONGEST_EXCERPT]
+        if not line or not self.column:
+            return [line] if line else []
+        indent = self.column - 1 - start
+        return [line, " " * indent + "^" * max(1, min(self.length, len(line) - indent))]
+
+
+class FuseIRError(Exception):
+    """The base of fuseir's errors. It shows the place, the cause and the way out."""
+
+    def __init__(self, message: str, location: Location | None = None, help: str | None = None) -> None:
+        super().__init__(message)
+        self.message, self.location, self.help = message, location, help
+
+    def __str__(self) -> str:
+        lines = [self.message]
+        if self.location:
+            lines = [f"{self.location}: error: {self.message}", *self.location.excerpt()]
+        return "\n".join([*lines, f"help: {self.help}"] if self.help else lines)
+
+
+class ParseError(FuseIRError):
+    """Text that is not a program."""
+
+
+class VerifyError(FuseIRError):
+    """IR that breaks a rule of the IR."""
+
+
+class ShapeError(FuseIRError, ValueError):
+    """Shapes, axes or values that an op cannot take."""
+
+
+class DTypeError(FuseIRError, TypeError):
+    """An element type, or a kind of argument, that an op cannot take."""
+
+
+class UnsupportedError(FuseIRError):
+    """Valid Python that fuseir cannot compile or differentiate."""
+
+
+class MismatchError(FuseIRError, AssertionError):
+    """Compiled code and its reference disagree."""
+
+
+class BoundsError(FuseIRError, IndexError):
+    """An index outside its axis."""
+
+
+class FailedAssertionError(FuseIRError, AssertionError):
+    """An `assert` in compiled code."""
+
+
+class DivisionError(FuseIRError, ZeroDivisionError):
+    """A Python scalar divided by zero."""
+
+
+class RangeError(FuseIRError, OverflowError):
+    """A Python scalar that does not fit its type."""
+
+
+class AllocationError(FuseIRError, MemoryError):
+    """An array too large to allocate."""
+
+
+# What a `check` may raise, by the built-in exception that NumPy or Python would have raised.
+RUN_TIME_ERRORS: dict[str, type[FuseIRError]] = {
+    "ValueError": ShapeError,
+    "TypeError": DTypeError,
+    "IndexError": BoundsError,
+    "AssertionError": FailedAssertionError,
+    "ZeroDivisionError": DivisionError,
+    "OverflowError": RangeError,
+    "MemoryError": AllocationError,
+}

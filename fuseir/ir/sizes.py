@@ -1,0 +1,263 @@
+"""Canonical integer expressions, used for both sizes and indices.
+
+A `Size` is a polynomial over atoms. An atom is a symbol's name, or a `Compound`: a floor division,
+minimum or maximum. A remainder is written `a - b * (a // b)`, so the address of an element of a
+reshaped array cancels to a plain sum without a rule of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+
+Monomial = tuple[str, ...]
+
+
+class Compound(str):
+    """An atom that is not a symbol. It is its own printed form, so it sorts and hashes as a name does."""
+
+    kind: str
+    left: Size
+    right: Size
+
+    def __new__(cls, kind: str, left: Size, right: Size) -> Compound:
+        text = f"({left.grouped()} // {right.grouped()})" if kind == "div" else f"{kind}({left}, {right})"
+        atom = super().__new__(cls, text)
+        atom.kind, atom.left, atom.right = kind, left, right
+        return atom
+
+    def __reduce__(self) -> tuple[type[Compound], tuple[str, Size, Size]]:
+        return Compound, (self.kind, self.left, self.right)
+
+
+class Size:
+    __slots__ = ("_hash", "constant", "symbols", "terms")
+
+    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        self.terms: dict[Monomial, int] = {monomial: c for monomial, c in terms.items() if c}
+        names: set[str] = set()
+        for monomial in self.terms:
+            for atom in monomial:
+                names.update(atom.left.symbols | atom.right.symbols if isinstance(atom, Compound) else (atom,))
+        self.symbols = frozenset(names)
+        self.constant: int | None = None if names else self.terms.get((), 0)
+        self._hash = hash(frozenset(self.terms.items()) if names else self.constant)
+
+    def __reduce__(self) -> tuple[type[Size], tuple[dict[Monomial, int]]]:
+        return Size, (self.terms,)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self.terms == other.terms if isinstance(other, Size) else self.constant == other and other is not None
+
+    def __bool__(self) -> bool:
+        raise TypeError("a symbolic size has no truth value; ask Facts")
+
+    def __add__(self, other: SizeLike) -> Size:
+        return self._plus(size(other), 1)
+
+    __radd__ = __add__
+
+    def __sub__(self, other: SizeLike) -> Size:
+        return self._plus(size(other), -1)
+
+    def __rsub__(self, other: SizeLike) -> Size:
+        return size(other)._plus(self, -1)
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def _plus(self, other: Size, sign: int) -> Size:
+        if not other.terms:
+            return self
+        terms = dict(self.terms)
+        for monomial, c in other.terms.items():
+            terms[monomial] = terms.get(monomial, 0) + sign * c
+        return Size(terms)
+
+    def __mul__(self, other: SizeLike) -> Size:
+        other = size(other)
+        if other.constant == 1 or self.constant == 1:
+            return self if other.constant == 1 else other
+        terms: dict[Monomial, int] = {}
+        for left, a in self.terms.items():
+            for right, b in other.terms.items():
+                monomial = tuple(sorted(left + right))
+                terms[monomial] = terms.get(monomial, 0) + a * b
+        return Size(terms)
+
+    __rmul__ = __mul__
+
+    def __floordiv__(self, other: SizeLike) -> Size:
+        """Floor division. What it gives for a zero divisor is unspecified, but it never traps."""
+        divisor = size(other)
+        if divisor.constant == 0:
+            return ZERO
+        whole, rest = self._divide(divisor)
+        if not rest.terms or (rest.constant is not None and divisor.constant is not None):
+            return whole
+        return whole + _atom(Compound("div", rest, divisor))
+
+    def _divide(self, divisor: Size) -> tuple[Size, Size]:
+        """Long division: `self == whole * divisor + rest`."""
+        lead = max(divisor.terms, key=_degree_order)
+        scale = divisor.terms[lead]
+        whole, rest, left = ZERO, ZERO, self
+        while left.terms:
+            monomial = max(left.terms, key=_degree_order)
+            c, factor = left.terms[monomial], _without(monomial, lead)
+            if factor is not None and (c % scale == 0 or not monomial):
+                quotient = Size({factor: c // scale})
+                whole, left = whole + quotient, left - quotient * divisor
+            kept = Size({monomial: left.terms.get(monomial, 0)})
+            rest, left = rest + kept, left - kept
+        # A partial division by a sum would only make the expression longer.
+        return (ZERO, self) if rest.terms and len(divisor.terms) > 1 else (whole, rest)
+
+    def __mod__(self, other: SizeLike) -> Size:
+        return self - self // other * other
+
+    @property
+    def name(self) -> str | None:
+        """The symbol's name, if this is a lone symbol."""
+        if len(self.terms) == 1 == len(self.symbols):
+            (name,) = self.symbols
+            if self.terms.get((name,)) == 1:
+                return name
+        return None
+
+    def coefficient(self, name: str) -> Size | None:
+        """How much this grows when `name` grows by one; None unless it is linear in `name`."""
+        if name not in self.symbols:
+            return ZERO
+        slope: dict[Monomial, int] = {}
+        for monomial, c in self.terms.items():
+            factor = _without(monomial, (name,))
+            if factor is not None:
+                slope[factor] = c
+        result = Size(slope)
+        return None if name in result.symbols or name in (self - result * symbol(name)).symbols else result
+
+    def substitute(self, values: Mapping[str, SizeLike]) -> Size:
+        if not any(name in values for name in self.symbols):
+            return self
+        if self.name is not None:
+            return size(values[self.name])
+        return self.rebuild(lambda atom: _substitute_atom(atom, values))
+
+    def rebuild(self, replace: Callable[[str], Size]) -> Size:
+        """The same polynomial over replaced atoms."""
+        result = ZERO
+        for monomial, c in self.terms.items():
+            result += product(replace(atom) for atom in monomial) * c
+        return result
+
+    def evaluate(self, values: Mapping[str, int]) -> int:
+        total = 0
+        for monomial, term in self.terms.items():
+            for atom in monomial:
+                if isinstance(atom, Compound):
+                    term *= _ON_INTS[atom.kind](atom.left.evaluate(values), atom.right.evaluate(values))
+                else:
+                    term *= values[atom]
+            total += term
+        return total
+
+    def sorted_terms(self) -> list[tuple[Monomial, int]]:
+        return sorted(self.terms.items(), key=lambda term: (not term[0], term[1] < 0, term[0]))
+
+    def grouped(self) -> str:
+        return str(self) if self.name or (self.constant is not None and self.constant >= 0) else f"({self})"
+
+    def __str__(self) -> str:
+        text = ""
+        for monomial, c in self.sorted_terms():
+            factors = [*([str(abs(c))] if abs(c) != 1 or not monomial else []), *monomial]
+            text += (" - " if c < 0 else " + ") if text else "-" * (c < 0)
+            text += " * ".join(factors)
+        return text or "0"
+
+    __repr__ = __str__
+
+
+SizeLike = Size | int
+Shape = tuple[Size, ...]
+
+
+def size(value: SizeLike) -> Size:
+    return value if isinstance(value, Size) else _constant(int(value))
+
+
+@lru_cache(maxsize=1024)
+def _constant(value: int) -> Size:
+    return Size({(): value})
+
+
+def _atom(atom: str) -> Size:
+    return Size({(atom,): 1})
+
+
+@lru_cache(maxsize=4096)
+def symbol(name: str) -> Size:
+    return _atom(name)
+
+
+def shape_of(sizes: Iterable[SizeLike]) -> Shape:
+    return tuple(size(each) for each in sizes)
+
+
+def product(factors: Iterable[SizeLike]) -> Size:
+    result = ONE
+    for factor in factors:
+        result *= factor
+    return result
+
+
+def minimum(a: SizeLike, b: SizeLike) -> Size:
+    return _extreme("min", size(a), size(b))
+
+
+def maximum(a: SizeLike, b: SizeLike) -> Size:
+    return _extreme("max", size(a), size(b))
+
+
+def ceil_div(a: SizeLike, b: SizeLike) -> Size:
+    """For a positive `b`."""
+    return (size(a) + b - 1) // b
+
+
+def combine(kind: str, left: Size, right: Size) -> Size:
+    """The expression that a `Compound` of this kind stands for."""
+    return left // right if kind == "div" else _extreme(kind, left, right)
+
+
+def _extreme(kind: str, a: Size, b: Size) -> Size:
+    gap = (a - b).constant
+    if gap is not None:
+        return a if (gap <= 0) == (kind == "min") else b
+    return _atom(Compound(kind, *sorted((a, b), key=str)))
+
+
+def _substitute_atom(atom: str, values: Mapping[str, SizeLike]) -> Size:
+    if isinstance(atom, Compound):
+        return combine(atom.kind, atom.left.substitute(values), atom.right.substitute(values))
+    return size(values[atom]) if atom in values else symbol(atom)
+
+
+def _degree_order(monomial: Monomial) -> tuple[int, Monomial]:
+    return len(monomial), monomial
+
+
+def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
+    rest = list(monomial)
+    for factor in factors:
+        if factor not in rest:
+            return None
+        rest.remove(factor)
+    return tuple(rest)
+
+
+_ON_INTS: dict[str, Callable[[int, int], int]] = {"div": lambda a, b: a // b if b else 0, "min": min, "max": max}
+ZERO, ONE = size(0), size(1)

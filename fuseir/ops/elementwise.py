@@ -1,0 +1,345 @@
+"""Ops that work on each element alone. Their operands have one shape and, unless noted, one element type."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseir.errors import DTypeError, ShapeError, VerifyError
+from fuseir.ir.attributes import Attribute, Kind
+from fuseir.ir.core import Family, OpDef, Value
+from fuseir.ir.types import DType, TensorType
+from fuseir.ops.rules import (
+    ANY,
+    BITS,
+    BOOLS,
+    COMPLEX,
+    FLOATS,
+    INEXACT,
+    INTS,
+    NUMBERS,
+    ORDERED,
+    REALS,
+    check_kind,
+    common_dtype,
+    describe_kinds,
+)
+from fuseir.ops.term import Term
+
+if TYPE_CHECKING:
+    from fuseir.ops.graph import Graph
+
+LN2, LN10 = math.log(2), math.log(10)
+
+
+def elementwise(
+    name: str,
+    doc: str,
+    accepts: str,
+    reference: Callable[..., Any],
+    *,
+    arity: int | None = 1,
+    result: Callable[..., DType] = lambda dtype: dtype,
+    conditions: int = 0,
+    attributes: Mapping[str, Attribute] | None = None,
+    simplify: Callable[..., Value | None] | None = None,
+    **fields: Any,
+) -> OpDef:
+    """`result` maps the operands' element type to the result's. The first `conditions` operands are bool."""
+
+    def infer(*types: TensorType, **attrs: Any) -> TensorType:
+        if not types:
+            raise VerifyError("needs an operand")
+        for other in types[1:]:
+            if other.shape != types[0].shape:
+                raise ShapeError(f"needs operands of one shape, not {types[0]} and {other}")
+        for condition in types[:conditions]:
+            check_kind(condition.dtype, BOOLS)
+        dtype = common_dtype(types[conditions:])
+        check_kind(dtype, accepts)
+        return TensorType(result(dtype, **attrs), types[0].shape)
+
+    def fold(graph: Graph, *operands: Value, **attrs: Any) -> Value | None:
+        simpler = simplify(graph, *operands, **attrs) if simplify else None
+        return simpler or graph.fold_elementwise(definition, operands, attrs)
+
+    doc = f"{doc} Takes {describe_kinds(accepts)}."
+    definition = OpDef(name, Family.ELEMENTWISE, doc, infer, reference, arity, attributes or {}, fold=fold, **fields)
+    return definition
+
+
+def binary(name: str, doc: str, accepts: str, reference: Callable[..., Any], **fields: Any) -> OpDef:
+    return elementwise(name, doc, accepts, reference, arity=2, **fields)
+
+
+def predicate(name: str, doc: str, accepts: str, reference: Callable[..., Any], arity: int = 2, **fields: Any) -> OpDef:
+    return elementwise(name, doc, accepts, reference, arity=arity, result=lambda dtype: DType.BOOL, **fields)
+
+
+def transcendental(name: str, doc: str, accepts: str, reference: Callable[..., Any], **fields: Any) -> OpDef:
+    return elementwise(name, doc, accepts, reference, **{"exact": False, "cost": 20, **fields})
+
+
+def _flat(*terms: Term) -> list[None]:
+    return [None] * (len(terms) - 1)
+
+
+def _through_python(function: Callable[[float], float]) -> Callable[[Any], Any]:
+    return lambda x: np.vectorize(function, otypes=[np.float64])(x).astype(x.dtype)
+
+
+def _share(x: Term, y: Term, chosen: Term) -> Sequence[Term]:
+    """A tie is shared equally."""
+    weight = x.eq(y).where(x.like(0.5), chosen.eq(x).cast(x.dtype))
+    return [weight, 1 - weight]
+
+
+# Arithmetic
+
+sum_ = elementwise(
+    "sum",
+    "Adds any number of operands, from the left.",
+    ANY,
+    lambda *xs: reduce(np.add, xs),
+    arity=None,
+    decompose=lambda graph, *xs: reduce(lambda x, y: graph.apply("add", x, y), xs),
+    partials=lambda *terms: [1] * (len(terms) - 1),
+)
+add = binary("add", "`x + y`.", ANY, np.add, partials=lambda x, y, z: [1, 1])
+sub = binary("sub", "`x - y`.", NUMBERS, np.subtract, partials=lambda x, y, z: [1, -1])
+mul = binary("mul", "`x * y`.", ANY, np.multiply, partials=lambda x, y, z: [y, x])
+div = binary("div", "`x / y`.", INEXACT, np.divide, partials=lambda x, y, z: [1 / y, -z / y], cost=8)
+floordiv = binary("floordiv", "`x // y`; an integer over zero is 0.", REALS, np.floor_divide, partials=_flat, cost=20)
+mod = binary(
+    "mod", "`x % y`, with the sign of `y`.", REALS, np.mod, partials=lambda x, y, z: [1, -x.op("floordiv", y)], cost=20
+)
+fmod = binary(
+    "fmod",
+    "The remainder with the sign of `x`.",
+    REALS,
+    np.fmod,
+    partials=lambda x, y, z: [1, ((z - x) / y).op("rint")],
+    cost=20,
+)
+neg = elementwise("neg", "`-x`.", NUMBERS, np.negative, partials=lambda x, y: [-1])
+abs_ = elementwise("abs", "`abs(x)`.", ANY, np.abs, result=lambda t: t.real, partials=lambda x, y: [x.op("sign")])
+sign = elementwise("sign", "-1, 0, 1 or NaN.", NUMBERS, np.sign, partials=_flat, cost=3)
+square = elementwise("square", "`x * x`.", NUMBERS, np.square, partials=lambda x, y: [2 * x], expansion=lambda x: x * x)
+sqrt = elementwise("sqrt", "The square root.", INEXACT, np.sqrt, partials=lambda x, y: [0.5 / y], cost=8)
+rsqrt = elementwise(
+    "rsqrt",
+    "`1 / sqrt(x)`, rounded after each step.",
+    INEXACT,
+    lambda x: 1 / np.sqrt(x),
+    partials=lambda x, y: [-0.5 * y / x],
+    expansion=lambda x: 1 / x.op("sqrt"),
+    cost=16,
+)
+maximum = binary("maximum", "The larger; NaN wins.", ORDERED, np.maximum, partials=_share, cost=2)
+minimum = binary("minimum", "The smaller; NaN wins.", ORDERED, np.minimum, partials=_share, cost=2)
+fmax = binary("fmax", "The larger; NaN loses.", ORDERED, np.fmax, partials=_share, cost=2)
+fmin = binary("fmin", "The smaller; NaN loses.", ORDERED, np.fmin, partials=_share, cost=2)
+copysign = binary(
+    "copysign",
+    "`x` with the sign of `y`.",
+    FLOATS,
+    np.copysign,
+    partials=lambda x, y, z: [x.op("sign") * z.op("sign"), None],
+)
+scale = binary(
+    "scale",
+    "`x * y`, but zero wherever `x` is zero. Cotangents use it, so a branch not chosen leaks no NaN.",
+    INEXACT,
+    lambda x, y: np.where(x == 0, x.dtype.type(0), x * y),
+    partials=lambda x, y, z: [y, x],
+    expansion=lambda x, y: x.eq(0).where(0, x * y),
+    cost=2,
+)
+
+# Rounding
+
+floor = elementwise("floor", "Rounds down.", FLOATS, np.floor, partials=_flat)
+ceil = elementwise("ceil", "Rounds up.", FLOATS, np.ceil, partials=_flat)
+trunc = elementwise("trunc", "Rounds towards zero.", FLOATS, np.trunc, partials=_flat)
+rint = elementwise("rint", "Rounds to the nearest, and ties to even.", FLOATS, np.rint, partials=_flat)
+
+# Comparisons and logic
+
+eq = predicate("eq", "`x == y`.", ANY, np.equal)
+ne = predicate("ne", "`x != y`.", ANY, np.not_equal)
+lt = predicate("lt", "`x < y`.", ORDERED, np.less)
+le = predicate("le", "`x <= y`.", ORDERED, np.less_equal)
+gt = predicate("gt", "`x > y`.", ORDERED, np.greater)
+ge = predicate("ge", "`x >= y`.", ORDERED, np.greater_equal)
+isnan = predicate("isnan", "Whether it is NaN.", INEXACT, np.isnan, arity=1)
+isinf = predicate("isinf", "Whether it is infinite.", INEXACT, np.isinf, arity=1)
+isfinite = predicate("isfinite", "Whether it is finite.", INEXACT, np.isfinite, arity=1)
+signbit = predicate("signbit", "Whether the sign bit is set.", FLOATS, np.signbit, arity=1)
+and_ = binary("and", "`x & y`.", BITS, np.bitwise_and)
+or_ = binary("or", "`x | y`.", BITS, np.bitwise_or)
+xor = binary("xor", "`x ^ y`.", BITS, np.bitwise_xor)
+not_ = elementwise("not", "`~x`.", BITS, np.invert)
+shl = binary("shl", "`x << y`; a count past the width gives 0.", INTS, np.left_shift)
+shr = binary("shr", "`x >> y`; a count past the width leaves only the sign.", INTS, np.right_shift)
+
+
+def _simplify_where(graph: Graph, condition: Value, x: Value, y: Value) -> Value | None:
+    known = graph.scalar_constant(condition)
+    return x if x is y else None if known is None else x if known else y
+
+
+where = elementwise(
+    "where",
+    "The second operand where the first, a `bool`, is true; else the third.",
+    ANY,
+    np.where,
+    arity=3,
+    conditions=1,
+    simplify=_simplify_where,
+)
+
+# Conversions
+
+
+def _same_width(source: DType, dtype: DType) -> DType:
+    if source.bytes != dtype.bytes or dtype.kind not in REALS:
+        raise DTypeError(f"cannot read {source} as {dtype}", help="it needs an integer or float type of the same width")
+    return dtype
+
+
+def _complex_of(part: DType) -> DType:
+    if part is DType.F16:
+        raise DTypeError("cannot take f16", help="`cast` the parts to f32")
+    return DType.C64 if part is DType.F32 else DType.C128
+
+
+def _join(real: Any, imag: Any) -> Any:
+    joined = np.empty(real.shape, np.result_type(real.dtype, np.complex64))
+    joined.real, joined.imag = real, imag
+    return joined
+
+
+cast = elementwise(
+    "cast",
+    "Converts as `astype` does.",
+    ANY,
+    lambda x, dtype: (x if dtype.kind in "bc" else x.real).astype(dtype.numpy),
+    result=lambda source, dtype: dtype,
+    attributes={"dtype": Attribute(Kind.DTYPE)},
+    simplify=lambda graph, x, dtype: x if x.type.dtype is dtype else None,
+)
+bitcast = elementwise(
+    "bitcast",
+    "The same bits as another type.",
+    REALS,
+    lambda x, dtype: x.view(dtype.numpy),
+    result=_same_width,
+    attributes={"dtype": Attribute(Kind.DTYPE)},
+    cost=0,
+)
+copy = elementwise("copy", "The operand.", ANY, np.copy, partials=lambda x, y: [1], expansion=lambda x: x, cost=0)
+stop_gradient = elementwise(
+    "stop_gradient", "The operand, with a derivative of zero.", ANY, np.copy, partials=_flat, decompose=lambda _, x: x
+)
+real = elementwise("real", "The real part.", COMPLEX, np.real, result=lambda t: t.real, cost=0)
+imag = elementwise("imag", "The imaginary part.", COMPLEX, np.imag, result=lambda t: t.real, cost=0)
+complex_ = binary("complex", "Joins a real and an imaginary part.", FLOATS, _join, result=_complex_of, cost=0)
+conj = elementwise(
+    "conj", "The conjugate.", COMPLEX, np.conj, expansion=lambda z: z.op("real").op("complex", -z.op("imag"))
+)
+
+# Powers, exponentials and logarithms
+
+
+def _pow_partials(x: Term, y: Term, z: Term) -> Sequence[Term]:
+    return [y.op("scale", x.op("pow", y - 1)), z.op("scale", x.op("log"))]
+
+
+def _power(x: Any, y: Any) -> Any:
+    return np.power(x, np.maximum(y, 0) if y.dtype.kind == "i" else y)
+
+
+pow_ = transcendental(
+    "pow",
+    "`x ** y`; a negative integer exponent counts as 0.",
+    NUMBERS,
+    _power,
+    arity=2,
+    partials=_pow_partials,
+    cost=50,
+)
+cbrt = transcendental("cbrt", "The cube root.", FLOATS, np.cbrt, partials=lambda x, y: [1 / (3 * y * y)])
+hypot = transcendental(
+    "hypot",
+    "`sqrt(x * x + y * y)`, without overflow.",
+    FLOATS,
+    np.hypot,
+    arity=2,
+    partials=lambda x, y, z: [x / z, y / z],
+)
+exp = transcendental("exp", "`e ** x`.", INEXACT, np.exp, partials=lambda x, y: [y])
+exp2 = transcendental("exp2", "`2 ** x`.", FLOATS, np.exp2, partials=lambda x, y: [y * LN2])
+expm1 = transcendental("expm1", "`exp(x) - 1`.", FLOATS, np.expm1, partials=lambda x, y: [x.op("exp")])
+log = transcendental("log", "The natural logarithm.", INEXACT, np.log, partials=lambda x, y: [1 / x])
+log2 = transcendental("log2", "The logarithm to base 2.", FLOATS, np.log2, partials=lambda x, y: [1 / (x * LN2)])
+log10 = transcendental("log10", "The logarithm to base 10.", FLOATS, np.log10, partials=lambda x, y: [1 / (x * LN10)])
+log1p = transcendental("log1p", "`log(1 + x)`.", FLOATS, np.log1p, partials=lambda x, y: [1 / (1 + x)])
+logaddexp = transcendental(
+    "logaddexp",
+    "`log(exp(x) + exp(y))`, without overflow.",
+    FLOATS,
+    np.logaddexp,
+    arity=2,
+    partials=lambda x, y, z: [(x - y).op("expit"), (y - x).op("expit")],
+    cost=45,
+)
+expit = transcendental(
+    "expit",
+    "`1 / (1 + exp(-x))`.",
+    FLOATS,
+    lambda x: (1 / (1 + np.exp(-x.astype(np.longdouble)))).astype(x.dtype),
+    partials=lambda x, y: [y * (1 - y)],
+    cost=30,
+)
+
+
+def _bell(x: Term) -> Term:
+    return (-x * x).op("exp") * (2 / math.sqrt(math.pi))
+
+
+erf = transcendental("erf", "The error function.", FLOATS, _through_python(math.erf), partials=lambda x, y: [_bell(x)])
+erfc = transcendental("erfc", "`1 - erf(x)`.", FLOATS, _through_python(math.erfc), partials=lambda x, y: [-_bell(x)])
+
+# Trigonometric and hyperbolic functions
+
+sin = transcendental("sin", "The sine.", INEXACT, np.sin, partials=lambda x, y: [x.op("cos")])
+cos = transcendental("cos", "The cosine.", INEXACT, np.cos, partials=lambda x, y: [-x.op("sin")])
+tan = transcendental("tan", "The tangent.", FLOATS, np.tan, partials=lambda x, y: [1 + y * y])
+asin = transcendental("asin", "The inverse sine.", FLOATS, np.arcsin, partials=lambda x, y: [(1 - x * x).op("rsqrt")])
+acos = transcendental(
+    "acos", "The inverse cosine.", FLOATS, np.arccos, partials=lambda x, y: [-(1 - x * x).op("rsqrt")]
+)
+atan = transcendental("atan", "The inverse tangent.", FLOATS, np.arctan, partials=lambda x, y: [1 / (1 + x * x)])
+atan2 = transcendental(
+    "atan2",
+    "The angle of the point whose y and x are the operands.",
+    FLOATS,
+    np.arctan2,
+    arity=2,
+    partials=lambda y, x, z: [x / (x * x + y * y), -y / (x * x + y * y)],
+    cost=30,
+)
+sinh = transcendental("sinh", "The hyperbolic sine.", INEXACT, np.sinh, partials=lambda x, y: [x.op("cosh")])
+cosh = transcendental("cosh", "The hyperbolic cosine.", INEXACT, np.cosh, partials=lambda x, y: [x.op("sinh")])
+tanh = transcendental("tanh", "The hyperbolic tangent.", INEXACT, np.tanh, partials=lambda x, y: [1 - y * y])
+asinh = transcendental(
+    "asinh", "The inverse of `sinh`.", FLOATS, np.arcsinh, partials=lambda x, y: [1 / x.op("hypot", 1)]
+)
+acosh = transcendental(
+    "acosh", "The inverse of `cosh`.", FLOATS, np.arccosh, partials=lambda x, y: [(x * x - 1).op("rsqrt")]
+)
+atanh = transcendental("atanh", "The inverse of `tanh`.", FLOATS, np.arctanh, partials=lambda x, y: [1 / (1 - x * x)])

@@ -1,0 +1,138 @@
+"""Ops that no loop nest does well, and that run in BLAS or in NumPy itself."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseir.errors import ShapeError, VerifyError
+from fuseir.ir.attributes import Attribute, Kind
+from fuseir.ir.core import Family, OpDef, Value
+from fuseir.ir.types import DType, TensorType
+from fuseir.ops.rules import ANY, broadcast_shapes, check_axes, check_kind, common_dtype
+
+if TYPE_CHECKING:
+    from fuseir.ops.graph import Graph
+
+# Up to this many multiplications for each row, a loop costs less than a call to BLAS.
+_TINY_PRODUCT = 16
+
+
+def _matmul_type(a: TensorType, b: TensorType) -> TensorType:
+    dtype = common_dtype([a, b])
+    if not a.rank or not b.rank or a.shape[-1] != b.shape[max(0, b.rank - 2)]:
+        raise ShapeError(f"cannot multiply {a} by {b}", help="the first's columns must equal the second's rows")
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    if batch is None:
+        raise ShapeError(f"cannot broadcast the leading axes of {a} and {b}")
+    return TensorType(dtype, (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.rank > 1 else ())))
+
+
+def _decompose_matmul(graph: Graph, a: Value, b: Value) -> Value | None:
+    """Keep for BLAS only products of two real matrices with one batch shape."""
+    left, right = graph.shape(a), graph.shape(b)
+    dtype, result = a.type.dtype, _matmul_type(graph.type_of(a), graph.type_of(b)).shape
+    if len(left) == 1 or len(right) == 1:
+        a = graph.reshape(a, (1, *left)) if len(left) == 1 else a
+        b = graph.reshape(b, (*right, 1)) if len(right) == 1 else b
+        return graph.reshape(_as_loops(graph, a, b), result)
+    rows, depth, columns = *left[-2:], right[-1]
+    tiny = ((depth * columns).constant or _TINY_PRODUCT + 1) <= _TINY_PRODUCT
+    if dtype.kind not in "fc" or tiny or 1 in (rows, depth, columns):
+        return _as_loops(graph, a, b)
+    if dtype is DType.F16:
+        return graph.cast(graph.apply("matmul", graph.cast(a, DType.F32), graph.cast(b, DType.F32)), dtype)
+    if left[:-2] == right[:-2]:
+        return None
+    batch = result[:-2]
+    return graph.apply("matmul", graph.broadcast(a, batch + left[-2:]), graph.broadcast(b, batch + right[-2:]))
+
+
+def _as_loops(graph: Graph, a: Value, b: Value) -> Value:
+    dtype, right = a.type.dtype, graph.shape(b)
+    a, b = (graph.cast(x, DType.F32 if dtype is DType.F16 else dtype) for x in (a, b))
+    terms = graph.apply("mul", graph.reshape(a, (*graph.shape(a), 1)), graph.reshape(b, (*right[:-2], 1, *right[-2:])))
+    total = graph.apply("reduce_any" if dtype is DType.BOOL else "reduce_sum", terms, axes=[terms.type.rank - 2])
+    return graph.cast(total, dtype)
+
+
+matmul = OpDef(
+    "matmul",
+    Family.LIBRARY,
+    "The matrix product, as `np.matmul`. Products with a vector, tiny ones and integer ones become loops.",
+    infer=_matmul_type,
+    reference=np.matmul,
+    arity=2,
+    decompose=_decompose_matmul,
+    exact=False,
+)
+
+
+def _sorted_type(x: TensorType, axis: int, **_: Any) -> TensorType:
+    check_kind(x.dtype, ANY)
+    check_axes(x, [axis])
+    return x
+
+
+sort = OpDef(
+    "sort",
+    Family.LIBRARY,
+    "Sorts along `axis`.",
+    infer=_sorted_type,
+    reference=np.sort,
+    arity=1,
+    attributes={"axis": Attribute(Kind.INT, 0)},
+)
+argsort = OpDef(
+    "argsort",
+    Family.LIBRARY,
+    "The `i64` indices that sort along `axis`.",
+    infer=lambda x, **attrs: TensorType(DType.I64, _sorted_type(x, **attrs).shape),
+    reference=np.argsort,
+    arity=1,
+    attributes={"axis": Attribute(Kind.INT, 0), "stable": Attribute(Kind.BOOL, False)},
+)
+
+# Text may name only these, so that running a file can do nothing but compute.
+_LINALG = "cholesky det eigh eigvalsh inv matrix_power pinv qr slogdet solve svd svdvals"
+_FFT = "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn hfft ihfft"
+_PLAIN = "argpartition convolve correlate interp median nanmedian partition percentile quantile searchsorted"
+ROUTINES = frozenset(
+    [*(f"linalg.{name}" for name in _LINALG.split()), *(f"fft.{name}" for name in _FFT.split()), *_PLAIN.split()]
+)
+
+
+def _routine_type(
+    *operands: TensorType, name: str, results: Sequence[TensorType], options: str
+) -> Sequence[TensorType]:
+    if name not in ROUTINES:
+        raise VerifyError(f"cannot call '{name}'", help=f"it can call: {', '.join(sorted(ROUTINES))}")
+    try:
+        dict(ast.literal_eval(options))
+    except (ValueError, SyntaxError, TypeError):
+        raise VerifyError("needs 'options' to be a Python dict of literals") from None
+    return results
+
+
+def _call_routine(*arrays: Any, name: str, results: Sequence[TensorType], options: str) -> Any:
+    return attrgetter(name)(np)(*arrays, **ast.literal_eval(options))
+
+
+routine = OpDef(
+    "routine",
+    Family.LIBRARY,
+    "Calls a pure NumPy routine such as `linalg.solve` or `fft.rfft`, with `options` as its keyword arguments.",
+    infer=_routine_type,
+    reference=_call_routine,
+    attributes={
+        "name": Attribute(Kind.STRING),
+        "results": Attribute(Kind.TYPES),
+        "options": Attribute(Kind.STRING, "{}"),
+    },
+    requires=lambda op: [extent for result in op.results for extent in result.shape],
+    exact=False,
+)

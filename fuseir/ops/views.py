@@ -1,0 +1,344 @@
+"""Ops that only move elements. Each is a short function on indices, so fusion makes it vanish."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseir.errors import ShapeError, VerifyError
+from fuseir.ir.attributes import Attribute, Kind
+from fuseir.ir.core import Family, Op, OpDef, Piece, Value
+from fuseir.ir.sizes import ZERO, Shape, Size, minimum, product
+from fuseir.ir.types import DType, TensorType
+from fuseir.ops.rules import broadcast_shapes, check_axes, check_per_axis, check_scalar, common_dtype
+
+if TYPE_CHECKING:
+    from fuseir.ops.graph import Graph
+
+
+def made_by(value: Value, definition: OpDef) -> Op | None:
+    return value.op if value.op and value.op.definition is definition else None
+
+
+# broadcast
+
+
+def _broadcast_type(x: TensorType, shape: Shape) -> TensorType:
+    if broadcast_shapes(x.shape, shape) != shape:
+        raise ShapeError(f"cannot stretch {x} to {list(shape)}", help="the last axes must be equal, or be 1")
+    return TensorType(x.dtype, shape)
+
+
+def _broadcast_pieces(op: Op, index: Shape) -> list[Piece]:
+    shape = op.operands[0].shape
+    kept = index[len(index) - len(shape) :]
+    return [Piece(0, tuple(ZERO if extent == 1 else at for extent, at in zip(shape, kept, strict=True)))]
+
+
+def _fold_broadcast(graph: Graph, x: Value, shape: Shape) -> Value | None:
+    if graph.shape(x) == shape:
+        return x
+    return graph.broadcast(inner.operands[0], shape) if (inner := made_by(x, broadcast)) else None
+
+
+broadcast = OpDef(
+    "broadcast",
+    Family.VIEW,
+    "Stretches axes of length 1 and adds leading axes, as `np.broadcast_to` does.",
+    infer=_broadcast_type,
+    reference=np.broadcast_to,
+    arity=1,
+    attributes={"shape": Attribute(Kind.SIZES)},
+    requires=lambda op: op.result.shape,
+    fold=_fold_broadcast,
+    pieces=_broadcast_pieces,
+    cost=0,
+)
+
+
+# reshape
+
+
+def _reshape_type(x: TensorType, shape: Shape) -> TensorType:
+    if (x.count - product(shape)).constant not in (0, None):
+        raise ShapeError(f"cannot make {list(shape)} of {x}", help="the number of elements must stay the same")
+    return TensorType(x.dtype, shape)
+
+
+def reshape_groups(source: Shape, result: Shape) -> Iterator[tuple[range, range]]:
+    """The shortest runs of axes that provably hold the same elements on both sides."""
+    i = j = 0
+    while i < len(source) or j < len(result):
+        ends = [(a, b) for a in range(i, len(source) + 1) for b in range(j, len(result) + 1) if (a, b) != (i, j)]
+        equal = (end for end in sorted(ends, key=sum) if product(source[i : end[0]]) == product(result[j : end[1]]))
+        a, b = next(equal, (len(source), len(result)))
+        yield range(i, a), range(j, b)
+        i, j = a, b
+
+
+def _reshape_pieces(op: Op, index: Shape) -> list[Piece]:
+    source, result = op.operands[0].shape, op.result.shape
+    mapped = [ZERO] * len(source)
+    for source_axes, result_axes in reshape_groups(source, result):
+        flat, outer = ZERO, ZERO
+        for axis in result_axes:
+            flat = flat * result[axis] + index[axis]
+        for axis in source_axes:
+            if source[axis] != 1:
+                quotient = flat // product(source[axis + 1 : source_axes.stop])
+                mapped[axis], outer = quotient - outer * source[axis], quotient
+    return [Piece(0, tuple(mapped))]
+
+
+def _reshape_requires(op: Op) -> list[Size]:
+    gap = op.operands[0].type.count - op.result.type.count
+    return [*op.result.shape, gap, -gap]
+
+
+def _fold_reshape(graph: Graph, x: Value, shape: Shape) -> Value | None:
+    if graph.shape(x) == shape:
+        return x
+    if graph.type_of(x).count == product(shape) and (scalar := graph.splat_source(x)) and scalar is not x:
+        return graph.broadcast(scalar, shape)
+    return graph.reshape(inner.operands[0], shape) if (inner := made_by(x, reshape)) else None
+
+
+reshape = OpDef(
+    "reshape",
+    Family.VIEW,
+    "The same elements in C order, in another shape.",
+    infer=_reshape_type,
+    reference=lambda x, shape: x.reshape(shape),
+    arity=1,
+    attributes={"shape": Attribute(Kind.SIZES)},
+    requires=_reshape_requires,
+    fold=_fold_reshape,
+    pieces=_reshape_pieces,
+    cost=0,
+)
+
+
+# transpose
+
+
+def _transpose_type(x: TensorType, axes: Sequence[int]) -> TensorType:
+    check_per_axis(x, axes=axes)
+    check_axes(x, axes)
+    return TensorType(x.dtype, tuple(x.shape[axis] for axis in axes))
+
+
+def _fold_transpose(graph: Graph, x: Value, axes: Sequence[int]) -> Value | None:
+    if list(axes) == sorted(axes):
+        return x
+    inner = made_by(x, transpose)
+    return graph.transpose(inner.operands[0], [inner.attrs["axes"][axis] for axis in axes]) if inner else None
+
+
+transpose = OpDef(
+    "transpose",
+    Family.VIEW,
+    "Axis `k` of the result is axis `axes[k]` of the operand.",
+    infer=_transpose_type,
+    reference=np.transpose,
+    arity=1,
+    attributes={"axes": Attribute(Kind.INTS)},
+    fold=_fold_transpose,
+    pieces=lambda op, index: [Piece(0, tuple(index[op.attrs["axes"].index(axis)] for axis in range(len(index))))],
+    cost=0,
+)
+
+
+# slice
+
+
+def steps_of(steps: Sequence[int] | None, rank: int) -> Sequence[int]:
+    return (1,) * rank if steps is None else steps
+
+
+def check_window(x: TensorType, starts: Shape, sizes: Shape, steps: Sequence[int] | None) -> None:
+    check_per_axis(x, starts=starts, sizes=sizes, steps=steps_of(steps, x.rank))
+    if 0 in steps_of(steps, x.rank):
+        raise ShapeError("cannot take a step of 0")
+
+
+def window_requires(shape: Shape, starts: Shape, sizes: Shape, steps: Sequence[int] | None) -> list[Size]:
+    """Both ends lie inside the axis. An empty window may start anywhere."""
+    conditions = []
+    for extent, start, length, step in zip(shape, starts, sizes, steps_of(steps, len(shape)), strict=True):
+        first, last = (start, start + (length - 1) * step)[:: 1 if step > 0 else -1]
+        # max(a, b) >= 0 says that either is.
+        conditions += [length, -minimum(length, -first), -minimum(length, last + 1 - extent)]
+    return conditions
+
+
+def window_index(starts: Sequence[int], sizes: Sequence[int], steps: Sequence[int] | None) -> tuple[Any, ...]:
+    def along(start: int, length: int, step: int) -> slice:
+        stop = start + length * step
+        return slice(start, stop if stop >= 0 else None, step) if length else slice(0, 0)
+
+    return (*map(along, starts, sizes, steps_of(steps, len(starts))), ...)
+
+
+def window_position(op: Op, index: Shape) -> Shape:
+    """The element of the whole tensor that stands at `index` in the op's window."""
+    steps = steps_of(op.attrs["steps"], len(index))
+    return tuple(start + at * step for start, at, step in zip(op.attrs["starts"], index, steps, strict=True))
+
+
+def is_whole(shape: Shape, starts: Shape, sizes: Shape, steps: Sequence[int] | None) -> bool:
+    return sizes == shape and all(start == 0 for start in starts) and set(steps or ()) <= {1}
+
+
+def _slice_type(x: TensorType, starts: Shape, sizes: Shape, steps: Sequence[int] | None) -> TensorType:
+    check_window(x, starts, sizes, steps)
+    return TensorType(x.dtype, sizes)
+
+
+slice_ = OpDef(
+    "slice",
+    Family.VIEW,
+    "On each axis, `sizes` elements from `starts`, `steps` apart. Starts and sizes may depend on a loop index.",
+    infer=_slice_type,
+    reference=lambda x, **window: x[window_index(**window)],
+    arity=1,
+    attributes={"starts": Attribute(Kind.SIZES), "sizes": Attribute(Kind.SIZES), "steps": Attribute(Kind.INTS, None)},
+    requires=lambda op: window_requires(op.operands[0].shape, **op.attrs),
+    fold=lambda graph, x, **window: x if is_whole(graph.shape(x), **window) else None,
+    pieces=lambda op, index: [Piece(0, window_position(op, index))],
+    cost=0,
+)
+
+
+# windows
+
+
+def _windows_type(x: TensorType, axis: int, length: Size) -> TensorType:
+    check_axes(x, [axis])
+    return TensorType(x.dtype, (*x.shape[:axis], x.shape[axis] - length + 1, *x.shape[axis + 1 :], length))
+
+
+def _windows_pieces(op: Op, index: Shape) -> list[Piece]:
+    return [Piece(0, tuple(at + index[-1] if axis == op.attrs["axis"] else at for axis, at in enumerate(index[:-1])))]
+
+
+windows = OpDef(
+    "windows",
+    Family.VIEW,
+    "Every run of `length` elements along `axis`, on a new last axis, as `sliding_window_view` gives them.",
+    infer=_windows_type,
+    reference=lambda x, axis, length: np.lib.stride_tricks.sliding_window_view(x, length, axis),
+    arity=1,
+    attributes={"axis": Attribute(Kind.INT), "length": Attribute(Kind.SIZE)},
+    requires=lambda op: [op.attrs["length"], op.result.shape[op.attrs["axis"]] - 1],
+    pieces=_windows_pieces,
+    cost=0,
+)
+
+
+# pad
+
+
+def _pad_type(x: TensorType, fill: TensorType, low: Shape, high: Shape) -> TensorType:
+    check_per_axis(x, low=low, high=high)
+    check_scalar(fill, x.dtype)
+    return TensorType(x.dtype, tuple(a + extent + b for a, extent, b in zip(low, x.shape, high, strict=True)))
+
+
+def _pad_pieces(op: Op, index: Shape) -> list[Piece]:
+    inner = tuple(at - low for at, low in zip(index, op.attrs["low"], strict=True))
+    after_start = [at for at, low in zip(inner, op.attrs["low"], strict=True) if low != 0]
+    ends = zip(inner, op.operands[0].shape, op.attrs["high"], strict=True)
+    return [Piece(0, inner, (*after_start, *(extent - 1 - at for at, extent, high in ends if high != 0))), Piece(1, ())]
+
+
+def _padded(x: Any, fill: Any, low: Sequence[int], high: Sequence[int]) -> Any:
+    result = np.full([a + extent + b for a, extent, b in zip(low, x.shape, high, strict=True)], fill)
+    result[window_index(low, x.shape, None)] = x
+    return result
+
+
+pad = OpDef(
+    "pad",
+    Family.VIEW,
+    "Surrounds the first operand with the second, a scalar: `low` elements before each axis and `high` after.",
+    infer=_pad_type,
+    reference=_padded,
+    arity=2,
+    attributes={"low": Attribute(Kind.SIZES), "high": Attribute(Kind.SIZES)},
+    requires=lambda op: [*op.attrs["low"], *op.attrs["high"]],
+    fold=lambda graph, x, fill, low, high: x if all(width == 0 for width in low + high) else None,
+    pieces=_pad_pieces,
+    cost=0,
+)
+
+
+# concatenate
+
+
+def _concatenate_type(*parts: TensorType, axis: int) -> TensorType:
+    if not parts:
+        raise VerifyError("needs an operand")
+    first = parts[0].shape
+    for part in parts:
+        check_axes(part, [axis])
+        if part.shape[:axis] != first[:axis] or part.shape[axis + 1 :] != first[axis + 1 :]:
+            raise ShapeError(f"cannot join {parts[0]} and {part} on axis {axis}", help="the other axes must be equal")
+    total = sum((part.shape[axis] for part in parts), ZERO)
+    return TensorType(common_dtype(parts), (*first[:axis], total, *first[axis + 1 :]))
+
+
+def _concatenate_pieces(op: Op, index: Shape) -> list[Piece]:
+    axis, start, pieces = op.attrs["axis"], ZERO, []
+    for position, part in enumerate(op.operands):
+        inner = (*index[:axis], index[axis] - start, *index[axis + 1 :])
+        start += part.shape[axis]
+        pieces.append(Piece(position, inner, (start - 1 - index[axis],) * (position < len(op.operands) - 1)))
+    return pieces
+
+
+concatenate = OpDef(
+    "concatenate",
+    Family.VIEW,
+    "Joins its operands along `axis`.",
+    infer=_concatenate_type,
+    reference=lambda *parts, axis: np.concatenate(parts, axis),
+    attributes={"axis": Attribute(Kind.INT, 0)},
+    fold=lambda graph, *parts, axis: parts[0] if len(parts) == 1 else None,
+    pieces=_concatenate_pieces,
+    cost=0,
+)
+
+
+# gather
+
+
+def indexed_shape(x: TensorType, indices: Sequence[TensorType]) -> Shape:
+    if not 0 < len(indices) <= x.rank:
+        raise ShapeError(f"cannot index {x} with {len(indices)} tensors")
+    for index in indices:
+        check_scalar(TensorType(index.dtype), DType.I64)
+        if index.shape != indices[0].shape:
+            raise ShapeError(f"needs indices of one shape, not {indices[0]} and {index}")
+    return indices[0].shape + x.shape[len(indices) :]
+
+
+def indexed_requires(shape: Shape, indices: Sequence[Value]) -> list[Size]:
+    """There is no element to clamp to on an empty axis."""
+    return [-minimum(indices[0].type.count, 1 - extent) for extent in shape[: len(indices)]]
+
+
+def clamped(x: Any, indices: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(np.clip(index, 0, extent - 1) for index, extent in zip(indices, x.shape, strict=False))
+
+
+gather = OpDef(
+    "gather",
+    Family.GATHER,
+    "`x[i, j, ...]` for `i64` tensors of one shape, which index the leading axes. Indices are clamped to their axes.",
+    infer=lambda x, *indices: TensorType(x.dtype, indexed_shape(x, indices)),
+    reference=lambda x, *indices: x[clamped(x, indices)],
+    requires=lambda op: indexed_requires(op.operands[0].shape, op.operands[1:]),
+    cost=6,
+)
