@@ -1,0 +1,1 @@
+"""The text form: reading files, the grammar, and the parser that builds tensor IR."""

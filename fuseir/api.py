@@ -1,0 +1,45 @@
+"""Parsing, interpreting and compiling programs in the text form."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from fuseir import interpreter
+from fuseir.errors import DTypeError
+from fuseir.ir.printer import Module
+from fuseir.pipeline import Options
+from fuseir.program import Program, checked_arguments
+
+ProgramSource = str | bytes | os.PathLike[str] | Module
+
+
+def parse(source: ProgramSource) -> Module:
+    """Read IR text, or the file at a `Path`. `str(module)` parses back to an equal module."""
+    if isinstance(source, Module):
+        return source
+    # Loading lark takes longer than compiling a small function, and `jit` has no use for it.
+    from fuseir.text import parser
+    from fuseir.text.source import Source
+
+    if isinstance(source, os.PathLike):
+        return parser.parse(Source.open(source))
+    if isinstance(source, str | bytes):
+        return parser.parse(Source.of(source))
+    help = "for a Python function, use fuseir.jit or fuseir.trace" if callable(source) else None
+    raise DTypeError(f"a program is IR text, a Path or a Module, not {type(source).__name__}", help=help)
+
+
+def compile(source: ProgramSource, *, fast_math: bool = False) -> Program:
+    """Compile IR text, a `Path` or a `Module` to native code. Call the result with NumPy arrays."""
+    return Program(parse(source), Options(fast_math=fast_math))
+
+
+def interpret(source: ProgramSource, /, *arguments: Any) -> Any:
+    """Run a program with NumPy, one op at a time. This is the reference for compiled code."""
+    module = parse(source)
+    results = [
+        result[()] if not result.ndim else result
+        for result in interpreter.evaluate(module.function, checked_arguments(module, arguments))
+    ]
+    return results[0] if len(results) == 1 else tuple(results)

@@ -1,0 +1,145 @@
+"""A compiled module: checks its arguments, and keeps native code for each layout that they come in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fuseir import interpreter, pipeline
+from fuseir.errors import DTypeError, FuseIRError, Location, RangeError, ShapeError
+from fuseir.ir.convention import Convention, is_native, written_params
+from fuseir.ir.core import Function, Value
+from fuseir.ir.printer import Module
+from fuseir.ops import control
+
+# Past this many layouts, arguments are copied into C order rather than compiled for.
+_MAX_VARIANTS = 16
+_TAKES_PYTHON = {bool: "biufc", int: "iufc", float: "fc", complex: "c"}
+
+
+class Program:
+    """Call it with one array for each parameter. One result comes bare, and several as a tuple."""
+
+    def __init__(self, module: Module, options: pipeline.Options) -> None:
+        self.module, self._options = module, options
+        function = module.function
+        self._arity, self._bare = len(function.params), len(function.results) == 1
+        self._written = sorted(written_params(function))
+        self._dense = Convention.of(function)
+        self._latest = pipeline.build(function, self._dense, options).call
+        self._variants = {self._dense: self._latest}
+
+    def __call__(self, *arguments: Any) -> Any:
+        results = self._latest(*arguments) if len(arguments) == self._arity else NotImplemented
+        if results is NotImplemented:
+            results = self._call_checked(checked_arguments(self.module, arguments))
+        return results[0] if self._bare else results
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program, (self.module, self._options)
+
+    def __repr__(self) -> str:
+        function = self.module.function
+        return f"<fuseir.Program @{function.name}({', '.join(str(param.type) for param in function.params)})>"
+
+    def _call_checked(self, arguments: list[Any]) -> Any:
+        _check_assumptions(self.module.function, arguments)
+        usable = [_copy(each) if _needs_copy(each) else each for each in arguments]
+        results = self._run(self._variant(Convention.of(self.module.function, usable)), usable, arguments)
+        if results is NotImplemented:
+            # A written argument overlaps another, or there is no code for this layout.
+            results = self._run(self._variants[self._dense], [_copy(each) for each in arguments], arguments)
+        assert results is not NotImplemented
+        return results
+
+    def _variant(self, convention: Convention) -> Callable[..., Any]:
+        call = self._variants.get(convention)
+        if call is None and len(self._variants) < _MAX_VARIANTS:
+            call = self._variants[convention] = pipeline.build(self.module.function, convention, self._options).call
+        self._latest = call = call or self._variants[self._dense]
+        return call
+
+    def _run(self, call: Callable[..., Any], passed: list[Any], originals: list[Any]) -> Any:
+        results = None
+        try:
+            results = call(*passed)
+        finally:
+            # A write before a failed check stays, as in NumPy.
+            for at in self._written if results is not NotImplemented else ():
+                if passed[at] is not originals[at]:
+                    np.copyto(originals[at], passed[at])
+        return results
+
+
+def _needs_copy(argument: Any) -> bool:
+    return isinstance(argument, np.ndarray) and not is_native(argument)
+
+
+def _copy(argument: Any) -> Any:
+    return np.array(argument, argument.dtype.newbyteorder("="), order="C")
+
+
+def _check_assumptions(function: Function, arguments: Sequence[Any]) -> None:
+    dims = {name: arguments[position].shape[axis] for name, (position, axis) in function.dims.items()}
+    for op in function.body.ops:
+        for condition in op.attrs["nonnegative"] if op.definition is control.assume else ():
+            if condition.symbols <= dims.keys() and condition.evaluate(dims) < 0:
+                raise interpreter.AssumptionError(f"the program assumes that {condition} >= 0", op.location)
+
+
+def checked_arguments(module: Module, arguments: Sequence[Any]) -> list[Any]:
+    """Plain arrays and NumPy scalars of the parameters' types, or an error that points at the parameter."""
+    function = module.function
+    if len(arguments) != len(function.params):
+        count = f"{len(function.params)} argument{'s' * (len(function.params) != 1)}"
+        raise DTypeError(f"@{function.name} takes {count}, not {len(arguments)}", getattr(module, "header", None))
+    places: Sequence[Location | None] = getattr(module, "param_locations", [None] * len(arguments))
+    written, dims, checked = written_params(function), dict[str, int](), []
+    at = 0
+    try:
+        for at, param in enumerate(function.params):
+            checked.append(_converted(param, arguments[at], at in written))
+            for extent, length in zip(param.shape, checked[at].shape, strict=True):
+                if extent.name:
+                    dims.setdefault(extent.name, length)
+        for at, param in enumerate(function.params):
+            if checked[at].shape != tuple(extent.evaluate(dims) for extent in param.shape):
+                known = ", ".join(f"{name} = {dims[name]}" for name in sorted(param.type.symbols))
+                raise ShapeError(_mismatch(param, checked[at]), help=f"the arguments give {known}" if known else None)
+    except FuseIRError as error:
+        error.message = f"argument %{function.params[at].name or at} of @{function.name} {error.message}"
+        error.location = places[at]
+        raise
+    return checked
+
+
+def _converted(param: Value, argument: Any, written: bool) -> Any:
+    dtype = param.type.dtype
+    if written and not (isinstance(argument, np.ndarray) and argument.flags.writeable):
+        raise ShapeError("is written to, so it needs a writeable array")
+    if not param.shape and dtype.kind in _TAKES_PYTHON.get(type(argument), ""):
+        try:
+            with np.errstate(all="ignore"):
+                return np.array(argument, dtype.numpy)
+        except OverflowError:
+            raise RangeError(f"does not fit in {dtype}") from None
+    if type(argument) is not np.ndarray and isinstance(argument, np.ndarray) and hasattr(argument, "mask"):
+        raise DTypeError("cannot be a masked array", help="pass its .filled(), or its data and mask apart")
+    try:
+        array = np.asarray(argument)
+    except (ValueError, TypeError):
+        raise DTypeError(f"needs {param.type}, not {type(argument).__name__}") from None
+    if array.dtype.kind not in "biufc":
+        given = f"an array of {array.dtype}" if isinstance(argument, np.ndarray) else type(argument).__name__
+        raise DTypeError(f"needs {param.type}, not {given}")
+    if array.dtype.newbyteorder("=") != dtype.numpy:
+        raise DTypeError(_mismatch(param, array), help=f"convert it with np.asarray(x, np.{dtype.numpy})")
+    if array.ndim != param.type.rank:
+        raise ShapeError(_mismatch(param, array))
+    return argument if isinstance(argument, np.generic) else array
+
+
+def _mismatch(param: Value, array: Any) -> str:
+    return f"needs {param.type}, not {array.dtype.name}{list(array.shape)}"
