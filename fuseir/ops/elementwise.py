@@ -13,6 +13,7 @@ from fuseir.errors import DTypeError, ShapeError, VerifyError
 from fuseir.ir.attributes import Attribute, Kind
 from fuseir.ir.core import Family, OpDef, Value
 from fuseir.ir.types import DType, TensorType
+from fuseir.ops.math import conversions, elementary, integers
 from fuseir.ops.rules import (
     ANY,
     BITS,
@@ -113,9 +114,23 @@ add = binary("add", "`x + y`.", ANY, np.add, partials=lambda x, y, z: [1, 1])
 sub = binary("sub", "`x - y`.", NUMBERS, np.subtract, partials=lambda x, y, z: [1, -1])
 mul = binary("mul", "`x * y`.", ANY, np.multiply, partials=lambda x, y, z: [y, x])
 div = binary("div", "`x / y`.", INEXACT, np.divide, partials=lambda x, y, z: [1 / y, -z / y], cost=8)
-floordiv = binary("floordiv", "`x // y`; an integer over zero is 0.", REALS, np.floor_divide, partials=_flat, cost=20)
+floordiv = binary(
+    "floordiv",
+    "`x // y`; an integer over zero is 0.",
+    REALS,
+    np.floor_divide,
+    partials=_flat,
+    expansion=integers.floordiv,
+    cost=20,
+)
 mod = binary(
-    "mod", "`x % y`, with the sign of `y`.", REALS, np.mod, partials=lambda x, y, z: [1, -x.op("floordiv", y)], cost=20
+    "mod",
+    "`x % y`, with the sign of `y`.",
+    REALS,
+    np.mod,
+    partials=lambda x, y, z: [1, -x.op("floordiv", y)],
+    expansion=integers.mod,
+    cost=20,
 )
 fmod = binary(
     "fmod",
@@ -123,11 +138,12 @@ fmod = binary(
     REALS,
     np.fmod,
     partials=lambda x, y, z: [1, ((z - x) / y).op("rint")],
+    expansion=integers.fmod,
     cost=20,
 )
 neg = elementwise("neg", "`-x`.", NUMBERS, np.negative, partials=lambda x, y: [-1])
 abs_ = elementwise("abs", "`abs(x)`.", ANY, np.abs, result=lambda t: t.real, partials=lambda x, y: [x.op("sign")])
-sign = elementwise("sign", "-1, 0, 1 or NaN.", NUMBERS, np.sign, partials=_flat, cost=3)
+sign = elementwise("sign", "-1, 0, 1 or NaN.", NUMBERS, np.sign, partials=_flat, expansion=elementary.sign, cost=3)
 square = elementwise("square", "`x * x`.", NUMBERS, np.square, partials=lambda x, y: [2 * x], expansion=lambda x: x * x)
 sqrt = elementwise("sqrt", "The square root.", INEXACT, np.sqrt, partials=lambda x, y: [0.5 / y], cost=8)
 rsqrt = elementwise(
@@ -136,13 +152,13 @@ rsqrt = elementwise(
     INEXACT,
     lambda x: 1 / np.sqrt(x),
     partials=lambda x, y: [-0.5 * y / x],
-    expansion=lambda x: 1 / x.op("sqrt"),
+    expansion=elementary.rsqrt,
     cost=16,
 )
 maximum = binary("maximum", "The larger; NaN wins.", ORDERED, np.maximum, partials=_share, cost=2)
 minimum = binary("minimum", "The smaller; NaN wins.", ORDERED, np.minimum, partials=_share, cost=2)
-fmax = binary("fmax", "The larger; NaN loses.", ORDERED, np.fmax, partials=_share, cost=2)
-fmin = binary("fmin", "The smaller; NaN loses.", ORDERED, np.fmin, partials=_share, cost=2)
+fmax = binary("fmax", "The larger; NaN loses.", ORDERED, np.fmax, partials=_share, expansion=elementary.fmax, cost=2)
+fmin = binary("fmin", "The smaller; NaN loses.", ORDERED, np.fmin, partials=_share, expansion=elementary.fmin, cost=2)
 copysign = binary(
     "copysign",
     "`x` with the sign of `y`.",
@@ -175,10 +191,12 @@ lt = predicate("lt", "`x < y`.", ORDERED, np.less)
 le = predicate("le", "`x <= y`.", ORDERED, np.less_equal)
 gt = predicate("gt", "`x > y`.", ORDERED, np.greater)
 ge = predicate("ge", "`x >= y`.", ORDERED, np.greater_equal)
-isnan = predicate("isnan", "Whether it is NaN.", INEXACT, np.isnan, arity=1)
-isinf = predicate("isinf", "Whether it is infinite.", INEXACT, np.isinf, arity=1)
-isfinite = predicate("isfinite", "Whether it is finite.", INEXACT, np.isfinite, arity=1)
-signbit = predicate("signbit", "Whether the sign bit is set.", FLOATS, np.signbit, arity=1)
+isnan = predicate("isnan", "Whether it is NaN.", INEXACT, np.isnan, arity=1, expansion=elementary.isnan)
+isinf = predicate("isinf", "Whether it is infinite.", INEXACT, np.isinf, arity=1, expansion=elementary.isinf)
+isfinite = predicate("isfinite", "Whether it is finite.", INEXACT, np.isfinite, arity=1, expansion=elementary.isfinite)
+signbit = predicate(
+    "signbit", "Whether the sign bit is set.", FLOATS, np.signbit, arity=1, expansion=elementary.signbit
+)
 and_ = binary("and", "`x & y`.", BITS, np.bitwise_and)
 or_ = binary("or", "`x | y`.", BITS, np.bitwise_or)
 xor = binary("xor", "`x ^ y`.", BITS, np.bitwise_xor)
@@ -231,6 +249,7 @@ cast = elementwise(
     result=lambda source, dtype: dtype,
     attributes={"dtype": Attribute(Kind.DTYPE)},
     simplify=lambda graph, x, dtype: x if x.type.dtype is dtype else None,
+    expansion=conversions.cast,
 )
 bitcast = elementwise(
     "bitcast",

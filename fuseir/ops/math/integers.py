@@ -1,0 +1,82 @@
+"""Integer division and powers. Nothing here traps: a zero divisor gives 0, and the least integer over -1 wraps."""
+
+from __future__ import annotations
+
+from fuseir.ir.types import DType
+from fuseir.ops.term import Term, Terms
+
+_UNSIGNED = {1: DType.U8, 2: DType.U16, 4: DType.U32, 8: DType.U64}
+
+
+def floordiv(x: Term, y: Term) -> Term:
+    divisor = y.machine.known(y)
+    if divisor is not None and divisor > 0:
+        return _floordiv_by_positive(x, int(divisor))
+    quotient = _truncated_quotient(x, y)
+    if x.dtype.kind == "u":
+        return quotient
+    return quotient - (_rounds_the_wrong_way(x - quotient * y, y) & y.ne(0)).cast(x.dtype)
+
+
+def mod(x: Term, y: Term) -> Term:
+    divisor = y.machine.known(y)
+    if divisor is not None and divisor > 0:
+        return x & (divisor - 1) if int(divisor).bit_count() == 1 else x - floordiv(x, y) * y
+    remainder = fmod(x, y)
+    return remainder if x.dtype.kind == "u" else remainder + _rounds_the_wrong_way(remainder, y).where(y, 0)
+
+
+def fmod(x: Term, y: Term) -> Term:
+    return y.eq(0).where(0, x - _truncated_quotient(x, y) * y)
+
+
+def _rounds_the_wrong_way(remainder: Term, y: Term) -> Term:
+    return remainder.ne(0) & ((remainder ^ y) < 0)
+
+
+def _floordiv_by_positive(x: Term, divisor: int) -> Term:
+    if divisor.bit_count() == 1:
+        return x >> divisor.bit_length() - 1
+    if x.dtype.kind == "u":
+        return x.op("quotient", divisor)
+    # For a negative x, x // d is ~(~x // d).
+    sign = x >> 8 * x.dtype.bytes - 1
+    return (x ^ sign).cast(_UNSIGNED[x.dtype.bytes]).op("quotient", divisor).cast(x.dtype) ^ sign
+
+
+def _truncated_quotient(x: Term, y: Term) -> Term:
+    signed = x.dtype.kind == "i"
+    if y.machine.known(y) not in (None, 0, -1):
+        return x.op("quotient", y)
+    # Over 0 or -1, the quotient is the product. Those two would trap, and with a divisor of 1 nothing overflows.
+    trivial = (y + 1).cast(_UNSIGNED[x.dtype.bytes]) <= 1 if signed else y.eq(0)
+    divisor = trivial.where(1, y)
+    if x.dtype.bytes == 8:
+        quotient = x.op("quotient", divisor)
+    else:
+        # No CPU divides vectors of integers, and a float with more digits never rounds a quotient to a whole number.
+        real = DType.F64 if x.dtype.bytes == 4 else DType.F32
+        ratio = x.cast(real) / divisor.cast(real)
+        quotient = (ratio if x.dtype is DType.U32 else ratio.op("to_integer", dtype=DType.I32)).cast(x.dtype)
+    return trivial.where((0 - x) & y, quotient)
+
+
+def power(x: Term, y: Term) -> Term:
+    exponent = y.machine.known(y)
+    return power_by_squaring(x, y) if exponent is None else power_by_constant(x, max(int(exponent), 0))
+
+
+def power_by_constant(x: Term, exponent: int) -> Term:
+    result = x if exponent else x.like(1)
+    for bit in f"{exponent:b}"[1:]:
+        result = result * result * x if bit == "1" else result * result
+    return result
+
+
+def power_by_squaring(x: Term, exponent: Term) -> Term:
+    """`x` of any type to an integer power. A negative one counts as 0."""
+
+    def step(result: Term, square: Term, rest: Term) -> Terms:
+        return (rest & 1).ne(0).where(result * square, result), square * square, rest >> 1
+
+    return x.machine.repeat((x.like(1), x, exponent), lambda result, square, rest: rest > 0, step)[0]
