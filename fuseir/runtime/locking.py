@@ -1,0 +1,29 @@
+"""One lock around all use of LLVM, and around the runtime's start-up."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import TypeVar
+
+T = TypeVar("T")
+
+LLVM_LOCK = threading.RLock()
+
+# A child forked in the middle of another thread's compilation would inherit LLVM half way through it.
+os.register_at_fork(before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK.release)
+
+
+def once(make: Callable[[], T]) -> Callable[[], T]:
+    """Like `functools.cache`, but threads that race do not each make their own."""
+    make_once = cache(make)
+
+    @cache
+    @wraps(make)
+    def get() -> T:
+        with LLVM_LOCK:
+            return make_once()
+
+    return get

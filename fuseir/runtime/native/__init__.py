@@ -1,0 +1,84 @@
+"""Compiles and loads the LLVM text in this folder. In that text, `$name` stands for one of `_constants()`."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import re
+import time
+from collections.abc import Mapping, Sequence
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from fuseir.ir.convention import Holder, Packing
+from fuseir.ir.frame import Status
+from fuseir.runtime import cache
+from fuseir.runtime.host import host_target
+from fuseir.runtime.limits import MOST_THREADS
+from fuseir.runtime.loader import LoadedCode
+from fuseir.runtime.objects import compile_object
+from fuseir.runtime.records import ARRAY_FLAGS, FALLBACK_ROUTINE, RECORDS
+from fuseir.target import Target
+
+_EXPORT = re.compile(r"^(?:define \w+ )?@(fuseir_\w+)", re.MULTILINE)
+_CONSTANT = re.compile(r"\$([\w.]*\w)")
+
+
+class NativePart:
+    """Some files of LLVM text, loaded for good. Whatever they name `fuseir_*` is exported."""
+
+    def __init__(self, files: Sequence[str], imports: Mapping[str, int]) -> None:
+        target = host_target()
+        text = source(files, target)
+        key = (text, repr(target))
+        if (object_code := cache.load(key)) is None:
+            object_code = compile_text(text, target)
+            cache.store(key, object_code)
+        code = LoadedCode(object_code, imports, _EXPORT.findall(text))
+        code.keep_forever()  # arrays and threads that use it may outlive the interpreter's modules
+        self.addresses = code.addresses
+
+    def function(self, name: str, returns: Any = None, *params: Any) -> Any:
+        """It runs with the GIL held, and raises any Python exception that it sets."""
+        return ctypes.PYFUNCTYPE(returns, *params)(self.addresses[name])
+
+    def word(self, name: str) -> ctypes.c_int64:
+        return ctypes.c_int64.from_address(self.addresses[name])
+
+
+def source(files: Sequence[str], target: Target) -> str:
+    folder, constants = Path(__file__).parent, _constants(target)
+    text = "\n".join((folder / f"{name}.ll").read_text(encoding="ascii") for name in ("prelude", *files))
+    return _CONSTANT.sub(lambda found: str(constants[found[1]]), text)
+
+
+def compile_text(text: str, target: Target) -> bytes:
+    return compile_object(text, target, _inline_helpers)
+
+
+def code_of(member: Enum) -> int:
+    return list(type(member)).index(member)
+
+
+def _inline_helpers(passes: Any) -> None:
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_global_dead_code_eliminate_pass()
+
+
+def _constants(target: Target) -> dict[str, int | str]:
+    return {
+        **{f"{name}.{field}": at for name, record in RECORDS.items() for field, at in record.places().items()},
+        **{member.name: code_of(member) for member in (*Holder, *Packing)},
+        **{status.name: status.value for status in Status},
+        **ARRAY_FLAGS,
+        "MOST_THREADS": MOST_THREADS,
+        "FALLBACK_ROUTINE": FALLBACK_ROUTINE,
+        "CLOCK_MONOTONIC": time.CLOCK_MONOTONIC,
+        "PROT_READ_WRITE": mmap.PROT_READ | mmap.PROT_WRITE,
+        "MAP_PRIVATE_ANONYMOUS": mmap.MAP_PRIVATE | mmap.MAP_ANON,
+        "MADV_HUGEPAGE": getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
+        "PAUSE": "@llvm.x86.sse2.pause()" if target.is_x86 else "@llvm.aarch64.hint(i32 1)",
+    }

@@ -1,0 +1,68 @@
+"""The records that Python and the native runtime share. Each is a row of 64-bit words."""
+
+from __future__ import annotations
+
+from fuseir.ir.frame import RUNTIME_SLOTS
+
+
+class Record:
+    """The LLVM text spells the place of a field `$record.field`, and the record's length `$record.words`."""
+
+    def __init__(self, *fields: str) -> None:
+        self.fields = fields
+
+    def pack(self, **values: int) -> list[int]:
+        return [int(values[field]) for field in self.fields]
+
+    def places(self) -> dict[str, int]:
+        return {field: at for at, field in enumerate(self.fields)} | {"words": len(self.fields)}
+
+
+# The first slots of a call's frame.
+FRAME = Record(
+    "program",  # the `Program` to call back
+    "owner",  # the thread that made the call
+    "thread_state",  # what Python gave for the GIL, or null while the GIL is held
+    "polled",  # the time of the first poll or of the last look at signals; 0 before
+    "stop",  # the first status other than OK, which ends all work on every thread
+)
+assert len(FRAME.fields) <= RUNTIME_SLOTS
+
+TASK = Record("function", "context", "chunks")
+
+# What the native entry knows of a program. A PASSING follows for each parameter, then for each result.
+SIGNATURE = Record("run", "params", "results", "slots", "writes")
+PASSING = Record(
+    "holder",
+    "type",  # of the Python object
+    "dtype",  # NumPy's descriptor
+    "shift",  # log2 of an element's bytes
+    "rank",
+    "order",  # where its axes are listed, in words from this record
+    "packing",
+    "written",
+    "slot",
+)
+
+# The addresses that an argument spans.
+SPAN = Record("start", "end", "written")
+
+# CPython's and NumPy's objects. `capi.layouts_hold` checks these before any native code relies on them.
+OBJECT = Record("references", "type", "value")
+ARRAY = Record(
+    "references", "type", "data", "rank", "shape", "strides", "base", "dtype", "flags", "weak", "buffer", "handler"
+)
+ARRAY_FLAGS = {"OWNDATA": 0x4, "ALIGNED": 0x100, "WRITEABLE": 0x400}
+
+RECORDS = {
+    "frame": FRAME,
+    "task": TASK,
+    "signature": SIGNATURE,
+    "passing": PASSING,
+    "span": SPAN,
+    "object": OBJECT,
+    "array": ARRAY,
+}
+
+# The routine number by which native code asks for np.matmul. A program's own routines count from 0.
+FALLBACK_ROUTINE = -1
