@@ -191,6 +191,7 @@ commit = OpDef(
     infer=_commit_type,
     reference=None,
     arity=2,
+    vjp=lambda graph, op, cotangent: [None, cotangent],
 )
 
 

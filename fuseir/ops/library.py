@@ -11,8 +11,11 @@ import numpy as np
 
 from fuseir.errors import ShapeError, VerifyError
 from fuseir.ir.attributes import Attribute, Kind
-from fuseir.ir.core import Family, OpDef, Value
+from fuseir.ir.core import Family, Op, OpDef, Value
+from fuseir.ir.sizes import product
 from fuseir.ir.types import DType, TensorType
+from fuseir.ops.cotangents import Cotangent, Scattered, indices_along, sum_to, swap_last_axes
+from fuseir.ops.routine_derivatives import routine_vjp
 from fuseir.ops.rules import ANY, broadcast_shapes, check_axes, check_kind, common_dtype
 
 if TYPE_CHECKING:
@@ -60,6 +63,27 @@ def _as_loops(graph: Graph, a: Value, b: Value) -> Value:
     return graph.cast(total, dtype)
 
 
+def _matmul_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+    a, b = op.operands
+    left, right = graph.shape(a), graph.shape(b)
+    a = graph.reshape(a, (1, *left)) if len(left) == 1 else a
+    b = graph.reshape(b, (*right, 1)) if len(right) == 1 else b
+    cotangent = graph.reshape(cotangent, _matmul_type(graph.type_of(a), graph.type_of(b)).shape)
+    by_a = sum_to(graph, _cotangent_product(graph, cotangent, swap_last_axes(graph, b), 0), graph.shape(a))
+    if b.type.rank == 2:
+        # One tall product sums over the batch too.
+        a, cotangent = (graph.reshape(x, (product(graph.shape(x)[:-1]), graph.shape(x)[-1])) for x in (a, cotangent))
+    by_b = sum_to(graph, _cotangent_product(graph, swap_last_axes(graph, a), cotangent, 1), graph.shape(b))
+    return [graph.reshape(by_a, left), graph.reshape(by_b, right)]
+
+
+def _cotangent_product(graph: Graph, a: Value, b: Value, cotangent_at: int) -> Value:
+    """`a @ b`. An outer product is elementwise, so there a zero in the cotangent can win."""
+    if graph.shape(a)[-1] == 1:
+        return graph.apply("scale", *((b, a) if cotangent_at else (a, b)))
+    return graph.apply("matmul", a, b)
+
+
 matmul = OpDef(
     "matmul",
     Family.LIBRARY,
@@ -68,6 +92,7 @@ matmul = OpDef(
     reference=np.matmul,
     arity=2,
     decompose=_decompose_matmul,
+    vjp=_matmul_vjp,
     exact=False,
 )
 
@@ -78,6 +103,11 @@ def _sorted_type(x: TensorType, axis: int, **_: Any) -> TensorType:
     return x
 
 
+def _sort_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+    order = graph.apply("argsort", *op.operands, stable=True, **op.attrs)
+    return [Scattered(cotangent, indices_along(graph, order, op.attrs["axis"]))]
+
+
 sort = OpDef(
     "sort",
     Family.LIBRARY,
@@ -86,6 +116,7 @@ sort = OpDef(
     reference=np.sort,
     arity=1,
     attributes={"axis": Attribute(Kind.INT, 0)},
+    vjp=_sort_vjp,
 )
 argsort = OpDef(
     "argsort",
@@ -134,5 +165,6 @@ routine = OpDef(
         "options": Attribute(Kind.STRING, "{}"),
     },
     requires=lambda op: [extent for result in op.results for extent in result.shape],
+    vjp=routine_vjp,
     exact=False,
 )

@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fuseir.errors import ShapeError, VerifyError
 from fuseir.ir.attributes import Attribute, Kind
-from fuseir.ir.core import Family, OpDef, Value
-from fuseir.ir.sizes import Shape
-from fuseir.ir.types import TensorType
-from fuseir.ops import views
+from fuseir.ir.core import Family, Op, OpDef, Value
+from fuseir.ir.sizes import ZERO, Shape, symbol
+from fuseir.ir.types import DType, TensorType
+from fuseir.ops import control, views
+from fuseir.ops.cotangents import (
+    Cotangent,
+    Scattered,
+    flip,
+    indices_along,
+    products_before,
+    replaced,
+    slice_along,
+    zeros_like,
+)
 from fuseir.ops.rules import ANY, NUMBERS, ORDERED, check_axes, check_kind, common_dtype
 
 if TYPE_CHECKING:
@@ -27,7 +37,7 @@ COMBINERS: dict[str, tuple[np.ufunc, str]] = {
 }
 
 
-def scan(name: str, what: str, combiner: str) -> OpDef:
+def scan(name: str, what: str, combiner: str, vjp: Callable[..., Sequence[Cotangent]]) -> OpDef:
     ufunc, accepts = COMBINERS[combiner]
 
     def infer(x: TensorType, axis: int) -> TensorType:
@@ -43,14 +53,42 @@ def scan(name: str, what: str, combiner: str) -> OpDef:
         lambda x, axis: ufunc.accumulate(x, axis, dtype=x.dtype),
         arity=1,
         attributes={"axis": Attribute(Kind.INT, 0)},
+        vjp=vjp,
         combiner=combiner,
     )
 
 
-cumsum = scan("cumsum", "sum", "add")
-cumprod = scan("cumprod", "product", "mul")
-cummax = scan("cummax", "maximum", "maximum")
-cummin = scan("cummin", "minimum", "minimum")
+def _cumsum_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+    axis = op.attrs["axis"]
+    return [flip(graph, graph.apply("cumsum", flip(graph, cotangent, axis), axis=axis), axis)]
+
+
+def _cumprod_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+    """Solves `total[i] = cotangent[i] + total[i + 1] * x[i + 1]` in a loop, since a division would fail at zeros."""
+    (x,), axis = op.operands, op.attrs["axis"]
+    attrs = {"index": graph.fresh_symbol("i"), "start": graph.shape(x)[axis] - 2, "stop": -1, "step": -1}
+    at = symbol(attrs["index"])
+    with graph.inside(graph.new_scope(control.for_, **attrs)) as scope:
+        total = scope.add_param(graph.type_of(x))
+        later = graph.apply("scale", *(slice_along(graph, each, axis, at + 1, 1) for each in (total, x)))
+        row = graph.apply("add", slice_along(graph, total, axis, at, 1), later)
+        body = scope.close([graph.apply("update", total, row, starts=replaced((ZERO,) * x.type.rank, axis, at))])
+    (total,) = graph.emit(control.for_, [cotangent], attrs, [body])
+    return [graph.apply("scale", total, products_before(graph, x, axis))]
+
+
+def _running_extreme_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+    """Each result comes from the latest element that equals it."""
+    (x,), axis = op.operands, op.attrs["axis"]
+    reached = graph.apply("or", graph.apply("eq", x, op.result), graph.apply("ne", x, x))
+    source = graph.apply("cummax", graph.apply("where", reached, graph.iota(graph.shape(x), axis), 0), axis=axis)
+    return [Scattered(cotangent, indices_along(graph, source, axis))]
+
+
+cumsum = scan("cumsum", "sum", "add", _cumsum_vjp)
+cumprod = scan("cumprod", "product", "mul", _cumprod_vjp)
+cummax = scan("cummax", "maximum", "maximum", _running_extreme_vjp)
+cummin = scan("cummin", "minimum", "minimum", _running_extreme_vjp)
 
 
 def _update_type(x: TensorType, part: TensorType, starts: Shape, steps: Sequence[int] | None) -> TensorType:
@@ -71,6 +109,11 @@ def _fold_update(graph: Graph, x: Value, part: Value, starts: Shape, steps: Sequ
     return part if views.is_whole(graph.shape(x), starts, graph.shape(part), steps) else None
 
 
+def _update_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+    part = graph.apply("slice", cotangent, sizes=graph.shape(op.operands[1]), **op.attrs)
+    return [graph.apply("update", cotangent, zeros_like(graph, part), **op.attrs), part]
+
+
 update = OpDef(
     "update",
     Family.WRITE,
@@ -81,6 +124,7 @@ update = OpDef(
     attributes={"starts": Attribute(Kind.SIZES), "steps": Attribute(Kind.INTS, None)},
     requires=lambda op: views.window_requires(op.operands[0].shape, sizes=op.operands[1].shape, **op.attrs),
     fold=_fold_update,
+    vjp=_update_vjp,
 )
 
 
@@ -105,6 +149,62 @@ def _scattered(x: Any, values: Any, *indices: Any, combiner: str) -> Any:
     return result
 
 
+def _scatter_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+    combiner, indices = op.attrs["combiner"], op.operands[2:]
+    picked = graph.apply("gather", cotangent, *indices)
+    if combiner in ("add", "sub"):
+        pair = cotangent, picked if combiner == "add" else graph.apply("neg", picked)
+    elif not combiner:
+        cleared = graph.apply("scatter", cotangent, zeros_like(graph, picked), *indices)
+        pair = cleared, graph.apply("where", _is_last_write(graph, op), picked, 0)
+    else:
+        old, new = (_product_partials if combiner == "mul" else _extreme_partials)(graph, op)
+        pair = graph.apply("scale", cotangent, old), graph.apply("scale", picked, new)
+    return [*pair, *[None] * len(indices)]
+
+
+def _is_last_write(graph: Graph, op: Op) -> Value:
+    """For each value, whether no later one has the same indices."""
+    x, _, *indices = op.operands
+    shape, count = graph.shape(indices[0]), graph.type_of(indices[0]).count
+    if count == 1:
+        return graph.constant(True)
+    turn = graph.reshape(graph.apply("iota", length=count), shape)
+    blank = graph.apply("empty", shape=graph.shape(x)[: len(indices)], dtype=DType.I64)
+    last = graph.apply("gather", graph.apply("scatter", blank, turn, *indices), *indices)
+    return graph.reshape(graph.apply("eq", turn, last), (*shape, *[1] * (x.type.rank - len(indices))))
+
+
+def _extreme_partials(graph: Graph, op: Op) -> tuple[Value, Value]:
+    """Ties share equally."""
+    x, values, *indices = op.operands
+    old = graph.cast(graph.apply("eq", x, op.result), x.type.dtype)
+    new = graph.cast(graph.apply("eq", values, graph.apply("gather", op.result, *indices)), x.type.dtype)
+    ties = graph.apply("scatter", old, new, *indices, combiner="add")
+    return graph.apply("div", old, ties), graph.apply("div", new, graph.apply("gather", ties, *indices))
+
+
+def _product_partials(graph: Graph, op: Op) -> tuple[Value, Value]:
+    """Two sweeps over the values find, for each, the product of those before it and of those after it."""
+    x, values, *indices = op.operands
+    count, row = graph.type_of(indices[0]).count, graph.shape(x)[len(indices) :]
+    flat = [graph.reshape(values, (count, *row)), *(graph.reshape(index, [count]) for index in indices)]
+
+    def sweep(initial: Value, **direction: Any) -> tuple[Value, ...]:
+        attrs = {"index": graph.fresh_symbol("i"), **direction}
+        with graph.inside(graph.new_scope(control.for_, **attrs)) as scope:
+            running, met = (scope.add_param(graph.type_of(each)) for each in (x, flat[0]))
+            at = symbol(attrs["index"])
+            factor, *place = (slice_along(graph, each, 0, at, 1) for each in flat)
+            met = graph.apply("update", met, graph.apply("gather", running, *place), starts=[at, *[0] * len(row)])
+            body = scope.close([graph.apply("scatter", running, factor, *place, combiner="mul"), met])
+        return graph.emit(control.for_, [initial, zeros_like(graph, flat[0])], attrs, [body])
+
+    _, before = sweep(x, stop=count)
+    factors, after = sweep(graph.full(graph.shape(x), 1, x.type.dtype), start=count - 1, stop=-1, step=-1)
+    return factors, graph.reshape(graph.apply("mul", before, after), graph.shape(values))
+
+
 scatter = OpDef(
     "scatter",
     Family.WRITE,
@@ -114,4 +214,5 @@ scatter = OpDef(
     reference=_scattered,
     attributes={"combiner": Attribute(Kind.STRING, "")},
     requires=lambda op: views.indexed_requires(op.operands[0].shape, op.operands[2:]),
+    vjp=_scatter_vjp,
 )

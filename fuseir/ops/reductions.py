@@ -12,6 +12,7 @@ from fuseir.ir.attributes import Attribute, Kind
 from fuseir.ir.core import Family, Op, OpDef, Value
 from fuseir.ir.sizes import ONE, Shape, Size, product
 from fuseir.ir.types import DType, TensorType
+from fuseir.ops.cotangents import flip, inverse_permutation, products_before
 from fuseir.ops.rules import BOOLS, FLOATS, INEXACT, NUMBERS, ORDERED, check_axes, check_kind, describe_kinds
 
 if TYPE_CHECKING:
@@ -117,6 +118,53 @@ def _position_of(extreme: str) -> Callable[..., Value]:
     return decompose
 
 
+def _with_kept_axes(graph: Graph, op: Op, reduced: Value) -> Value:
+    """A value of the result's shape, made to broadcast against the operand."""
+    shape = graph.shape(op.operands[0])
+    return graph.reshape(reduced, reduced_shape(shape, op.attrs["axes"], True)) if reduced.shape else reduced
+
+
+def _sum_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Value]:
+    return [graph.broadcast(_with_kept_axes(graph, op, cotangent), graph.shape(op.operands[0]))]
+
+
+def _mean_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Value]:
+    shape, dtype = graph.shape(op.operands[0]), cotangent.type.dtype
+    wide = DType.F32 if dtype is DType.F16 else dtype
+    count = product(shape[axis] for axis in axes_of(op.attrs["axes"], len(shape))) - op.attrs.get("ddof", 0)
+    share = graph.apply("div", graph.cast(cotangent, wide), graph.cast(graph.size(count), wide))
+    return _sum_vjp(graph, op, graph.cast(share, dtype))
+
+
+def _variance_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Value]:
+    (x,) = op.operands
+    deviation = graph.apply("sub", x, graph.apply("reduce_mean", x, axes=op.attrs["axes"], keepdims=True))
+    return [graph.apply("scale", *_mean_vjp(graph, op, graph.apply("mul", cotangent, 2)), deviation)]
+
+
+def _extreme_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Value]:
+    """Ties share equally."""
+    (x,), dtype = op.operands, cotangent.type.dtype
+    wide = DType.F32 if dtype is DType.F16 else dtype
+    # `ne` finds the NaNs, which are the extreme wherever there is one.
+    chosen = graph.apply("or", graph.apply("eq", x, _with_kept_axes(graph, op, op.result)), graph.apply("ne", x, x))
+    ties = graph.apply("reduce_sum", graph.cast(chosen, wide), **op.attrs)
+    share = graph.cast(graph.apply("div", graph.cast(cotangent, wide), ties), dtype)
+    return [graph.apply("where", chosen, _with_kept_axes(graph, op, share), 0)]
+
+
+def _product_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Value]:
+    (x,) = op.operands
+    gone = axes_of(op.attrs["axes"], x.type.rank)
+    order = [*(axis for axis in range(x.type.rank) if axis not in gone), *gone]
+    moved, last = graph.transpose(x, order), x.type.rank - len(gone)
+    shape = graph.shape(moved)
+    rows = graph.reshape(moved, (*shape[:last], product(shape[last:])))
+    after = flip(graph, products_before(graph, flip(graph, rows, last), last), last)
+    others = graph.reshape(graph.apply("mul", products_before(graph, rows, last), after), shape)
+    return [graph.apply("scale", *_sum_vjp(graph, op, cotangent), graph.transpose(others, inverse_permutation(order)))]
+
+
 reduce_sum = reduction(
     "reduce_sum",
     "The sum, at least as accurate as pairwise summation.",
@@ -124,6 +172,7 @@ reduce_sum = reduction(
     _widened(np.sum),
     combiner="add",
     decompose=_in_single("reduce_sum"),
+    vjp=_sum_vjp,
     exact=False,
 )
 reduce_prod = reduction(
@@ -133,15 +182,20 @@ reduce_prod = reduction(
     _widened(np.prod),
     combiner="mul",
     decompose=_in_single("reduce_prod"),
+    vjp=_product_vjp,
     exact=False,
 )
-reduce_max = reduction("reduce_max", "The largest; NaN wins.", ORDERED, np.max, combiner="maximum", requires=_not_empty)
+reduce_max = reduction(
+    "reduce_max", "The largest; NaN wins.", ORDERED, np.max, combiner="maximum", requires=_not_empty, vjp=_extreme_vjp
+)
 reduce_min = reduction(
-    "reduce_min", "The smallest; NaN wins.", ORDERED, np.min, combiner="minimum", requires=_not_empty
+    "reduce_min", "The smallest; NaN wins.", ORDERED, np.min, combiner="minimum", requires=_not_empty, vjp=_extreme_vjp
 )
 reduce_any = reduction("reduce_any", "Whether any is true.", BOOLS, np.any, combiner="or")
 reduce_all = reduction("reduce_all", "Whether all are true.", BOOLS, np.all, combiner="and")
-reduce_mean = reduction("reduce_mean", "The mean.", INEXACT, _widened(np.mean), decompose=_average, exact=False)
+reduce_mean = reduction(
+    "reduce_mean", "The mean.", INEXACT, _widened(np.mean), decompose=_average, vjp=_mean_vjp, exact=False
+)
 reduce_var = reduction(
     "reduce_var",
     "The variance, with `ddof` taken from the divisor.",
@@ -149,6 +203,7 @@ reduce_var = reduction(
     _widened(np.var),
     extra={"ddof": Attribute(Kind.INT, 0)},
     decompose=_variance,
+    vjp=_variance_vjp,
     exact=False,
 )
 argmax = reduction(

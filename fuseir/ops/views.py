@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,10 +14,23 @@ from fuseir.ir.attributes import Attribute, Kind
 from fuseir.ir.core import Family, Op, OpDef, Piece, Value
 from fuseir.ir.sizes import ZERO, Shape, Size, minimum, product
 from fuseir.ir.types import DType, TensorType
+from fuseir.ops.cotangents import (
+    Cotangent,
+    Scattered,
+    Window,
+    inverse_permutation,
+    pad_along,
+    slice_along,
+    sum_to,
+    zeros_like,
+)
 from fuseir.ops.rules import broadcast_shapes, check_axes, check_per_axis, check_scalar, common_dtype
 
 if TYPE_CHECKING:
     from fuseir.ops.graph import Graph
+
+
+_LONGEST_UNROLLED_WINDOW = 9
 
 
 def made_by(value: Value, definition: OpDef) -> Op | None:
@@ -53,6 +68,7 @@ broadcast = OpDef(
     attributes={"shape": Attribute(Kind.SIZES)},
     requires=lambda op: op.result.shape,
     fold=_fold_broadcast,
+    vjp=lambda graph, op, cotangent: [sum_to(graph, cotangent, graph.shape(op.operands[0]))],
     pieces=_broadcast_pieces,
     cost=0,
 )
@@ -115,6 +131,7 @@ reshape = OpDef(
     attributes={"shape": Attribute(Kind.SIZES)},
     requires=_reshape_requires,
     fold=_fold_reshape,
+    vjp=lambda graph, op, cotangent: [graph.reshape(cotangent, graph.shape(op.operands[0]))],
     pieces=_reshape_pieces,
     cost=0,
 )
@@ -145,6 +162,7 @@ transpose = OpDef(
     arity=1,
     attributes={"axes": Attribute(Kind.INTS)},
     fold=_fold_transpose,
+    vjp=lambda graph, op, cotangent: [graph.transpose(cotangent, inverse_permutation(op.attrs["axes"]))],
     pieces=lambda op, index: [Piece(0, tuple(index[op.attrs["axes"].index(axis)] for axis in range(len(index))))],
     cost=0,
 )
@@ -196,6 +214,10 @@ def _slice_type(x: TensorType, starts: Shape, sizes: Shape, steps: Sequence[int]
     return TensorType(x.dtype, sizes)
 
 
+def _slice_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+    return [Window(cotangent, op.attrs["starts"], tuple(steps_of(op.attrs["steps"], cotangent.type.rank)))]
+
+
 slice_ = OpDef(
     "slice",
     Family.VIEW,
@@ -206,6 +228,7 @@ slice_ = OpDef(
     attributes={"starts": Attribute(Kind.SIZES), "sizes": Attribute(Kind.SIZES), "steps": Attribute(Kind.INTS, None)},
     requires=lambda op: window_requires(op.operands[0].shape, **op.attrs),
     fold=lambda graph, x, **window: x if is_whole(graph.shape(x), **window) else None,
+    vjp=_slice_vjp,
     pieces=lambda op, index: [Piece(0, window_position(op, index))],
     cost=0,
 )
@@ -223,6 +246,28 @@ def _windows_pieces(op: Op, index: Shape) -> list[Piece]:
     return [Piece(0, tuple(at + index[-1] if axis == op.attrs["axis"] else at for axis, at in enumerate(index[:-1])))]
 
 
+def _windows_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+    """Short windows add up as shifted copies, which fuse. Long ones are scattered."""
+    axis, length, shape = op.attrs["axis"], op.attrs["length"], graph.shape(cotangent)
+    last = len(shape) - 1
+    if length.constant is not None and 0 < length.constant <= _LONGEST_UNROLLED_WINDOW:
+        shifted = [
+            pad_along(
+                graph, graph.reshape(slice_along(graph, cotangent, last, at, 1), shape[:-1]), axis, at, length - 1 - at
+            )
+            for at in range(length.constant)
+        ]
+        return [reduce(lambda x, y: graph.apply("add", x, y), shifted)]
+    order = [axis, *(each for each in range(last) if each != axis)]
+    runs = (shape[axis], length)
+    positions = graph.apply("add", graph.iota(runs, 0), graph.iota(runs, 1))
+    zeros = graph.transpose(zeros_like(graph, op.operands[0]), order)
+    total = graph.apply(
+        "scatter", zeros, graph.transpose(cotangent, [axis, last, *order[1:]]), positions, combiner="add"
+    )
+    return [graph.transpose(total, inverse_permutation(order))]
+
+
 windows = OpDef(
     "windows",
     Family.VIEW,
@@ -232,6 +277,7 @@ windows = OpDef(
     arity=1,
     attributes={"axis": Attribute(Kind.INT), "length": Attribute(Kind.SIZE)},
     requires=lambda op: [op.attrs["length"], op.result.shape[op.attrs["axis"]] - 1],
+    vjp=_windows_vjp,
     pieces=_windows_pieces,
     cost=0,
 )
@@ -259,6 +305,15 @@ def _padded(x: Any, fill: Any, low: Sequence[int], high: Sequence[int]) -> Any:
     return result
 
 
+def _pad_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+    inner = graph.shape(op.operands[0])
+    border = graph.apply("pad", graph.full(inner, False, DType.BOOL), True, **op.attrs)
+    return [
+        graph.apply("slice", cotangent, starts=op.attrs["low"], sizes=inner),
+        graph.apply("reduce_sum", graph.apply("where", border, cotangent, 0)),
+    ]
+
+
 pad = OpDef(
     "pad",
     Family.VIEW,
@@ -269,6 +324,7 @@ pad = OpDef(
     attributes={"low": Attribute(Kind.SIZES), "high": Attribute(Kind.SIZES)},
     requires=lambda op: [*op.attrs["low"], *op.attrs["high"]],
     fold=lambda graph, x, fill, low, high: x if all(width == 0 for width in low + high) else None,
+    vjp=_pad_vjp,
     pieces=_pad_pieces,
     cost=0,
 )
@@ -298,6 +354,13 @@ def _concatenate_pieces(op: Op, index: Shape) -> list[Piece]:
     return pieces
 
 
+def _concatenate_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+    axis = op.attrs["axis"]
+    lengths = [graph.shape(part)[axis] for part in op.operands]
+    starts = accumulate(lengths[:-1], initial=ZERO)
+    return [slice_along(graph, cotangent, axis, start, length) for start, length in zip(starts, lengths, strict=True)]
+
+
 concatenate = OpDef(
     "concatenate",
     Family.VIEW,
@@ -306,6 +369,7 @@ concatenate = OpDef(
     reference=lambda *parts, axis: np.concatenate(parts, axis),
     attributes={"axis": Attribute(Kind.INT, 0)},
     fold=lambda graph, *parts, axis: parts[0] if len(parts) == 1 else None,
+    vjp=_concatenate_vjp,
     pieces=_concatenate_pieces,
     cost=0,
 )
@@ -340,5 +404,6 @@ gather = OpDef(
     infer=lambda x, *indices: TensorType(x.dtype, indexed_shape(x, indices)),
     reference=lambda x, *indices: x[clamped(x, indices)],
     requires=lambda op: indexed_requires(op.operands[0].shape, op.operands[1:]),
+    vjp=lambda graph, op, cotangent: [Scattered(cotangent, op.operands[1:]), *[None] * (len(op.operands) - 1)],
     cost=6,
 )

@@ -1,0 +1,51 @@
+"""Differentiates a stretch of ops in the graph that holds them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fuseir.autodiff.activity import active_values
+from fuseir.autodiff.backward import Backward
+from fuseir.autodiff.forward import Recording, record
+from fuseir.autodiff.replay import Replay
+from fuseir.autodiff.tapes import is_active
+from fuseir.ir.core import Family, Function, Op, Region, Value
+from fuseir.ops import marks
+from fuseir.ops.graph import Graph
+from fuseir.passes.dead_code import remove_dead_code
+
+
+class Linearization:
+    """`ops` stand in the graph's current scope already, and make `results` from `inputs`.
+
+    They are left as they are. Each loop or branch that needs a derivative gets a copy that fills tapes, and
+    `self.results` come from the copies, so the originals die unless they have effects. Much of what is emitted
+    is dead too: the caller must remove dead code before anything runs.
+    """
+
+    def __init__(self, graph: Graph, ops: Sequence[Op], inputs: Sequence[Value], results: Sequence[Value]) -> None:
+        self._graph, self._inputs = graph, inputs
+        self._region = remove_dead_code(Function("", Region((), tuple(ops), tuple(results)))).body
+        self._forward = forward = Replay(graph, active_values(self._region, inputs))
+        self._recordings: dict[Op, Recording] = {}
+        location = graph.location
+        for op in self._region.ops:
+            if op.regions and is_active(op, forward.active):
+                self._recordings[op] = record(forward, op)
+            elif op.family is not Family.BIND and (
+                op.definition is marks.borrow_gradient or any(forward[value] is not value for value in op.inputs)
+            ):
+                forward.visit(op)
+        graph.location = location
+        self.results = [forward[result] for result in results]
+
+    def pull_back(self, cotangents: Sequence[Value | None]) -> list[Value]:
+        """Emit the inputs' cotangents, given the results'."""
+        backward, location = Backward(self._forward, self._recordings), self._graph.location
+        for result, cotangent in zip(self._region.results, cotangents, strict=True):
+            if cotangent:
+                backward.add(result, cotangent)
+        backward.reverse(self._region.ops)
+        self._graph.location = location
+        totals = {value: backward.take(value) for value in dict.fromkeys(self._inputs)}
+        return [totals[value] for value in self._inputs]

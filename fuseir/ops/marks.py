@@ -1,0 +1,74 @@
+"""Ops that steer differentiation, and compute nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseir.ir.attributes import Attribute, Kind
+from fuseir.ir.core import Family, Op, OpDef, Region, Value
+from fuseir.ir.rewriter import Rewriter
+from fuseir.ir.sizes import Shape, symbol
+from fuseir.ir.types import TensorType
+from fuseir.ops.cotangents import Cotangent, Missing
+from fuseir.ops.elementwise import binary
+from fuseir.ops.rules import INEXACT
+
+if TYPE_CHECKING:
+    from fuseir.ops.graph import Graph
+
+vary = OpDef(
+    "vary",
+    Family.ELEMENTWISE,
+    "The operand, as a value of its own to differentiate by. It vanishes when the function is simplified.",
+    infer=lambda x: x,
+    reference=np.copy,
+    arity=1,
+    fold=lambda graph, x: x,
+    decompose=lambda graph, x: x,
+    partials=lambda x, y: [1],
+    cost=0,
+)
+
+borrow_gradient = binary(
+    "borrow_gradient",
+    "The first operand, with the derivative of the second.",
+    INEXACT,
+    lambda x, lender: np.copy(x),
+    decompose=lambda graph, x, lender: x,
+    partials=lambda x, lender, y: [None, 1],
+    cost=0,
+)
+
+
+def custom_rule(name: str, backward: Region) -> OpDef:
+    """An op whose derivative is a user's. Its results are only for `borrow_gradient` to borrow from.
+
+    Its operands are `inputs` arguments of the user's function, then the other values that the function reads,
+    then what `backward` captures. `backward` maps the results' cotangents to the arguments'.
+    """
+    symbols = sorted(backward.symbols.union(*(param.type.symbols for param in backward.params)))
+
+    def vjp(graph: Graph, op: Op, *cotangents: Value) -> Sequence[Cotangent]:
+        read = len(op.operands) - len(backward.captures)
+        copier = Rewriter(graph, dict(zip(symbols, op.attrs["symbols"], strict=True)))
+        copier.values.update(zip(backward.captures, op.operands[read:], strict=True))
+        hidden = Missing(f"{name} by a value that is not one of its arguments", f"pass the value to {name}")
+        unused = [None] * len(backward.captures)
+        return [*copier.inline(backward, cotangents), *[hidden] * (read - op.attrs["inputs"]), *unused]
+
+    def placeholders(*_: Any, results: Sequence[TensorType], **__: Any) -> Any:
+        return tuple(np.zeros([extent.evaluate({}) for extent in each.shape], each.dtype.numpy) for each in results)
+
+    def infer(*_: TensorType, results: Sequence[TensorType], symbols: Shape, **__: int) -> Sequence[TensorType]:
+        return results
+
+    attributes = {
+        "results": Attribute(Kind.TYPES),
+        "symbols": Attribute(Kind.SIZES, [symbol(each) for each in symbols]),
+        "inputs": Attribute(Kind.INT),
+        "captures": Attribute(Kind.INT, len(backward.captures)),
+    }
+    return OpDef("custom_vjp", Family.LIBRARY, name, infer, placeholders, attributes=attributes, vjp=vjp)

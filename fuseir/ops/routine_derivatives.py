@@ -1,0 +1,245 @@
+"""The derivatives of NumPy's routines. Each rule maps a call and its results' cotangents to its operands'."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+from fuseir.ir.core import Op, Value
+from fuseir.ir.sizes import Size
+from fuseir.ir.types import DType, TensorType, tensor
+from fuseir.ops.cotangents import (
+    Cotangent,
+    Missing,
+    pad_along,
+    slice_along,
+    sum_to,
+    swap_last_axes,
+)
+from fuseir.ops.term import Term
+
+if TYPE_CHECKING:
+    from fuseir.ops.graph import Graph
+
+Cotangents = Sequence[Cotangent | Term]
+
+
+class Call:
+    """One `routine` op, and a small matrix algebra to write its derivative in."""
+
+    def __init__(self, graph: Graph, op: Op) -> None:
+        self.graph, self.name = graph, op.attrs["name"]
+        self.options: dict[str, Any] = ast.literal_eval(op.attrs["options"])
+        self.operands, self.results = ([graph.term(value) for value in side] for side in (op.operands, op.results))
+
+    def shape(self, x: Term) -> tuple[Size, ...]:
+        return self.graph.shape(x.value)
+
+    def type(self, x: Term) -> TensorType:
+        return self.graph.type_of(x.value)
+
+    def routine(self, name: str, operands: Sequence[Term], results: Sequence[TensorType], **options: Any) -> list[Term]:
+        from fuseir.ops.library import routine
+
+        attrs = {"name": name, "results": results, "options": repr(options)}
+        return [self.graph.term(value) for value in self.graph.emit(routine, [x.value for x in operands], attrs)]
+
+    def t(self, x: Term) -> Term:
+        return self.graph.term(swap_last_axes(self.graph, x.value))
+
+    def dot(self, *factors: Term) -> Term:
+        return reduce(lambda a, b: a.op("matmul", b), factors)
+
+    def inverse(self, x: Term) -> Term:
+        return self.routine("linalg.inv", [x], [self.type(x)])[0]
+
+    def as_column(self, x: Term) -> Term:
+        return x.op("reshape", shape=(*self.shape(x), 1))
+
+    def as_row(self, x: Term) -> Term:
+        return self.t(self.as_column(x))
+
+    def below_diagonal(self, order: Size) -> Term:
+        """Row minus column."""
+        rows, columns = (self.graph.term(self.graph.iota((order, order), axis)) for axis in (0, 1))
+        return rows - columns
+
+    def diagonal(self, x: Term) -> Term:
+        return self.below_diagonal(self.shape(x)[-1]).eq(0).where(self.as_row(x), 0)
+
+    def lower(self, x: Term) -> Term:
+        """The lower triangle, with half the diagonal."""
+        depth = self.below_diagonal(self.shape(x)[-1])
+        return (depth > 0).where(x, depth.eq(0).where(0.5 * x, 0))
+
+    def over_gaps(self, x: Term, values: Term) -> Term:
+        """`x[i, j] / (values[j] - values[i])`, and zero on the diagonal."""
+        off_diagonal = self.below_diagonal(self.shape(values)[-1]).ne(0).where(x, 0)
+        return off_diagonal.op("scale", 1 / (self.as_row(values) - self.as_column(values)))
+
+    def is_zero(self, x: Term) -> bool:
+        return bool(self.graph.scalar_constant(x.value) == 0)
+
+
+# Linear algebra
+
+
+def _solve(call: Call, g: Term) -> Cotangents:
+    (a, b), (x,) = call.operands, call.results
+    if len(call.shape(b)) == 1:
+        g, x = call.as_column(g), call.as_column(x)
+    (by_b,) = call.routine("linalg.solve", [call.t(a), g], [call.type(g)])
+    by_a = -call.dot(by_b, call.t(x))
+    if len(call.shape(b)) == 1:
+        by_b = by_b.op("reshape", shape=call.shape(by_b)[:-1])
+    return [sum_to(call.graph, by_a.value, call.shape(a)), sum_to(call.graph, by_b.value, call.shape(b))]
+
+
+def _inv(call: Call, g: Term) -> Cotangents:
+    inverse = call.t(call.results[0])
+    return [-call.dot(inverse, g, inverse)]
+
+
+def _log_determinant(call: Call, g: Term) -> Cotangents:
+    return [call.as_column(call.as_column(g)).op("scale", call.t(call.inverse(call.operands[0])))]
+
+
+def _matrix_power(call: Call, g: Term) -> Cotangents:
+    (a,), exponent = call.operands, call.options["n"]
+    base = call.t(a if exponent >= 0 else call.inverse(a))
+    # With B = base, `total` is the sum of B^i g B^j over i + j = n - 1, built up by the bits of n.
+    total, power = g if exponent else g * 0, base
+    for bit in bin(abs(exponent))[3:]:
+        total, power = call.dot(total, power) + call.dot(power, total), call.dot(power, power)
+        if bit == "1":
+            total, power = call.dot(total, base) + call.dot(power, g), call.dot(power, base)
+    return [total if exponent >= 0 else -call.dot(base, total, base)]
+
+
+def _one_triangle(call: Call, by_symmetric: Term) -> Cotangents:
+    """NumPy reads one triangle of a symmetric matrix, so that triangle takes the whole cotangent."""
+    triangle = call.lower(by_symmetric + call.t(by_symmetric))
+    is_upper = call.options.get("upper") or call.options.get("UPLO", "L").upper() == "U"
+    return [call.t(triangle) if is_upper else triangle]
+
+
+def _cholesky(call: Call, g: Term) -> Cotangents:
+    (factor,) = call.results
+    if call.options.get("upper"):
+        factor, g = call.t(factor), call.t(g)
+    inverse = call.inverse(factor)
+    return _one_triangle(call, call.dot(call.t(inverse), call.lower(call.dot(call.t(factor), g)), inverse))
+
+
+def _eigh(call: Call, by_values: Term, by_vectors: Term | None = None) -> Cotangents:
+    (a,), middle = call.operands, call.diagonal(by_values)
+    values, vectors = call.routine("linalg.eigh", [a], [call.type(by_values), call.type(a)], **call.options)
+    if by_vectors is not None and not call.is_zero(by_vectors):
+        middle += call.over_gaps(call.dot(call.t(vectors), by_vectors), values)
+    return _one_triangle(call, call.dot(vectors, middle, call.t(vectors)))
+
+
+def _svd(call: Call, *cotangents: Term) -> Cotangents:
+    (a,), by_values = call.operands, cotangents[len(cotangents) // 2]
+    (*batch, rows, columns), rank = call.shape(a), call.shape(by_values)[-1]
+    types = [tensor(a.dtype, (*batch, rows, rank)), call.type(by_values), tensor(a.dtype, (*batch, rank, columns))]
+    u, values, vt = call.routine("linalg.svd", [a], types, full_matrices=False)
+    total = call.dot(u * call.as_row(by_values), vt)
+    if len(cotangents) == 1 or (call.is_zero(cotangents[0]) and call.is_zero(cotangents[2])):
+        return [total]
+    if [call.type(each) for each in cotangents] != types or call.options.get("hermitian"):
+        return [Missing("the singular vectors of a full or Hermitian linalg.svd", "pass full_matrices=False")]
+
+    def through(left: Term, g: Term, right: Term) -> Term:
+        inner = call.dot(call.t(left), g)
+        turned = call.dot(left, call.over_gaps(inner - call.t(inner), values * values) * call.as_row(values))
+        return call.dot(turned + (g - call.dot(left, inner)).op("scale", 1 / call.as_row(values)), right)
+
+    return [total + through(u, cotangents[0], vt) + call.t(through(call.t(vt), call.t(cotangents[2]), call.t(u)))]
+
+
+def _qr(call: Call, *cotangents: Term) -> Cotangents:
+    *_, rows, columns = call.shape(call.operands[0])
+    if call.options.get("mode", "reduced") != "reduced" or call.shape(call.results[-1])[-2] != columns:
+        return [Missing(f"linalg.qr of {rows} by {columns}, unless it is reduced and no wider than tall")]
+    (q, r), (by_q, by_r) = call.results, cotangents
+    half = call.lower(call.dot(r, call.t(by_r)) - call.dot(call.t(by_q), q))
+    return [call.dot(by_q + call.dot(q, half + call.t(half)), call.t(call.inverse(r)))]
+
+
+def _pinv(call: Call, g: Term) -> Cotangents:
+    a, p, dot, t = call.operands[0], call.results[0], call.dot, call.t
+    left, right = dot(t(g), p, t(p)), dot(t(p), p, t(g))
+    by_a = left - dot(a, dot(p, left)) + right - dot(right, p, a) - dot(t(p), g, t(p))
+    return [by_a, *[None] * (len(call.operands) - 1)]
+
+
+# Fourier transforms. Each is a symmetric matrix, so it is its own transpose, up to what is cut off or implied.
+
+
+def _resized(call: Call, x: Term, axis: int, length: Size) -> Term:
+    """Cut off, or filled up with zeros."""
+    graph, extent = call.graph, call.shape(x)[axis]
+    if graph.facts.proves(extent - length):
+        return graph.term(slice_along(graph, x.value, axis, 0, length))
+    if graph.facts.proves(length - extent):
+        return graph.term(pad_along(graph, x.value, axis, 0, length - extent))
+    return graph.term(slice_along(graph, pad_along(graph, x.value, axis, 0, length), axis, 0, length))
+
+
+def _fourier(call: Call, g: Term) -> Cotangents:
+    x, options, rank = call.operands[0], call.options, len(call.shape(g))
+    kind = call.name.removeprefix("fft.").rstrip("2n")
+    if call.name[-1] == "t":
+        axes = [options.get("axis", -1)]
+    else:
+        count = 2 if call.name[-1] == "2" else len(options.get("s") or range(rank))
+        axes = options.get("axes") or range(-count, 0)
+    axes, norm = [axis % rank for axis in axes], options.get("norm") or "backward"
+    last = axes[-1]
+    if kind in ("rfft", "ihfft"):
+        length = options.get("n") or (options.get("s") or [None])[-1]
+        g = _resized(call, g, last, call.shape(x)[last] if length in (None, -1) else Size({(): length}))
+    length = call.shape(g)[last]
+    g = g.cast(DType.C128 if g.dtype.real is DType.F64 else DType.C64)
+    name = "fft.ifftn" if kind in ("ifft", "irfft", "ihfft") else "fft.fftn"
+    (g,) = call.routine(name, [g], [call.type(g)], axes=axes, norm=norm)
+    if kind in ("irfft", "hfft"):
+        # Each frequency but zero and Nyquist's stands for its mirror image too.
+        g = _resized(call, g, last, length // 2 + 1)
+        at = call.graph.term(call.graph.iota(call.shape(g), last))
+        g = (at.eq(0) | (2 * at).eq(call.graph.term(call.graph.size(length)))).where(g, 2 * g)
+    for axis in axes:
+        g = _resized(call, g, axis, call.shape(x)[axis])
+    return [g.cast(x.dtype)]
+
+
+_ANY_NUMBERS: dict[str, Callable[..., Cotangents]] = {
+    "linalg.solve": _solve,
+    "linalg.inv": _inv,
+    "linalg.det": lambda call, g: _log_determinant(call, g * call.results[0]),
+    "linalg.matrix_power": _matrix_power,
+}
+_REAL_NUMBERS: dict[str, Callable[..., Cotangents]] = {
+    "linalg.slogdet": lambda call, by_sign, g: _log_determinant(call, g),
+    "linalg.cholesky": _cholesky,
+    "linalg.eigh": _eigh,
+    "linalg.eigvalsh": _eigh,
+    "linalg.svd": _svd,
+    "linalg.svdvals": _svd,
+    "linalg.qr": _qr,
+    "linalg.pinv": _pinv,
+}
+
+
+def routine_vjp(graph: Graph, op: Op, *cotangents: Value) -> list[Cotangent]:
+    call = Call(graph, op)
+    is_real = all(operand.dtype.kind != "c" for operand in call.operands)
+    rule = _fourier if call.name.startswith("fft.") else _ANY_NUMBERS.get(call.name)
+    rule = rule or (_REAL_NUMBERS.get(call.name) if is_real else None)
+    if not rule:
+        return [Missing(f"np.{call.name}{'' if is_real else ' of complex numbers'}")] * len(op.operands)
+    found = rule(call, *map(graph.term, cotangents))
+    return [each.value if isinstance(each, Term) else each for each in found]
