@@ -13,7 +13,21 @@ from fuseir.errors import DTypeError, ShapeError, VerifyError
 from fuseir.ir.attributes import Attribute, Kind
 from fuseir.ir.core import Family, OpDef, Value
 from fuseir.ir.types import DType, TensorType
-from fuseir.ops.math import conversions, elementary, integers
+from fuseir.ops.math import (
+    angles,
+    complex_arithmetic,
+    complex_functions,
+    conversions,
+    elementary,
+    error_function,
+    exponential,
+    hyperbolic,
+    integers,
+    logarithm,
+    powers,
+    remainders,
+    trigonometric,
+)
 from fuseir.ops.rules import (
     ANY,
     BITS,
@@ -33,6 +47,8 @@ from fuseir.ops.term import Term
 
 if TYPE_CHECKING:
     from fuseir.ops.graph import Graph
+
+Expansion = Callable[..., Term]
 
 LN2, LN10 = math.log(2), math.log(10)
 
@@ -85,6 +101,12 @@ def transcendental(name: str, doc: str, accepts: str, reference: Callable[..., A
     return elementwise(name, doc, accepts, reference, **{"exact": False, "cost": 20, **fields})
 
 
+def by_kind(*, ints: Expansion | None = None, floats: Expansion, complexes: Expansion | None = None) -> Expansion:
+    """An expansion that has a formula for each kind of element type."""
+    formulas = {"i": ints, "u": ints, "f": floats, "c": complexes}
+    return lambda *terms: (formulas[terms[0].dtype.kind] or floats)(*terms)
+
+
 def _flat(*terms: Term) -> list[None]:
     return [None] * (len(terms) - 1)
 
@@ -110,17 +132,27 @@ sum_ = elementwise(
     decompose=lambda graph, *xs: reduce(lambda x, y: graph.apply("add", x, y), xs),
     partials=lambda *terms: [1] * (len(terms) - 1),
 )
-add = binary("add", "`x + y`.", ANY, np.add, partials=lambda x, y, z: [1, 1])
-sub = binary("sub", "`x - y`.", NUMBERS, np.subtract, partials=lambda x, y, z: [1, -1])
-mul = binary("mul", "`x * y`.", ANY, np.multiply, partials=lambda x, y, z: [y, x])
-div = binary("div", "`x / y`.", INEXACT, np.divide, partials=lambda x, y, z: [1 / y, -z / y], cost=8)
+add = binary("add", "`x + y`.", ANY, np.add, partials=lambda x, y, z: [1, 1], expansion=complex_arithmetic.add)
+sub = binary(
+    "sub", "`x - y`.", NUMBERS, np.subtract, partials=lambda x, y, z: [1, -1], expansion=complex_arithmetic.sub
+)
+mul = binary("mul", "`x * y`.", ANY, np.multiply, partials=lambda x, y, z: [y, x], expansion=complex_arithmetic.mul)
+div = binary(
+    "div",
+    "`x / y`.",
+    INEXACT,
+    np.divide,
+    partials=lambda x, y, z: [1 / y, -z / y],
+    expansion=complex_arithmetic.div,
+    cost=8,
+)
 floordiv = binary(
     "floordiv",
     "`x // y`; an integer over zero is 0.",
     REALS,
     np.floor_divide,
     partials=_flat,
-    expansion=integers.floordiv,
+    expansion=by_kind(ints=integers.floordiv, floats=remainders.floordiv),
     cost=20,
 )
 mod = binary(
@@ -129,7 +161,7 @@ mod = binary(
     REALS,
     np.mod,
     partials=lambda x, y, z: [1, -x.op("floordiv", y)],
-    expansion=integers.mod,
+    expansion=by_kind(ints=integers.mod, floats=remainders.mod),
     cost=20,
 )
 fmod = binary(
@@ -138,14 +170,38 @@ fmod = binary(
     REALS,
     np.fmod,
     partials=lambda x, y, z: [1, ((z - x) / y).op("rint")],
-    expansion=integers.fmod,
+    expansion=by_kind(ints=integers.fmod, floats=remainders.fmod),
     cost=20,
 )
-neg = elementwise("neg", "`-x`.", NUMBERS, np.negative, partials=lambda x, y: [-1])
-abs_ = elementwise("abs", "`abs(x)`.", ANY, np.abs, result=lambda t: t.real, partials=lambda x, y: [x.op("sign")])
-sign = elementwise("sign", "-1, 0, 1 or NaN.", NUMBERS, np.sign, partials=_flat, expansion=elementary.sign, cost=3)
+neg = elementwise("neg", "`-x`.", NUMBERS, np.negative, partials=lambda x, y: [-1], expansion=complex_arithmetic.neg)
+abs_ = elementwise(
+    "abs",
+    "`abs(x)`.",
+    ANY,
+    np.abs,
+    result=lambda t: t.real,
+    partials=lambda x, y: [x.op("sign")],
+    expansion=complex_arithmetic.magnitude,
+)
+sign = elementwise(
+    "sign",
+    "-1, 0, 1 or NaN.",
+    NUMBERS,
+    np.sign,
+    partials=_flat,
+    expansion=by_kind(ints=elementary.integer_sign, floats=elementary.sign, complexes=complex_arithmetic.sign),
+    cost=3,
+)
 square = elementwise("square", "`x * x`.", NUMBERS, np.square, partials=lambda x, y: [2 * x], expansion=lambda x: x * x)
-sqrt = elementwise("sqrt", "The square root.", INEXACT, np.sqrt, partials=lambda x, y: [0.5 / y], cost=8)
+sqrt = elementwise(
+    "sqrt",
+    "The square root.",
+    INEXACT,
+    np.sqrt,
+    partials=lambda x, y: [0.5 / y],
+    expansion=complex_arithmetic.sqrt,
+    cost=8,
+)
 rsqrt = elementwise(
     "rsqrt",
     "`1 / sqrt(x)`, rounded after each step.",
@@ -185,15 +241,36 @@ rint = elementwise("rint", "Rounds to the nearest, and ties to even.", FLOATS, n
 
 # Comparisons and logic
 
-eq = predicate("eq", "`x == y`.", ANY, np.equal)
-ne = predicate("ne", "`x != y`.", ANY, np.not_equal)
+eq = predicate("eq", "`x == y`.", ANY, np.equal, expansion=complex_arithmetic.eq)
+ne = predicate("ne", "`x != y`.", ANY, np.not_equal, expansion=complex_arithmetic.ne)
 lt = predicate("lt", "`x < y`.", ORDERED, np.less)
 le = predicate("le", "`x <= y`.", ORDERED, np.less_equal)
 gt = predicate("gt", "`x > y`.", ORDERED, np.greater)
 ge = predicate("ge", "`x >= y`.", ORDERED, np.greater_equal)
-isnan = predicate("isnan", "Whether it is NaN.", INEXACT, np.isnan, arity=1, expansion=elementary.isnan)
-isinf = predicate("isinf", "Whether it is infinite.", INEXACT, np.isinf, arity=1, expansion=elementary.isinf)
-isfinite = predicate("isfinite", "Whether it is finite.", INEXACT, np.isfinite, arity=1, expansion=elementary.isfinite)
+isnan = predicate(
+    "isnan",
+    "Whether it is NaN.",
+    INEXACT,
+    np.isnan,
+    arity=1,
+    expansion=by_kind(floats=elementary.isnan, complexes=complex_arithmetic.isnan),
+)
+isinf = predicate(
+    "isinf",
+    "Whether it is infinite.",
+    INEXACT,
+    np.isinf,
+    arity=1,
+    expansion=by_kind(floats=elementary.isinf, complexes=complex_arithmetic.isinf),
+)
+isfinite = predicate(
+    "isfinite",
+    "Whether it is finite.",
+    INEXACT,
+    np.isfinite,
+    arity=1,
+    expansion=by_kind(floats=elementary.isfinite, complexes=complex_arithmetic.isfinite),
+)
 signbit = predicate(
     "signbit", "Whether the sign bit is set.", FLOATS, np.signbit, arity=1, expansion=elementary.signbit
 )
@@ -267,9 +344,7 @@ stop_gradient = elementwise(
 real = elementwise("real", "The real part.", COMPLEX, np.real, result=lambda t: t.real, cost=0)
 imag = elementwise("imag", "The imaginary part.", COMPLEX, np.imag, result=lambda t: t.real, cost=0)
 complex_ = binary("complex", "Joins a real and an imaginary part.", FLOATS, _join, result=_complex_of, cost=0)
-conj = elementwise(
-    "conj", "The conjugate.", COMPLEX, np.conj, expansion=lambda z: z.op("real").op("complex", -z.op("imag"))
-)
+conj = elementwise("conj", "The conjugate.", COMPLEX, np.conj, expansion=complex_arithmetic.conj)
 
 # Powers, exponentials and logarithms
 
@@ -289,9 +364,12 @@ pow_ = transcendental(
     _power,
     arity=2,
     partials=_pow_partials,
+    expansion=by_kind(ints=integers.power, floats=powers.power, complexes=complex_functions.power),
     cost=50,
 )
-cbrt = transcendental("cbrt", "The cube root.", FLOATS, np.cbrt, partials=lambda x, y: [1 / (3 * y * y)])
+cbrt = transcendental(
+    "cbrt", "The cube root.", FLOATS, np.cbrt, partials=lambda x, y: [1 / (3 * y * y)], expansion=powers.cbrt
+)
 hypot = transcendental(
     "hypot",
     "`sqrt(x * x + y * y)`, without overflow.",
@@ -299,14 +377,42 @@ hypot = transcendental(
     np.hypot,
     arity=2,
     partials=lambda x, y, z: [x / z, y / z],
+    expansion=powers.hypot,
 )
-exp = transcendental("exp", "`e ** x`.", INEXACT, np.exp, partials=lambda x, y: [y])
-exp2 = transcendental("exp2", "`2 ** x`.", FLOATS, np.exp2, partials=lambda x, y: [y * LN2])
-expm1 = transcendental("expm1", "`exp(x) - 1`.", FLOATS, np.expm1, partials=lambda x, y: [x.op("exp")])
-log = transcendental("log", "The natural logarithm.", INEXACT, np.log, partials=lambda x, y: [1 / x])
-log2 = transcendental("log2", "The logarithm to base 2.", FLOATS, np.log2, partials=lambda x, y: [1 / (x * LN2)])
-log10 = transcendental("log10", "The logarithm to base 10.", FLOATS, np.log10, partials=lambda x, y: [1 / (x * LN10)])
-log1p = transcendental("log1p", "`log(1 + x)`.", FLOATS, np.log1p, partials=lambda x, y: [1 / (1 + x)])
+exp = transcendental(
+    "exp",
+    "`e ** x`.",
+    INEXACT,
+    np.exp,
+    partials=lambda x, y: [y],
+    expansion=by_kind(floats=exponential.exp, complexes=complex_functions.exp),
+)
+exp2 = transcendental("exp2", "`2 ** x`.", FLOATS, np.exp2, partials=lambda x, y: [y * LN2], expansion=exponential.exp2)
+expm1 = transcendental(
+    "expm1", "`exp(x) - 1`.", FLOATS, np.expm1, partials=lambda x, y: [x.op("exp")], expansion=exponential.expm1
+)
+log = transcendental(
+    "log",
+    "The natural logarithm.",
+    INEXACT,
+    np.log,
+    partials=lambda x, y: [1 / x],
+    expansion=by_kind(floats=logarithm.log, complexes=complex_functions.log),
+)
+log2 = transcendental(
+    "log2", "The logarithm to base 2.", FLOATS, np.log2, partials=lambda x, y: [1 / (x * LN2)], expansion=logarithm.log2
+)
+log10 = transcendental(
+    "log10",
+    "The logarithm to base 10.",
+    FLOATS,
+    np.log10,
+    partials=lambda x, y: [1 / (x * LN10)],
+    expansion=logarithm.log10,
+)
+log1p = transcendental(
+    "log1p", "`log(1 + x)`.", FLOATS, np.log1p, partials=lambda x, y: [1 / (1 + x)], expansion=logarithm.log1p
+)
 logaddexp = transcendental(
     "logaddexp",
     "`log(exp(x) + exp(y))`, without overflow.",
@@ -314,6 +420,7 @@ logaddexp = transcendental(
     np.logaddexp,
     arity=2,
     partials=lambda x, y, z: [(x - y).op("expit"), (y - x).op("expit")],
+    expansion=logarithm.logaddexp,
     cost=45,
 )
 expit = transcendental(
@@ -322,6 +429,7 @@ expit = transcendental(
     FLOATS,
     lambda x: (1 / (1 + np.exp(-x.astype(np.longdouble)))).astype(x.dtype),
     partials=lambda x, y: [y * (1 - y)],
+    expansion=exponential.expit,
     cost=30,
 )
 
@@ -330,19 +438,63 @@ def _bell(x: Term) -> Term:
     return (-x * x).op("exp") * (2 / math.sqrt(math.pi))
 
 
-erf = transcendental("erf", "The error function.", FLOATS, _through_python(math.erf), partials=lambda x, y: [_bell(x)])
-erfc = transcendental("erfc", "`1 - erf(x)`.", FLOATS, _through_python(math.erfc), partials=lambda x, y: [-_bell(x)])
+erf = transcendental(
+    "erf",
+    "The error function.",
+    FLOATS,
+    _through_python(math.erf),
+    partials=lambda x, y: [_bell(x)],
+    expansion=error_function.erf,
+)
+erfc = transcendental(
+    "erfc",
+    "`1 - erf(x)`.",
+    FLOATS,
+    _through_python(math.erfc),
+    partials=lambda x, y: [-_bell(x)],
+    expansion=error_function.erfc,
+)
 
 # Trigonometric and hyperbolic functions
 
-sin = transcendental("sin", "The sine.", INEXACT, np.sin, partials=lambda x, y: [x.op("cos")])
-cos = transcendental("cos", "The cosine.", INEXACT, np.cos, partials=lambda x, y: [-x.op("sin")])
-tan = transcendental("tan", "The tangent.", FLOATS, np.tan, partials=lambda x, y: [1 + y * y])
-asin = transcendental("asin", "The inverse sine.", FLOATS, np.arcsin, partials=lambda x, y: [(1 - x * x).op("rsqrt")])
-acos = transcendental(
-    "acos", "The inverse cosine.", FLOATS, np.arccos, partials=lambda x, y: [-(1 - x * x).op("rsqrt")]
+sin = transcendental(
+    "sin",
+    "The sine.",
+    INEXACT,
+    np.sin,
+    partials=lambda x, y: [x.op("cos")],
+    expansion=by_kind(floats=trigonometric.sin, complexes=complex_functions.sin),
 )
-atan = transcendental("atan", "The inverse tangent.", FLOATS, np.arctan, partials=lambda x, y: [1 / (1 + x * x)])
+cos = transcendental(
+    "cos",
+    "The cosine.",
+    INEXACT,
+    np.cos,
+    partials=lambda x, y: [-x.op("sin")],
+    expansion=by_kind(floats=trigonometric.cos, complexes=complex_functions.cos),
+)
+tan = transcendental(
+    "tan", "The tangent.", FLOATS, np.tan, partials=lambda x, y: [1 + y * y], expansion=trigonometric.tan
+)
+asin = transcendental(
+    "asin",
+    "The inverse sine.",
+    FLOATS,
+    np.arcsin,
+    partials=lambda x, y: [(1 - x * x).op("rsqrt")],
+    expansion=angles.asin,
+)
+acos = transcendental(
+    "acos",
+    "The inverse cosine.",
+    FLOATS,
+    np.arccos,
+    partials=lambda x, y: [-(1 - x * x).op("rsqrt")],
+    expansion=angles.acos,
+)
+atan = transcendental(
+    "atan", "The inverse tangent.", FLOATS, np.arctan, partials=lambda x, y: [1 / (1 + x * x)], expansion=angles.atan
+)
 atan2 = transcendental(
     "atan2",
     "The angle of the point whose y and x are the operands.",
@@ -350,15 +502,54 @@ atan2 = transcendental(
     np.arctan2,
     arity=2,
     partials=lambda y, x, z: [x / (x * x + y * y), -y / (x * x + y * y)],
+    expansion=angles.atan2,
     cost=30,
 )
-sinh = transcendental("sinh", "The hyperbolic sine.", INEXACT, np.sinh, partials=lambda x, y: [x.op("cosh")])
-cosh = transcendental("cosh", "The hyperbolic cosine.", INEXACT, np.cosh, partials=lambda x, y: [x.op("sinh")])
-tanh = transcendental("tanh", "The hyperbolic tangent.", INEXACT, np.tanh, partials=lambda x, y: [1 - y * y])
+sinh = transcendental(
+    "sinh",
+    "The hyperbolic sine.",
+    INEXACT,
+    np.sinh,
+    partials=lambda x, y: [x.op("cosh")],
+    expansion=by_kind(floats=hyperbolic.sinh, complexes=complex_functions.sinh),
+)
+cosh = transcendental(
+    "cosh",
+    "The hyperbolic cosine.",
+    INEXACT,
+    np.cosh,
+    partials=lambda x, y: [x.op("sinh")],
+    expansion=by_kind(floats=hyperbolic.cosh, complexes=complex_functions.cosh),
+)
+tanh = transcendental(
+    "tanh",
+    "The hyperbolic tangent.",
+    INEXACT,
+    np.tanh,
+    partials=lambda x, y: [1 - y * y],
+    expansion=by_kind(floats=hyperbolic.tanh, complexes=complex_functions.tanh),
+)
 asinh = transcendental(
-    "asinh", "The inverse of `sinh`.", FLOATS, np.arcsinh, partials=lambda x, y: [1 / x.op("hypot", 1)]
+    "asinh",
+    "The inverse of `sinh`.",
+    FLOATS,
+    np.arcsinh,
+    partials=lambda x, y: [1 / x.op("hypot", 1)],
+    expansion=hyperbolic.asinh,
 )
 acosh = transcendental(
-    "acosh", "The inverse of `cosh`.", FLOATS, np.arccosh, partials=lambda x, y: [(x * x - 1).op("rsqrt")]
+    "acosh",
+    "The inverse of `cosh`.",
+    FLOATS,
+    np.arccosh,
+    partials=lambda x, y: [(x * x - 1).op("rsqrt")],
+    expansion=hyperbolic.acosh,
 )
-atanh = transcendental("atanh", "The inverse of `tanh`.", FLOATS, np.arctanh, partials=lambda x, y: [1 / (1 - x * x)])
+atanh = transcendental(
+    "atanh",
+    "The inverse of `tanh`.",
+    FLOATS,
+    np.arctanh,
+    partials=lambda x, y: [1 / (1 - x * x)],
+    expansion=hyperbolic.atanh,
+)

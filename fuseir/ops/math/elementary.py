@@ -9,8 +9,10 @@ from fuseir.ops.term import Term
 
 
 def sign(x: Term) -> Term:
-    if x.dtype.kind == "f":
-        return x.eq(0).where(0, isnan(x).where(x, x.like(1).op("copysign", x)))
+    return x.eq(0).where(0, isnan(x).where(x, x.like(1).op("copysign", x)))
+
+
+def integer_sign(x: Term) -> Term:
     return (x if x.dtype.kind == "u" else x.op("maximum", -1)).op("minimum", 1)
 
 

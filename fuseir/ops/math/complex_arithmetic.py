@@ -1,0 +1,90 @@
+"""Arithmetic on complex numbers, part by part."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from fuseir.ops.math import powers
+from fuseir.ops.math.formats import choose, format_of
+from fuseir.ops.math.precise import mul_add
+from fuseir.ops.term import Operand, Term
+
+
+def parts(z: Term) -> tuple[Term, Term]:
+    return z.op("real"), z.op("imag")
+
+
+def join(real: Term, imag: Operand) -> Term:
+    return real.op("complex", imag)
+
+
+def _on_parts(function: Callable[..., Any], combine: Callable[[Term, Term], Term] = join) -> Callable[..., Term]:
+    return lambda *operands: combine(*(function(*each) for each in zip(*map(parts, operands), strict=True)))
+
+
+add = _on_parts(operator.add)
+sub = _on_parts(operator.sub)
+neg = _on_parts(operator.neg)
+eq = _on_parts(Term.eq, operator.and_)
+ne = _on_parts(Term.ne, operator.or_)
+isnan = _on_parts(lambda x: x.op("isnan"), operator.or_)
+isinf = _on_parts(lambda x: x.op("isinf"), operator.or_)
+isfinite = _on_parts(lambda x: x.op("isfinite"), operator.and_)
+
+
+def conj(z: Term) -> Term:
+    x, y = parts(z)
+    return join(x, -y)
+
+
+def mul(z: Term, w: Term) -> Term:
+    """One product of each part is fused, as in NumPy's vector loops."""
+    (a, b), (c, d) = parts(z), parts(w)
+    return join(mul_add(a, c, -(b * d)), mul_add(a, d, b * c))
+
+
+def _safe_factor(x: Term, y: Term) -> Term:
+    """A power of two after which the parts can be added without overflow, and multiplied without losing digits."""
+    layout, size = format_of(x), abs(x) + abs(y)
+    lift = 2.0**layout.width
+    return (size > 2.0 ** (layout.bias - 1)).where(0.25, choose(size < layout.least_normal * lift, lift, 1, x))
+
+
+def div(z: Term, w: Term) -> Term:
+    """Smith's method: divide through by the larger part of the divisor."""
+    (a, b), (c, d) = parts(z), parts(w)
+    upper, lower = _safe_factor(a, b), _safe_factor(c, d)
+    flat = abs(c) >= abs(d)
+    major, minor = flat.where(c, d) * lower, flat.where(d, c) * lower
+    first, second = flat.where(a, b) * upper, flat.where(b, a) * upper
+    ratio = minor / major
+    divisor, back = mul_add(minor, ratio, major), lower / upper
+    real = mul_add(second, ratio, first) / divisor * back
+    imag = flat.where(mul_add(-first, ratio, second), mul_add(first, ratio, -second)) / divisor * back
+    return w.eq(0).where(join(a * math.inf, b * math.inf), join(real, imag))
+
+
+def magnitude(z: Term) -> Term:
+    return powers.hypot(*parts(z))
+
+
+def sign(z: Term) -> Term:
+    x, y = parts(z)
+    factor = _safe_factor(x, y)
+    length = powers.hypot(x * factor, y * factor)
+    along_x, along_y = x.op("isinf"), y.op("isinf")
+    infinite = along_x.where(join(x.op("sign"), 0), join(x.like(0), y.op("sign")))
+    infinite = (along_x & along_y).where(complex(math.nan, math.nan), infinite)
+    return z.eq(0).where(0, (along_x | along_y).where(infinite, join(x * factor / length, y * factor / length)))
+
+
+def sqrt(z: Term) -> Term:
+    x, y = parts(z)
+    factor = _safe_factor(x, y)
+    larger = (0.5 * (abs(x) * factor + powers.hypot(x * factor, y * factor))).op("sqrt") / factor.op("sqrt")
+    larger = y.op("isinf").where(math.inf, larger)
+    smaller = y.op("isinf").where(math.inf, z.eq(0).where(0, abs(y) / (larger + larger)))
+    return join((x < 0).where(smaller, larger), (x < 0).where(larger, smaller).op("copysign", y))

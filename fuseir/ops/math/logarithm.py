@@ -1,0 +1,133 @@
+"""Logarithms. All write `x` as `2**e * (1 + f)`, with `1 + f` between `sqrt(1/2)` and `sqrt(2)`."""
+
+from __future__ import annotations
+
+import math
+
+from fuseir.ir.types import DType
+from fuseir.ops.math.coefficients import LN2, LOG, LOG2_E, LOG10_2, LOG10_E, LOG_RATIO, LOG_RATIO_TAIL, TWO_THIRDS
+from fuseir.ops.math.exponential import precise_exp
+from fuseir.ops.math.formats import format_of, from_bits, to_bits
+from fuseir.ops.math.precise import (
+    Pair,
+    exact_product,
+    exact_sum,
+    fma,
+    horner,
+    mul_add,
+    ordered_sum,
+    pair_product,
+    pair_quotient,
+    polynomial,
+)
+from fuseir.ops.term import Term, Terms
+
+
+def _decompose_normal(x: Term) -> tuple[Term, Term]:
+    """`e` and `f` of a positive normal number. Anything else gives finite nonsense."""
+    layout = format_of(x)
+    least = layout.bits_of(math.sqrt(0.5))
+    if x.dtype is DType.F32:
+        bits = to_bits(x) - least
+        e = (bits >> layout.fraction_bits).cast(x.dtype)
+    else:
+        # Before AVX-512, x86 can neither convert 64-bit integers nor shift them with their sign.
+        bits = x.bitcast(layout.unsigned) + (layout.bits_of(1) - least)
+        e = from_bits((bits >> layout.fraction_bits) | layout.bits_of(2.0**52)) - (2.0**52 + layout.bias)
+    return e, from_bits((bits & ((1 << layout.fraction_bits) - 1)) + least) - 1
+
+
+def _decompose(x: Term) -> Terms:
+    """`e` and `f` of any number. Where the logarithm is not finite, `e` is that logarithm."""
+    layout = format_of(x)
+
+    def unusual() -> Terms:
+        e, f = _decompose_normal(x * 2.0**layout.width)
+        edge = x.eq(0).where(-math.inf, (x < 0).where(math.nan, x))
+        return ((x > 0) & (x < 1)).where(e - layout.width, edge), f
+
+    # Adding one to the exponent makes infinities and NaNs overflow, so that one comparison finds every case.
+    one_binade = 1 << layout.fraction_bits
+    return x.machine.rarely(to_bits(x) + one_binade < 2 * one_binade, _decompose_normal(x), unusual)
+
+
+def _curvature(f: Term) -> tuple[Term, Term]:
+    """Two factors of `log(1 + f) - f`."""
+    if f.dtype is DType.F32:
+        return f * f, polynomial(f, LOG[f.dtype])
+    s = f / (f + 2)
+    z = s * s
+    return s, mul_add(z, polynomial(z, LOG_RATIO[f.dtype]), -f)
+
+
+def log(x: Term) -> Term:
+    e, f = _decompose(x)
+    fraction = mul_add(*_curvature(f), f)
+    if x.machine.has_fma:
+        return mul_add(e, math.log(2), fraction)
+    high, low = LN2[x.dtype]
+    return e * high + (e * low + fraction)
+
+
+def _fraction_in_base(f: Term, log_of_e: tuple[float, ...]) -> Term:
+    a, b = _curvature(f)
+    return fma(f, log_of_e[0], mul_add(a * b, log_of_e[0], f * log_of_e[1]))
+
+
+def log2(x: Term) -> Term:
+    e, f = _decompose(x)
+    return e + _fraction_in_base(f, LOG2_E[x.dtype])
+
+
+def log10(x: Term) -> Term:
+    e, f = _decompose(x)
+    high, low = LOG10_2[x.dtype]
+    return mul_add(e, high, mul_add(e, low, _fraction_in_base(f, LOG10_E[x.dtype])))
+
+
+def log_of_pair(x: Pair, binades: Term | None = None) -> Term:
+    """`log((x[0] + x[1]) * 2**binades)`, where `x[0]` is a positive normal number."""
+    e, f = _decompose_normal(x[0])
+    e = e if binades is None else e + binades
+    high, low = LN2[e.dtype]
+    return mul_add(e, high, f + mul_add(*_curvature(f), mul_add(e, low, x[1] / x[0])))
+
+
+def log1p(x: Term) -> Term:
+    total = 1 + x
+    usual = log_of_pair((total, x - (total - 1))).op("copysign", x)
+    edge = x.eq(-1).where(-math.inf, (x < 0).where(math.nan, x))
+    return ((x > -1) & (x < math.inf)).where(usual, edge)
+
+
+def logaddexp(x: Term, y: Term) -> Term:
+    larger, smaller = (x > y).where(x, y), (x > y).where(y, x)
+    difference, error = exact_sum(smaller, -larger)
+    # Equal infinities have no difference.
+    ratio = x.eq(y).where(1, precise_exp(difference, error))
+    return larger + log_of_pair(ordered_sum(1, ratio))
+
+
+def precise_log(x: Term, binades: Term | None = None) -> Pair:
+    """`log(x * 2**binades)` of an f64, to about 64 bits. For zero or infinity, the first term is the logarithm."""
+    e, f = _decompose(x)
+    e = e if binades is None else e + binades
+    s = pair_quotient((f, 0), ordered_sum(2, f))
+    z = exact_product(s[0], s[0])
+    z = z[0], mul_add(s[0] + s[0], s[1], z[1])
+    two_thirds = TWO_THIRDS[x.dtype]
+    series, series_error = ordered_sum(two_thirds[0], z[0] * polynomial(z[0], LOG_RATIO_TAIL[x.dtype]))
+    cubic = pair_product(pair_product(s, z), (series, series_error + two_thirds[1]))
+    fraction, fraction_error = ordered_sum(s[0] + s[0], cubic[0])
+    high, low = LN2[x.dtype]
+    total, total_error = ordered_sum(e * high, fraction)
+    rest = mul_add(e, low, total_error + (fraction_error + mul_add(s[1], 2, cubic[1])))
+    head, tail = ordered_sum(total, rest)
+    return (abs(e) < math.inf).where(head, e), tail
+
+
+def log2_of_single(x: Term) -> Term:
+    """`log2` of an f32, as an f64 good to about 37 bits."""
+    e, f = (part.cast(DType.F64) for part in _decompose(x))
+    s = f / (f + 2)
+    return mul_add(s, horner(s * s, [each / math.log(2) for each in (2, *LOG_RATIO[DType.F32])]), e)

@@ -1,0 +1,86 @@
+"""Powers and roots of floats."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from fuseir.ir.types import DType
+from fuseir.ops.math.exponential import exp2_to_single, precise_exp
+from fuseir.ops.math.formats import choose, format_of, from_bits
+from fuseir.ops.math.logarithm import log2_of_single, precise_log
+from fuseir.ops.math.precise import exact_product, fma, horner, mul_add
+from fuseir.ops.term import Term, Terms
+
+# NumPy computes the first five this way when the exponent is a scalar. The others stay within 2 ULP.
+_BY_CONSTANT: dict[float | None, Callable[[Term], Term]] = {
+    -1: lambda x: 1 / x,
+    0: lambda x: x.like(1),
+    0.5: lambda x: x.op("sqrt"),
+    1: lambda x: x,
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    4: lambda x: (x * x) * (x * x),
+}
+
+
+def power(x: Term, y: Term) -> Term:
+    if shortcut := _BY_CONSTANT.get(y.machine.known(y)):
+        return shortcut(x)
+    magnitude = _power_of_positive(abs(x), y)
+
+    def unusual() -> Terms:
+        whole = y.op("trunc").eq(y)
+        odd = whole & (y * 0.5).op("trunc").ne(y * 0.5)
+        result = odd.where(magnitude.op("copysign", x), magnitude)
+        result = ((x < 0) & (x > -math.inf) & ~whole).where(math.nan, result)
+        result = (y.eq(0) | x.eq(1) | (x.eq(-1) & abs(y).eq(math.inf))).where(1, result)
+        # An exponent known only at run time gives the same bits as a constant one.
+        result = (y.eq(0.5) & (x > 0)).where(x.op("sqrt"), result)
+        return (y.eq(2).where(x * x, y.eq(-1).where(1 / x, result)),)
+
+    usual = (x > 0) & magnitude.eq(magnitude) & y.ne(2) & y.ne(0.5) & y.ne(-1)
+    return x.machine.rarely(~usual, (magnitude,), unusual)[0]
+
+
+def _power_of_positive(x: Term, y: Term) -> Term:
+    """The exponential magnifies the error of `y * log(x)` up to 700 times, so that needs more digits."""
+    if x.dtype is DType.F32:
+        return exp2_to_single(log2_of_single(x) * y.cast(DType.F64))
+    head, tail = precise_log(x)
+    product, error = exact_product(y, head)
+    return precise_exp(product, product.eq(0).where(0, mul_add(y, tail, error)))
+
+
+def _toward_one(a: Term, binades: int, root: int = 1) -> tuple[Term, Term]:
+    """A power of two that brings an extreme `a` nearer to 1, and the inverse of its `root`."""
+    large, small = a > 2.0 ** (binades // 2), a < 2.0 ** -(binades // 2)
+    forth, back = 2.0**binades, 2.0 ** (binades // root)
+    return large.where(1 / forth, choose(small, forth, 1, a)), large.where(back, choose(small, 1 / back, 1, a))
+
+
+def hypot(x: Term, y: Term) -> Term:
+    a, b = abs(x), abs(y)
+    larger, smaller = (a > b).where(a, b), (a > b).where(b, a)
+    forth, back = _toward_one(larger, 90 if x.dtype is DType.F32 else 720)
+    larger, smaller = larger * forth, smaller * forth
+    length = mul_add(larger, larger, smaller * smaller).op("sqrt") * back
+    return (a.eq(math.inf) | b.eq(math.inf)).where(math.inf, length)
+
+
+def cbrt(x: Term) -> Term:
+    layout = format_of(x)
+    forth, back = _toward_one(abs(x), 90, root=3)
+    a = abs(x) * forth
+    # A float's bits are nearly its logarithm, so a third of them gives a ** (-1/3) within 4%.
+    half_width = layout.width // 2
+    third = (a.bitcast(layout.unsigned) >> half_width) * ((1 << half_width) // 3)
+    inverse = from_bits(round((layout.bias - 0.05) * 4 / 3 * 2**layout.fraction_bits) - third)
+    for _ in range(1 if x.dtype is DType.F32 else 2):
+        shortfall = mul_add(-a * inverse, inverse * inverse, 1)
+        inverse = mul_add(inverse * shortfall, horner(shortfall, (1 / 3, 2 / 9, 14 / 81)), inverse)
+    root = a * (inverse * inverse)
+    square, square_error = exact_product(root, root)
+    excess = mul_add(root, square_error, fma(root, square, -a))
+    root = mul_add(excess, inverse * inverse * (-1 / 3), root) * back
+    return ((a > 0) & (a < math.inf)).where(root.op("copysign", x), x)
