@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import copyreg
 import os
 from typing import Any
 
-from fuseir import interpreter
 from fuseir.errors import DTypeError
 from fuseir.ir.printer import Module
 from fuseir.pipeline import Options
-from fuseir.program import Program, checked_arguments
+from fuseir.program import Program, interpreted_results
 
 ProgramSource = str | bytes | os.PathLike[str] | Module
 
@@ -37,9 +37,9 @@ def compile(source: ProgramSource, *, fast_math: bool = False) -> Program:
 
 def interpret(source: ProgramSource, /, *arguments: Any) -> Any:
     """Run a program with NumPy, one op at a time. This is the reference for compiled code."""
-    module = parse(source)
-    results = [
-        result[()] if not result.ndim else result
-        for result in interpreter.evaluate(module.function, checked_arguments(module, arguments))
-    ]
-    return results[0] if len(results) == 1 else tuple(results)
+    results = interpreted_results(parse(source), arguments)
+    return results[0] if len(results) == 1 else results
+
+
+# Ops hold functions, which do not pickle; text does.
+copyreg.pickle(Module, lambda module: (parse, (str(module),)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,9 +14,12 @@ from fuseir.ir.convention import Convention, is_native, written_params
 from fuseir.ir.core import Function, Value
 from fuseir.ir.printer import Module
 from fuseir.ops import control
+from fuseir.tolerance import check_against_interpreter
 
 # Past this many layouts, arguments are copied into C order rather than compiled for.
 _MAX_VARIANTS = 16
+_SWITCHES = ("FUSEIR_DISABLE", "FUSEIR_CHECK")
+_LARGEST_HALF = 65504.0  # up to here, no float type overflows
 _TAKES_PYTHON = {bool: "biufc", int: "iufc", float: "fc", complex: "c"}
 
 
@@ -28,13 +32,17 @@ class Program:
         self._arity, self._bare = len(function.params), len(function.results) == 1
         self._written = sorted(written_params(function))
         self._dense = Convention.of(function)
-        self._latest = pipeline.build(function, self._dense, options).call
-        self._variants = {self._dense: self._latest}
+        self._scalars = [
+            (at, param) for at, param in enumerate(function.params) if not param.shape and at not in self._written
+        ]
+        self._disabled, self._checked = (os.environ.get(name, "0") not in ("", "0") for name in _SWITCHES)
+        self._variants: dict[Convention, Callable[..., Any]] = {}
+        self._latest = self._variant(self._dense)
 
     def __call__(self, *arguments: Any) -> Any:
         results = self._latest(*arguments) if len(arguments) == self._arity else NotImplemented
         if results is NotImplemented:
-            results = self._call_checked(checked_arguments(self.module, arguments))
+            results = self._call_again(list(arguments))
         return results[0] if self._bare else results
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -44,9 +52,25 @@ class Program:
         function = self.module.function
         return f"<fuseir.Program @{function.name}({', '.join(str(param.type) for param in function.params)})>"
 
+    def _call_again(self, arguments: list[Any]) -> Any:
+        """Try the cheap remedies before looking at each argument."""
+        if len(arguments) == self._arity:
+            for at, param in self._scalars:
+                if (
+                    param.type.dtype.kind == "f"
+                    and type(arguments[at]) is float
+                    and abs(arguments[at]) <= _LARGEST_HALF
+                ):
+                    arguments[at] = np.array(arguments[at], param.type.dtype.numpy)
+            for call in list(self._variants.values()):
+                if (results := call(*arguments)) is not NotImplemented:
+                    self._latest = call
+                    return results
+        return self._call_checked(checked_arguments(self.module, arguments))
+
     def _call_checked(self, arguments: list[Any]) -> Any:
         _check_assumptions(self.module.function, arguments)
-        usable = [_copy(each) if _needs_copy(each) else each for each in arguments]
+        usable = [readable(each) for each in arguments]
         results = self._run(self._variant(Convention.of(self.module.function, usable)), usable, arguments)
         if results is NotImplemented:
             # A written argument overlaps another, or there is no code for this layout.
@@ -57,9 +81,26 @@ class Program:
     def _variant(self, convention: Convention) -> Callable[..., Any]:
         call = self._variants.get(convention)
         if call is None and len(self._variants) < _MAX_VARIANTS:
-            call = self._variants[convention] = pipeline.build(self.module.function, convention, self._options).call
-        self._latest = call = call or self._variants[self._dense]
-        return call
+            call = self._variants[convention] = self._build(convention)
+        return call or self._variants[self._dense]
+
+    def _build(self, convention: Convention) -> Callable[..., Any]:
+        function, fast_math = self.module.function, self._options.fast_math
+
+        def interpreted(*arguments: Any) -> Any:
+            return interpreted_results(self.module, arguments)
+
+        if self._disabled:
+            return interpreted
+        native = pipeline.build(function, convention, self._options).call
+
+        def checked(*arguments: Any) -> Any:
+            before = [each.copy() if isinstance(each, np.ndarray) else each for each in arguments]
+            if (results := native(*arguments)) is not NotImplemented:
+                check_against_interpreter(function, before, results, arguments, fast_math)
+            return results
+
+        return checked if self._checked else native
 
     def _run(self, call: Callable[..., Any], passed: list[Any], originals: list[Any]) -> Any:
         results = None
@@ -73,8 +114,9 @@ class Program:
         return results
 
 
-def _needs_copy(argument: Any) -> bool:
-    return isinstance(argument, np.ndarray) and not is_native(argument)
+def readable(argument: Any) -> Any:
+    """The argument, or a copy if native code cannot read it where it is."""
+    return _copy(argument) if isinstance(argument, np.ndarray) and not is_native(argument) else argument
 
 
 def _copy(argument: Any) -> Any:
@@ -87,6 +129,14 @@ def _check_assumptions(function: Function, arguments: Sequence[Any]) -> None:
         for condition in op.attrs["nonnegative"] if op.definition is control.assume else ():
             if condition.symbols <= dims.keys() and condition.evaluate(dims) < 0:
                 raise interpreter.AssumptionError(f"the program assumes that {condition} >= 0", op.location)
+
+
+def interpreted_results(module: Module, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    arrays = checked_arguments(module, arguments)
+    if written := written_params(module.function):
+        # A parameter means its value on entry, even if it overlaps one that is written.
+        arrays = [each if at in written else each.copy() for at, each in enumerate(arrays)]
+    return tuple(result if result.ndim else result[()] for result in interpreter.evaluate(module.function, arrays))
 
 
 def checked_arguments(module: Module, arguments: Sequence[Any]) -> list[Any]:

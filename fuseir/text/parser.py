@@ -11,7 +11,7 @@ from lark import Token
 
 from fuseir.errors import DTypeError, FuseIRError, Location, ParseError, ShapeError, VerifyError
 from fuseir.ir.attributes import Kind
-from fuseir.ir.core import OpDef, Region, Value
+from fuseir.ir.core import Family, OpDef, Region, Value
 from fuseir.ir.printer import Module
 from fuseir.ir.types import TensorType
 from fuseir.ir.verifier import verify
@@ -153,6 +153,8 @@ class _Parser:
             count = f"{definition.arity} operand{'s' * (definition.arity != 1)}"
             help = "operands are values such as %x, or numbers, with commas between them"
             raise ParseError(f"{definition.name} takes {count}, not {len(written)}", self.graph.location, help)
+        if not written and definition.family is Family.GATHER:
+            raise ParseError(f"{definition.name} needs operands", self.graph.location)
         if not regions:
             return self.graph.operands_for(definition, written)
         # The values that a loop carries have nothing to do with each other's types.
