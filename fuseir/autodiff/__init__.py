@@ -5,6 +5,6 @@ emits the ops that save it, and `backward` the ops that use it.
 """
 
 from fuseir.autodiff.functions import backward_program, gradient
-from fuseir.autodiff.linearization import Linearization
+from fuseir.autodiff.linearization import Linearization, new_input
 
-__all__ = ["Linearization", "backward_program", "gradient"]
+__all__ = ["Linearization", "backward_program", "gradient", "new_input"]

@@ -41,7 +41,7 @@ def _differentiated_operands(op: Op) -> Sequence[Value]:
         return ()
     if op.definition is marks.borrow_gradient or op.family is Family.EFFECT:
         return op.operands[1:]
-    return op.operands[: len(op.operands) - op.attrs.get("captures", 0)]
+    return op.operands[: len(op.operands) - op.attrs["captures"]] if marks.is_custom_rule(op) else op.operands
 
 
 def _reached(roots: Iterable[Value], edges: Mapping[Value, list[Value]]) -> set[Value]:

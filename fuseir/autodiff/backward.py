@@ -73,7 +73,7 @@ class Backward(Replay):
 
     def reverse_branch(self, op: Op) -> None:
         graph, cursors = self.builder, self.recording.plan.cursors(op)
-        captured = [value for value in dict.fromkeys(op.inputs) if value in self.active]
+        captured = self.captured_by(op.regions)
         arriving = {at: self.take(result) for at, result in enumerate(op.results) if result in self.sums}
         so_far = {value: self.take(value) for value in captured if value in self.sums}
         outer_sums, outer_cursors, regions = self.sums, self.cursors, []
@@ -89,7 +89,7 @@ class Backward(Replay):
         """The cotangents of captured values are carried too, so each trip adds to them in place."""
         graph, plan, body = self.builder, self.recording.plan, op.regions[-1]
         slots = [at for at, param in enumerate(body.params) if param in self.active]
-        captured, cursors = [value for value in body.captures if value in self.active], plan.cursors(op)
+        captured, cursors = self.captured_by([body]), plan.cursors(op)
         initial = [*(self.take(op.results[at]) for at in slots), *map(self.take, captured)]
         initial += [self.cursors[cursor] for cursor in cursors]
         trips = self.bind(self[plan.trips[op]], "trips") if op in plan.trips else self.here(planned_trips(op))
@@ -106,6 +106,10 @@ class Backward(Replay):
         self.sums, graph.location = outer_sums, op.location
         targets = [*(op.operands[at] for at in slots), *captured]
         self.resume(targets, cursors, graph.emit(control.for_, initial, attrs, [region]), outer_cursors)
+
+    def captured_by(self, regions: Sequence[Region]) -> list[Value]:
+        values = (value for region in regions for value in self.recording.plan.opened_captures(region)[1])
+        return [value for value in dict.fromkeys(values) if value in self.active]
 
     def resume(
         self, targets: Sequence[Value], cursors: Sequence[Cursor], results: Sequence[Value], outer: dict[Cursor, Value]
@@ -128,7 +132,7 @@ class Backward(Replay):
                 self.visit(op)
         for value, cotangent in (*so_far.items(), *((region.results[at], each) for at, each in arriving.items())):
             self.add(value, cotangent)
-        self.reverse(region.ops)
+        self.reverse([*plan.opened_captures(region)[0], *region.ops])
         self.values.update(outside)
 
     def restore(self, tapes: Iterable[Tape]) -> None:

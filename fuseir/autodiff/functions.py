@@ -22,7 +22,7 @@ def gradient(function: Function, argnums: Sequence[int], with_value: bool = Fals
         raise DTypeError(f"a gradient needs one real scalar, but @{function.name} gives {found}", help="sum it first")
     graph, results, linear = _linearize(function, argnums, 1)
     found_gradients = linear.pull_back([graph.constant(1, results[0].type.dtype)])
-    returned = [*linear.results, *results[1:], *found_gradients] if with_value else [*found_gradients, *results[1:]]
+    returned = [*linear.results, *linear.aux, *found_gradients] if with_value else [*found_gradients, *linear.aux]
     return simplify(graph.finish(f"{function.name}_grad", returned))
 
 
@@ -57,4 +57,8 @@ def _linearize(function: Function, argnums: Sequence[int], count: int) -> tuple[
     graph = Graph()
     copy = Simplifier(graph).function(function)
     inputs = [copy.params[at] for at in argnums]
-    return graph, list(copy.results), Linearization(graph, copy.body.ops, inputs, copy.results[:count])
+    return (
+        graph,
+        list(copy.results),
+        Linearization(graph, copy.body.ops, inputs, copy.results[:count], copy.results[count:]),
+    )

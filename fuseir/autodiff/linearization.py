@@ -9,23 +9,50 @@ from fuseir.autodiff.backward import Backward
 from fuseir.autodiff.forward import Recording, record
 from fuseir.autodiff.replay import Replay
 from fuseir.autodiff.tapes import is_active
-from fuseir.ir.core import Family, Function, Op, Region, Value
+from fuseir.ir.core import Family, Function, Op, OpDef, Region, Value
 from fuseir.ops import marks
 from fuseir.ops.graph import Graph
 from fuseir.passes.dead_code import remove_dead_code
 
+# It has no NumPy function, so the front end can never turn what follows from it into a constant.
+_vary = OpDef(
+    "vary",
+    Family.ELEMENTWISE,
+    "The operand. It folds away as soon as the function is copied.",
+    infer=lambda x: x,
+    reference=None,
+    fold=lambda graph, x: x,
+    partials=lambda x, y: [1],
+)
+
+
+def new_input(graph: Graph, value: Value) -> Value:
+    """An equal value that nothing uses yet, to differentiate by."""
+    simplify, graph.simplify = graph.simplify, False
+    (marked,) = graph.emit(_vary, [value])
+    graph.simplify = simplify
+    return marked
+
 
 class Linearization:
-    """`ops` stand in the graph's current scope already, and make `results` from `inputs`.
+    """`ops` stand in the graph's current scope already, and make `results` and `aux` from `inputs`.
 
     They are left as they are. Each loop or branch that needs a derivative gets a copy that fills tapes, and
-    `self.results` come from the copies, so the originals die unless they have effects. Much of what is emitted
+    `self.results` and `self.aux` come from the copies, so the originals die unless they have effects. Much of what is emitted
     is dead too: the caller must remove dead code before anything runs.
     """
 
-    def __init__(self, graph: Graph, ops: Sequence[Op], inputs: Sequence[Value], results: Sequence[Value]) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        ops: Sequence[Op],
+        inputs: Sequence[Value],
+        results: Sequence[Value],
+        aux: Sequence[Value] = (),
+    ) -> None:
         self._graph, self._inputs = graph, inputs
-        self._region = remove_dead_code(Function("", Region((), tuple(ops), tuple(results)))).body
+        needed = remove_dead_code(Function("", Region((), tuple(ops), (*results, *aux)))).body.ops
+        self._region = Region((), needed, tuple(results))
         self._forward = forward = Replay(graph, active_values(self._region, inputs))
         self._recordings: dict[Op, Recording] = {}
         location = graph.location
@@ -37,7 +64,7 @@ class Linearization:
             ):
                 forward.visit(op)
         graph.location = location
-        self.results = [forward[result] for result in results]
+        self.results, self.aux = ([forward[value] for value in values] for values in (results, aux))
 
     def pull_back(self, cotangents: Sequence[Value | None]) -> list[Value]:
         """Emit the inputs' cotangents, given the results'."""

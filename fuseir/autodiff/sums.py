@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from fuseir.ir.core import Op, Value
 from fuseir.ir.sizes import ONE, ZERO, Shape
 from fuseir.ir.types import TensorType
-from fuseir.ops import elementwise, marks, views
+from fuseir.ops import elementwise, views
 from fuseir.ops.cotangents import Scattered, Window, flip, inverse_permutation, replaced
 from fuseir.ops.graph import Graph
 
@@ -152,7 +152,7 @@ def _joined_along(graph: Graph, windows: Sequence[Window], axis: int) -> list[Wi
 
 def _through(graph: Graph, view: Op, term: Sparse) -> Sparse | None:
     definition = view.definition
-    if definition in (elementwise.copy, marks.vary):
+    if definition is elementwise.copy:
         return term
     if isinstance(term, Window):
         if definition is views.slice_:

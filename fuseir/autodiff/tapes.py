@@ -14,7 +14,7 @@ from fuseir.autodiff.sums import covers_most
 from fuseir.ir.core import Family, Op, Region, Value
 from fuseir.ir.sizes import ONE, Shape, Size, ceil_div
 from fuseir.ir.types import DType, TensorType
-from fuseir.ops import control, views
+from fuseir.ops import control, marks, views
 
 # A branch may be taken rarely, so only a value this small gets a place for every trip around it.
 _LARGEST_IDLE_PLACE = 64
@@ -60,12 +60,30 @@ class Plan:
     within: dict[Op, list[Tape]] = field(default_factory=dict)
     # For each loop whose trips are known only afterwards, a value that stands for their number.
     trips: dict[Op, Value] = field(default_factory=dict)
+    # The values made from what the nest carries, which are gone by the time it ends.
+    transient: set[Value] = field(default_factory=set)
 
     def cursors(self, op: Op) -> list[Cursor]:
         return list(dict.fromkeys(tape.cursor for tape in self.within[op] if tape.cursor))
 
     def results(self, op: Op) -> tuple[Value, ...]:
         return (*op.results, self.trips[op]) if op in self.trips else op.results
+
+    def opened_captures(self, region: Region) -> tuple[list[Op], list[Value]]:
+        """The outer reshapes and transposes that count as the region's own, and what it captures if they do.
+
+        Otherwise each visit would hand back a cotangent for the whole view, however little of it was read.
+        """
+        opened: dict[Op, None] = {}
+        captured: dict[Value, None] = {}
+        for value in region.captures:
+            chain = []
+            while value in self.transient and value.op and value.op.definition in (views.reshape, views.transpose):
+                chain.append(value.op)
+                value = value.op.operands[0]
+            opened.update(dict.fromkeys(reversed(chain)))
+            captured[value] = None
+        return list(opened), list(captured)
 
 
 def plan_tapes(nest: Op, active: Collection[Value]) -> Plan:
@@ -79,7 +97,7 @@ class _Planner:
         self.active, self.plan = active, Plan()
         inner = (op for region in nest.regions for op in region.walk())
         self.inner_symbols = {name for op in (nest, *inner) for name in op.bound_symbols}
-        self.transient: set[Value] = set()  # made from what the nest carries, so gone by the time it ends
+        self.transient = self.plan.transient
 
     def nested(self, op: Op, trips: Shape | None, in_branch: bool) -> list[Tape]:
         """`trips` are those of the loops around `op`, or None if they vary."""
@@ -115,7 +133,7 @@ class _Planner:
             return op.operands[0] in self.transient and not covers_most(op.result.shape, op.operands[0].shape)
         if op.family is Family.GATHER:
             return op.operands[0] in self.transient
-        return op.family in (Family.REGION, Family.REDUCE, Family.LIBRARY) and "captures" not in op.attrs
+        return op.family in (Family.REGION, Family.REDUCE, Family.LIBRARY) and not marks.is_custom_rule(op)
 
     def tape(self, value: Value, region: Region, trips: Shape | None, in_branch: bool) -> Tape:
         if not self.is_fixed(value.shape):

@@ -19,18 +19,7 @@ from fuseir.ops.rules import INEXACT
 if TYPE_CHECKING:
     from fuseir.ops.graph import Graph
 
-vary = OpDef(
-    "vary",
-    Family.ELEMENTWISE,
-    "The operand, as a value of its own to differentiate by. It vanishes when the function is simplified.",
-    infer=lambda x: x,
-    reference=np.copy,
-    arity=1,
-    fold=lambda graph, x: x,
-    decompose=lambda graph, x: x,
-    partials=lambda x, y: [1],
-    cost=0,
-)
+_CUSTOM_RULE = "custom_vjp"
 
 borrow_gradient = binary(
     "borrow_gradient",
@@ -71,4 +60,8 @@ def custom_rule(name: str, backward: Region) -> OpDef:
         "inputs": Attribute(Kind.INT),
         "captures": Attribute(Kind.INT, len(backward.captures)),
     }
-    return OpDef("custom_vjp", Family.LIBRARY, name, infer, placeholders, attributes=attributes, vjp=vjp)
+    return OpDef(_CUSTOM_RULE, Family.LIBRARY, name, infer, placeholders, attributes=attributes, vjp=vjp)
+
+
+def is_custom_rule(op: Op) -> bool:
+    return op.name == _CUSTOM_RULE

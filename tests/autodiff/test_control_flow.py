@@ -21,7 +21,7 @@ STEP = """
 # Each does O(N) work on a vector.
 SWEEPS = {
     "sweep": f"%r = for %x {{index = i, start = 1, stop = N}} do(%c) {{ {STEP} yield %next }}",
-    "downwards_in_steps": f"%r = for %x {{index = i, start = N - 1, stop = 0, step = -2}} do(%c) {{ {STEP} yield %next }}",
+    "downwards": f"%r = for %x {{index = i, start = N - 1, stop = 0, step = -2}} do(%c) {{ {STEP} yield %next }}",
     "no_trips": f"%r = for %x {{index = i, start = N + 3, stop = N}} do(%c) {{ {STEP} yield %next }}",
     "branch": f"""
       %r = for %x {{index = i, start = 1, stop = N}} do(%c) {{
