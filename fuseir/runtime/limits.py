@@ -16,11 +16,15 @@ _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def default_threads() -> int:
-    """FUSEIR_NUM_THREADS, or else the CPUs that affinity and cgroup quotas allow."""
     if text := os.environ.get("FUSEIR_NUM_THREADS", "").strip():
         if not text.isdecimal() or int(text) < 1:
             raise FuseIRError(f"FUSEIR_NUM_THREADS is {text!r}", help="set it to a whole number, 1 or more")
         return min(int(text), MOST_THREADS)
+    return usable_cpus()
+
+
+def usable_cpus() -> int:
+    """As many as affinity and cgroup quotas allow."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cpus, MOST_THREADS, *_cpu_quotas())
 

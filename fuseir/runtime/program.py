@@ -17,6 +17,7 @@ from fuseir.ir.types import DType
 from fuseir.runtime import blas
 from fuseir.runtime.core import core
 from fuseir.runtime.loader import LoadedCode
+from fuseir.runtime.records import FALLBACK_ROUTINE
 
 Array = np.ndarray[Any, Any]
 Fail = Callable[[int, Sequence[int]], BaseException]
@@ -43,7 +44,7 @@ class Program:
 
     def call_routine(self, number: int, descriptors: int) -> None:
         try:
-            _call(blas.fall_back if number == blas.FALLBACK_ROUTINE else self._library, number, descriptors)
+            _call(blas.fall_back if number == FALLBACK_ROUTINE else self._library, number, descriptors)
         except BaseException as error:
             # The frames hold views of memory that is about to be freed, which a debugger would print.
             traceback.clear_frames(error.__traceback__)

@@ -44,6 +44,9 @@ PASSING = Record(
     "slot",
 )
 
+# BLAS for one dtype, whose elements have `item` bytes.
+ROUTINES = Record("dtype", "item", "gemm", "gemv")
+
 # The addresses that an argument spans.
 SPAN = Record("start", "end", "written")
 
@@ -59,6 +62,7 @@ RECORDS = {
     "task": TASK,
     "signature": SIGNATURE,
     "passing": PASSING,
+    "routines": ROUTINES,
     "span": SPAN,
     "object": OBJECT,
     "array": ARRAY,

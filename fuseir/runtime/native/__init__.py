@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fuseir.ir.convention import Holder, Packing
-from fuseir.ir.frame import Status
+from fuseir.ir.frame import DTYPE_CODES, Status
 from fuseir.runtime import cache
 from fuseir.runtime.host import host_target
 from fuseir.runtime.limits import MOST_THREADS
@@ -73,6 +73,7 @@ def _constants(target: Target) -> dict[str, int | str]:
         **{f"{name}.{field}": at for name, record in RECORDS.items() for field, at in record.places().items()},
         **{member.name: code_of(member) for member in (*Holder, *Packing)},
         **{status.name: status.value for status in Status},
+        **{dtype.name: code for dtype, code in DTYPE_CODES.items()},
         **ARRAY_FLAGS,
         "MOST_THREADS": MOST_THREADS,
         "FALLBACK_ROUTINE": FALLBACK_ROUTINE,
