@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint fuzz bench docs clean
+.PHONY: demo test lint check-install fuzz bench docs clean
 
 demo: $(VENV)/.installed
 	$(BIN)/fuseir dump examples/chain.fuse
@@ -19,15 +19,19 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The same generated tests as `make test`, with fresh seeds and many more cases.
+check-install:
+	PYTHON=$(PYTHON) scripts/check_install.sh
+
+# The generated tests of `make test`, with fresh seeds and many more cases.
 fuzz: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.fuzz --programs 50000
 	$(BIN)/pytest -n auto -m fuzz --hypothesis-profile long
 
 bench: $(VENV)/.installed
 	for file in examples/*.fuse; do $(BIN)/fuseir bench $$file || exit 1; done
 
 docs: $(VENV)/.installed
-	$(BIN)/python scripts/op_reference.py > docs/ops.md
+	$(BIN)/python -X utf8 scripts/op_reference.py > docs/ops.md
 
 clean:
 	rm -rf $(VENV) build dist fuseir.egg-info
