@@ -82,11 +82,11 @@ FITS = [
         both(4, 7, 0, LOG_RATIO),
     ),
     Fit(
-        "LOG_RATIO_TAIL",
-        "log((1 + x) / (1 - x)) = 2 * x + 2 / 3 * x**3 + x**5 * P(x**2)",
-        lambda z: (log_series(z) - mp.mpf(2) / 3) / z,
-        lambda z: z * z / 2,
-        {"F64": (8, 0, LOG_RATIO)},
+        "ATANH_TAIL",
+        "atanh(x) = x + x**3 / 3 + x**5 * P(x**2), and so atan(x) = x - x**3 / 3 + x**5 * P(-x**2)",
+        lambda z: (mp.re(log_series(z)) / 2 - mp.mpf(1) / 3) / z,
+        lambda z: z * z,
+        {"F64": (8, -(0.1251**2), LOG_RATIO)},
     ),
     odd("SIN", "sin(x)", mp.sin, {"F32": (4, 0, 1.577**2), "F64": (8, 0, 1.5708**2)}),
     Fit(
@@ -111,7 +111,7 @@ FITS = [
         "erf(1 + x) = 1 - exp(P(x))",
         lambda x: mp.log(mp.erfc(1 + x)),
         lambda x: max(mp.erfc(1 + x), 1e-16),
-        {"F32": (7, 0, 3), "F64": (16, 0, 5)},
+        {"F32": (7, 0, 3), "F64": (17, 0, 5)},
     ),
     Fit(
         "ERFC",
@@ -194,15 +194,17 @@ def constants() -> list[str]:
 
     with mp.workprec(1400):
         turns = int(mp.floor(mp.ldexp(1 / (2 * mp.pi), 19 * 64)))
+    quarters = tuple(split(mp.atan(mp.mpf(k) / 4), [53, 53]) for k in range(5))
     words = ", ".join(f"0x{turns >> 64 * at & (2**64 - 1):016X}" for at in reversed(range(20)))
     return [
         short("LN2", "log(2)", mp.log(2)),
         short("LOG10_2", "log10(2)", mp.log10(2)),
         in_two("LOG2_E", "log2(e)", 1 / mp.log(2)),
         in_two("LOG10_E", "log10(e)", 1 / mp.log(10)),
-        in_two("TWO_THIRDS", "2 / 3", mp.mpf(2) / 3),
+        in_two("ONE_THIRD", "1 / 3", mp.mpf(1) / 3),
         in_two("HALF_PI", "pi / 2", mp.pi / 2),
         table("PI", "pi, in three positive terms.", {key: split(mp.pi, [n] * 3, "d") for key, n in DIGITS.items()}),
+        f"# atan(k / 4) for k from 0 to 4, each in two f64 terms.\nATAN_OF_QUARTERS = {quarters}\n",
         f"# 1 / (2 * pi) in words of 64 bits. The first is the whole part.\nTURNS_PER_RADIAN = ({words})\n",
     ]
 

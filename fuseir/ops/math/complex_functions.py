@@ -7,13 +7,14 @@ from collections.abc import Callable
 from functools import wraps
 
 from fuseir.ir.types import DType
-from fuseir.ops.math import angles, hyperbolic
+from fuseir.ops.math import hyperbolic
+from fuseir.ops.math.angles import precise_atan2
 from fuseir.ops.math.complex_arithmetic import join, parts
 from fuseir.ops.math.exponential import ldexp, split_exp
 from fuseir.ops.math.formats import choose, flip_sign, sign_bit
-from fuseir.ops.math.integers import power_by_constant, power_by_squaring
+from fuseir.ops.math.integers import power_by_constant
 from fuseir.ops.math.logarithm import log_of_pair, precise_log
-from fuseir.ops.math.precise import Pair, exact_product, mul_add, ordered_sum, pair_product, pair_sum
+from fuseir.ops.math.precise import Pair, exact_product, exact_sum, mul_add, ordered_sum, pair_product, pair_sum
 from fuseir.ops.math.trigonometric import sin_and_cos
 from fuseir.ops.term import Term, Terms
 
@@ -47,13 +48,17 @@ def exp(z: Term) -> Term:
     return _exp_at_edges(x, y, _polar(x, None, *sin_and_cos(y)))
 
 
-def _squared_magnitude(x: Term, y: Term) -> tuple[Pair, Term]:
-    """`x * x + y * y` as a pair that cannot overflow, and the binades to add to it."""
+def _moderate(z: Term) -> Terms:
+    """The parts, scaled so that their squares neither overflow nor vanish, and the binades taken off those squares."""
+    x, y = parts(z)
     size = abs(x) + abs(y)
     large, small = size > 2.0**400, size < 2.0**-400
     factor = large.where(2.0**-600, choose(small, 2.0**600, 1, x))
-    squares = (exact_product(each * factor, each * factor) for each in (x, y))
-    return ordered_sum(*pair_sum(*squares)), large.where(1200, choose(small, -1200, 0, x))
+    return x * factor, y * factor, large.where(1200, choose(small, -1200, 0, x))
+
+
+def _squared_magnitude(x: Term, y: Term) -> Pair:
+    return ordered_sum(*pair_sum(exact_product(x, x), exact_product(y, y)))
 
 
 def _log_magnitude_at_edges(z: Term, usual: Term) -> Term:
@@ -62,33 +67,62 @@ def _log_magnitude_at_edges(z: Term, usual: Term) -> Term:
 
 @_in_double
 def log(z: Term) -> Term:
-    x, y = parts(z)
-    return join(_log_magnitude_at_edges(z, 0.5 * log_of_pair(*_squared_magnitude(x, y))), angles.atan2(y, x))
+    x, y, binades = _moderate(z)
+    real = 0.5 * log_of_pair(_squared_magnitude(x, y), binades)
+    return join(_log_magnitude_at_edges(z, real), z.op("imag").op("atan2", z.op("real")))
+
+
+def power(z: Term, w: Term) -> Term:
+    c, d = parts(w)
+    known = c.machine.known(c) if d.machine.known(d) == 0 else None
+    if known in (0, 1, 2, 3):
+        return power_by_constant(z, int(known))
+    return z.op("sqrt") if known == 0.5 else 1 / z if known == -1 else _general_power(z, w)
 
 
 @_in_double
-def power(z: Term, w: Term) -> Term:
-    """Like NumPy, it multiplies for a whole exponent below 100, so that `1j ** 2` is -1 exactly."""
+def _general_power(z: Term, w: Term) -> Term:
+    """Like NumPy, it multiplies for a whole exponent below 100, so that `1j ** 6` is -1 exactly."""
     c, d = parts(w)
-    known = c.machine.known(c)
-    if known is not None and d.machine.known(d) == 0 and 0 <= known < 100 and known == int(known):
-        return power_by_constant(z, int(known))
     whole = d.eq(0) & (abs(c) < 100) & c.op("trunc").eq(c)
+    usual = _power_through_log(z, c, d)
 
     def multiplied() -> Terms:
-        product = power_by_squaring(z, whole.where(abs(c), 0).cast(DType.I32))
-        return (c.eq(1).where(z, (c < 0).where(1 / product, product)),)
+        product = _precise_power(z, whole.where(abs(c), 0).cast(DType.I32))
+        in_range = product.op("isfinite") & (abs(product) > 2.0**-900)
+        return (c.eq(1).where(z, in_range.where((c < 0).where(1 / product, product), usual)),)
 
-    (result,) = z.machine.rarely(whole, (_power_through_log(z, c, d),), multiplied)
+    (result,) = z.machine.rarely(whole, (usual,), multiplied)
     return (z.eq(0) & w.ne(0)).where((c > 0).where(z.like(0), _NAN), result)
 
 
+def _precise_product(z: Pair, w: Pair) -> Pair:
+    (a, b), (c, d) = (zip(parts(head), parts(tail), strict=True) for head, tail in (z, w))
+    real = exact_sum(*pair_sum(pair_product(a, c), pair_product(b, (-d[0], -d[1]))))
+    imag = exact_sum(*pair_sum(pair_product(a, d), pair_product(b, c)))
+    return join(real[0], imag[0]), join(real[1], imag[1])
+
+
+def _precise_power(z: Term, exponent: Term) -> Term:
+    """By squaring. Each step doubles the error so far, so it works on pairs."""
+
+    def step(rest: Term, result: Term, result_tail: Term, square: Term, square_tail: Term) -> Terms:
+        head, tail = _precise_product((result, result_tail), (square, square_tail))
+        odd = (rest & 1).ne(0)
+        squared = _precise_product((square, square_tail), (square, square_tail))
+        return rest >> 1, odd.where(head, result), odd.where(tail, result_tail), *squared
+
+    return z.machine.repeat((exponent, z.like(1), z.like(0), z, z.like(0)), lambda rest, *_: rest > 0, step)[1]
+
+
 def _power_through_log(z: Term, c: Term, d: Term) -> Term:
-    x, y = parts(z)
-    (square, square_error), binades = _squared_magnitude(x, y)
-    head, tail = precise_log(square, binades)
-    log_radius = _log_magnitude_at_edges(z, 0.5 * head), 0.5 * (tail + square_error / square)
-    angle = angles.atan2(y, x), x.like(0)
+    x, y, binades = _moderate(z)
+    square, square_error = _squared_magnitude(x, y)
+    head, tail = exact_sum(*pair_sum(precise_log(square, binades), (square_error / square, x.like(0))))
+    log_radius = _log_magnitude_at_edges(z, 0.5 * head), 0.5 * tail
+    # Only the direction of an infinity counts.
+    x, y = (z.op("isinf").where(each.op("isinf").cast(each.dtype).op("copysign", each), each) for each in (x, y))
+    angle = precise_atan2(y, x)
     growth = pair_sum(pair_product(log_radius, (c, 0)), pair_product(angle, (-d, 0)))
     turn = pair_sum(pair_product(log_radius, (d, 0)), pair_product(angle, (c, 0)))
     sine, cosine = sin_and_cos(turn[0])

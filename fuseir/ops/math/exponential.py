@@ -30,10 +30,10 @@ def as_exponent(bits: Term) -> Term:
     return bits << format_of(bits).fraction_bits
 
 
-def reduced(x: Term, n: Term, unit: float = 1) -> Term:
-    """`x - n * unit * log(2)`."""
+def reduced(x: Term, n: Term) -> Term:
+    """`x - n * log(2)`."""
     high, low = LN2[x.dtype]
-    return mul_add(n, -unit * low, mul_add(n, -unit * high, x))
+    return mul_add(n, -low, mul_add(n, -high, x))
 
 
 def _scaled(near_one: Term, n: Term, bits: Term, sign: Term) -> Term:
@@ -76,7 +76,7 @@ def exp2_to_single(x: Term) -> Term:
     return (horner(x - n, (1, *EXP2[DType.F32])) * from_bits(as_exponent(bits))).cast(DType.F32)
 
 
-def _expm1_of_reduced(x: Term, n: Term, low: Operand | None = None) -> Pair:
+def expm1_of_reduced(x: Term, n: Term, low: Operand | None = None) -> Pair:
     """`expm1(x + low - n * log(2))` as an exact term and the rest."""
     ln2_high, ln2_low = LN2[x.dtype]
     head = mul_add(n, -ln2_high, x)
@@ -94,7 +94,7 @@ def expm1(x: Term) -> Term:
     bias = format_of(x).bias
     clamped = clamp(x, -40, (bias + 2) * math.log(2))
     n, bits = nearest_multiple(clamped, math.log(2), 2 * bias)
-    head, rest = _expm1_of_reduced(clamped, n)
+    head, rest = expm1_of_reduced(clamped, n)
     guard = overflow_guard(x)
     power = from_bits(as_exponent(bits) - to_bits(guard))
     return (mul_add(power, rest, mul_add(power, head, power - 1)) * guard).op("copysign", x)
@@ -107,7 +107,7 @@ def split_exp(x: Term, low: Term | None = None) -> tuple[Pair, Term]:
         low = (abs(x) < limit).where(low, 0)
     x = clamp(x, -limit, limit)
     n, _ = nearest_multiple(x, math.log(2))
-    head, rest = _expm1_of_reduced(x, n, low)
+    head, rest = expm1_of_reduced(x, n, low)
     total, error = ordered_sum(1, head)
     return (total, error + rest), n
 

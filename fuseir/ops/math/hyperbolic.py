@@ -6,7 +6,7 @@ import math
 
 from fuseir.ir.types import DType
 from fuseir.ops.math.coefficients import EXP
-from fuseir.ops.math.exponential import as_exponent, nearest_multiple, overflow_guard, reduced
+from fuseir.ops.math.exponential import as_exponent, expm1_of_reduced, nearest_multiple, overflow_guard, reduced
 from fuseir.ops.math.formats import flip_sign, format_of, from_bits, sign_bit, to_bits
 from fuseir.ops.math.logarithm import log_of_pair
 from fuseir.ops.math.precise import (
@@ -23,17 +23,23 @@ from fuseir.ops.math.precise import (
 from fuseir.ops.term import Term, Terms
 
 
+def _half_expm1_of_twice(a: Term) -> Term:
+    bias = format_of(a).bias
+    if a.dtype is DType.F32 and a.machine.has_fma:
+        # One term of log(2) will do: its error matters less to `tanh` the more often it is taken.
+        n, bits = nearest_multiple(a, math.log(2) / 2, bias)
+        r, power = mul_add(n, -math.log(2) / 2, a), from_bits(as_exponent(bits))
+        series = polynomial(r, [each * 2 ** (at + 1) for at, each in enumerate(EXP[a.dtype])])
+        return mul_add(power, mul_add(r * r, series, r), mul_add(power, 0.5, -0.5))
+    n, bits = nearest_multiple(a + a, math.log(2), bias - 1)
+    (head, rest), power = expm1_of_reduced(a + a, n), from_bits(as_exponent(bits))
+    return mul_add(power, rest, mul_add(power, head, power - 0.5))
+
+
 def tanh(x: Term) -> Term:
-    a = abs(x).op("minimum", 10 if x.dtype is DType.F32 else 20)
-    n, bits = nearest_multiple(a, math.log(2) / 2, format_of(x).bias)
-    # n is small, and the error in log(2) matters less the larger it is.
-    one_step = x.dtype is DType.F32 and x.machine.has_fma
-    r = mul_add(n, -math.log(2) / 2, a) if one_step else reduced(a, n, 0.5)
-    half_expm1 = mul_add(r * r, polynomial(r, [each * 2 ** (at + 1) for at, each in enumerate(EXP[x.dtype])]), r)
-    power = from_bits(as_exponent(bits))
-    # With h = expm1(2a) / 2, the result is h / (1 + h). Written as m - m * m / (1 + h), where m is h or 1,
+    # The result is h / (1 + h). Written as m - m * m / (1 + h), where m is h or 1,
     # the division gives only a correction, so its errors are damped.
-    h = mul_add(power, half_expm1, mul_add(power, 0.5, -0.5))
+    h = _half_expm1_of_twice(abs(x).op("minimum", 10 if x.dtype is DType.F32 else 20))
     m = h.op("minimum", 1)
     return flip_sign(mul_add(-m, m / (h + 1), m), sign_bit(x))
 

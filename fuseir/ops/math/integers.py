@@ -62,8 +62,15 @@ def _truncated_quotient(x: Term, y: Term) -> Term:
 
 
 def power(x: Term, y: Term) -> Term:
+    """By squaring. A negative exponent counts as 0."""
     exponent = y.machine.known(y)
-    return power_by_squaring(x, y) if exponent is None else power_by_constant(x, max(int(exponent), 0))
+    if exponent is not None:
+        return power_by_constant(x, max(int(exponent), 0))
+
+    def step(result: Term, square: Term, rest: Term) -> Terms:
+        return (rest & 1).ne(0).where(result * square, result), square * square, rest >> 1
+
+    return x.machine.repeat((x.like(1), x, y), lambda result, square, rest: rest > 0, step)[0]
 
 
 def power_by_constant(x: Term, exponent: int) -> Term:
@@ -71,12 +78,3 @@ def power_by_constant(x: Term, exponent: int) -> Term:
     for bit in f"{exponent:b}"[1:]:
         result = result * result * x if bit == "1" else result * result
     return result
-
-
-def power_by_squaring(x: Term, exponent: Term) -> Term:
-    """`x` of any type to an integer power. A negative one counts as 0."""
-
-    def step(result: Term, square: Term, rest: Term) -> Terms:
-        return (rest & 1).ne(0).where(result * square, result), square * square, rest >> 1
-
-    return x.machine.repeat((x.like(1), x, exponent), lambda result, square, rest: rest > 0, step)[0]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from fuseir.ir.types import DType
-from fuseir.ops.math.coefficients import LN2, LOG, LOG2_E, LOG10_2, LOG10_E, LOG_RATIO, LOG_RATIO_TAIL, TWO_THIRDS
+from fuseir.ops.math.coefficients import ATANH_TAIL, LN2, LOG, LOG2_E, LOG10_2, LOG10_E, LOG_RATIO, ONE_THIRD
 from fuseir.ops.math.exponential import precise_exp
 from fuseir.ops.math.formats import format_of, from_bits, to_bits
 from fuseir.ops.math.precise import (
@@ -108,20 +108,27 @@ def logaddexp(x: Term, y: Term) -> Term:
     return larger + log_of_pair(ordered_sum(1, ratio))
 
 
+def precise_atanh(s: Pair, sign: int = 1) -> Pair:
+    """`atanh` of a small f64, to about 64 bits. With a `sign` of -1 the series alternates, which makes it `atan`."""
+    z, z_error = exact_product(s[0], s[0])
+    z_error = mul_add(s[0] + s[0], s[1], z_error)
+    if sign < 0:
+        z, z_error = -z, -z_error
+    third, third_error = ONE_THIRD[z.dtype]
+    series, series_error = ordered_sum(third, z * polynomial(z, ATANH_TAIL[z.dtype]))
+    cubic, cubic_error = pair_product(pair_product(s, (z, z_error)), (series, series_error + third_error))
+    total, error = ordered_sum(s[0], cubic)
+    return total, error + (s[1] + cubic_error)
+
+
 def precise_log(x: Term, binades: Term | None = None) -> Pair:
     """`log(x * 2**binades)` of an f64, to about 64 bits. For zero or infinity, the first term is the logarithm."""
     e, f = _decompose(x)
     e = e if binades is None else e + binades
-    s = pair_quotient((f, 0), ordered_sum(2, f))
-    z = exact_product(s[0], s[0])
-    z = z[0], mul_add(s[0] + s[0], s[1], z[1])
-    two_thirds = TWO_THIRDS[x.dtype]
-    series, series_error = ordered_sum(two_thirds[0], z[0] * polynomial(z[0], LOG_RATIO_TAIL[x.dtype]))
-    cubic = pair_product(pair_product(s, z), (series, series_error + two_thirds[1]))
-    fraction, fraction_error = ordered_sum(s[0] + s[0], cubic[0])
+    half, half_error = precise_atanh(pair_quotient((f, 0), ordered_sum(2, f)))
     high, low = LN2[x.dtype]
-    total, total_error = ordered_sum(e * high, fraction)
-    rest = mul_add(e, low, total_error + (fraction_error + mul_add(s[1], 2, cubic[1])))
+    total, total_error = ordered_sum(e * high, half + half)
+    rest = mul_add(e, low, mul_add(half_error, 2, total_error))
     head, tail = ordered_sum(total, rest)
     return (abs(e) < math.inf).where(head, e), tail
 

@@ -80,8 +80,8 @@ def _minus_half_turns(x: Term, count: Term) -> Term:
 def _sine_within_quarter_turn(r: Term) -> Term:
     z = r * r
     first, *rest = SIN[r.dtype]
-    # Adding zero makes the correction -0 for either zero, which keeps the sign of sin(-0).
-    return fma(mul_add(r, z, 0), fma(polynomial(z, rest), z, first), r)
+    # This order rounds so little that the result never passes 1, and it keeps the sign of a zero.
+    return fma(r, fma(z, first, z * z * polynomial(z, rest, in_order=0)), r)
 
 
 def sin(x: Term) -> Term:
