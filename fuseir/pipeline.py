@@ -1,22 +1,43 @@
-"""From a function in tensor IR to something that can be called."""
+"""From a function in tensor IR to native code."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar
 
-import numpy as np
-
-from fuseir import interpreter
-from fuseir.errors import ShapeError
-from fuseir.ir.convention import Convention, Holder
+from fuseir.codegen.program import Code, emit_program
+from fuseir.executable import Executable, Image
+from fuseir.ir.convention import Convention
 from fuseir.ir.core import Function
+from fuseir.ir.printer import to_text
+from fuseir.passes.bufferize import bufferize
 from fuseir.passes.dead_code import remove_dead_code
+from fuseir.passes.decompose import decompose
+from fuseir.passes.fusion.display import with_kernels
+from fuseir.passes.fusion.fuse import Plan, fuse
+from fuseir.passes.fusion.inline import split_into_stages
+from fuseir.passes.guard_bounds import guard_bounds
+from fuseir.passes.hoist import hoist_invariants
+from fuseir.passes.loops.allocate import allocate
+from fuseir.passes.loops.ir import Program
+from fuseir.passes.loops.lower import lower
+from fuseir.passes.loops.printer import program_to_text
 from fuseir.passes.simplify import simplify
+from fuseir.passes.summarise import summarise
+from fuseir.passes.summary import Summary
+from fuseir.runtime import cache, host, objects
+from fuseir.target import Target
 
-# Passes from tensor IR to tensor IR, by the names that the CLI uses.
-TENSOR_PASSES: dict[str, Callable[[Function], Function]] = {"simplify": simplify, "dce": remove_dead_code}
+T = TypeVar("T")
+
+PREPARATION: dict[str, Callable[[Function], Function]] = {
+    "guard": guard_bounds,
+    "decompose": decompose,
+    "hoist": hoist_invariants,
+}
 
 
 @dataclass(frozen=True)
@@ -25,37 +46,102 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Executable:
-    # Takes the arguments and gives a tuple of results. If they do not fit the convention, the
-    # parameters' shapes or an `assume`, it does nothing and gives NotImplemented.
-    call: Callable[..., Any]
-    compiled: bool  # false if the code came from the disk cache
+class PassRecord:
+    name: str
+    seconds: float
+    render: Callable[[], str]
+
+    @cached_property
+    def text(self) -> str:
+        return self.render()
+
+
+class Compilation:
+    """Each stage of one compilation, made when it is first asked for."""
+
+    def __init__(
+        self, function: Function, convention: Convention, options: Options, target: Target | None = None
+    ) -> None:
+        self.function, self.convention, self.options = function, convention, options
+        self.target = target or host.current_target()
+        self._records: list[PassRecord] = []
+
+    def _run(self, name: str, work: Callable[[], T], render: Callable[[T], str]) -> T:
+        start = time.perf_counter()
+        result = work()
+        self._records.append(PassRecord(name, time.perf_counter() - start, lambda: render(result)))
+        return result
+
+    @cached_property
+    def plan(self) -> Plan:
+        function = self.function
+        for name, tensor_pass in PREPARATION.items():
+            function = self._run(name, lambda: tensor_pass(function), to_text)  # noqa: B023 (called at once)
+        placement = self._run("bufferize", lambda: bufferize(function, self.convention), lambda p: to_text(p.function))
+        return self._run("fuse", lambda: fuse(split_into_stages(placement)), lambda plan: to_text(with_kernels(plan)))
+
+    @cached_property
+    def program(self) -> Program:
+        plan = self.plan
+        return self._run("lower", lambda: allocate(lower(plan, self.target.vector_bytes)), program_to_text)
+
+    @cached_property
+    def code(self) -> Code:
+        arguments = (self.program, self.convention, self.target, self.options.fast_math)
+        return self._run("emit", lambda: emit_program(*arguments), lambda code: code.llvm)
+
+    @cached_property
+    def fused(self) -> Function:
+        return with_kernels(self.plan)
+
+    @cached_property
+    def loops(self) -> str:
+        return program_to_text(self.program)
+
+    @property
+    def llvm(self) -> str:
+        return self.code.llvm
+
+    @cached_property
+    def asm(self) -> str:
+        return objects.assembly(self.llvm, self.target)
+
+    @cached_property
+    def summary(self) -> Summary:
+        return summarise(self.plan, self.program)
+
+    @property
+    def history(self) -> list[PassRecord]:
+        assert self.code
+        return self._records
 
 
 def build(function: Function, convention: Convention, options: Options) -> Executable:
-    function = simplify(function)
+    """Compile the function, unless the disk cache holds its code."""
+    target = host.current_target()
+    places = Image.places(function)
+    key = [
+        to_text(function),
+        str([places[op.location] for op in function.body.walk()]),
+        repr((convention, options, target)),
+    ]
+    if payload := cache.load(key):
+        return Image.from_bytes(payload).load(convention, list(places), compiled=False)
+    code = Compilation(function, convention, options, target).code
+    image = Image.of(objects.compile_object(code.llvm, target), code.checks, code.routines, places)
+    cache.store(key, image.to_bytes())
+    return image.load(convention, list(places), compiled=True)
 
-    def call(*arguments: Any) -> Any:
-        if not all(passing.takes(argument) for passing, argument in zip(convention.params, arguments, strict=True)):
-            return NotImplemented
-        for passing, a in zip(convention.params, arguments, strict=True):
-            if passing.written and sum(isinstance(b, np.ndarray) and np.may_share_memory(a, b) for b in arguments) > 1:
-                return NotImplemented
-        try:
-            interpreter.bind_dims(function, [np.asarray(argument) for argument in arguments])
-        except ShapeError:
-            return NotImplemented
-        try:
-            results = interpreter.evaluate(function, arguments)
-        except interpreter.AssumptionError:
-            return NotImplemented
-        return tuple(
-            result.transpose(passing.order).copy().transpose(np.argsort(passing.order))
-            if passing.holder is Holder.ARRAY
-            else result[()]
-            if passing.holder is Holder.SCALAR
-            else result.item()
-            for passing, result in zip(convention.results, results, strict=True)
-        )
 
-    return Executable(call, True)
+def _on_its_own(stage: Callable[[Compilation], Any]) -> Callable[[Function], Function]:
+    return lambda function: stage(Compilation(function, Convention.of(function), Options()))
+
+
+# Passes from tensor IR to tensor IR, by the names that the CLI uses.
+TENSOR_PASSES: dict[str, Callable[[Function], Function]] = {
+    "simplify": simplify,
+    "dce": remove_dead_code,
+    **PREPARATION,
+    "bufferize": _on_its_own(lambda compilation: compilation.plan.stages.placement.function),
+    "fuse": _on_its_own(lambda compilation: compilation.fused),
+}

@@ -1,0 +1,1 @@
+"""Loop IR to LLVM text. The vectors are explicit: nothing relies on LLVM's vectoriser."""

@@ -92,6 +92,19 @@ class FunctionWriter:
         )
         self.do(f"br i1 {condition}, label %{yes}, label %{no}{weights}")
 
+    def return_if(self, condition: str, typed_value: str) -> None:
+        leave, stay = self.fresh("leave"), self.fresh("stay")
+        self.branch(condition, leave, stay, likely=False)
+        self.start_block(leave)
+        self.do(f"ret {typed_value}")
+        self.start_block(stay)
+
+    def break_block(self) -> None:
+        """Start a new block in a way that LLVM does not merge back before it selects instructions."""
+        label = self.fresh("more")
+        self.do(f'callbr void asm "", ""() to label %{label} []')
+        self.start_block(label)
+
     def body(self) -> str:
         return "\n".join(["{", "entry:", *self._stack_slots, *self._lines, "}"])
 

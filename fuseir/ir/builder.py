@@ -80,7 +80,7 @@ class Builder:
         """A scope for a region of an op that is yet to be made, knowing what that op teaches."""
         scope = Scope(self.facts.child())
         if definition and definition.teaches:
-            definition.teaches(scope.facts, **self._canonical(definition, attrs))
+            definition.teaches(scope.facts, **self.canonical(definition, attrs))
         return scope
 
     @contextmanager
@@ -100,7 +100,7 @@ class Builder:
         attrs: Mapping[str, Any] | None = None,
         regions: Sequence[Region] = (),
     ) -> tuple[Value, ...]:
-        attrs = self._canonical(definition, attrs or {})
+        attrs = self.canonical(definition, attrs or {})
         key = None
         if self.simplify and not regions and definition.family is not Family.EFFECT:
             key = (definition, *operands, *map(attributes.identity, attrs.values()))
@@ -134,7 +134,7 @@ class Builder:
             op.teach(self.facts)
         return op.results
 
-    def _canonical(self, definition: OpDef, attrs: Mapping[str, Any]) -> dict[str, Any]:
+    def canonical(self, definition: OpDef, attrs: Mapping[str, Any]) -> dict[str, Any]:
         for key in attrs:
             if key not in definition.attributes:
                 known = ", ".join(definition.attributes) or "none"

@@ -123,6 +123,11 @@ class Op:
     def bound_symbols(self) -> list[str]:
         return [self.attrs[key] for key, spec in self.definition.attributes.items() if spec.kind is Kind.SYMBOL]
 
+    @property
+    def is_control_flow(self) -> bool:
+        """Any other op with regions only annotates the first."""
+        return self.name in ("for", "while", "if")
+
     @cached_property
     def has_effect(self) -> bool:
         return self.family is Family.EFFECT or any(op.has_effect for region in self.regions for op in region.ops)

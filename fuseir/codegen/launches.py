@@ -1,0 +1,110 @@
+"""Emits the host's side of a kernel: fills each nest's context, cuts it into chunks, and runs them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from fuseir.codegen import storage
+from fuseir.codegen.host import Host
+from fuseir.codegen.integers import Integers
+from fuseir.codegen.nests import CHUNKS_SLOT, TRIPS_SLOT, Context, emit_nest_function, slot_address
+from fuseir.codegen.writer import FunctionWriter, ModuleWriter
+from fuseir.passes.loops.ir import Kernel, Loop, Nest, Store, walk
+
+# In additions. Less work than the first is done before another thread could start on it.
+_WORK_FOR_THREADS, _WORK_FOR_CHUNK = 1 << 17, 1 << 16
+_TASK_SLOTS = 3
+
+
+@dataclass(frozen=True)
+class _Task:
+    nest: Nest
+    context: Context
+    memory: str  # of the context
+    function: str
+
+
+def emit_kernel(host: Host, kernel: Kernel) -> None:
+    out, integers = host.out, host.integers
+    tasks = [_prepare(host, nest) for nest in kernel.nests]
+    table = out.stack_slot(f"[{_TASK_SLOTS * len(tasks)} x i64]")
+    total = "0"
+    for task in tasks:
+        total = integers.op("add", total, host.value(task.nest.work))
+    threaded, alone, done = out.fresh("threaded"), out.fresh("alone"), out.fresh("ran")
+    out.branch(integers.op("icmp uge", total, str(_WORK_FOR_THREADS)), threaded, alone)
+
+    out.start_block(threaded)
+    with out.scope():
+        for position, task in enumerate(tasks):
+            nest = task.nest
+            sizes = (host.value(nest.work), host.value(nest.extent), _granule(nest), nest.most_chunks.bit_length() - 1)
+            pointers = (slot_address(out, table, _TASK_SLOTS * position), task.function, task.memory)
+            arguments = [*(f"ptr {each}" for each in pointers), *(f"i64 {each}" for each in sizes)]
+            out.do(f"call void {_divider(host.module)}({', '.join(arguments)})")
+        host.pass_on(storage.call_runtime(out, "fuseir_launch", "ptr %frame", f"ptr {table}", f"i64 {len(tasks)}"))
+    out.do(f"br label %{done}")
+
+    out.start_block(alone)
+    with out.scope():
+        for task in tasks:
+            host.write(task.memory, TRIPS_SLOT, f"i64 {host.value(task.nest.extent)}")
+            host.write(task.memory, CHUNKS_SLOT, "i64 1")
+            host.pass_on(out.value(f"call i32 {task.function}(ptr {task.memory}, i64 0)"))
+    out.do(f"br label %{done}")
+
+    out.start_block(done)
+    for task in tasks:
+        _collect(host, task)
+
+
+def _prepare(host: Host, nest: Nest) -> _Task:
+    context = Context.of(nest)
+    memory = host.out.stack_slot(f"[{context.slots} x i64]")
+    stored = {item.buffer for item in walk(nest.finish) if isinstance(item, Store)}
+    for name, slot in context.symbols.items():
+        host.write(memory, slot, f"i64 {host.integers.symbols[name]}")
+    for buffer, slot in context.buffers.items():
+        if not buffer.is_scalar:
+            host.write(memory, slot, f"ptr {host.address(buffer)}")
+        elif buffer not in stored:
+            host.copy_scalar(buffer, host.address(buffer), slot_address(host.out, memory, slot))
+    return _Task(nest, context, memory, emit_nest_function(host.module, nest.body, context))
+
+
+def _collect(host: Host, task: _Task) -> None:
+    out, nest = host.out, task.nest
+    if nest.finish:
+        function = emit_nest_function(host.module, nest.finish, task.context)
+        host.pass_on(out.value(f"call i32 {function}(ptr {task.memory}, i64 0)"))
+    for buffer in dict.fromkeys(item.buffer for item in walk(nest.items) if isinstance(item, Store)):
+        if buffer.is_scalar and buffer in task.context.buffers:
+            host.copy_scalar(buffer, slot_address(out, task.memory, task.context.buffers[buffer]), host.address(buffer))
+
+
+def _granule(nest: Nest) -> int:
+    """Chunks of a vector loop start at whole vectors and whole cache lines."""
+    widest = max((item.widths[0] for item in nest.body if isinstance(item, Loop) and item.divided), default=1)
+    return max(64, widest) if widest > 1 else 1
+
+
+def _divider(module: ModuleWriter) -> str:
+    """A function that fills in a task."""
+    out = FunctionWriter(module)
+    integers = Integers(out)
+    module.declare("declare i64 @llvm.ctlz.i64(i64, i1)")
+    shares = integers.op("lshr", "%work", str(_WORK_FOR_CHUNK.bit_length()))
+    wanted = integers.op("sub", "64", out.value(f"call i64 @llvm.ctlz.i64(i64 {shares}, i1 false)"))
+    exponent = integers.op("min", wanted, "%most")
+    trips = integers.op("add", integers.op("ashr", integers.op("sub", "%extent", "1"), exponent), "%granule")
+    trips = integers.op("max", integers.op("and", trips, integers.op("sub", "0", "%granule")), "1")
+    chunks = integers.op(
+        "add", integers.op("udiv", integers.op("max", integers.op("sub", "%extent", "1"), "0"), trips), "1"
+    )
+    fields = [("%context", TRIPS_SLOT, f"i64 {trips}"), ("%context", CHUNKS_SLOT, f"i64 {chunks}")]
+    fields += [("%task", 0, "ptr %function"), ("%task", 1, "ptr %context"), ("%task", 2, f"i64 {chunks}")]
+    for array, slot, value in fields:
+        out.do(f"store {value}, ptr {slot_address(out, array, slot)}")
+    out.do("ret void")
+    params = ["ptr %task", "ptr %function", "ptr %context", "i64 %work", "i64 %extent", "i64 %granule", "i64 %most"]
+    return out.finish("divide", "void", params, "noinline")

@@ -1,0 +1,156 @@
+"""Emits loops: each width in turn over what the last has left, with invariants hoisted and sums in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from fuseir.codegen.statements import Lanes, StatementWriter, find_neighbours
+from fuseir.codegen.vectors import Vec
+from fuseir.ir.sizes import Compound, Size
+from fuseir.ops.reductions import identity_of
+from fuseir.passes.loops.ir import Definition, Item, Load, Loop, Name, Register, Statement, Store
+
+# Trips between `before_run` and `after_run`. Pairwise summation adds this many terms in a row too.
+_RUN = 16
+# LLVM selects instructions a block at a time, in more than linear time.
+_STATEMENTS_PER_BLOCK = 256
+
+
+class LoopWriter(StatementWriter):
+    chunk: tuple[str, str]  # the range of a divided loop that this call runs
+
+    def items(self, items: Iterable[Item]) -> None:
+        for item in items:
+            if isinstance(item, Loop):
+                self.loop(item)
+            else:
+                self.statement(item)
+
+    def loop(self, loop: Loop) -> None:
+        integers = self.integers
+        start, stop = integers.value(loop.start), integers.value(loop.stop)
+        if loop.divided:
+            start = self.chunk[0] if loop.start == 0 else integers.op("max", start, self.chunk[0])
+            stop = integers.op("min", stop, self.chunk[1])
+        with self.unless_empty(start, stop):
+            body = self.hoist_invariants(loop) if loop.is_innermost else loop.body
+            run = _RUN * loop.widths[0]
+            if not loop.before_run:
+                self.trips(loop, body, start, stop)
+            elif ((loop.stop - loop.start).constant or run + 1) <= run:
+                self.run(loop, body, start, stop)
+            else:
+                with integers.counting(start, stop, run) as first:
+                    self.run(loop, body, first, integers.op("min", integers.op("add", first, str(run)), stop))
+
+    @contextmanager
+    def unless_empty(self, start: str, stop: str) -> Iterator[None]:
+        with self.out.when(self.integers.op("icmp slt", start, stop)):
+            yield
+
+    def run(self, loop: Loop, body: Sequence[Item], start: str, stop: str) -> None:
+        self.items(loop.before_run)
+        self.trips(loop, body, start, stop)
+        self.items(loop.after_run)
+
+    def trips(self, loop: Loop, body: Sequence[Item], start: str, stop: str) -> None:
+        integers = self.integers
+        if not loop.is_innermost:
+            with integers.counting(start, stop, 1) as integers.symbols[loop.var]:
+                self.items(body)
+            return
+        statements = [item for item in body if isinstance(item, Statement)]
+        for width in loop.widths:
+            whole = integers.op("and", integers.op("sub", stop, start), str(-width))
+            end = integers.op("add", start, whole) if width > 1 else stop
+            with self.unless_empty(start, end):
+                self.vector_loop(loop.var, statements, start, end, width)
+            start = end
+
+    def vector_loop(self, var: str, body: Sequence[Statement], start: str, stop: str, width: int) -> None:
+        integers = self.integers
+        sums = {
+            s: self.start_sum(s, width)
+            for s in body
+            if width > 1 and isinstance(s, Store) and var not in s.index[0].symbols
+        }
+        for register in {r: None for s in body for r in s.operands if r in self.hoisted and width > 1}:
+            self.widened(register, width)
+        self.lanes = Lanes(var, width, find_neighbours(body, var) if width > 1 else {})
+        with integers.counting(start, stop, width) as integers.symbols[var]:
+            integers.varying = {var: integers.ramp(integers.symbols[var], width)} if width > 1 else {}
+            for count, statement in enumerate(body, start=1):
+                if isinstance(statement, Store) and statement in sums:
+                    self.add_to_sum(statement, sums[statement], width)
+                else:
+                    self.statement(statement)
+                if count % _STATEMENTS_PER_BLOCK == 0:
+                    self.out.break_block()
+        self.lanes, integers.varying = Lanes(), {}
+        for store, slots in sums.items():
+            self.finish_sum(store, slots, width)
+
+    def hoist_invariants(self, loop: Loop) -> list[Item]:
+        """Emit what no trip changes, and return the rest."""
+        stored = {item.buffer for item in loop.body if isinstance(item, Store)}
+        moving, rest = {loop.var}, list[Item]()
+        self.hoisted: set[Register] = set()
+        for item in loop.body:
+            assert isinstance(item, Statement)
+            is_fixed = self.hoisted.issuperset(item.operands) and all(
+                size.symbols.isdisjoint(moving) for size in item.sizes
+            )
+            if is_fixed and not isinstance(item, Store) and not (isinstance(item, Load) and item.buffer in stored):
+                self.statement(item)
+                self.hoisted.update([item.result] if isinstance(item, Definition) else [])
+                continue
+            rest.append(item)
+            moving.update([item.symbol] if isinstance(item, Name) else [])
+            for size in item.sizes:
+                self.hoist_parts(item, size, loop.var, moving)
+        return rest
+
+    def hoist_parts(self, statement: Statement, size: Size, var: str, moving: set[str]) -> None:
+        """Computing them here is enough: the writer reuses a pure instruction."""
+        fixed = size.substitute({var: 0})
+        if size.coefficient(var) is not None and fixed.symbols.isdisjoint(moving):
+            if isinstance(statement, Load | Store) and size is statement.index[0]:
+                self.pointer(statement.buffer, fixed)
+            return
+        for atom in (atom for monomial in size.terms for atom in monomial if isinstance(atom, Compound)):
+            if (whole := Size({(atom,): 1})).symbols.isdisjoint(moving):
+                self.integers.value(whole)
+
+    # A reduction along the lanes keeps a vector of running values, and folds it when the loop ends.
+
+    def start_sum(self, store: Store, width: int) -> list[str]:
+        assert store.combiner
+        identity = self.vectors.constant(
+            identity_of(store.combiner.name, store.buffer.dtype), store.buffer.dtype, width
+        )
+        slots = [self.out.stack_slot(identity.type) for _ in identity.parts]
+        self.write_sum(identity, slots)
+        return slots
+
+    def write_sum(self, vec: Vec, slots: list[str]) -> None:
+        for part, slot in zip(vec.parts, slots, strict=True):
+            self.out.do(f"store {vec.type} {part}, ptr {slot}, align 8")
+
+    def read_sum(self, store: Store, slots: list[str], width: int) -> Vec:
+        type = Vec(store.buffer.dtype, width, ()).type
+        return Vec(
+            store.buffer.dtype, width, tuple(self.out.value(f"load {type}, ptr {slot}, align 8") for slot in slots)
+        )
+
+    def add_to_sum(self, store: Store, slots: list[str], width: int) -> None:
+        assert store.combiner
+        operands = [self.read_sum(store, slots, width), self.widened(store.operands[0], width)]
+        self.write_sum(self.vectors.apply(store.combiner, operands, {}), slots)
+
+    def finish_sum(self, store: Store, slots: list[str], width: int) -> None:
+        assert store.combiner
+        total = self.read_sum(store, slots, width)
+        while total.lanes > 1:
+            total = self.vectors.apply(store.combiner, self.memory.halves(total), {})
+        self.store(store, total)

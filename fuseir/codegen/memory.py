@@ -1,0 +1,141 @@
+"""Loads and stores of vectors whose lanes lie any way in memory. None touches a byte outside its lanes' span."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from fuseir.codegen.vectors import Vec, register_type
+from fuseir.codegen.writer import FunctionWriter
+from fuseir.ir.types import DType
+
+# Up to this stride, one wide access and a shuffle beat an access for each lane.
+WIDEST_SHUFFLED_STRIDE = 4
+
+
+def part_count(dtype: DType) -> int:
+    return 2 if dtype.kind == "c" else 1
+
+
+def element_type(dtype: DType) -> str:
+    """Of one part, in memory."""
+    return "i8" if dtype is DType.BOOL else register_type(dtype, 1)
+
+
+def _vector(count: int, element: str) -> str:
+    return f"<{count} x {element}>"
+
+
+def _mask(positions: Iterable[int]) -> str:
+    entries = [f"i32 {position}" for position in positions]
+    return f"{_vector(len(entries), 'i32')} <{', '.join(entries)}>"
+
+
+class Memory:
+    """`constant` says that nothing in the function writes the memory, so equal loads are one."""
+
+    def __init__(self, out: FunctionWriter) -> None:
+        self.out = out
+
+    def advance(self, pointer: str, dtype: DType, elements: str | int) -> str:
+        if str(elements) == "0":
+            return pointer
+        return self.out.pure(f"getelementptr [{dtype.bytes} x i8], ptr {pointer}, i64 {elements}")
+
+    def shuffle(self, type: str, a: str, b: str, positions: Iterable[int]) -> str:
+        return self.out.pure(f"shufflevector {type} {a}, {type} {b}, {_mask(positions)}")
+
+    def lane(self, vec: Vec, lane: int) -> Vec:
+        if vec.lanes == 1:
+            return vec
+        return Vec(
+            vec.dtype, 1, tuple(self.out.pure(f"extractelement {vec.type} {part}, i64 {lane}") for part in vec.parts)
+        )
+
+    def halves(self, vec: Vec) -> list[Vec]:
+        half = vec.lanes // 2
+        if half == 1:
+            return [self.lane(vec, 0), self.lane(vec, 1)]
+        runs = (range(half), range(half, vec.lanes))
+        return [
+            Vec(vec.dtype, half, tuple(self.shuffle(vec.type, part, "poison", run) for part in vec.parts))
+            for run in runs
+        ]
+
+    # Loads
+
+    def _read(self, type: str, pointer: str, dtype: DType, constant: bool) -> str:
+        return (self.out.pure if constant else self.out.value)(f"load {type}, ptr {pointer}, align {dtype.real.bytes}")
+
+    def _from_memory(self, dtype: DType, lanes: int, parts: Iterable[str]) -> Vec:
+        if dtype is DType.BOOL:
+            parts = [
+                self.out.pure(f"icmp ne {register_type(DType.I8, lanes)} {part}, zeroinitializer") for part in parts
+            ]
+        return Vec(dtype, lanes, tuple(parts))
+
+    def load_each(self, dtype: DType, pointers: Sequence[str], constant: bool = False) -> Vec:
+        element, lanes, parts = element_type(dtype), len(pointers), []
+        for part in range(part_count(dtype)):
+            values = [self._read(element, self.advance(at, dtype.real, part), dtype, constant) for at in pointers]
+            gathered = "poison"
+            for lane, value in enumerate(values if lanes > 1 else ()):
+                gathered = self.out.pure(
+                    f"insertelement {_vector(lanes, element)} {gathered}, {element} {value}, i64 {lane}"
+                )
+            parts.append(gathered if lanes > 1 else values[0])
+        return self._from_memory(dtype, lanes, parts)
+
+    def load_span(self, dtype: DType, pointer: str, length: int, positions: Sequence[int], constant: bool) -> Vec:
+        """Read `length` adjacent elements, and pick those at `positions`."""
+        width = part_count(dtype)
+        type = _vector(length * width, element_type(dtype))
+        span = self._read(type, pointer, dtype, constant)
+        if width == 1 and list(positions) == list(range(length)):
+            return self._from_memory(dtype, length, [span])
+        parts = [self.shuffle(type, span, "poison", (at * width + part for at in positions)) for part in range(width)]
+        return self._from_memory(dtype, len(positions), parts)
+
+    # Stores
+
+    def _to_memory(self, vec: Vec) -> list[str]:
+        if vec.dtype is DType.BOOL:
+            return [self.out.pure(f"zext {vec.typed} to {register_type(DType.I8, vec.lanes)}")]
+        return list(vec.parts)
+
+    def store_each(self, vec: Vec, pointers: Sequence[str]) -> None:
+        element = element_type(vec.dtype)
+        for lane, pointer in enumerate(pointers):
+            for position, part in enumerate(self._to_memory(self.lane(vec, lane))):
+                at = self.advance(pointer, vec.dtype.real, position)
+                self.out.do(f"store {element} {part}, ptr {at}, align {vec.dtype.real.bytes}")
+
+    def store_span(
+        self, vecs: Sequence[Vec], pointer: str, reverse: bool = False, stream_mask: str | None = None
+    ) -> None:
+        """Interleave the vectors into adjacent elements. It bypasses the cache if `pointer & stream_mask` is zero."""
+        dtype, lanes, element = vecs[0].dtype, vecs[0].lanes, element_type(vecs[0].dtype)
+        parts = [part for vec in vecs for part in self._to_memory(vec)]
+        count, width = len(parts), lanes
+        while len(parts) > 1:
+            pairs = zip(parts[::2], [*parts[1::2], "poison"], strict=False)
+            parts, width = [self.shuffle(_vector(width, element), a, b, range(2 * width)) for a, b in pairs], 2 * width
+        value = parts[0]
+        if count > 1 or reverse:
+            order = range(lanes)[:: -1 if reverse else 1]
+            value = self.shuffle(
+                _vector(width, element), value, "poison", (p * lanes + n for n in order for p in range(count))
+            )
+        store = f"store {_vector(count * lanes, element)} {value}, ptr {pointer}, align"
+        vector_bytes = self.out.module.target.vector_bytes
+        if not stream_mask or count * lanes * dtype.real.bytes % vector_bytes:
+            self.out.do(f"{store} {dtype.real.bytes}")
+            return
+        out = self.out
+        misfit = out.value(f"and i64 {out.value(f'ptrtoint ptr {pointer} to i64')}, {stream_mask}")
+        streamed, cached, joined = out.fresh("streamed"), out.fresh("cached"), out.fresh("stored")
+        out.branch(out.value(f"icmp eq i64 {misfit}, 0"), streamed, cached)
+        for label, suffix in ((cached, dtype.real.bytes), (streamed, f"{vector_bytes}, !nontemporal !{{i32 1}}")):
+            out.start_block(label)
+            out.do(f"{store} {suffix}")
+            out.do(f"br label %{joined}")
+        out.start_block(joined)

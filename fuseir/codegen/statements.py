@@ -1,0 +1,174 @@
+"""Emits straight-line statements, in as many lanes as each one needs.
+
+A value that is the same in all lanes stays a scalar until something varying uses it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+from fuseir.codegen.integers import Integers
+from fuseir.codegen.memory import WIDEST_SHUFFLED_STRIDE, Memory, part_count
+from fuseir.codegen.primitives import VectorEmitter
+from fuseir.codegen.vectors import Vec
+from fuseir.codegen.writer import FunctionWriter
+from fuseir.ir.sizes import Size, symbol
+from fuseir.ir.types import DType
+from fuseir.ops import elementwise
+from fuseir.passes.buffers import Buffer
+from fuseir.passes.loops.ir import Choose, Compute, Constant, Load, Name, Position, Register, Statement, Store
+
+# What a guarded load reads when it is out of bounds. It is as long as the widest span, either way from its middle.
+_NOWHERE_BYTES = 8192
+
+
+@dataclass
+class Lanes:
+    """The vector loop that the statements stand in."""
+
+    var: str = ""
+    count: int = 1
+    neighbours: dict[Statement, list[Statement]] = field(default_factory=dict)
+    pending: dict[Statement, Vec] = field(default_factory=dict)  # stores that wait for their neighbours
+
+
+class StatementWriter:
+    def __init__(
+        self, out: FunctionWriter, address: Callable[[Buffer], str], unchanging: Collection[Buffer] = ()
+    ) -> None:
+        self.out, self.address, self.unchanging = out, address, unchanging
+        self.integers, self.memory, self.vectors = Integers(out), Memory(out), VectorEmitter(out)
+        self.values: dict[Register, Vec] = {}
+        self.constants: dict[Register, object] = {}
+        self.stream_masks: dict[Buffer, str] = {}
+        self.lanes = Lanes()
+
+    def widened(self, register: Register, lanes: int) -> Vec:
+        vec = self.values[register]
+        if vec.lanes == lanes:
+            return vec
+        if register in self.constants:
+            return self.vectors.constant(self.constants[register], vec.dtype, lanes)
+        return self.vectors.splat(vec, lanes)
+
+    def statement(self, statement: Statement) -> None:
+        integers = self.integers
+        varies = any(self.values[operand].lanes > 1 for operand in statement.operands)
+        lanes = self.lanes.count if varies or (integers.varying and any(map(integers.varies, statement.sizes))) else 1
+        operands = [self.widened(operand, lanes) for operand in statement.operands]
+        match statement:
+            case Compute():
+                self.values[statement.result] = self.vectors.apply(statement.op, operands, statement.attrs)
+            case Constant():
+                self.constants[statement.result] = statement.value
+                self.values[statement.result] = self.vectors.constant(statement.value, statement.result.dtype, 1)
+            case Load():
+                self.values[statement.result] = self.load(statement, lanes)
+            case Store():
+                self.store(statement, operands[0])
+            case Position():
+                self.values[statement.result] = Vec(DType.I64, lanes, (integers.value(statement.index[0], lanes),))
+            case Choose():
+                if any(map(integers.varies, statement.when)):
+                    condition = Vec(DType.BOOL, lanes, (integers.holds(statement.when, lanes),))
+                else:
+                    condition = Vec(DType.BOOL, 1, (integers.holds(statement.when),))
+                    condition = self.vectors.splat(condition, lanes) if lanes > 1 else condition
+                self.values[statement.result] = self.vectors.apply(elementwise.where, [condition, *operands], {})
+            case Name():
+                last = integers.value(statement.index[0] - 1, lanes)
+                at = integers.op("max", integers.op("min", operands[0].parts[0], last, lanes), "zeroinitializer", lanes)
+                (integers.varying if lanes > 1 else integers.symbols)[statement.symbol] = at
+
+    # Memory
+
+    def stride(self, offset: Size) -> Size | None:
+        """From one lane to the next; None if they are not evenly spaced."""
+        others = self.integers.varying.keys() - {self.lanes.var}
+        return offset.coefficient(self.lanes.var) if offset.symbols.isdisjoint(others) else None
+
+    def pointer(self, buffer: Buffer, offset: Size) -> str:
+        """Of the first lane. The part that does not move with the loop is added first, so it can be hoisted."""
+        fixed = offset.substitute({self.lanes.var: 0}) if offset.coefficient(self.lanes.var) is not None else offset
+        pointer = self.memory.advance(self.address(buffer), buffer.dtype, self.integers.value(fixed))
+        return self.memory.advance(pointer, buffer.dtype, self.integers.value(offset - fixed))
+
+    def pointers(self, buffer: Buffer, offset: Size, lanes: int) -> list[str]:
+        if lanes == 1:
+            return [self.pointer(buffer, offset)]
+        if (stride := self.stride(offset)) is not None:
+            first = self.pointer(buffer, offset)
+            return [self.memory.advance(first, buffer.dtype, self.integers.value(stride * n)) for n in range(lanes)]
+        offsets = Vec(DType.I64, lanes, (self.integers.value(offset, lanes),))
+        base = self.address(buffer)
+        return [self.memory.advance(base, buffer.dtype, self.memory.lane(offsets, n).parts[0]) for n in range(lanes)]
+
+    def unless_outside(self, pointer: str, inside: str) -> str:
+        zeros = self.out.module.define("nowhere", "", f" = internal constant [{_NOWHERE_BYTES} x i8] zeroinitializer")
+        middle = f"getelementptr (i8, ptr {zeros}, i64 {_NOWHERE_BYTES // 2})"
+        return self.out.pure(f"select i1 {inside}, ptr {pointer}, ptr {middle}")
+
+    def load(self, load: Load, lanes: int) -> Vec:
+        buffer, (offset,), integers = load.buffer, load.index, self.integers
+        constant, ragged = buffer in self.unchanging, any(map(integers.varies, load.when))
+        stride = self.stride(offset) if lanes > 1 and not ragged else None
+        if stride is not None and (step := _shuffled_step(stride, buffer.dtype)):
+            near = [(other.index[0] - offset).constant or 0 for other in self.lanes.neighbours.get(load, [load])]
+            first = min(near) + min(0, step * (lanes - 1))
+            pointer = self.pointer(buffer, offset + first)
+            pointer = self.unless_outside(pointer, integers.holds(load.when)) if load.when else pointer
+            length = max(near) - min(near) + abs(step) * (lanes - 1) + 1
+            return self.memory.load_span(
+                buffer.dtype, pointer, length, [n * step - first for n in range(lanes)], constant
+            )
+        pointers = self.pointers(buffer, offset, lanes)
+        if load.when:
+            inside = Vec(DType.BOOL, lanes if ragged else 1, (integers.holds(load.when, lanes if ragged else 1),))
+            pointers = [self.unless_outside(at, self.memory.lane(inside, n).parts[0]) for n, at in enumerate(pointers)]
+        return self.memory.load_each(buffer.dtype, pointers, constant)
+
+    def store(self, store: Store, value: Vec) -> None:
+        buffer, (offset,), lanes = store.buffer, store.index, value.lanes
+        if store.combiner:
+            there = self.load(Load(Register(buffer.dtype), buffer, index=store.index), lanes)
+            value = self.vectors.apply(store.combiner, [there, value], {})
+        stride = self.stride(offset) if lanes > 1 else None
+        mask = self.stream_masks.get(buffer) if store.streams else None
+        if stride == 1:
+            self.memory.store_span([value], self.pointer(buffer, offset), stream_mask=mask)
+        elif stride == -1:
+            self.memory.store_span([value], self.pointer(buffer, offset - (lanes - 1)), reverse=True)
+        elif stride is not None and store.streams and len(group := self.lanes.neighbours.get(store, [])) == stride:
+            self.lanes.pending[store] = value
+            if all(member in self.lanes.pending for member in group):
+                values = [self.lanes.pending[member] for member in group]
+                self.memory.store_span(values, self.pointer(buffer, group[0].index[0]), stream_mask=mask)
+        else:
+            self.memory.store_each(value, self.pointers(buffer, offset, lanes))
+
+
+def _shuffled_step(stride: Size, dtype: DType) -> int | None:
+    step = stride.constant
+    return step if step and (abs(step) == 1 or abs(step) * part_count(dtype) <= WIDEST_SHUFFLED_STRIDE) else None
+
+
+def find_neighbours(statements: Sequence[Statement], var: str) -> dict[Statement, list[Statement]]:
+    """Accesses that interleave, such as a pixel's channels, in memory order. They share one wide access."""
+    rows: dict[tuple[object, ...], dict[int, Statement]] = defaultdict(dict)
+    for access in statements:
+        if isinstance(access, Load | Store) and not access.when:
+            (offset,) = access.index
+            stride = offset.coefficient(var)
+            step = stride.constant if stride is not None else None
+            if (
+                step
+                and 1 < step <= WIDEST_SHUFFLED_STRIDE
+                and not any(name.startswith("at.") for name in offset.symbols)
+            ):
+                row, column = divmod(offset.terms.get((), 0), step)
+                rest = offset - symbol(var) * step - offset.terms.get((), 0)
+                rows[type(access), access.buffer, step, rest, row][column] = access
+    groups = ([row[column] for column in sorted(row)] for row in rows.values())
+    return {member: group for group in groups for member in group}

@@ -1,0 +1,127 @@
+"""Writes a stage's scalar statements, from the elements that inlining has gathered for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from fuseir.ir.core import Family, Op, Value
+from fuseir.ir.sizes import ZERO, Shape, Size, symbol
+from fuseir.ops import OPS, sources, views
+from fuseir.ops.reductions import axes_of
+from fuseir.passes.buffers import Buffer
+from fuseir.passes.fusion.stage import Stage
+from fuseir.passes.loops.ir import Choose, Compute, Constant, Definition, Load, Name, Position, Register, Store
+
+
+@dataclass(slots=True)
+class Element:
+    """One op at one index."""
+
+    op: Op
+    index: Shape
+    reads: list[tuple[Value, Shape]]
+    conditions: list[tuple[Size, ...]] = field(default_factory=list)  # of a view: when each read is the one
+    names: list[str] = field(default_factory=list)  # of a gather or scatter: a symbol for each index operand
+
+
+def build_body(
+    stage: Stage,
+    elements: Sequence[Element],
+    buffers: Mapping[Value, Buffer],
+    is_guarded: Callable[[Stage, Value, Shape], bool],
+) -> list[tuple[Load, Value, Shape]]:
+    """`elements` are in program order, so the stage's own op is last. Returns each load and what it stands for."""
+    body = _Body(stage, buffers, is_guarded)
+    for element in elements[:-1]:
+        body.registers[element.op.result, element.index] = body.element(element)
+    body.finish(elements[-1])
+    stage.inlined = list(dict.fromkeys(element.op for element in elements[:-1]))
+    return body.loads
+
+
+class _Body:
+    def __init__(
+        self, stage: Stage, buffers: Mapping[Value, Buffer], is_guarded: Callable[[Stage, Value, Shape], bool]
+    ) -> None:
+        self.stage, self.buffers, self.is_guarded = stage, buffers, is_guarded
+        self.registers: dict[tuple[Value, Shape], Register] = {}
+        self.loads: list[tuple[Load, Value, Shape]] = []
+
+    def add(self, statement: Definition) -> Register:
+        self.stage.body.append(statement)
+        return statement.result
+
+    def read(self, value: Value, index: Shape) -> Register:
+        if (value, index) not in self.registers:
+            load = _load(self.buffers[value], index, self.is_guarded(self.stage, value, index))
+            self.registers[value, index] = self.add(load)
+            self.loads.append((load, value, index))
+        return self.registers[value, index]
+
+    def name_indices(self, element: Element, reads: Sequence[tuple[Value, Shape]]) -> None:
+        for name, read, extent in zip(element.names, reads, element.op.operands[0].shape, strict=False):
+            self.stage.body.append(Name(name, operands=(self.read(*read),), index=(extent,)))
+
+    def element(self, element: Element) -> Register:
+        op = element.op
+        result = Register(op.result.type.dtype)
+        if op.family is Family.GATHER:
+            self.name_indices(element, element.reads)
+            return self.read(*element.reads[-1])
+        operands = [self.read(*read) for read in element.reads]
+        if op.family is Family.ELEMENTWISE:
+            is_copy = op.name == "copy"
+            return (
+                operands[0] if is_copy else self.add(Compute(result, op.definition, op.attrs, operands=tuple(operands)))
+            )
+        if op.family is Family.VIEW:
+            chosen = operands[-1]
+            for operand, when in reversed(list(zip(operands[:-1], element.conditions, strict=False))):
+                chosen = self.add(Choose(Register(result.dtype), operands=(operand, chosen), when=when))
+            return chosen
+        if op.definition in (sources.iota, sources.size):
+            return self.add(Position(result, index=element.index or (op.attrs["value"],)))
+        if op.definition is sources.constant and element.index:
+            table = Buffer.holding(op.attrs["value"])
+            return self.add(_load(table, element.index, False))
+        return self.add(Constant(result, op.attrs["value"][()] if op.definition is sources.constant else 0))
+
+    def finish(self, element: Element) -> None:
+        op, index, combiner = element.op, element.index, None
+        target = self.buffers[op.result]
+        if op.family in (Family.SOURCE, Family.ELEMENTWISE, Family.VIEW, Family.GATHER):
+            value = self.element(element)
+        else:
+            value = self.read(*element.reads[0])
+        if op.family is Family.REDUCE:
+            gone = axes_of(op.attrs["axes"], len(index))
+            index = tuple(
+                ZERO if axis in gone else at
+                for axis, at in enumerate(index)
+                if op.attrs["keepdims"] or axis not in gone
+            )
+            combiner = OPS[op.definition.combiner or ""] if self.stage.reduced else None
+        elif op.family is Family.SCAN and self.stage.ordered:
+            value = self.scan(op, target, index, value)
+        elif element.names and op.family is Family.WRITE:
+            self.name_indices(element, element.reads[1:])
+            index = (*map(symbol, element.names), *index[len(element.reads[1][1]) :])
+            combiner = OPS.get(op.attrs["combiner"])
+        elif op.family is Family.WRITE:
+            index = views.window_position(op, index)
+        self.stage.body.append(Store(target, combiner, operands=(value,), index=index))
+
+    def scan(self, op: Op, target: Buffer, index: Shape, value: Register) -> Register:
+        axis = op.attrs["axis"]
+        before = (*index[:axis], index[axis] - 1, *index[axis + 1 :])
+        so_far = self.add(Load(Register(value.dtype), target, index=before, when=(before[axis],)))
+        joined = self.add(Compute(Register(value.dtype), OPS[op.definition.combiner or ""], operands=(so_far, value)))
+        return self.add(Choose(Register(value.dtype), operands=(joined, value), when=(before[axis],)))
+
+
+def _load(buffer: Buffer, index: Shape, guarded: bool) -> Load:
+    """A guarded load keeps to the bounds of its own buffer, whichever pad or concatenation it stands under."""
+    ends = zip(index, buffer.type.shape, strict=True) if guarded else ()
+    when = tuple(bound for at, extent in ends for bound in (at, extent - 1 - at))
+    return Load(Register(buffer.dtype), buffer, index=index, when=when)

@@ -1,0 +1,144 @@
+"""Orders each stage's loops by the layouts that it touches, and says which of them it is willing to share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fuseir.ir.core import Family
+from fuseir.ir.sizes import Compound, Size, product
+from fuseir.passes.fusion.stage import Access, Stage, estimate
+
+# The innermost loops, until they cover this many elements, stay innermost and in memory order.
+_SHORTEST_RUN = 64
+# Block widths in elements: a row of accumulators stays in L1, and so do the lines that a transpose crosses.
+_COLUMN_BLOCK, _TRANSPOSE_BLOCK = 1024, 64
+_FEWEST_COLUMNS_TO_DIVIDE = 128
+
+
+class Offer(NamedTuple):
+    """A loop that a stage can have outermost: over a variable, or over blocks of it."""
+
+    var: str
+    block: int = 0
+
+
+@dataclass(eq=False)
+class Schedule:
+    stage: Stage
+    run: set[str]  # the innermost variables
+    block: int  # the width to cut the run into, if the stage would choose to; else 0
+    extents: dict[str, Size]  # of the loops that are yet to be placed, outermost first
+    accesses: list[Access]
+    is_blocked: bool = False
+
+    def offers(self, outermost: bool) -> list[Offer]:
+        """The first is the stage's own choice."""
+        stage, loops = self.stage, list(self.extents)
+        outer = [var for var in loops if var not in self.run]
+        free = [var for var in outer if var not in stage.reduced | stage.ordered]
+        if _is_scatter(stage):
+            return [Offer(loops[0])]
+        offers = [Offer(var) for var in free]
+        head = next((var for var in loops if var in self.run), None)
+        blockable = head is not None and not self.is_blocked and head not in stage.reduced | stage.ordered
+        blocks = [Offer(head, self.block or _COLUMN_BLOCK)] if head and blockable else []
+        if blocks and self.block and outer and self._is_worth_blocking(outermost):
+            offers = [*offers, *blocks] if self.block == _COLUMN_BLOCK else [*offers[:-1], *blocks, *offers[-1:]]
+        offers += [Offer(var) for var in outer if var not in free][:1] if outer else [Offer(loops[0])]
+        return [*offers, *blocks]
+
+    def _is_worth_blocking(self, outermost: bool) -> bool:
+        width = product(extent for var, extent in self.extents.items() if var in self.run).constant
+        return width is None or width > self.block or (outermost and width >= _FEWEST_COLUMNS_TO_DIVIDE)
+
+
+def schedule(stage: Stage) -> Schedule:
+    """Call it in program order: it also lays out the stage's target, which later stages read."""
+    _split_merged_axes(stage)
+    strides = [_strides(stage, access) for access in stage.accesses() if access.buffer.order is not None]
+    order = _memory_order(stage, strides)
+    store = stage.store
+    depth = [max((order.index(name) for name in at.symbols if name in order), default=-1) for at in store.index]
+    writes_all = all(
+        at.name in stage.extents or extent == 1 for at, extent in zip(store.index, store.buffer.type.shape, strict=True)
+    )
+    store.buffer.settle(sorted(range(len(depth)), key=depth.__getitem__) if writes_all else None)
+
+    run: list[str] = []
+    while len(run) < len(order) and estimate(product(stage.extents[var] for var in run)) < _SHORTEST_RUN:
+        run.insert(0, order[-1 - len(run)])
+    serial = stage.reduced | stage.ordered
+    block = 0
+    if run and not serial.issubset(run):
+        block = _COLUMN_BLOCK
+    elif run and any(stride.get(order[-1], 0) >= _SHORTEST_RUN and 1 in stride.values() for stride, _ in strides):
+        block = _TRANSPOSE_BLOCK
+    return Schedule(stage, set(run), block, {var: stage.extents[var] for var in order}, stage.accesses())
+
+
+def _is_scatter(stage: Stage) -> bool:
+    """Its indices come first, in the order written."""
+    return stage.op.family is Family.WRITE and bool(stage.ordered)
+
+
+def _strides(stage: Stage, access: Access) -> tuple[dict[str, int], int]:
+    """Roughly how far each variable moves the access, and how much the access counts."""
+    buffer, step = access.buffer, 1
+    moves: dict[str, int] = {}
+    for axis in reversed(buffer.settle()):
+        at = access.index_[axis]
+        for var in at.symbols & stage.extents.keys():
+            slope = at.coefficient(var)
+            moves[var] = moves.get(var, 0) + step * (1 if slope is None else abs(estimate(slope)))
+        step *= estimate(buffer.type.shape[axis])
+    weight = estimate(product(stage.extents[var] for var in moves)) * buffer.dtype.bytes
+    return moves, weight * (3 if access.writes else 2)
+
+
+def _memory_order(stage: Stage, strides: list[tuple[dict[str, int], int]]) -> list[str]:
+    """An insertion sort, in which only the accesses that both variables move have a vote."""
+
+    def belongs_outside(a: str, b: str) -> int:
+        both = (pair for pair in strides if a in pair[0] and b in pair[0])
+        return sum(weight * ((moves[a] > moves[b]) - (moves[a] < moves[b])) for moves, weight in both)
+
+    if _is_scatter(stage):
+        return list(stage.extents)
+    order: list[str] = []
+    for var in stage.extents:
+        place = len(order)
+        for at in reversed(range(len(order))):
+            vote = belongs_outside(var, order[at])
+            if vote < 0:
+                break
+            place = at if vote > 0 else place
+        order.insert(place, var)
+    return order
+
+
+def _split_merged_axes(stage: Stage) -> None:
+    """Where a reshape has merged axes that memory keeps apart, loop over them apart, and divide nothing."""
+    while found := next(_exact_divisions(stage), None):
+        var, divisor = found
+        stage.split(var, f"{var}.0", stage.extents[var] // divisor, f"{var}.1", divisor)
+
+
+def _exact_divisions(stage: Stage) -> Iterator[tuple[str, Size]]:
+    for statement in stage.body[:-1]:
+        sizes = statement.sizes
+        if any(isinstance(atom, Compound) for size in sizes for monomial in size.terms for atom in monomial):
+            buffer = getattr(statement, "buffer", None)
+            for size in (buffer.offset(statement.index), *statement.when) if buffer else sizes:
+                for atom in (atom for monomial in size.terms for atom in monomial if isinstance(atom, Compound)):
+                    var = atom.left.name
+                    if (
+                        atom.kind == "div"
+                        and var in stage.extents.keys() - stage.ordered
+                        and atom.right.symbols.isdisjoint(stage.extents)
+                    ):
+                        assert var
+                        quotient = stage.extents[var] // atom.right
+                        if quotient * atom.right == stage.extents[var] and stage.facts.proves(atom.right):
+                            yield var, atom.right

@@ -1,0 +1,220 @@
+"""The second move of fusion: stages share loops, outermost first.
+
+Sharing a loop is legal when the extents are equal, every element that one stage writes and another
+touches belongs to one trip, and no dependence leaves the loop and comes back. It is worth doing for
+a producer and its consumer, and for siblings that read the same elements.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from fuseir.ir.sizes import Size, symbol
+from fuseir.passes.buffers import Buffer
+from fuseir.passes.fusion.schedule import Offer, Schedule
+from fuseir.passes.fusion.stage import Access
+
+T = TypeVar("T")
+_SHARED = symbol("shared.")
+_MOST_SIBLINGS_TRIED = 4
+# One huge loop would take LLVM quadratic time.
+_MOST_MEMBERS = 256
+
+
+@dataclass(eq=False)
+class Node(Generic[T]):
+    """Work in program order. One without a schedule, or with no loop left, shares nothing."""
+
+    work: T
+    accesses: list[Access]
+    schedule: Schedule | None = None
+
+
+@dataclass(eq=False)
+class Group(Generic[T]):
+    offers: dict[Node[T], Offer | None]  # the members, and the loop that each brings
+    first: int
+    bits: int  # a bit for each member
+    ancestors: int = 0  # the bits of all that must run earlier
+    needs: set[Group[T]] = field(default_factory=set)
+    touches: dict[Buffer, list[tuple[Node[T], Access]]] = field(default_factory=dict)
+    merged_into: Group[T] | None = None
+
+    def current(self) -> Group[T]:
+        group = self
+        while group.merged_into:
+            group = group.merged_into
+        return group
+
+    def dependencies(self) -> list[Group[T]]:
+        self.needs = {group.current() for group in self.needs} - {self}
+        return sorted(self.needs, key=lambda group: group.first)
+
+    def lead(self) -> tuple[Node[T], Offer | None]:
+        return next(iter(self.offers.items()))
+
+
+class Sharing(Generic[T]):
+    """Groups nodes by the next loop that they share."""
+
+    def __init__(self, nodes: Sequence[Node[T]], outermost: bool) -> None:
+        self.outermost = outermost
+        self.refusals: dict[tuple[Node[T], Node[T]], str] = {}
+        self._place = {node: at for at, node in enumerate(nodes)}
+        self._group: dict[Node[T], Group[T]] = {}
+        self._groups: dict[Group[T], None] = {}
+        self._writer: dict[Buffer, Node[T]] = {}
+        self._readers: dict[Buffer, list[Node[T]]] = defaultdict(list)
+        for node in nodes:
+            self._add(node)
+
+    def groups(self) -> list[Group[T]]:
+        """In an order that respects dependences, and is otherwise the program's. So are their members."""
+        waiting = {group: len(group.dependencies()) for group in self._groups}
+        users = defaultdict(list)
+        for group in self._groups:
+            group.offers = dict(sorted(group.offers.items(), key=lambda member: self._place[member[0]]))
+            for dependency in group.needs:
+                users[dependency].append(group)
+        ready = [(group.first, group) for group, count in waiting.items() if not count]
+        heapq.heapify(ready)
+        ordered = []
+        while ready:
+            ordered.append(heapq.heappop(ready)[1])
+            for user in users[ordered[-1]]:
+                waiting[user] -= 1
+                if not waiting[user]:
+                    heapq.heappush(ready, (user.first, user))
+        assert len(ordered) == len(self._groups)
+        return ordered
+
+    def _add(self, node: Node[T]) -> None:
+        earlier, siblings = self._record(node)
+        offers = node.schedule.offers(self.outermost) if node.schedule and node.schedule.extents else []
+        at = self._place[node]
+        group = self._group[node] = Group({node: offers[0] if offers else None}, at, 1 << at)
+        self._groups[group] = None
+        for access in node.accesses:
+            group.touches.setdefault(access.buffer, []).append((node, access))
+        for other in earlier:
+            dependency = self._group[other].current()
+            group.needs.add(dependency)
+            group.ancestors |= dependency.ancestors | dependency.bits
+        for other in [*earlier, *siblings] if offers else ():
+            ours, theirs = group.current(), self._group[other].current()
+            if ours is not theirs and (reason := self._try_merge(node, offers, ours, theirs, other not in earlier)):
+                self.refusals[other, node] = reason
+
+    def _record(self, node: Node[T]) -> tuple[dict[Node[T], None], list[Node[T]]]:
+        """The nodes that this one must follow, latest first, and those that read what it reads."""
+        earlier, siblings = set(), []
+        for buffer, _, writes in node.accesses:
+            if buffer in self._writer:
+                earlier.add(self._writer[buffer])
+            if writes:
+                earlier.update(self._readers[buffer])
+            elif buffer.type.rank:
+                siblings += self._readers[buffer][-_MOST_SIBLINGS_TRIED:]
+        for buffer, _, writes in node.accesses:
+            if writes:
+                self._writer[buffer], self._readers[buffer] = node, []
+            elif self._readers[buffer][-1:] != [node]:
+                self._readers[buffer].append(node)
+        return dict.fromkeys(sorted(earlier, key=self._place.__getitem__, reverse=True)), siblings
+
+    def _try_merge(
+        self, node: Node[T], offers: list[Offer], ours: Group[T], theirs: Group[T], is_sibling: bool
+    ) -> str | None:
+        """Returns the reason if it does not merge them."""
+        lead, loop = theirs.lead()
+        if not loop or not lead.schedule or loop.var in lead.schedule.stage.ordered:
+            return "it has to finish first"
+        if len(ours.offers) + len(theirs.offers) > _MOST_MEMBERS:
+            return "the kernel is already as large as can be compiled quickly"
+        if any(
+            c.ancestors & a.bits for a, b in ((ours, theirs), (theirs, ours)) for c in b.dependencies() if c is not a
+        ):
+            return "other work has to run between them"
+        reason = "their loops run over different sizes or axes"
+        before = ours.offers[node]
+        for offer in offers if len(ours.offers) == 1 else [before]:
+            assert offer
+            if self._matches(node, offer, lead.schedule.extents[loop.var], loop):
+                ours.offers[node] = offer
+                if conflict := next(self._conflicts(ours, theirs), None):
+                    reason = conflict
+                elif not is_sibling or self._reads_in_step(ours, theirs):
+                    self._merge(theirs, ours)
+                    return None
+        ours.offers[node] = before
+        return reason
+
+    def _matches(self, node: Node[T], offer: Offer, extent: Size, loop: Offer) -> bool:
+        assert node.schedule
+        stage, extents = node.schedule.stage, node.schedule.extents
+        if bool(offer.block) != bool(loop.block) or offer.var in stage.ordered:
+            return False
+        # Reducing over the threads' loop takes a copy of the result for each chunk, so that must be small.
+        if self.outermost and offer.var in stage.reduced and len(extents.keys() - stage.reduced) > 1:
+            return False
+        return stage.facts.proves_equal(extents[offer.var], extent)
+
+    def _pairs(self, a: Group[T], b: Group[T]) -> Iterator[tuple[Node[T], Access, Node[T], Access]]:
+        small, large = sorted((a, b), key=lambda group: len(group.touches))
+        for buffer, touches in small.touches.items():
+            for first in touches:
+                for second in large.touches.get(buffer, ()):
+                    yield *first, *second
+
+    def _in_step(self, node: Node[T], access: Access, other: Node[T], other_access: Access) -> bool:
+        """Whether some axis ties both accesses to the same trip of the shared loop."""
+        ours, theirs = self._trip_axes(node, access), self._trip_axes(other, other_access)
+        return any(theirs.get(axis) == at for axis, at in ours.items())
+
+    def _trip_axes(self, node: Node[T], access: Access) -> dict[int, Size]:
+        offer = self._group[node].current().offers[node]
+        assert offer and node.schedule
+        moving = node.schedule.extents.keys()
+        return {
+            axis: at.substitute({offer.var: _SHARED})
+            for axis, at in enumerate(access.index_)
+            if at.symbols & moving == {offer.var}
+            and not any(name.startswith("at.") for name in at.symbols)
+            and (slope := at.coefficient(offer.var)) is not None
+            and slope.constant
+        }
+
+    def _conflicts(self, a: Group[T], b: Group[T]) -> Iterator[str]:
+        for node, access, other, other_access in self._pairs(a, b):
+            if (access.writes or other_access.writes) and not self._in_step(node, access, other, other_access):
+                first, first_access = min((node, access), (other, other_access), key=lambda pair: self._place[pair[0]])
+                assert first.schedule
+                offer = self._group[first].current().offers[first]
+                if not first_access.writes:
+                    yield "it overwrites elements that other iterations still read"
+                elif offer and offer.var in first.schedule.stage.reduced:
+                    yield "the reduction has to finish before its result is read"
+                else:
+                    yield "it reads elements that other iterations compute"
+
+    def _reads_in_step(self, a: Group[T], b: Group[T]) -> bool:
+        return any(self._in_step(*pair) for pair in self._pairs(a, b))
+
+    def _merge(self, kept: Group[T], gone: Group[T]) -> None:
+        gone.merged_into = kept
+        del self._groups[gone]
+        bits = kept.bits | gone.bits
+        ancestors = (kept.ancestors | gone.ancestors) & ~bits
+        if len(gone.offers) > 1 or ancestors != kept.ancestors:
+            for group in self._groups:
+                if group.ancestors & bits:
+                    group.ancestors |= ancestors | bits
+        kept.bits, kept.ancestors, kept.first = bits, ancestors, min(kept.first, gone.first)
+        kept.offers.update(gone.offers)
+        kept.needs |= gone.needs
+        for buffer, touches in gone.touches.items():
+            kept.touches.setdefault(buffer, []).extend(touches)

@@ -1,0 +1,90 @@
+"""A stage: one stored tensor, as a scalar body over a domain."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fuseir.ir.core import Op
+from fuseir.ir.facts import Facts
+from fuseir.ir.sizes import Shape, Size, product, symbol
+from fuseir.passes.buffers import Buffer
+from fuseir.passes.loops.ir import Load, Statement, Store, cost_of
+
+# Schedules take a symbolic size for this much. No size of an actual call is used, so one
+# compilation serves all sizes, and a result never depends on which call came first.
+TYPICAL_SIZE = 256
+
+
+def estimate(size: Size) -> int:
+    if size.constant is not None:
+        return size.constant
+    return max(TYPICAL_SIZE // 2, abs(size.evaluate(dict.fromkeys(size.symbols, TYPICAL_SIZE))))
+
+
+class Access(NamedTuple):
+    buffer: Buffer
+    index_: Shape
+    writes: bool
+
+
+@dataclass(eq=False)
+class Stage:
+    op: Op  # makes the tensor
+    facts: Facts
+    extents: dict[str, Size] = field(default_factory=dict)  # of its loop variables, outermost first
+    reduced: set[str] = field(default_factory=set)
+    ordered: set[str] = field(default_factory=set)
+    body: list[Statement] = field(default_factory=list)  # ends with its one store
+    inlined: list[Op] = field(default_factory=list)
+
+    @property
+    def store(self) -> Store:
+        last = self.body[-1]
+        assert isinstance(last, Store)
+        return last
+
+    @property
+    def work(self) -> Size:
+        return product(self.extents.values()) * cost_of(self.body)
+
+    def accesses(self) -> list[Access]:
+        found = (
+            Access(each.buffer, each.index, each is self.store) for each in self.body if isinstance(each, Load | Store)
+        )
+        return list(dict.fromkeys(found))
+
+    def span(self, access: Access) -> Shape:
+        return tuple(extent for var, extent in self.extents.items() if any(var in at.symbols for at in access.index_))
+
+    def domain_facts(self) -> Facts:
+        facts = self.facts.child()
+        for var, extent in self.extents.items():
+            facts.declare(var, 0, extent - 1)
+        return facts
+
+    def split(self, var: str, outer: str, outer_extent: Size, inner: str, inner_extent: Size) -> None:
+        """Replace a variable by two, whose extents multiply to its own."""
+        pair = {outer: outer_extent, inner: inner_extent}
+        self.extents = {
+            k: v for old in self.extents for k, v in (pair if old == var else {old: self.extents[old]}).items()
+        }
+        for marked in (self.reduced, self.ordered):
+            if var in marked:
+                marked.symmetric_difference_update((var, outer, inner))
+        facts, value = self.domain_facts(), {var: symbol(outer) * inner_extent + symbol(inner)}
+        self.body = [each.map_sizes(lambda size: facts.simplify(size.substitute(value))) for each in self.body]
+
+
+def reads_ahead_safely(stage: Stage, read: Shape) -> bool:
+    """Whether a load from the stage's own target never sees what another iteration has stored."""
+    written, variables = stage.store.index, set(stage.extents)
+    pairs = list(zip(written, read, strict=True))
+    if not stage.ordered and variables <= {name for w, r in pairs if w == r for name in w.symbols}:
+        return True
+    facts = stage.domain_facts()
+    other = {var: symbol(f"{var}'") for var in variables}
+    for var, extent in stage.extents.items():
+        facts.declare(f"{var}'", 0, extent - 1)
+    gaps = (w - r.substitute(other) for w, r in pairs)
+    return any(facts.proves(gap - 1) or facts.proves(-gap - 1) for gap in gaps)

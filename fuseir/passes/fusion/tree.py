@@ -1,0 +1,93 @@
+"""Places the stages of one group in a tree of loops, by sharing at each depth in turn."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fuseir.ir.sizes import Size, ceil_div, maximum, minimum, product, symbol
+from fuseir.passes.fusion.schedule import Offer, Schedule
+from fuseir.passes.fusion.share import Group, Node, Sharing
+from fuseir.passes.fusion.stage import Access, Stage, estimate
+from fuseir.passes.loops.ir import THREADS
+
+_CACHE_LINE = 16  # elements, if they are f32
+
+
+@dataclass(eq=False)
+class Branch:
+    var: str
+    extent: Size
+    capacity: Size  # the most that the extent can be; it mentions no loop variable
+    children: list[Branch | Stage]
+
+    def stages(self) -> list[Stage]:
+        return [
+            stage for child in self.children for stage in (child.stages() if isinstance(child, Branch) else [child])
+        ]
+
+
+def build_tree(group: Group[Stage]) -> Branch:
+    """Rewrites the stages in the variables of the loops that they end up in."""
+    builder = _TreeBuilder()
+    root = builder.branch(group, outermost=True)
+    for stage, renaming in builder.renamings.items():
+        stage.body = [statement.map_sizes(lambda size, by=renaming: size.substitute(by)) for statement in stage.body]  # type: ignore[misc]
+    return root
+
+
+class _TreeBuilder:
+    def __init__(self) -> None:
+        self.renamings: dict[Stage, dict[str, Size]] = {}
+        self.capacities: dict[str, Size] = {}
+
+    def branch(self, group: Group[Stage], outermost: bool) -> Branch:
+        members = [(node, node.schedule, offer) for node, offer in group.offers.items() if node.schedule and offer]
+        _, lead, loop = members[0]
+        var, extent = loop.var, lead.extents[loop.var]
+        if loop.block:
+            width = _block_width(lead, loop, outermost)
+            var, count = f"{var}.block", ceil_div(extent, width)
+            for _, schedule, offer in members:
+                self.enter_block(schedule, offer.var, symbol(var) * width, width, extent)
+            extent = count
+        else:
+            for _, schedule, offer in members:
+                self.enter_loop(schedule, offer.var, var)
+        nodes = [Node(node.work, schedule.accesses, schedule) for node, schedule, _ in members]
+        children = [
+            self.branch(inner, outermost=False) if inner.lead()[1] else inner.lead()[0].work
+            for inner in Sharing(nodes, outermost=False).groups()
+        ]
+        return Branch(var, extent, self.capacities.get(var, extent), children)
+
+    def enter_loop(self, schedule: Schedule, own: str, shared: str) -> None:
+        del schedule.extents[own]
+        if own != shared:
+            self.rename(schedule, {own: symbol(shared)})
+            if own in schedule.stage.reduced:
+                schedule.stage.reduced ^= {own, shared}
+
+    def enter_block(self, schedule: Schedule, own: str, first: Size, width: Size, extent: Size) -> None:
+        """The variable stays, and now counts from the start of the block."""
+        self.rename(schedule, {own: first + symbol(own)})
+        schedule.extents[own], schedule.is_blocked = minimum(width, extent - first), True
+        self.capacities[own] = width
+
+    def rename(self, schedule: Schedule, values: Mapping[str, Size]) -> None:
+        renaming = self.renamings.get(schedule.stage, {})
+        self.renamings[schedule.stage] = {**values, **{name: old.substitute(values) for name, old in renaming.items()}}
+        schedule.accesses = [
+            Access(buffer, tuple(at.substitute(values) for at in index), writes)
+            for buffer, index, writes in schedule.accesses
+        ]
+
+
+def _block_width(lead: Schedule, loop: Offer, outermost: bool) -> Size:
+    """Blocks are independent, so their width may follow the number of threads without changing any result."""
+    inside = estimate(product(extent for var, extent in lead.extents.items() if var in lead.run and var != loop.var))
+    widest, extent = max(1, loop.block // max(1, inside)), lead.extents[loop.var]
+    if outermost:
+        line = max(1, _CACHE_LINE // max(1, inside))
+        extent = ceil_div(ceil_div(extent, symbol(THREADS)), line) * line
+    return maximum(1, minimum(widest, extent))

@@ -1,0 +1,1 @@
+"""Loop IR, and the passes that make and refine it."""

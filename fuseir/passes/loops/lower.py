@@ -1,0 +1,85 @@
+"""From the fused plan to a program of host steps."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+from fuseir.ir.core import Family, Op, Region
+from fuseir.ir.sizes import ZERO, Size
+from fuseir.ops import control
+from fuseir.passes.buffers import Buffer, View
+from fuseir.passes.fusion.fuse import Launch, Plan, Unit
+from fuseir.passes.fusion.inline import Source
+from fuseir.passes.fusion.stage import Stage
+from fuseir.passes.fusion.tree import Branch
+from fuseir.passes.loops.borders import split_at_borders
+from fuseir.passes.loops.collapse import collapse
+from fuseir.passes.loops.ir import Call, Control, Kernel, Loop, Nest, Program, Scalars, Step
+from fuseir.passes.loops.nests import build_nest, flatten
+from fuseir.passes.loops.straight_line import resolve
+from fuseir.passes.loops.vectorize import stream_results, vectorize
+
+
+def lower(plan: Plan, vector_bytes: int) -> Program:
+    placement = plan.stages.placement
+    function = placement.function
+    steps = _Lowering(plan, vector_bytes).region(function.body)
+    arguments = [placement.homes[param] for param in function.params]
+    return Program(function.name, arguments, function.dims, steps, placement.outputs)
+
+
+class _Lowering:
+    def __init__(self, plan: Plan, vector_bytes: int) -> None:
+        self.plan, self.vector_bytes, self.buffers = plan, vector_bytes, plan.stages.buffers
+        self.users: dict[Buffer, set[Stage | None]] = defaultdict(set)
+        for stage in plan.stages.by_op.values():
+            for access in stage.accesses():
+                self.users[access.buffer].add(stage)
+        pinned = [*plan.stages.placement.homes, *plan.stages.needed_by_host]
+        for value in pinned:
+            self.users[self.buffers[value]].add(None)
+
+    def region(self, region: Region) -> list[Step]:
+        return [self.step(unit) for unit in self.plan.units[region]]
+
+    def step(self, unit: Unit) -> Step:
+        if isinstance(unit, Launch):
+            return Kernel([self.nest(tree) for tree in unit.trees])
+        if isinstance(unit, Stage):
+            return Scalars(resolve(map(flatten, unit.body), unit.facts))
+        if unit.regions:
+            return self.control(unit)
+        if unit.family is Family.LIBRARY:
+            pairs = zip(self.plan.stages.sources[unit], unit.operands, strict=True)
+            inputs = [self.view(source, operand.shape) for source, operand in pairs]
+        else:
+            inputs = [View.of(self.buffers[operand]) for operand in unit.operands]
+        return Call(unit, inputs, [View.of(self.buffers[result]) for result in unit.results])
+
+    def nest(self, tree: Branch) -> Nest:
+        stages = tree.stages()
+        members = set(stages)
+        internal = {stage.store.buffer for stage in stages if self.users[stage.store.buffer] <= members}
+        nest = build_nest(tree, sum((self.plan.work[stage] for stage in stages), ZERO), internal)
+        body = collapse(nest.body)
+        extent = next((item.stop for item in body if isinstance(item, Loop) and item.divided), nest.extent)
+        body = stream_results(vectorize(split_at_borders(body, stages[0].facts), self.vector_bytes))
+        return replace(nest, body=body, extent=extent, finish=vectorize(collapse(nest.finish), self.vector_bytes))
+
+    def control(self, op: Op) -> Control:
+        slots = [self.buffers[result] for result in op.results]
+        if op.definition is control.for_:
+            condition = None if op.attrs["until"] is None else slots[op.attrs["until"]]
+        else:
+            condition = self.buffers[op.operands[0] if op.definition is control.if_ else op.regions[0].results[0]]
+        return Control(op, slots, condition, [self.region(region) for region in op.regions])
+
+    def view(self, source: Source, shape: tuple[Size, ...]) -> View:
+        buffer = self.buffers[source.stored]
+        offset = buffer.offset(source.index)
+        names = [variable.name for variable in source.variables]
+        slopes = [offset.coefficient(name) if name else ZERO for name in names]
+        strides = tuple(slope for slope in slopes if slope is not None)
+        assert len(strides) == len(shape)
+        return View(buffer, offset.substitute({name: 0 for name in names if name}), shape, strides)

@@ -1,0 +1,163 @@
+"""Turns a tree of stages into loops over memory: shrinks storage, spells out reductions, and divides the work."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+
+from fuseir.ir.sizes import ZERO, Size, product, size, symbol
+from fuseir.ir.types import TensorType
+from fuseir.ops import elementwise
+from fuseir.passes.buffers import Buffer, Role
+from fuseir.passes.fusion.stage import Stage
+from fuseir.passes.fusion.tree import Branch
+from fuseir.passes.loops.ir import CHUNK, CHUNKS, Item, Load, Loop, Nest, Statement, Store
+from fuseir.passes.loops.reductions import Accumulator, Code
+
+_MOST_CHUNKS, _MOST_PARTIAL_SCALARS, _MOST_PARTIAL_ROWS = 256, 64, 8
+# A float sum of no more terms than this needs no second level.
+_SHORT_SUM = 16
+
+
+def build_nest(root: Branch, work: Size, internal: Collection[Buffer]) -> Nest:
+    """`internal` are the buffers that nothing outside this tree touches."""
+    return _NestBuilder(root, internal).build(work)
+
+
+def flatten(statement: Statement) -> Statement:
+    if isinstance(statement, Load | Store):
+        return replace(statement, index=(statement.buffer.offset(statement.index),))
+    return statement
+
+
+class _NestBuilder:
+    def __init__(self, root: Branch, internal: Collection[Buffer]) -> None:
+        self.root = root
+        self.paths: dict[Stage, list[Branch]] = {}
+        self.find_paths(root, [root])
+        self.loops = {branch: Loop(branch.var, branch.extent, []) for path in self.paths.values() for branch in path}
+        self.before: dict[Branch, list[Item]] = defaultdict(list)
+        self.after: dict[Branch, list[Item]] = defaultdict(list)
+        self.nest = Nest([], root.extent, ZERO, _MOST_CHUNKS)
+        self.shrink_storage(internal)
+
+    def find_paths(self, branch: Branch, path: list[Branch]) -> None:
+        for child in branch.children:
+            if isinstance(child, Branch):
+                self.find_paths(child, [*path, child])
+            else:
+                self.paths[child] = path
+
+    def build(self, work: Size) -> Nest:
+        nest, outermost = self.nest, self.loops[self.root]
+        nest.body, nest.work = self.items(self.root), work
+        outermost.divided = not outermost.ordered
+        if outermost.ordered:
+            nest.most_chunks = 1
+        return nest
+
+    def shrink_storage(self, internal: Collection[Buffer]) -> None:
+        """A value keeps only the axes that are not bound by the loops which it shares with all its readers."""
+        readers: dict[Buffer, list[Stage]] = defaultdict(list)
+        for stage in self.paths:
+            for statement in stage.body:
+                if isinstance(statement, Load) and statement.buffer in internal:
+                    readers[statement.buffer].append(stage)
+        for writer, path in self.paths.items():
+            whole = writer.store.buffer
+            if whole not in internal or not readers[whole]:
+                continue
+            users = list(dict.fromkeys([writer, *readers[whole]]))
+            shared = [b for at, b in enumerate(path) if all(self.paths[user][at : at + 1] == [b] for user in users)]
+            shared = shared[: next((at for at, b in enumerate(shared) if b.var in writer.ordered), len(shared))]
+            if not shared:
+                continue
+            bound = {branch.var: ZERO for branch in shared}
+            most = {branch.var: branch.capacity - 1 for branch in path[len(shared) :]}
+            shape = tuple(
+                extent if at.symbols.isdisjoint(bound) else at.substitute(bound).substitute(most) + 1
+                for at, extent in zip(writer.store.index, whole.type.shape, strict=True)
+            )
+            scratch = Buffer(TensorType(whole.dtype, shape), Role.SCRATCH, whole.name, whole.order)
+            self.loops[shared[-1]].private.append(scratch)
+            moved = [axis for axis, at in enumerate(writer.store.index) if not at.symbols.isdisjoint(bound)]
+            for user in users:
+                user.body = [_redirect(statement, whole, scratch, moved, bound) for statement in user.body]
+
+    def items(self, branch: Branch) -> list[Item]:
+        loop = self.loops[branch]
+        for child in branch.children:
+            loop.body += self.items(child) if isinstance(child, Branch) else self.statements(child)
+        return [*self.before[branch], loop, *self.after[branch]]
+
+    def statements(self, stage: Stage) -> list[Item]:
+        for branch in self.paths[stage]:
+            self.loops[branch].ordered |= branch.var in stage.ordered
+        if not stage.reduced:
+            return list(map(flatten, stage.body))
+        code = Code()
+        self.accumulator(stage).add(code, stage.store.operands[0])
+        return [*map(flatten, stage.body[:-1]), *code.items]
+
+    def accumulator(self, stage: Stage) -> Accumulator:
+        """Set up and finish a reduction around its loops, and return what its terms are added to."""
+        path, store = self.paths[stage], stage.store
+        combiner, dtype = store.combiner, store.buffer.dtype
+        assert combiner
+        depths = [depth for depth, branch in enumerate(path) if branch.var in stage.reduced]
+        precise = combiner is elementwise.add and dtype.kind in "fc"
+        long = [
+            d for d in depths if (product(path[e].extent for e in depths if e >= d).constant or 1 << 30) > _SHORT_SUM
+        ]
+
+        def make(depth: int, precise: bool) -> Accumulator:
+            made = Accumulator(combiner, dtype, [b for b in path[depth:] if b.var not in stage.reduced], precise)
+            if depth:
+                self.loops[path[depth - 1]].private += made.buffers
+            return made
+
+        first = depths[0]
+        total = make(first, precise and bool(long))
+        self.before[path[first]] += total.reset()
+        if first == 0:
+            self.combine_chunks(total, store, precise)
+        else:
+            self.after[path[first]] += total.for_each(
+                lambda code: code.store(store.buffer, store.index, total.read(code))
+            )
+        if not (precise and long):
+            return total
+        run, loop = make(long[-1], False), self.loops[path[long[-1]]]
+        loop.before_run += run.reset()
+        loop.after_run += run.for_each(lambda code: total.add(code, run.read(code)))
+        return run
+
+    def combine_chunks(self, total: Accumulator, store: Store, precise: bool) -> None:
+        """Each chunk leaves its own total, and one thread joins them in order."""
+        nest, kept = self.nest, total.value.type
+        most = _MOST_PARTIAL_SCALARS if (kept.count.constant or 1 << 30) <= _SHORT_SUM else _MOST_PARTIAL_ROWS
+        nest.most_chunks = min(nest.most_chunks, most)
+        partial = Buffer(TensorType(kept.dtype, (size(most), *kept.shape)), Role.TEMPORARY, "partial")
+        nest.partials.append(partial)
+        index = (symbol(CHUNK), *total.index)
+        self.after[self.root] += total.for_each(lambda code: code.store(partial, index, total.read(code)))
+        joined = Accumulator(total.combiner, store.buffer.dtype, total.loops, precise)
+
+        def adder(code: Code) -> None:
+            joined.add(code, code.load(partial, index))
+
+        nest.finish += [
+            *joined.reset(),
+            Loop(CHUNK, symbol(CHUNKS), joined.for_each(adder), ordered=True),
+            *joined.for_each(lambda code: code.store(store.buffer, store.index, joined.read(code))),
+        ]
+
+
+def _redirect(
+    statement: Statement, whole: Buffer, scratch: Buffer, moved: list[int], bound: dict[str, Size]
+) -> Statement:
+    if not isinstance(statement, Load | Store) or statement.buffer is not whole:
+        return statement
+    index = tuple(at.substitute(bound) if axis in moved else at for axis, at in enumerate(statement.index))
+    return replace(statement, buffer=scratch, index=index)

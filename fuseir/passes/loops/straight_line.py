@@ -1,0 +1,105 @@
+"""Clean-ups on a list of statements: settled conditions, loads of what was just stored, and dead code."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import TypeVar
+
+from fuseir.ir.facts import Facts
+from fuseir.ir.sizes import Size
+from fuseir.passes.buffers import Buffer
+from fuseir.passes.loops.ir import (
+    Choose,
+    Compute,
+    Constant,
+    Definition,
+    Item,
+    Load,
+    Loop,
+    Name,
+    Register,
+    Statement,
+    Store,
+)
+
+S = TypeVar("S", bound=Statement)
+
+
+def _renamed(statement: S, aliases: dict[Register, Register]) -> S:
+    if aliases.keys().isdisjoint(statement.operands):
+        return statement
+    return replace(statement, operands=tuple(aliases.get(operand, operand) for operand in statement.operands))
+
+
+def resolve(items: Iterable[Item], facts: Facts) -> list[Item]:
+    """Drop the conditions that the facts settle, and whatever only a piece not chosen needed."""
+    aliases: dict[Register, Register] = {}
+    result: list[Item] = []
+    for item in items:
+        if isinstance(item, Statement):
+            item = _renamed(item, aliases)
+        if isinstance(item, Choose | Load) and item.when:
+            verdicts = [facts.decide(condition) for condition in item.when]
+            item = replace(item, when=tuple(c for c, v in zip(item.when, verdicts, strict=True) if v is None))
+            if isinstance(item, Choose) and (False in verdicts or not item.when):
+                aliases[item.result] = item.operands[False in verdicts]
+                continue
+            if False in verdicts:
+                item = Constant(item.result, 0)
+        result.append(item)
+    return without_dead_code(result)
+
+
+def with_fresh_registers(statements: Iterable[Statement]) -> list[Statement]:
+    aliases: dict[Register, Register] = {}
+    result = []
+    for statement in statements:
+        statement = _renamed(statement, aliases)
+        if isinstance(statement, Definition):
+            aliases[statement.result] = Register(statement.result.dtype)
+            statement = replace(statement, result=aliases[statement.result])
+        result.append(statement)
+    return result
+
+
+def forward_stores(statements: Iterable[Statement], private: Collection[Buffer]) -> list[Item]:
+    """Keep stored values in registers. A store to a `private` buffer that nothing then loads is dropped."""
+    aliases: dict[Register, Register] = {}
+    held: dict[Buffer, dict[Size, Register]] = {}
+    result: list[Item] = []
+    for statement in statements:
+        statement = _renamed(statement, aliases)
+        if isinstance(statement, Name):
+            held = {
+                b: {at: r for at, r in known.items() if statement.symbol not in at.symbols} for b, known in held.items()
+            }
+        elif isinstance(statement, Load) and (known := held.get(statement.buffer, {}).get(statement.index[0])):
+            aliases[statement.result] = known
+            continue
+        elif isinstance(statement, Store):
+            (at,), elements = statement.index, held.get(statement.buffer, {})
+            if statement.combiner and at in elements:
+                joined = Register(statement.buffer.dtype)
+                result.append(Compute(joined, statement.combiner, operands=(elements[at], *statement.operands)))
+                statement = replace(statement, combiner=None, operands=(joined,))
+            elements = held[statement.buffer] = {other: r for other, r in elements.items() if (other - at).constant}
+            if not statement.combiner:
+                elements[at] = statement.operands[0]
+        result.append(statement)
+    read = {item.buffer for item in result if isinstance(item, Load) or (isinstance(item, Store) and item.combiner)}
+    return without_dead_code(
+        [s for s in result if not (isinstance(s, Store) and s.buffer in private and s.buffer not in read)]
+    )
+
+
+def without_dead_code(items: list[Item]) -> list[Item]:
+    live: set[Register] = set()
+    kept: list[Item] = []
+    for item in reversed(items):
+        if isinstance(item, Loop):
+            kept.append(item)
+        elif not isinstance(item, Definition) or item.result in live:
+            live.update(item.operands)
+            kept.append(item)
+    return kept[::-1]

@@ -1,0 +1,107 @@
+"""Chooses the loops that run in vector lanes, and their widths.
+
+A vector loop has a straight-line body. Where the innermost loops are too short to fill a vector,
+they are unrolled, and the loop around them takes the lanes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fuseir.ir.facts import Facts
+from fuseir.ir.types import DType
+from fuseir.passes.buffers import Buffer, Role
+from fuseir.passes.loops.ir import Definition, Item, Load, Loop, Statement, Store, buffers_in, cost_of, map_sizes, walk
+from fuseir.passes.loops.straight_line import forward_stores, resolve, with_fresh_registers
+
+_SHORT_LOOP = 16
+_MOST_UNROLLED_COST = 700
+# Additions have a latency of about four, so a light reduction needs as many independent vectors.
+_ACCUMULATORS, _LIGHT_BODY = 4, 16
+
+
+def vectorize(items: list[Item], vector_bytes: int) -> list[Item]:
+    return [_loop(item, vector_bytes) if isinstance(item, Loop) else item for item in items]
+
+
+def _loop(loop: Loop, vector_bytes: int) -> Loop:
+    inner = loop.map_items(lambda items: vectorize(items, vector_bytes))
+    lanes = _lanes(loop, vector_bytes)
+    if not (loop.is_innermost or _is_worth_unrolling(loop, lanes)):
+        return inner
+    private = [buffer for item in walk([loop]) if isinstance(item, Loop) for buffer in item.private]
+    statements = [item for item in resolve(_unrolled(loop.body), Facts()) if isinstance(item, Statement)]
+    body = forward_stores(statements, private)
+    if loop.ordered or not set(private).isdisjoint(buffers_in(body)):
+        return replace(inner, body=body) if loop.is_innermost else inner
+    return replace(inner, body=body, widths=_widths(loop, body, lanes))
+
+
+def _lanes(loop: Loop, vector_bytes: int) -> int:
+    """The floats set the width where there are any: an index beside them takes two registers."""
+    dtypes = {item.result.dtype.real for item in walk(loop.body) if isinstance(item, Definition)}
+    floats = [max(dtype.bytes, DType.F32.bytes) for dtype in dtypes if dtype.kind == "f"]
+    return vector_bytes // max(floats or [dtype.bytes for dtype in dtypes] or [8])
+
+
+def _trips(loop: Loop) -> int | None:
+    return (loop.stop - loop.start).constant
+
+
+def _is_worth_unrolling(loop: Loop, lanes: int) -> bool:
+    inner = [item for item in walk(loop.body) if isinstance(item, Loop)]
+    trips = [_trips(each) for each in inner]
+    if any(count is None or count > _SHORT_LOOP for count in trips) or any(each.before_run for each in inner):
+        return False
+    fills_vectors = all(not (_trips(each) or 0) % lanes and not each.ordered for each in inner if each.is_innermost)
+    has_room = _trips(loop) is None or (_trips(loop) or 0) >= lanes
+    return has_room and not fills_vectors and not loop.ordered and _unrolled_cost(loop.body) <= _MOST_UNROLLED_COST
+
+
+def _unrolled_cost(items: list[Item]) -> int:
+    return sum(
+        (_trips(item) or 0) * _unrolled_cost(item.body) if isinstance(item, Loop) else cost_of([item]) for item in items
+    )
+
+
+def _unrolled(items: list[Item]) -> Iterator[Statement]:
+    for item in items:
+        if isinstance(item, Statement):
+            yield item
+            continue
+        for trip in range(_trips(item) or 0):
+            at = {item.var: item.start + trip}
+            yield from with_fresh_registers(_unrolled(map_sizes(item.body, lambda size, at=at: size.substitute(at))))  # type: ignore[misc]
+
+
+def _widths(loop: Loop, body: list[Item], lanes: int) -> tuple[int, ...]:
+    reduces = any(isinstance(item, Store) and loop.var not in item.index[0].symbols for item in body)
+    widths = [lanes * _ACCUMULATORS] * (reduces and cost_of(body) <= _LIGHT_BODY) + [lanes]
+    left = _trips(loop)
+    if left is None or (loop.divided and loop.start != 0):
+        return (*widths, 1)
+    # A short loop that is no whole number of vectors still fills a half one.
+    used = []
+    for width in dict.fromkeys([*widths, *([lanes // 2] if lanes > 2 else []), 1]):
+        if left >= width:
+            used.append(width)
+            left %= width
+    return tuple(used)
+
+
+def stream_results(items: list[Item]) -> list[Item]:
+    """Mark the stores whose buffer the nest never reads back: they need not pass through the cache."""
+    read: set[Buffer] = {s.buffer for s in walk(items) if isinstance(s, Load) or (isinstance(s, Store) and s.combiner)}
+
+    def mark(items: list[Item]) -> list[Item]:
+        return [
+            item.map_items(mark)
+            if isinstance(item, Loop)
+            else replace(item, streams=True)
+            if isinstance(item, Store) and item.buffer not in read and item.buffer.role is not Role.SCRATCH
+            else item
+            for item in items
+        ]
+
+    return mark(items)

@@ -1,0 +1,98 @@
+"""Draws the `Summary` from the plan and the program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from fuseir.ir.core import Family, Op, Region
+from fuseir.ir.sizes import product
+from fuseir.ir.types import TensorType
+from fuseir.ops import control
+from fuseir.passes.buffers import Buffer, Role
+from fuseir.passes.fusion.display import ops_of
+from fuseir.passes.fusion.fuse import Launch, Plan
+from fuseir.passes.fusion.stage import Stage, estimate
+from fuseir.passes.loops.ir import Allocate, Kernel, Loop, Program, buffers_in, walk, walk_steps
+from fuseir.passes.summary import KernelSummary, Refusal, Summary
+
+
+def summarise(plan: Plan, program: Program) -> Summary:
+    steps = list(walk_steps(program.steps))
+    kernels = [step for step in steps if isinstance(step, Kernel)]
+    launches = list(_launches(plan, plan.stages.placement.function.body, False))
+    partials = {buffer for kernel in kernels for nest in kernel.nests for buffer in nest.partials}
+    buffers = [step.buffer for step in steps if isinstance(step, Allocate) and step.buffer not in partials]
+    return Summary(
+        tuple(_kernel(plan, *launch, kernel) for launch, kernel in zip(launches, kernels, strict=True)),
+        tuple(op for op in plan.stages.survey.position if op.family is Family.LIBRARY),
+        tuple(buffer.type for buffer in buffers if buffer.role is Role.TEMPORARY and not buffer.is_scalar),
+        tuple(_refusals(plan, {stage: launch for launch, _ in launches for stage in launch.stages()})),
+    )
+
+
+def _launches(plan: Plan, region: Region, in_loop: bool) -> Iterator[tuple[Launch, bool]]:
+    for unit in plan.units[region]:
+        if isinstance(unit, Launch):
+            yield unit, in_loop
+        elif isinstance(unit, Op):
+            for inner in unit.regions:
+                yield from _launches(plan, inner, in_loop or unit.definition is not control.if_)
+
+
+def _kernel(plan: Plan, launch: Launch, in_loop: bool, kernel: Kernel) -> KernelSummary:
+    items = [item for nest in kernel.nests for item in nest.items]
+    in_memory = set(buffers_in(items))
+    moved: dict[tuple[Buffer, bool], TensorType] = {}
+    for stage in launch.stages():
+        for (buffer, _, writes), extents in plan.footprints[stage]:
+            if buffer in in_memory and buffer.type.rank and (writes or (buffer, True) not in moved):
+                part = TensorType(buffer.dtype, extents)
+                known = moved.get((buffer, writes))
+                # Several parts of one array count as the whole, which is right for gates and for stencils.
+                is_part = known in (None, part) and estimate(product(extents)) < estimate(buffer.type.count)
+                moved[buffer, writes] = part if is_part and not known else buffer.type
+    reads, writes_ = (tuple(part for (_, writes), part in moved.items() if writes == side) for side in (False, True))
+    lanes = max((item.widths[-2] for item in walk(items) if isinstance(item, Loop) and len(item.widths) > 1), default=1)
+    lanes = max([lanes, *(item.widths[0] for item in walk(items) if isinstance(item, Loop) and len(item.widths) == 1)])
+    threaded = any(nest.most_chunks > 1 for nest in kernel.nests)
+    return KernelSummary(tuple(ops_of(plan, launch.stages())), reads, writes_, lanes, threaded, in_loop)
+
+
+def _place(op: Op) -> str:
+    return f"{op.name} at {op.location.file.rpartition('/')[2]}:{op.location.line}" if op.location else op.name
+
+
+def _refusals(plan: Plan, launch_of: dict[Stage, Launch]) -> Iterator[Refusal]:
+    stages = plan.stages
+    makers = {result: op for op in stages.survey.position for result in op.results}
+    for op in stages.survey.position:
+        if op.family is Family.LIBRARY:
+            for source in dict.fromkeys(source.stored for source in stages.sources[op]):
+                if source in makers and not makers[source].regions:
+                    yield Refusal(makers[source], op, f"{_place(op)} needs its input in memory")
+        elif stage := stages.by_op.get(op):
+            members = dict.fromkeys([*stage.inlined, op])
+            reads = {value: user for user in reversed(members) for value in user.operands if value in makers}
+            for value, user in reads.items():
+                producer = makers[value]
+                if producer not in members and (reason := _reason(plan, producer, stage, launch_of)):
+                    yield Refusal(producer, op if user.family is Family.VIEW else user, reason)
+
+
+def _reason(plan: Plan, producer: Op, consumer: Stage, launch_of: dict[Stage, Launch]) -> str | None:
+    if producer.family is Family.LIBRARY:
+        return f"{_place(producer)} is a library call, which leaves its result in memory"
+    stage = plan.stages.by_op.get(producer)
+    if stage not in launch_of or not stage or launch_of[stage] is launch_of.get(consumer):
+        return None
+    if stage.reduced and not stage.store.buffer.type.count.symbols and stage.store.buffer.type.count == 1:
+        return (
+            f"{_place(producer)} has to see every element before its result is read" if consumer in launch_of else None
+        )
+    survey = plan.stages.survey
+    apart = survey.region[producer] is not survey.region[consumer.op]
+    fallback = "a loop or branch stands between them" if apart else "a check, loop or branch stands between them"
+    if consumer not in launch_of:
+        fallback = "a single element of it is read"
+    reasons = [plan.stages.why_stored.get(producer.result), plan.refusals.get((stage, consumer), fallback)]
+    return f"{_place(producer)} is stored: {'; '.join(filter(None, reasons))}"
