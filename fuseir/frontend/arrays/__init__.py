@@ -1,0 +1,25 @@
+"""Stand-ins for NumPy's arrays and scalars. What is done to them is recorded as IR."""
+
+from fuseir.frontend.arrays.array import Array, Buffer
+from fuseir.frontend.arrays.guards import DynamicValueError
+from fuseir.frontend.arrays.inputs import Retrace, is_input
+from fuseir.frontend.arrays.outputs import Output, Traced
+from fuseir.frontend.arrays.standins import Helper, Method, Number, Scalar, StandIn
+from fuseir.frontend.arrays.trace import Mark, Trace
+
+__all__ = [
+    "Array",
+    "Buffer",
+    "DynamicValueError",
+    "Helper",
+    "Mark",
+    "Method",
+    "Number",
+    "Output",
+    "Retrace",
+    "Scalar",
+    "StandIn",
+    "Trace",
+    "Traced",
+    "is_input",
+]

@@ -1,0 +1,251 @@
+"""The stand-in for an array: a view on a buffer. A write gives the buffer a new SSA value."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseir.frontend.arrays import layout
+from fuseir.frontend.arrays.layout import Order, Weights
+from fuseir.frontend.arrays.standins import NumPyStandIn, _library
+from fuseir.frontend.arrays.views import Reshape, Step, Window, merged, retype
+from fuseir.ir.core import Value
+from fuseir.ir.sizes import ZERO, Shape, Size, product
+from fuseir.ir.types import DType
+
+if TYPE_CHECKING:
+    from fuseir.frontend.arrays.inputs import Input
+    from fuseir.frontend.arrays.trace import Trace
+
+
+@dataclass(eq=False)
+class Buffer:
+    value: Value
+    order: Order
+    serial: int
+    param: Value | None = None
+    swapped: bool = False  # NumPy would keep it in the other byte order
+
+
+def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, other: _library().operate(self.trace, function, self, other, out=self)
+
+
+class Array(NumPyStandIn):
+    def __init__(self, trace: Trace, buffer: Buffer) -> None:
+        self.trace, self._buffer = trace, buffer
+        self.steps: tuple[Step, ...] = ()
+        self.weights = layout.weights_of(buffer.order)
+        self.writeable = True
+        self.input: Input | None = None  # the input that it is, or is a view of
+        self._dims, self._element = buffer.value.shape, buffer.value.type.dtype
+
+    @property
+    def buffer(self) -> Buffer:
+        return self._buffer
+
+    @property
+    def dims(self) -> Shape:
+        return tuple(map(self.trace.graph.normal, self._dims))
+
+    @property
+    def rank(self) -> int:
+        return len(self._dims)
+
+    @property
+    def element(self) -> DType:
+        return self._element
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.element.numpy.newbyteorder() if self._buffer.swapped else self.element.numpy
+
+    @property
+    def python_type(self) -> type:
+        return np.ndarray
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.steps
+
+    def concrete(self) -> Any:
+        for extent in self.dims:
+            self.trace.fix(extent)
+        return self.trace.fix_value(self.value)
+
+    # Reading and writing
+
+    @property
+    def value(self) -> Value:
+        self.trace.on_read(self.buffer)
+        value = self.buffer.value
+        for step in merged(self.steps):
+            value = step.read(self.trace.graph, value)
+        return value
+
+    def ensure_writeable(self) -> None:
+        if not (self.writeable and (not self.input or self.trace.inputs.may_write(self.input))):
+            raise self.trace.error("ValueError", "assignment destination is read-only")
+
+    def write(self, value: Value) -> None:
+        """Replace every element. `value` has this array's dtype, and extents known to equal its own."""
+        self.ensure_writeable()
+        self.trace.on_write(self.buffer)
+        graph, steps = self.trace.graph, merged(self.steps)
+        value, parents = retype(graph, value, self._dims), [self.buffer.value]
+        for step in steps[:-1]:
+            parents.append(step.read(graph, parents[-1]))
+        for step, parent in zip(reversed(steps), reversed(parents), strict=False):
+            value = step.write(graph, parent, value)
+        self.trace.store(self.buffer, value)
+
+    def is_same_view(self, other: object) -> bool:
+        return isinstance(other, Array) and other._buffer is self._buffer and other.steps == self.steps
+
+    # Views
+
+    def derive(self, steps: Sequence[Step], dims: Shape, weights: Weights, element: DType | None = None) -> Array:
+        view = Array(self.trace, self.buffer)
+        view.steps, view.weights, view.writeable, view.input = tuple(steps), weights, self.writeable, self.input
+        view._dims, view._element = dims, element or self.element
+        return view
+
+    def through(self, step: Step, dims: Shape, weights: Weights, element: DType | None = None) -> Array:
+        return self.derive((*self.steps, step), dims, weights, element)
+
+    def window(self, window: Window) -> Array:
+        last = self.steps[-1] if self.steps else None
+        if isinstance(last, Window) and (both := last.then(window)):
+            return self.derive((*self.steps[:-1], both), window.dims, window.weights(self.weights))
+        return self.through(window, window.dims, window.weights(self.weights))
+
+    def permuted(self, axes: Sequence[int | None]) -> Array:
+        """These axes, in this order. None adds one of length 1, and one left out must have length 1."""
+        whole = Window.whole(self.dims)
+        return self.window(Window(whole.starts, whole.sizes, whole.steps, tuple(axes)))
+
+    def moved(self, source: int, destination: int) -> Array:
+        axes = [axis for axis in range(self.rank) if axis != source % self.rank]
+        axes.insert(destination % self.rank, source % self.rank)
+        return self.permuted(axes)
+
+    def narrowed(self, axis: int, start: Size, length: Size, step: int = 1) -> Array:
+        """A slice that is known to lie inside the axis."""
+        starts, sizes, steps = [ZERO] * self.rank, list(self.dims), [1] * self.rank
+        starts[axis], sizes[axis], steps[axis] = start, length, step
+        return self.window(Window(tuple(starts), tuple(sizes), tuple(steps), layout.c_order(self.rank)))
+
+    def reshaped(self, dims: Shape) -> Array:
+        """A view if NumPy gives one, else a copy. The number of elements is known to be the same."""
+        own, dims = self.dims, tuple(map(self.trace.graph.normal, dims))
+        long_axes = [axis for axis, extent in enumerate(own) if extent != 1]
+        if [own[axis] for axis in long_axes] == [extent for extent in dims if extent != 1]:
+            return self.permuted([None if extent == 1 else long_axes.pop(0) for extent in dims])
+        strides = layout.reshaped_strides(self.trace, own, self.element_strides(), dims)
+        if strides is None:
+            return self.trace.new_array(self.trace.graph.reshape(self.value, dims), dtype=self.dtype)
+        weights = layout.weights_of(layout.c_order(len(dims)))
+        if self.order != layout.c_order(self.rank):
+            hints = [self.trace.hint(stride) for stride in strides]
+            weights = weights if None in hints else tuple(abs(hint or 0) for hint in hints)
+        return self.through(Reshape(dims, strides), dims, weights)
+
+    def flattened(self) -> Array:
+        """The elements in C order, for reading only: it asks nothing about the layout."""
+        return self.trace.new_array(self.trace.graph.reshape(self.value, [product(self.dims)]), dtype=self.dtype)
+
+    def copied(self, order: Order | None = None) -> Array:
+        return self.trace.new_array(self.value, order, self.dtype)
+
+    # Layout
+
+    @property
+    def telling_weights(self) -> Weights:
+        return tuple(0 if extent == 1 else weight for extent, weight in zip(self.dims, self.weights, strict=True))
+
+    @property
+    def order(self) -> Order:
+        """The memory order of what a ufunc makes from it."""
+        return layout.common_order([self.telling_weights], self.rank) if self.rank > 1 else layout.c_order(self.rank)
+
+    def element_strides(self) -> Shape:
+        if self.input and self.input.has_gaps:
+            strides = self.trace.inputs.strides_of(self.input)
+        else:
+            strides = layout.dense_strides(self.trace.graph.shape(self.buffer.value), self.buffer.order)
+        for step in self.steps:
+            strides = step.strides(strides)
+        return strides
+
+    def is_dense(self, order: Order) -> bool:
+        return layout.is_dense(self.trace, self.dims, self.element_strides(), order)
+
+    def order_for(self, letter: str | None) -> Order:
+        """What NumPy's `order` argument means for a copy of this array."""
+        forward = layout.c_order(self.rank)
+        letter = (letter or "K").upper()
+        if letter not in ("C", "F", "A", "K"):
+            raise self.trace.error("ValueError", "order must be one of 'C', 'F', 'A', or 'K'")
+        if letter == "K":
+            weights = self.telling_weights
+            stretched = any(not weight and extent != 1 for weight, extent in zip(weights, self.dims, strict=True))
+            return layout.sorted_order(weights) if stretched else self.order
+        is_fortran = letter == "F" or (letter == "A" and not self.is_dense(forward) and self.is_dense(forward[::-1]))
+        return forward[::-1] if is_fortran else forward
+
+    # Python's protocols
+
+    def __getitem__(self, key: Any) -> Any:
+        from fuseir.frontend.arrays.indexing import read
+
+        return read(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        from fuseir.frontend.arrays.indexing import write
+
+        write(self, key, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("real", "imag"):
+            getattr(self, name)[...] = value
+        elif name == "flat":
+            self.flat[:] = value
+        elif name in ("shape", "dtype", "strides"):
+            self.trace.unsupported(f"setting an array's {name}")
+        else:
+            object.__setattr__(self, name, value)
+
+    def length(self) -> Size:
+        if not self.rank:
+            raise self.trace.error("TypeError", "len() of unsized object")
+        return self.dims[0]
+
+    def __len__(self) -> int:
+        return self.trace.fix(self.length())
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[row] for row in range(len(self)))
+
+    def __contains__(self, item: Any) -> bool:
+        return bool((self == item).any())
+
+    def __hash__(self) -> int:
+        raise self.trace.error("TypeError", "unhashable type: 'numpy.ndarray'")
+
+    __iadd__ = _in_place(operator.add)
+    __isub__ = _in_place(operator.sub)
+    __imul__ = _in_place(operator.mul)
+    __itruediv__ = _in_place(operator.truediv)
+    __ifloordiv__ = _in_place(operator.floordiv)
+    __imod__ = _in_place(operator.mod)
+    __ipow__ = _in_place(operator.pow)
+    __imatmul__ = _in_place(operator.matmul)
+    __iand__ = _in_place(operator.and_)
+    __ior__ = _in_place(operator.or_)
+    __ixor__ = _in_place(operator.xor)
+    __ilshift__ = _in_place(operator.lshift)
+    __irshift__ = _in_place(operator.rshift)

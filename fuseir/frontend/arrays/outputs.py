@@ -1,0 +1,201 @@
+"""From a function's results back to the objects that NumPy would have returned."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fuseir.frontend.arrays.array import Array, Buffer
+from fuseir.frontend.arrays.inputs import Copy, Direct, Group, Source, can_share_a_span, overlapping, overlaps_itself
+from fuseir.frontend.arrays.standins import Number, StandIn
+from fuseir.frontend.arrays.views import Step, Strided
+from fuseir.ir.convention import Convention, Holder, Passing, written_params
+from fuseir.ir.core import Function, Value
+from fuseir.ir.sizes import symbol
+
+if TYPE_CHECKING:
+    from fuseir.frontend.arrays.trace import Trace
+
+
+class Output(NamedTuple):
+    from_input: bool
+    index: int  # type: ignore[assignment]
+
+
+@dataclass(frozen=True)
+class View:
+    """A result that has to share memory with an input or with another result."""
+
+    base: Output
+    steps: tuple[Step, ...]
+    writeable: bool
+
+
+@dataclass(frozen=True)
+class Member:
+    """What has to stay true of an input that shares memory, since no parameter tests it."""
+
+    dtype: np.dtype[Any]
+    order: tuple[int, ...]
+
+    @staticmethod
+    def of(array: Any) -> Member | None:
+        return Member(array.dtype, Passing.of(array).order) if type(array) is np.ndarray else None
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """The part of a call that has to happen in Python. Most programs need none."""
+
+    sources: tuple[Source, ...]
+    written: tuple[int, ...]
+    locked: tuple[int, ...]
+    shared: tuple[tuple[Group, tuple[Member | None, ...]], ...]
+    swapped: tuple[int, ...]  # results to put in the other byte order
+    views: tuple[View, ...]  # they follow the program's own results
+    sizes: dict[str, int]  # the result that holds each symbol of the views
+
+    def prepare(self, inputs: Sequence[Any]) -> list[Any] | None:
+        if any(type(inputs[at]) is not np.ndarray or inputs[at].flags.writeable for at in self.locked):
+            return None
+        arguments_stand_for_inputs = not self.shared and not any(isinstance(each, Copy) for each in self.sources)
+        if not (arguments_stand_for_inputs or self._shares_as_traced(inputs)):
+            return None
+        arguments = [source.fetch(inputs) for source in self.sources]
+        return None if any(argument is None for argument in arguments) else arguments
+
+    def _shares_as_traced(self, inputs: Sequence[Any]) -> bool:
+        for at in self.written:
+            if type(inputs[at]) is not np.ndarray or not inputs[at].flags.writeable or overlaps_itself(inputs[at]):
+                return False
+        groups = overlapping(inputs, range(len(inputs))) if self.written else []
+        if {g for g in groups if not set(g.positions).isdisjoint(self.written)} != {g for g, _ in self.shared}:
+            return False
+        for group, members in self.shared:
+            arrays = [inputs[at] for at in group.positions]
+            if tuple(map(Member.of, arrays)) != members or not (group.identical or can_share_a_span(arrays)):
+                return False
+        return True
+
+    def run(self, call: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+        if (arguments := self.prepare(inputs)) is None:
+            return NotImplemented
+        try:
+            results = call(*arguments)
+        finally:
+            for source, argument in zip(self.sources, arguments, strict=True):
+                if isinstance(source, Copy) and self._is_written(source.position):
+                    inputs[source.position][...] = argument
+        if results is NotImplemented:
+            return results
+        results = list(results)
+        for at in self.swapped:
+            results[at] = results[at].astype(results[at].dtype.newbyteorder())
+        sizes = {name: results[at] for name, at in self.sizes.items()}
+        for view in self.views:
+            array = (inputs if view.base.from_input else results)[view.base.index].view()
+            for step in view.steps:
+                array = step.replay(array, sizes)
+            if not view.writeable:
+                array.flags.writeable = False
+            results.append(array)
+        return tuple(results)
+
+    def _is_written(self, position: int) -> bool:
+        return position in self.written or any(position in group.positions for group, _ in self.shared)
+
+
+@dataclass(frozen=True)
+class Traced:
+    function: Function
+    convention: Convention
+    outputs: tuple[Output, ...]  # for each leaf: an input, or an item of what the adapted call returns
+    adapter: Adapter | None
+
+    def prepare(self, inputs: Sequence[Any]) -> list[Any] | None:
+        """The arguments that `function` itself takes. None if the inputs are not of the traced kind."""
+        return self.adapter.prepare(inputs) if self.adapter else list(inputs)
+
+    def adapt(self, call: Callable[..., Any]) -> Callable[..., Any]:
+        adapter = self.adapter
+        return (lambda *inputs: adapter.run(call, inputs)) if adapter else call
+
+
+class _Results:
+    def __init__(self, trace: Trace, leaves: Sequence[StandIn]) -> None:
+        self.trace = trace
+        self.values: list[Value] = []
+        self.passings: list[Passing] = []
+        self.swapped: list[int] = []
+        self.views: list[View] = []
+        self.inputs = {id(entry.standin): Output(True, entry.position) for entry in trace.inputs.all}
+        self.sharers = Counter(leaf.buffer for leaf in leaves if isinstance(leaf, Array))
+        self.bases: dict[Buffer, Output] = {}
+
+    def add(self, value: Value, passing: Passing, swapped: bool = False) -> Output:
+        if swapped:
+            self.swapped.append(len(self.values))
+        self.values.append(value)
+        self.passings.append(passing)
+        return Output(False, len(self.values) - 1)
+
+    def place(self, leaf: StandIn) -> Output | View:
+        if id(leaf) in self.inputs:
+            return self.inputs[id(leaf)]
+        if not isinstance(leaf, Array):
+            holder = Holder.PYTHON if isinstance(leaf, Number) else Holder.SCALAR
+            return self.add(leaf.value, Passing(leaf.element, holder=holder))
+        buffer = leaf.buffer
+        self.trace.on_read(buffer)
+        if leaf.input:
+            base = Output(True, leaf.input.position)
+        elif self.sharers[buffer] == 1 and leaf.writeable:
+            # Nothing else can see the rest of the buffer, so it need not be computed.
+            return self.add(
+                leaf.value, Passing(leaf.element, leaf.order if leaf.steps else buffer.order), buffer.swapped
+            )
+        else:
+            if buffer not in self.bases:
+                self.bases[buffer] = self.add(
+                    buffer.value, Passing(buffer.value.type.dtype, buffer.order), buffer.swapped
+                )
+            base = self.bases[buffer]
+            if leaf.is_whole and leaf.writeable:
+                return base
+        steps = (step.substitute(self.trace.graph.equalities) for step in leaf.steps if not isinstance(step, Strided))
+        self.views.append(View(base, tuple(steps), leaf.writeable))
+        return self.views[-1]
+
+
+def finish(trace: Trace, name: str, leaves: Sequence[StandIn]) -> Traced:
+    graph, inputs = trace.graph, trace.inputs
+    inputs.check_sharing()
+    distinct = {id(leaf): leaf for leaf in leaves}
+    results = _Results(trace, list(distinct.values()))
+    places = {key: results.place(leaf) for key, leaf in distinct.items()}
+    sizes = {
+        each: results.add(graph.size(symbol(each)), Passing.of(0)).index
+        for each in sorted({each for view in results.views for step in view.steps for each in step.symbols})
+    }
+    after = {id(view): Output(False, at) for at, view in enumerate(results.views, len(results.values))}
+    outputs = tuple(after[id(place)] if isinstance(place := places[id(leaf)], View) else place for leaf in leaves)
+
+    function = trace.guarded(graph.finish(name, results.values))
+    written = written_params(function)
+    params = tuple(replace(passing, written=at in written) for at, passing in enumerate(inputs.passings))
+    adapter = Adapter(
+        tuple(inputs.sources),
+        tuple(entry.position for entry in inputs.all if entry.written),
+        tuple(entry.position for entry in inputs.all if entry.locked),
+        tuple((group, tuple(Member.of(inputs.all[at].real) for at in group.positions)) for group in inputs.shared),
+        tuple(results.swapped),
+        tuple(results.views),
+        sizes,
+    )
+    is_direct = adapter.sources == tuple(map(Direct, range(len(inputs.all))))
+    is_needed = not is_direct or adapter.locked or adapter.swapped or adapter.views
+    return Traced(function, Convention(params, tuple(results.passings)), outputs, adapter if is_needed else None)

@@ -1,0 +1,118 @@
+"""`x[mask]`, kept as the whole of `x` and the mask. It is packed only when something needs its positions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from fuseir.frontend.arrays import layout
+from fuseir.frontend.arrays.array import Array, Buffer
+from fuseir.frontend.arrays.standins import StandIn
+from fuseir.frontend.arrays.views import retype
+from fuseir.ir.core import Value
+from fuseir.ir.sizes import Shape, Size, maximum, product
+from fuseir.ir.types import DType
+
+if TYPE_CHECKING:
+    from fuseir.frontend.arrays.trace import Trace
+
+
+class Selection(Array):
+    def __init__(self, trace: Trace, unpacked: Value, mask: Value) -> None:
+        """The mask has the leading axes of `unpacked`."""
+        super().__init__(trace, trace.new_buffer(unpacked))
+        self.mask, self._unpacked = mask, trace.new_buffer(unpacked)
+        self._home = trace.graph.scopes[-1]
+        self._packed: Value | None = None
+        self._row = unpacked.shape[mask.type.rank :]
+        self._buffer.order = layout.c_order(self.rank)
+        self.weights = layout.weights_of(self._buffer.order)
+
+    @property
+    def rank(self) -> int:
+        return 1 + len(self._row)
+
+    @property
+    def row(self) -> Shape:
+        return tuple(map(self.trace.graph.normal, self._row))
+
+    @property
+    def dims(self) -> Shape:
+        with self.trace.graph.inside(self._home):
+            return (count_of(self.trace, self.mask), *self.row)
+
+    @property
+    def telling_weights(self) -> layout.Weights:
+        return self.weights
+
+    @property
+    def buffer(self) -> Buffer:
+        if self._packed is None:
+            trace, graph = self.trace, self.trace.graph
+            with graph.inside(self._home):
+                rows = graph.reshape(self.unpacked, (graph.type_of(self.mask).count, *self.row))
+                self._packed = self._buffer.value = graph.apply("gather", rows, positions_of(trace, self.mask))
+            self._dims = self._packed.shape
+        return self._buffer
+
+    def write(self, value: Value) -> None:
+        self._dims = self.buffer.value.shape
+        super().write(value)
+
+    @property
+    def is_lazy(self) -> bool:
+        """Whether `unpacked` still tells what it holds."""
+        return self._packed is None or self._buffer.value is self._packed
+
+    @property
+    def unpacked(self) -> Value:
+        return self._unpacked.value
+
+    @property
+    def spread_mask(self) -> Value:
+        """The mask, in a shape that broadcasts to `unpacked`."""
+        graph = self.trace.graph
+        return graph.reshape(self.mask, (*graph.shape(self.mask), *(1,) * len(self._row)))
+
+    @property
+    def can_stay_lazy_when_written(self) -> bool:
+        return self._packed is None and self.trace.graph.scopes[-1] is self._home
+
+    def write_unpacked(self, value: Value) -> None:
+        self.trace.assign(self._unpacked, value)
+
+
+def shared_selection(operands: Sequence[StandIn]) -> Selection | None:
+    """One of the operands, if an elementwise op on them all can work on the unpacked elements."""
+    first = next((x for x in operands if isinstance(x, Selection) and x.is_lazy), None)
+    if first is None:
+        return None
+    for x in operands:
+        if isinstance(x, Selection):
+            if not (x.is_lazy and x.mask is first.mask and x.rank == first.rank):
+                return None
+        elif x.rank >= first.rank:
+            return None
+    return first
+
+
+def unpacked_operands(operands: Sequence[StandIn]) -> list[StandIn]:
+    return [x.trace.new_array(x.unpacked) if isinstance(x, Selection) else x for x in operands]
+
+
+def count_of(trace: Trace, mask: Value) -> Size:
+    graph = trace.graph
+    # The maximum lets the count be proved nonnegative without a check.
+    return maximum(trace.symbol_for(graph.apply("reduce_sum", graph.cast(mask, DType.I64)), "count"), 0)
+
+
+def positions_of(trace: Trace, mask: Value) -> Value:
+    """Where the mask is true, counted in C order."""
+    graph, count = trace.graph, count_of(trace, mask)
+    length = product(graph.shape(mask))
+    flat = graph.reshape(mask, [length])
+    ranks = graph.apply("sub", graph.apply("cumsum", graph.cast(flat, DType.I64)), 1)
+    # The positions that are not wanted all land in one spare slot.
+    slots = graph.apply("where", flat, ranks, graph.size(count))
+    spare = graph.apply("empty", shape=[count + 1], dtype=DType.I64)
+    return retype(graph, graph.apply("scatter", spare, graph.apply("iota", length=length), slots), [count])

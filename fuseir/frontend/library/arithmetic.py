@@ -1,0 +1,223 @@
+"""Operators on Python scalars. Ints stay symbolic where they can, and what Python would raise is raised."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from fuseir.frontend.arrays import Number, Trace
+from fuseir.frontend.library.formulas import literal_power
+from fuseir.ir.sizes import Compound, Size, symbol
+from fuseir.ir.types import DType
+from fuseir.ops.term import Term
+
+_OPS = {
+    "add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "floordiv": "floordiv", "mod": "mod",
+    "and_": "and", "or_": "or", "xor": "xor", "eq": "eq", "ne": "ne", "lt": "lt", "le": "le", "gt": "gt", "ge": "ge",
+}  # fmt: skip
+_COMPARISONS: dict[str, Callable[[Size], list[Size]]] = {
+    "eq": lambda gap: [gap, -gap],
+    "ne": lambda gap: [],
+    "lt": lambda gap: [-gap - 1],
+    "le": lambda gap: [-gap],
+    "gt": lambda gap: [gap - 1],
+    "ge": lambda gap: [gap],
+}
+_WIDENING = [DType.BOOL, DType.I64, DType.F64, DType.C128]
+_LONGEST_PRODUCT = 8
+# A counter that moves by less than this would run for years before it overflowed, so it is not checked.
+_SMALL_STEP = 256
+TOO_LARGE = "a Python integer needs more than 64 bits"
+
+
+def python_operator(trace: Trace, function: Callable[..., Any], *operands: Number) -> Any:
+    name = function.__name__
+    literals = [x.literal for x in operands]
+    with trace.asking_numpy():
+        if None not in literals:
+            return function(*literals)
+        function(*(x.python_type(1) for x in operands))
+    if name == "divmod":
+        return operands[0] // operands[1], operands[0] % operands[1]
+    dtype = max((x.element for x in operands), key=_WIDENING.index)
+    if dtype is DType.BOOL and name not in ("and_", "or_", "xor"):
+        dtype = DType.I64
+    if dtype is DType.I64:
+        if (symbolic := _on_sizes(trace, name, *operands)) is not None:
+            return symbolic
+        if name in _COMPARISONS and any(literal and not -(2**63) <= literal < 2**63 for literal in literals):
+            return function(*(literal or 0 for literal in literals))
+    if name == "pow":
+        return _power(trace, *operands, dtype)
+    if name in ("truediv", "floordiv", "mod"):
+        _ensure_nonzero(trace, operands[1])
+        dtype = DType.F64 if name == "truediv" and dtype is DType.I64 else dtype
+    terms = [trace.graph.term(x.value_as(dtype)) for x in operands]
+    if dtype is DType.I64 and name in _ON_INTS:
+        return Number(trace, _ON_INTS[name](trace, *terms).value)
+    result = terms[0].op(_OPS[name], terms[1]) if name in _OPS else terms[0] if name == "pos" else function(*terms)
+    return Number(trace, result.value)
+
+
+def _ensure_nonzero(trace: Trace, divisor: Number) -> None:
+    symbolic = divisor.symbolic
+    if divisor.literal == 0:
+        raise trace.error("ZeroDivisionError", "division by zero")
+    if divisor.literal is None and (symbolic is None or trace.equal(symbolic, 0) is not False):
+        trace.check(divisor.value_as(DType.BOOL), "ZeroDivisionError", "division by zero")
+
+
+# Ints as sizes
+
+
+def _on_sizes(trace: Trace, name: str, first: Number, second: Number | None = None) -> Any:
+    a, b = first.symbolic, None if second is None else second.symbolic
+    if a is None or (second is not None and b is None):
+        return None
+    if b is None:
+        sign = name == "abs" and trace.decide(a)
+        result = {"neg": -a, "pos": a, "invert": -1 - a, "abs": None if sign is None else a if sign else -a}[name]
+    elif name in _COMPARISONS:
+        return _compared(trace, name, a, b)
+    elif name in ("add", "sub", "mul"):
+        result = getattr(operator, name)(a, b)
+    elif name in ("floordiv", "mod") and trace.decide(b - 1):
+        result = getattr(operator, name)(a, b)
+    elif name in ("lshift", "rshift") and b.constant is not None and 0 <= b.constant < 62:
+        result = a * 2**b.constant if name == "lshift" else a // 2**b.constant
+    elif name == "pow" and b.constant is not None and 0 <= b.constant <= _LONGEST_PRODUCT:
+        result = math.prod([a] * b.constant, start=Size({(): 1}))
+    else:
+        return None
+    return trace.number(result) if result is not None and _cannot_overflow(trace, result) else None
+
+
+def _compared(trace: Trace, name: str, a: Size, b: Size) -> Any:
+    gap = a - b
+    if not _cannot_overflow(trace, gap):
+        return None
+    facts, conditions = trace.graph.facts, _COMPARISONS[name](gap)
+    if name == "ne":
+        # A sign that is known makes it an inequality.
+        conditions = [gap - 1] if facts.proves(gap) else [-gap - 1] if facts.proves(-gap) else []
+    outcomes = [facts.decide(condition) for condition in conditions]
+    if outcomes and (False in outcomes or all(outcomes)):
+        return all(outcomes)
+    return Number(trace, trace.graph.apply(name, trace.graph.size(a), trace.graph.size(b)), conditions)
+
+
+def _degree(expression: Size) -> int:
+    def of_atom(atom: str) -> int:
+        return max(_degree(atom.left), _degree(atom.right)) if isinstance(atom, Compound) else 1
+
+    return max((sum(map(of_atom, monomial)) for monomial in expression.terms), default=0)
+
+
+def _cannot_overflow(trace: Trace, expression: Size) -> bool:
+    """Guard each symbol to be so small that the expression fits 64 bits."""
+    degree, weight = _degree(expression), sum(map(abs, expression.terms.values()))
+    if not degree:
+        return True
+    bits = (63 - weight.bit_length()) // degree
+    if bits < 2:
+        return False
+    # Extents, and products of different ones, count things that are in memory.
+    counts_memory = weight < 2**16 and all(len(set(monomial)) == len(monomial) for monomial in expression.terms)
+    limit = 2 ** min(bits, 40)
+    for name in sorted(expression.symbols):
+        is_extent = name not in trace.entry_symbols and name not in trace.loops
+        if not (is_extent and counts_memory) and not all(trace.decide(limit + symbol(name) * sign) for sign in (1, -1)):
+            return False
+    return True
+
+
+# Ints as values
+
+
+def _fits(trace: Trace, condition: Term) -> None:
+    trace.check(condition.value, "OverflowError", TOO_LARGE)
+
+
+def _is_small(trace: Trace, *terms: Term) -> bool:
+    known = [trace.graph.scalar_constant(term.value) for term in terms]
+    is_input = all(trace.static(term.value) for term in terms)
+    return not is_input and any(each is not None and abs(int(each)) <= _SMALL_STEP for each in known)
+
+
+def _add(trace: Trace, a: Term, b: Term) -> Term:
+    total = a + b
+    if not _is_small(trace, a, b):
+        _fits(trace, ((a ^ total) & (b ^ total)) >= 0)
+    return total
+
+
+def _subtract(trace: Trace, a: Term, b: Term) -> Term:
+    gap = a - b
+    if not _is_small(trace, a, b):
+        _fits(trace, ((a ^ b) & (a ^ gap)) >= 0)
+    return gap
+
+
+def _checked(trace: Trace, wrapped: Term, estimate: Term) -> Term:
+    """A result that wrapped around is at least 2**64 from its estimate in floats."""
+    _fits(trace, abs(estimate - wrapped.cast(DType.F64)) < 2.0**62)
+    return wrapped
+
+
+def _shift(trace: Trace, name: str, a: Term, count: Term) -> Term:
+    trace.check((count >= 0).value, "ValueError", "negative shift count")
+    shifted = a.op(name, count)
+    if name == "shl":
+        _fits(trace, (shifted >> count).eq(a))
+    return shifted
+
+
+_ON_INTS: dict[str, Callable[..., Term]] = {
+    "add": _add,
+    "sub": _subtract,
+    "mul": lambda trace, a, b: _checked(trace, a * b, a.cast(DType.F64) * b.cast(DType.F64)),
+    "lshift": lambda trace, a, b: _shift(trace, "shl", a, b),
+    "rshift": lambda trace, a, b: _shift(trace, "shr", a, b),
+}
+
+
+# Powers
+
+
+def _power(trace: Trace, base: Number, exponent: Number, dtype: DType) -> Any:
+    graph = trace.graph
+    if dtype is DType.I64:
+        sign = trace.decide(trace.size(exponent))
+        if sign is None and exponent.symbolic is not None:
+            trace.unsupported("a power of integers whose exponent may change sign, and so the result's type")
+        if sign is not False:
+            trace.ensure([trace.size(exponent)], "ValueError", "compiled code needs a float base for a negative power")
+            if base.literal == 2:
+                return 1 << exponent
+            x, y = graph.term(base.value_as(dtype)), graph.term(exponent.value_as(dtype))
+            estimate = x.cast(DType.F64).op("pow", y.cast(DType.F64))
+            return Number(trace, _checked(trace, x.op("pow", y), estimate).value)
+        dtype = DType.F64
+    x, y = graph.term(base.value_as(dtype)), graph.term(exponent.value_as(dtype))
+    if (power := literal_power(x, exponent.literal, as_scalar=True)) is None:
+        power = x.op("pow", y)
+    if dtype is DType.F64:
+        _check_float_power(trace, base, exponent, x, y, power)
+    return Number(trace, power.value)
+
+
+def _check_float_power(trace: Trace, base: Number, exponent: Number, x: Term, y: Term, power: Term) -> None:
+    positive_base = base.literal is not None and base.literal > 0
+    if not positive_base and (exponent.literal is None or exponent.literal < 0):
+        trace.check((x.ne(0) | ~(y < 0) | y.op("isinf")).value, "ZeroDivisionError", "zero to a negative power")
+    whole = exponent.element is not DType.F64 or (exponent.literal is not None and exponent.literal % 1 == 0)
+    if not positive_base and not whole:
+        is_real = ~(x < 0) | x.op("isinf") | ~(y.op("floor") < y)
+        if (static := trace.static(is_real.value)) and not static.hint:
+            trace.unsupported("a fractional power of a negative number, which is complex")
+        trace.check(is_real.value, "ValueError", "compiled code needs a complex base for a root of a negative number")
+    if exponent.literal is None or not 0 <= exponent.literal <= 1:
+        fits = ~power.op("isinf") | x.op("isinf") | y.op("isinf")
+        trace.check(fits.value, "OverflowError", "the result of a power is too large")

@@ -1,0 +1,238 @@
+"""Each ufunc in terms of the IR's elementwise ops. Operands already have the types of NumPy's loop."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fuseir.ir.types import DType
+from fuseir.ops.term import Term
+
+Formula = Callable[..., Any]
+_LONGEST_UNROLLED_POWER = 64
+
+
+def _op(name: str) -> Formula:
+    return lambda x, *others: x.op(name, *others)
+
+
+def _by_kind(usual: Formula, **special: Formula) -> Formula:
+    """Each keyword lists NumPy's letters for the kinds that its formula is for."""
+
+    def formula(x: Term, *others: Term) -> Any:
+        return next((each for kinds, each in special.items() if x.dtype.kind in kinds), usual)(x, *others)
+
+    return formula
+
+
+def _in_single(formula: Formula) -> Formula:
+    """NumPy computes f16 in f32, and rounds once."""
+
+    def widened(*terms: Term) -> Any:
+        if terms[0].dtype is not DType.F16:
+            return formula(*terms)
+        return formula(*(term.cast(DType.F32) for term in terms)).cast(DType.F16)
+
+    return widened
+
+
+def _on_parts(name: str) -> Formula:
+    return lambda z: z.op("real").op(name).op("complex", z.op("imag").op(name))
+
+
+def _same(x: Term) -> Term:
+    return x
+
+
+def _always(outcome: bool) -> Formula:
+    return lambda x: x.eq(x) if outcome else x.ne(x)
+
+
+def _ordering(name: str) -> Formula:
+    def lexicographic(z: Term, w: Term) -> Term:
+        (a, b), (c, d) = ((each.op("real"), each.op("imag")) for each in (z, w))
+        strictly = a.op(name[0] + "t", c) & ~b.op("isnan") & ~d.op("isnan")
+        return strictly | (a.eq(c) & b.op(name, d))
+
+    return _by_kind(_op(name), c=lexicographic)
+
+
+def _extreme(name: str, comparison: str) -> Formula:
+    return _by_kind(_op(name), c=lambda z, w: (z.op("isnan") | _ordering(comparison)(z, w)).where(z, w))
+
+
+def _reciprocal_of_integer(x: Term) -> Term:
+    return (1 / x.cast(DType.F64)).cast(x.dtype)
+
+
+def _times(factor: Callable[[Any], Any]) -> Formula:
+    return _in_single(lambda x: x * float(factor(x.dtype.numpy.type(np.pi))))
+
+
+def _heaviside(x: Term, at_zero: Term) -> Term:
+    return x.op("isnan").where(x, x.eq(0).where(at_zero, (x > 0).cast(x.dtype)))
+
+
+def _modf(x: Term) -> tuple[Term, Term]:
+    whole = x.op("trunc")
+    return x.op("isinf").where(0, x - whole).op("copysign", x), whole
+
+
+def _logaddexp2(x: Term, y: Term) -> Term:
+    larger = x.op("maximum", y)
+    return x.eq(y).where(x + 1, larger + (-abs(x - y)).op("exp2").op("log1p") * (1 / math.log(2)))
+
+
+def _power_of_two(exponent: Term) -> Term:
+    return ((exponent + 1023) << 52).bitcast(DType.F64)
+
+
+def _ldexp(x: Term, exponent: Term) -> Term:
+    if x.dtype is not DType.F64:
+        exponent = exponent.cast(DType.I64).op("maximum", -400).op("minimum", 400)
+        return (x.cast(DType.F64) * _power_of_two(exponent)).cast(x.dtype)
+    # Only the last of three factors can round: each of the others is 1 or keeps 53 bits above the subnormals.
+    exponent = exponent.cast(DType.I64)
+    for _ in range(2):
+        step = (exponent > 1023).where(exponent.like(1023), (exponent < -1022).where(exponent.like(-969), 0))
+        x, exponent = x * _power_of_two(step), exponent - step
+    return x * _power_of_two(exponent.op("maximum", -1022).op("minimum", 1023))
+
+
+def _frexp(x: Term) -> tuple[Term, Term]:
+    wide = x.cast(DType.F64)
+    tiny = abs(wide) < 2.0**-1022
+    bits = tiny.where(wide * 2.0**54, wide).bitcast(DType.I64)
+    exponent = ((bits >> 52) & 0x7FF) - tiny.where(bits.like(1076), 1022)
+    fraction = ((bits & ~(0x7FF << 52)) | (1022 << 52)).bitcast(DType.F64).cast(x.dtype)
+    is_usual = x.op("isfinite") & x.ne(0)
+    return is_usual.where(fraction, x), is_usual.where(exponent, 0).cast(DType.I32)
+
+
+def _nextafter(x: Term, towards: Term) -> Term:
+    bits = x.bitcast(DType.of(f"i{x.dtype.bytes}"))
+    moved = (towards > x).eq(x > 0).where(bits + 1, bits - 1).bitcast(x.dtype)
+    smallest = x.like(float(np.finfo(x.dtype.numpy).smallest_subnormal)).op("copysign", towards)
+    at_rest = x if x.dtype is DType.F16 else towards
+    return (x.op("isnan") | towards.op("isnan")).where(
+        x + towards, x.eq(towards).where(at_rest, x.eq(0).where(smallest, moved))
+    )
+
+
+def _bit_count(x: Term) -> Term:
+    bits = abs(x).cast(DType.of(f"u{x.dtype.bytes}")).cast(DType.U64)
+    bits = bits - ((bits >> 1) & 0x5555555555555555)
+    bits = (bits & 0x3333333333333333) + ((bits >> 2) & 0x3333333333333333)
+    return ((((bits + (bits >> 4)) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101) >> 56).cast(DType.U8)
+
+
+def _complex_tan(z: Term) -> Term:
+    turned = (-z.op("imag")).op("complex", z.op("real")).op("tanh")
+    return turned.op("imag").op("complex", -turned.op("real"))
+
+
+def _complex_log(factor: float) -> Formula:
+    def formula(z: Term) -> Term:
+        natural = z.op("log")
+        return (natural.op("real") * factor).op("complex", natural.op("imag") * factor)
+
+    return formula
+
+
+def _in_double(formula: Formula) -> Formula:
+    return lambda *terms: formula(*(term.cast(DType.F64) for term in terms)).cast(terms[0].dtype)
+
+
+def _logit(p: Term) -> Term:
+    s = 2 * (p - 0.5)
+    return ((p < 0.3) | (p > 0.65)).where((p / (1 - p)).op("log"), s.op("log1p") - (-s).op("log1p"))
+
+
+def _x_times(name: str) -> Formula:
+    return _in_double(lambda x, y: (x.eq(0) & ~y.op("isnan")).where(0, x * y.op(name)))
+
+
+def _multiplied(x: Term, count: int) -> Term:
+    if count == 1:
+        return x
+    half = _multiplied(x, count // 2)
+    return half * half * x if count % 2 else half * half
+
+
+def literal_power(x: Term, exponent: Any, as_scalar: bool = False) -> Term | None:
+    """`x ** exponent` without `pow`, where that is as accurate. NumPy's own scalars follow C's `pow`."""
+    if exponent is None or isinstance(exponent, complex):
+        return None
+    if exponent == 2:
+        return x.op("square")
+    if x.dtype.kind in "iu":
+        return _multiplied(x, int(exponent)) if 0 < exponent <= _LONGEST_UNROLLED_POWER else None
+    if exponent == 0.5:
+        root = x.op("sqrt")
+        return x.eq(-math.inf).where(math.inf, root + 0) if as_scalar and x.dtype.kind == "f" else root
+    if exponent == -1:
+        return 1 / x
+    if exponent == 1 or (exponent == 3 and x.dtype is not DType.F16):
+        return _multiplied(x, int(exponent))
+    if x.dtype in (DType.F16, DType.F32) and exponent % 1 == 0 and 0 < abs(exponent) <= _LONGEST_UNROLLED_POWER:
+        wide = _multiplied(x.cast(DType.F64), int(abs(exponent)))
+        return (wide if exponent > 0 else 1 / wide).cast(x.dtype)
+    return None
+
+
+_RENAMED = {
+    "add": "add", "subtract": "sub", "multiply": "mul", "divide": "div", "floor_divide": "floordiv",
+    "remainder": "mod", "negative": "neg", "absolute": "abs", "fabs": "abs", "power": "pow", "float_power": "pow",
+    "equal": "eq", "not_equal": "ne", "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "invert": "not",
+    "left_shift": "shl", "right_shift": "shr", "logical_and": "and", "logical_or": "or", "logical_xor": "xor",
+    "logical_not": "not", "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2",
+    "arcsinh": "asinh", "arccosh": "acosh", "arctanh": "atanh",
+}  # fmt: skip
+_SAME_NAME = (
+    "fmod sign square sqrt fmax fmin copysign signbit cbrt hypot exp exp2 expm1 log log1p logaddexp "
+    "sin cos sinh cosh tanh"
+)
+
+NUMPY: dict[str, Formula] = {
+    **{ufunc: _op(name) for ufunc, name in _RENAMED.items()},
+    **{name: _op(name) for name in _SAME_NAME.split()},
+    **{name: _by_kind(_op(name), biu=_same) for name in ("floor", "ceil", "trunc")},
+    "rint": _by_kind(_op("rint"), c=_on_parts("rint")),
+    "less": _ordering("lt"),
+    "less_equal": _ordering("le"),
+    "greater": _ordering("gt"),
+    "greater_equal": _ordering("ge"),
+    "maximum": _extreme("maximum", "ge"),
+    "minimum": _extreme("minimum", "le"),
+    "isnan": _by_kind(_op("isnan"), biu=_always(False)),
+    "isinf": _by_kind(_op("isinf"), biu=_always(False)),
+    "isfinite": _by_kind(_op("isfinite"), biu=_always(True)),
+    "positive": _same,
+    "conjugate": _by_kind(_same, c=_op("conj")),
+    "reciprocal": _by_kind(lambda x: 1 / x, iu=_reciprocal_of_integer),
+    "tan": _by_kind(_op("tan"), c=_complex_tan),
+    "log2": _by_kind(_op("log2"), c=_complex_log(1 / math.log(2))),
+    "log10": _by_kind(_op("log10"), c=_complex_log(1 / math.log(10))),
+    **dict.fromkeys(("deg2rad", "radians"), _times(lambda pi: pi / 180)),
+    **dict.fromkeys(("rad2deg", "degrees"), _times(lambda pi: 180 / pi)),
+    "divmod": lambda x, y: (x.op("floordiv", y), x.op("mod", y)),
+    "heaviside": _heaviside,
+    "modf": _modf,
+    "logaddexp2": _in_single(_logaddexp2),
+    "ldexp": _ldexp,
+    "frexp": _frexp,
+    "nextafter": _nextafter,
+    "bitwise_count": _bit_count,
+}
+
+SCIPY: dict[str, Formula] = {
+    **{name: _op(name) for name in ("erf", "erfc", "expit", "cbrt", "exp2", "expm1", "log1p")},
+    "ndtr": _in_double(lambda x: (x * -math.sqrt(0.5)).op("erfc") * 0.5),
+    "log_expit": lambda x: -(-x).op("logaddexp", 0),
+    "logit": _in_double(_logit),
+    "xlogy": _x_times("log"),
+    "xlog1py": _x_times("log1p"),
+}

@@ -1,0 +1,139 @@
+"""The `math` and `cmath` modules. They work in doubles, give Python numbers, and raise outside their domains."""
+
+from __future__ import annotations
+
+import cmath
+import math
+from functools import partial, reduce
+from typing import Any
+
+from fuseir.frontend.arrays import Number, Trace
+from fuseir.frontend.library import formulas
+from fuseir.frontend.library.numbers import eagerly, python_int, scalar_operand
+from fuseir.frontend.library.table import Implementation, Table, is_concrete
+from fuseir.ir.types import DType
+from fuseir.ops.term import Term
+
+table = Table("Python's math")
+
+_DOMAIN = "math domain error"
+# Where each function raises ValueError.
+_OUTSIDE: dict[str, formulas.Formula] = {
+    "sqrt": lambda x: x < 0,
+    **dict.fromkeys(("log", "log2", "log10"), lambda x: x <= 0),
+    "log1p": lambda x: x <= -1,
+    **dict.fromkeys(("sin", "cos", "tan"), lambda x: x.op("isinf")),
+    **dict.fromkeys(("asin", "acos"), lambda x: abs(x) > 1),
+    "acosh": lambda x: x < 1,
+    "atanh": lambda x: abs(x) >= 1,
+    "fmod": lambda x, y: (x.op("isinf") | y.eq(0)) & ~x.op("isnan") & ~y.op("isnan"),
+    "pow": lambda x, y: x.op("isfinite") & y.op("isfinite") & (((x < 0) & y.op("floor").ne(y)) | (x.eq(0) & (y < 0))),
+}
+_OVERFLOWING = ("exp", "exp2", "expm1", "sinh", "cosh", "pow")
+_TOTAL = ("tanh", "atan", "asinh", "atan2", "erf", "erfc", "cbrt", "copysign", "isnan", "isinf", "isfinite")
+
+
+def _double(trace: Trace, x: Any) -> Term:
+    return trace.graph.term(scalar_operand(trace, x).value_as(DType.F64))
+
+
+def _real_function(name: str, trace: Trace, /, *args: Any) -> Number:
+    terms = [_double(trace, x) for x in args]
+    if name in _OUTSIDE:
+        trace.check((~_OUTSIDE[name](*terms)).value, "ValueError", _DOMAIN)
+    known = trace.graph.scalar_constant(terms[-1].value) if name == "pow" else None
+    result = None if known is None else formulas.literal_power(terms[0], float(known), as_scalar=True)
+    result = terms[0].op(name, *terms[1:]) if result is None else result
+    if name in _OVERFLOWING:
+        fits = reduce(lambda either, x: either | x.op("isinf"), terms, ~result.op("isinf"))
+        trace.check(fits.value, "OverflowError", "math range error")
+    return Number(trace, result.value)
+
+
+def _register(name: str, implementation: Implementation) -> None:
+    module, _, function = name.partition(".")
+    table(name)(eagerly(getattr(math if module == "math" else cmath, function))(implementation))
+
+
+def _log(trace: Trace, x: Any, base: Any = None) -> Any:
+    natural = math.log(x) if is_concrete(x) and x > 0 else _real_function("log", trace, x)
+    return natural if base is None else natural / _log(trace, base)
+
+
+def _rounding(name: str, trace: Trace, x: Any) -> Any:
+    operand = scalar_operand(trace, x)
+    if operand.python_type is int:
+        return operand
+    return python_int(trace, trace.graph.apply(name, operand.value) if operand.element.kind == "f" else operand.value)
+
+
+def _by_formula(name: str, trace: Trace, /, *args: Any) -> Any:
+    result = formulas.NUMPY[name](*(_double(trace, x) for x in args))
+    return tuple(Number(trace, each.value) for each in result) if name == "modf" else Number(trace, result.value)
+
+
+def _hypot(trace: Trace, *sides: Any) -> Number:
+    first, *others = (_double(trace, side) for side in sides)
+    return Number(trace, reduce(lambda x, y: x.op("hypot", y), others, abs(first)).value)
+
+
+def _dist(trace: Trace, p: Any, q: Any) -> Number:
+    if len(p) != len(q):
+        raise trace.error("ValueError", "both points must have the same number of dimensions")
+    return _hypot(
+        trace, *(Number(trace, (_double(trace, a) - _double(trace, b)).value) for a, b in zip(p, q, strict=True))
+    )
+
+
+def _isclose(trace: Trace, a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Number:
+    x, y, relative, absolute = (_double(trace, each) for each in (a, b, rel_tol, abs_tol))
+    trace.check((~(relative < 0) & ~(absolute < 0)).value, "ValueError", "tolerances must be non-negative")
+    near = abs(x - y) <= (relative * abs(x).op("maximum", abs(y))).op("maximum", absolute)
+    return Number(trace, (x.eq(y) | (near & x.op("isfinite") & y.op("isfinite"))).value)
+
+
+def _prod(trace: Trace, factors: Any, *, start: Any = 1) -> Any:
+    return math.prod(factors, start=start)
+
+
+def _with_fixed_arguments(function: Any, trace: Trace, /, *args: Any) -> Any:
+    fixed = trace.concrete(args)
+    with trace.asking_numpy():
+        return function(*fixed)
+
+
+def _complex_function(name: str, trace: Trace, z: Any) -> Number:
+    x = trace.graph.term(scalar_operand(trace, z, allow_complex=True).value_as(DType.C128))
+    if name == "log":
+        trace.check(x.ne(0).value, "ValueError", _DOMAIN)
+    result = x.op("imag").op("atan2", x.op("real")) if name == "phase" else x.op(name)
+    if name in ("exp", "sin", "cos", "sinh", "cosh"):
+        trace.check((~result.op("isinf") | x.op("isinf")).value, "OverflowError", "math range error")
+    return Number(trace, result.value)
+
+
+for _name in {*_OUTSIDE, *_OVERFLOWING, *_TOTAL}:
+    _register(f"math.{_name}", _log if _name == "log" else partial(_real_function, _name))
+for _name in ("floor", "ceil", "trunc"):
+    _register(f"math.{_name}", partial(_rounding, _name))
+for _name in ("fabs", "degrees", "radians", "modf", "nextafter"):
+    _register(f"math.{_name}", partial(_by_formula, _name))
+for _function in (_hypot, _dist, _isclose, _prod):
+    _register(f"math.{_function.__name__[1:]}", _function)
+for _name in (
+    "comb",
+    "factorial",
+    "frexp",
+    "fsum",
+    "gamma",
+    "gcd",
+    "isqrt",
+    "lcm",
+    "ldexp",
+    "lgamma",
+    "perm",
+    "remainder",
+):
+    table(f"math.{_name}")(partial(_with_fixed_arguments, getattr(math, _name)))
+for _name in ("exp", "log", "sqrt", "sin", "cos", "sinh", "cosh", "tanh", "phase", "isnan", "isinf", "isfinite"):
+    _register(f"cmath.{_name}", partial(_complex_function, _name))

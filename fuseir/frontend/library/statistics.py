@@ -1,0 +1,3 @@
+from fuseir.frontend.library.table import Table
+
+table = Table("")
