@@ -37,7 +37,7 @@ def products() -> NativePart:
     for dtype, letter in _LETTERS.items():
         gemm, gemv = (_find(spelling, f"cblas_{letter}{name}") for name in ("gemm", "gemv"))
         code = DTYPE_CODES[dtype]
-        table[code][:] = ROUTINES.pack(dtype=code, item=dtype.bytes, gemm=gemv and gemm, gemv=gemv)
+        table[code][:] = [*ROUTINES.pack(dtype=code, item=dtype.bytes, gemm=gemv and gemm, gemv=gemv)]
     _share_threads(part, spelling)
     return part
 

@@ -1,0 +1,105 @@
+"""The long run of the fuzzer. Each seed is one program; a find is reduced and saved as a `.fuse` file.
+
+python -m tests.fuzz --programs 50000
+python -m tests.fuzz FILE.fuse        # try a find again
+"""
+
+import argparse
+import multiprocessing
+import os
+import random
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+from fuseir.runtime import cache
+from tests.fuzz import oracle
+from tests.fuzz.cases import Case
+from tests.fuzz.programs import random_case
+from tests.fuzz.reduction import reduce_case
+
+_PATIENCE = 120  # seconds for one program
+
+
+class Prober:
+    """Checks cases in another process, which a crash or a hang may end."""
+
+    def __init__(self):
+        self.process = None
+        self.runs = 0
+
+    def __call__(self, case):
+        """The finding for a case's text or for a seed, or None."""
+        if self.process is None:
+            self.pipe, theirs = multiprocessing.Pipe()
+            self.process = multiprocessing.get_context("fork").Process(target=_serve, args=(theirs,), daemon=True)
+            self.process.start()
+            theirs.close()
+        self.pipe.send(case)
+        try:
+            answer = self.pipe.recv() if self.pipe.poll(_PATIENCE) else self._lost("hang")
+        except EOFError:
+            answer = self._lost("crash")
+        if isinstance(answer, oracle.Finding):
+            return answer
+        self.runs += answer
+        return None
+
+    def _lost(self, kind):
+        self.process.kill()
+        self.process.join()
+        finding, self.process = oracle.Finding(kind, f"exit code {self.process.exitcode}"), None
+        return finding
+
+
+def _serve(pipe):
+    cache.store = lambda *_: None  # no program comes twice
+    while True:
+        case = pipe.recv()
+        try:
+            pipe.send(oracle.check(Case.read(case) if isinstance(case, str) else random_case(random.Random(case))))
+        except oracle.Finding as finding:
+            pipe.send(finding)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("files", nargs="*", type=Path)
+    parser.add_argument("--programs", type=int, default=1000)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
+    parser.add_argument("--reduce", type=int, default=3, help="how many finds of each kind to reduce and save")
+    parser.add_argument("--out", type=Path, default=Path("build/finds"))
+    options = parser.parse_args()
+    os.environ.setdefault("FUSEIR_NUM_THREADS", "3")
+    probe, kinds, done = Prober(), Counter(), 0
+    for path in options.files:
+        finding = probe(path.read_text())
+        print(f"{path}: {finding or 'passes'}")
+        kinds.update([finding.kind] if finding else [])
+    deadline = time.monotonic() + options.seconds
+    while not options.files and done < options.programs and time.monotonic() < deadline:
+        seed, done = options.first + done, done + 1
+        if finding := probe(seed):
+            kinds[finding.kind] += 1
+            print(f"seed {seed}: {finding}".splitlines()[0][:200], flush=True)
+            if kinds[finding.kind] <= options.reduce:
+                _save(seed, finding, options.out)
+    if not options.files:
+        print(f"{done} programs from seed {options.first}, {probe.runs} runs compared, finds: {dict(kinds)}")
+    return bool(kinds)
+
+
+def _save(seed, finding, folder):
+    case, probe = random_case(random.Random(seed)), Prober()
+    if finding.kind != "hang":
+        case, finding = reduce_case(case, finding, lambda smaller: probe(smaller.text()))
+    if probe.process:
+        probe.process.kill()
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{seed}.fuse").write_text(f"// {str(finding).splitlines()[0]}\n{case.text()}")
+
+
+if __name__ == "__main__":
+    sys.exit(main())
