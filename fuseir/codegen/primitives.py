@@ -8,7 +8,7 @@ from typing import Any
 from fuseir.codegen import vectors
 from fuseir.codegen.primitives_table import FAST_MATH_PRIMITIVES, PRIMITIVES, select
 from fuseir.codegen.vectors import Vec, register_type
-from fuseir.codegen.writer import FunctionWriter
+from fuseir.codegen.writer import FunctionWriter, ModuleWriter
 from fuseir.ir.core import OpDef
 from fuseir.ir.types import DType
 from fuseir.ops import OPS
@@ -122,15 +122,15 @@ class _VectorMachine:
 
     def repeat(self, state: Terms, unfinished: Callable[..., Term], step: Callable[..., Terms]) -> Terms:
         out = self.out
-        slots = [[out.stack_slot(term.value.type, 64) for _ in term.value.parts] for term in state]
+        slots = [[out.stack_slot(term.value.type) for _ in term.value.parts] for term in state]
 
         def store(vecs: Sequence[Vec]) -> None:
             for vec, places in zip(vecs, slots, strict=True):
                 for part, place in zip(vec.parts, places, strict=True):
-                    out.do(f"store {vec.type} {part}, ptr {place}")
+                    out.do(f"store {vec.type} {part}, ptr {place}, align 8")
 
         def load(like: Vec, places: Sequence[str]) -> Term:
-            parts = tuple(out.value(f"load {like.type}, ptr {place}") for place in places)
+            parts = tuple(out.value(f"load {like.type}, ptr {place}, align 8") for place in places)
             return self._term(Vec(like.dtype, like.lanes, parts))
 
         head, body, after = out.fresh("test"), out.fresh("step"), out.fresh("after")
@@ -148,36 +148,16 @@ class _VectorMachine:
         return current
 
     def lane_by_lane(self, formula: Callable[[Term], Terms], x: Term) -> Terms:
-        # The loop is in the callee, which keeps each call site small.
-        callee = FunctionWriter(self.out.module)
-        scalars = _VectorMachine(callee, 1)
-        element = register_type(x.dtype, 1)
-        operand = callee.stack_slot(f"[{self.lanes} x {element}]", 64)
-        callee.do(f"store {x.value.type} %x, ptr {operand}, align 64")
-        slots: list[tuple[DType, str]] = []
-
-        def visit(lane: Term) -> Terms:
-            def place(slot: str, dtype: DType) -> str:
-                return callee.pure(f"getelementptr {register_type(dtype, 1)}, ptr {slot}, {lane.value.typed}")
-
-            loaded = callee.value(f"load {element}, ptr {place(operand, x.dtype)}")
-            for result in formula(scalars._term(Vec(x.dtype, 1, (loaded,)))):
-                slots.append((result.dtype, callee.stack_slot(f"[{self.lanes} x {result.value.type}]", 64)))
-                callee.do(f"store {result.value.typed}, ptr {place(slots[-1][1], result.dtype)}")
-            return (lane + 1,)
-
-        scalars.repeat((scalars.number(0, DType.I64),), lambda lane: lane < self.lanes, visit)
-        types = [register_type(dtype, self.lanes) for dtype, _ in slots]
-        returns, packed = f"{{{', '.join(types)}}}", "poison"
-        for at, (type, (_, slot)) in enumerate(zip(types, slots, strict=True)):
-            loaded = callee.value(f"load {type}, ptr {slot}, align 64")
-            packed = callee.value(f"insertvalue {returns} {packed}, {type} {loaded}, {at}")
-        callee.do(f"ret {returns} {packed}")
-        name = callee.finish("rare", returns, [f"{x.value.type} %x"], "cold noinline")
-        packed = self.out.pure(f"call {returns} {name}({x.value.typed})")
+        out = self.out
+        name, results = _define_loop(out.module, formula, x.dtype)
+        slots = [out.stack_slot(f"[{self.lanes} x {register_type(each, 1)}]") for each in (x.dtype, *results)]
+        out.do(f"store {x.value.typed}, ptr {slots[0]}, align 8")
+        out.do(f"call void {name}(i64 {self.lanes}, {', '.join(f'ptr {slot}' for slot in slots)})")
         return tuple(
-            self._term(Vec(dtype, self.lanes, (self.out.pure(f"extractvalue {returns} {packed}, {at}"),)))
-            for at, (dtype, _) in enumerate(slots)
+            self._term(
+                Vec(dtype, self.lanes, (out.value(f"load {register_type(dtype, self.lanes)}, ptr {slot}, align 8"),))
+            )
+            for dtype, slot in zip(results, slots[1:], strict=True)
         )
 
     def _any(self, condition: Term) -> str:
@@ -186,3 +166,28 @@ class _VectorMachine:
             return mask.parts[0]
         bits = self.out.pure(f"bitcast {mask.typed} to i{self.lanes}")
         return self.out.pure(f"icmp ne i{self.lanes} {bits}, 0")
+
+
+def _define_loop(module: ModuleWriter, formula: Callable[[Term], Terms], dtype: DType) -> tuple[str, list[DType]]:
+    """A function of a count, an array of operands and an array for each result. One serves every lane count."""
+    out = FunctionWriter(module)
+    machine = _VectorMachine(out, 1)
+    results: list[DType] = []
+
+    def visit(left: Term) -> Terms:
+        lane = left - 1
+
+        def place(array: int, element: DType) -> str:
+            return out.pure(f"getelementptr {register_type(element, 1)}, ptr %array{array}, {lane.value.typed}")
+
+        loaded = out.value(f"load {register_type(dtype, 1)}, ptr {place(0, dtype)}")
+        for result in formula(Term(machine, Vec(dtype, 1, (loaded,)), dtype)):
+            results.append(result.dtype)
+            out.do(f"store {result.value.typed}, ptr {place(len(results), result.dtype)}")
+        return (lane,)
+
+    machine.repeat((Term(machine, Vec(DType.I64, 1, ("%count",)), DType.I64),), lambda left: left > 0, visit)
+    out.do("ret void")
+    params = ["i64 %count", *(f"ptr %array{at}" for at in range(1 + len(results)))]
+    # Unoptimised, it compiles sooner and runs hardly slower.
+    return out.finish("rare", "void", params, "cold noinline optnone"), results

@@ -42,10 +42,8 @@ def _turns(x: Term) -> tuple[Term, Term]:
     return significand * first + significand.op("mul_high", second) + (low < carried).cast(DType.U64), low
 
 
-def _reduce_huge(x: Term, sector_bits: int, quarter_turns: int = 0) -> tuple[Term, Pair]:
-    """Cut the circle into `2**sector_bits` sectors, and give the border nearest to `|x|` and the f64 angle from it."""
-    high, low = _turns(x)
-    high = high + (quarter_turns << 62)
+def _from_nearest_border(high: Term, low: Term, sector_bits: int) -> tuple[Term, Pair]:
+    """Cut the circle into `2**sector_bits` sectors, and give the nearest border and the f64 angle from it."""
     border = (high + (1 << 63 - sector_bits)) >> 64 - sector_bits
     offset = (high << sector_bits).cast(DType.I64)
     # Three pieces of at most 44 bits, which f64 holds exactly.
@@ -53,22 +51,22 @@ def _reduce_huge(x: Term, sector_bits: int, quarter_turns: int = 0) -> tuple[Ter
     pieces = offset >> 20 + sector_bits, middle.cast(DType.I64), (low & ((1 << 42) - 1)).cast(DType.I64)
     a, b, c = (piece.cast(DType.F64) * 2.0**-place for piece, place in zip(pieces, (43, 85, 127), strict=True))
     total, error = ordered_sum(a, b)
-    head, tail = ordered_sum(*pair_product(ordered_sum(total, error + c), (PI[DType.F64][0], PI[DType.F64][1])))
-    return border.cast(format_of(x).signed), (head + (x - x).cast(DType.F64), tail)  # NaN for an infinity
+    return border, ordered_sum(*pair_product(ordered_sum(total, error + c), (PI[DType.F64][0], PI[DType.F64][1])))
 
 
 def _parity_as_sign(bits: Term) -> Term:
     return bits << format_of(bits).width - 1
 
 
-def _huge_sine_angle(x: Term) -> Terms:
-    border, (angle, _) = _reduce_huge(x, 1)
-    return (flip_sign(angle.cast(x.dtype), _parity_as_sign(border) ^ sign_bit(x)),)
+def _huge_angle(x: Term) -> Terms:
+    """An angle within a quarter turn whose sine is `sin(x)` for a positive `x`, and `cos(x)` for a negative one.
 
-
-def _huge_cosine_angle(x: Term) -> Terms:
-    border, (angle, _) = _reduce_huge(x, 1, quarter_turns=1)
-    return (flip_sign(angle.cast(x.dtype), _parity_as_sign(border)),)
+    One function serves both, because it takes longer to compile than either.
+    """
+    high, low = _turns(x)
+    border, (angle, _) = _from_nearest_border(high + ((x < 0).cast(DType.U64) << 62), low, 1)
+    angle = angle.cast(x.dtype) + (x - x)  # NaN for an infinity
+    return (flip_sign(angle, _parity_as_sign(border.cast(format_of(x).signed))),)
 
 
 def _minus_half_turns(x: Term, count: Term) -> Term:
@@ -87,22 +85,25 @@ def _sine_within_quarter_turn(r: Term) -> Term:
 def sin(x: Term) -> Term:
     n, bits = nearest_multiple(x, math.pi)
     usual = flip_sign(_minus_half_turns(x, n), _parity_as_sign(bits))
-    (angle,) = x.machine.rarely(abs(x) > _HUGE[x.dtype], (usual,), lambda: x.machine.lane_by_lane(_huge_sine_angle, x))
-    return _sine_within_quarter_turn(angle)
+
+    def huge() -> Terms:
+        return (flip_sign(x.machine.lane_by_lane(_huge_angle, abs(x))[0], sign_bit(x)),)
+
+    return _sine_within_quarter_turn(*x.machine.rarely(abs(x) > _HUGE[x.dtype], (usual,), huge))
 
 
 def cos(x: Term) -> Term:
     a = abs(x)
     n, bits = nearest_multiple(mul_add(a, 1 / math.pi, 0.5), 1)
     usual = flip_sign(_minus_half_turns(a, n - 0.5), _parity_as_sign(bits))
-    (angle,) = x.machine.rarely(a > _HUGE[x.dtype], (usual,), lambda: x.machine.lane_by_lane(_huge_cosine_angle, x))
+    (angle,) = x.machine.rarely(a > _HUGE[x.dtype], (usual,), lambda: x.machine.lane_by_lane(_huge_angle, -a))
     return _sine_within_quarter_turn(angle)
 
 
 def _huge_quadrant(a: Term) -> Terms:
-    border, (head, tail) = _reduce_huge(a, 2)
-    narrow = head.cast(a.dtype)
-    return border, narrow, ((head - narrow.cast(DType.F64)) + tail).cast(a.dtype)
+    border, (head, tail) = _from_nearest_border(*_turns(a), 2)
+    narrow = head.cast(a.dtype) + (a - a)  # NaN for an infinity
+    return border.cast(format_of(a).signed), narrow, ((head - narrow.cast(DType.F64)) + tail).cast(a.dtype)
 
 
 def _quadrant(a: Term) -> Terms:
