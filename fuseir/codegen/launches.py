@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fuseir.codegen import storage
@@ -9,6 +10,7 @@ from fuseir.codegen.host import Host
 from fuseir.codegen.integers import Integers
 from fuseir.codegen.nests import CHUNKS_SLOT, TRIPS_SLOT, Context, emit_nest_function, slot_address
 from fuseir.codegen.writer import FunctionWriter, ModuleWriter
+from fuseir.ir.sizes import ZERO
 from fuseir.passes.loops.ir import Kernel, Loop, Nest, Store, walk
 
 # In additions. Less work than the first is done before another thread could start on it.
@@ -24,9 +26,28 @@ class _Task:
     function: str
 
 
-def emit_kernel(host: Host, kernel: Kernel) -> None:
+def emit_kernel(host: Host, kernel: Kernel) -> list[str]:
+    """Returns the names of the functions that hold its loops."""
+    functions = []
+    for nests in (kernel.batch, *([nest] for nest in kernel.epilogues)):
+        tasks = [_prepare(host, nest) for nest in nests]
+        work = sum((nest.work for nest in nests), ZERO).constant
+        (_run_alone if work is not None and work < _WORK_FOR_THREADS else _run_by_size)(host, tasks)
+        for task in tasks:
+            _collect(host, task)
+            functions.append(task.function)
+    return functions
+
+
+def _run_alone(host: Host, tasks: Sequence[_Task]) -> None:
+    for task in tasks:
+        host.write(task.memory, TRIPS_SLOT, f"i64 {host.value(task.nest.extent)}")
+        host.write(task.memory, CHUNKS_SLOT, "i64 1")
+        host.pass_on(host.out.value(f"call i32 {task.function}(ptr {task.memory}, i64 0)"))
+
+
+def _run_by_size(host: Host, tasks: Sequence[_Task]) -> None:
     out, integers = host.out, host.integers
-    tasks = [_prepare(host, nest) for nest in kernel.nests]
     table = out.stack_slot(f"[{_TASK_SLOTS * len(tasks)} x i64]")
     total = "0"
     for task in tasks:
@@ -47,15 +68,9 @@ def emit_kernel(host: Host, kernel: Kernel) -> None:
 
     out.start_block(alone)
     with out.scope():
-        for task in tasks:
-            host.write(task.memory, TRIPS_SLOT, f"i64 {host.value(task.nest.extent)}")
-            host.write(task.memory, CHUNKS_SLOT, "i64 1")
-            host.pass_on(out.value(f"call i32 {task.function}(ptr {task.memory}, i64 0)"))
+        _run_alone(host, tasks)
     out.do(f"br label %{done}")
-
     out.start_block(done)
-    for task in tasks:
-        _collect(host, task)
 
 
 def _prepare(host: Host, nest: Nest) -> _Task:

@@ -36,6 +36,7 @@ class Code:
     llvm: str
     checks: Sequence[Op]  # `run` returns 1 if the first fails, and so on
     routines: Sequence[Op]  # by the number that `fuseir_library` gets
+    kernel_functions: Sequence[Sequence[str]]  # for each kernel in program order
 
 
 def emit_program(program: Program, convention: Convention, target: Target, fast_math: bool) -> Code:
@@ -43,7 +44,7 @@ def emit_program(program: Program, convention: Convention, target: Target, fast_
     emitter.enter()
     emitter.steps(program.steps)
     emitter.leave()
-    return Code(emitter.host.module.text(), emitter.checks, emitter.routines)
+    return Code(emitter.host.module.text(), emitter.checks, emitter.routines, emitter.kernel_functions)
 
 
 class _ProgramEmitter:
@@ -55,6 +56,7 @@ class _ProgramEmitter:
         self.swapped = {buffer for step in steps if isinstance(step, Swap) for buffer in step.buffers}
         self.checks: list[Op] = []
         self.routines: list[Op] = []
+        self.kernel_functions: list[list[str]] = []
 
     def enter(self) -> None:
         host, out, symbols, program = self.host, self.out, self.integers.symbols, self.program
@@ -90,7 +92,7 @@ class _ProgramEmitter:
         for step in steps:
             match step:
                 case Kernel():
-                    emit_kernel(self.host, step)
+                    self.kernel_functions.append(emit_kernel(self.host, step))
                 case Scalars():
                     self.host.writer.items(step.body)
                 case Allocate():

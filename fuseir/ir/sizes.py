@@ -39,7 +39,7 @@ class Size:
         for monomial in self.terms:
             for atom in monomial:
                 names.update(atom.left.symbols | atom.right.symbols if isinstance(atom, Compound) else (atom,))
-        self.symbols = frozenset(names)
+        self.symbols: frozenset[str] = frozenset(names)
         self.constant: int | None = None if names else self.terms.get((), 0)
         self._hash = hash(frozenset(self.terms.items()) if names else self.constant)
 

@@ -94,8 +94,8 @@ def reshape_groups(source: Shape, result: Shape) -> Iterator[tuple[range, range]
         i, j = a, b
 
 
-def _reshape_pieces(op: Op, index: Shape) -> list[Piece]:
-    source, result = op.operands[0].shape, op.result.shape
+def reshaped_index(source: Shape, result: Shape, index: Shape) -> Shape:
+    """From an index in the shape `result` to the same element's in `source`."""
     mapped = [ZERO] * len(source)
     for source_axes, result_axes in reshape_groups(source, result):
         flat, outer = ZERO, ZERO
@@ -105,7 +105,7 @@ def _reshape_pieces(op: Op, index: Shape) -> list[Piece]:
             if source[axis] != 1:
                 quotient = flat // product(source[axis + 1 : source_axes.stop])
                 mapped[axis], outer = quotient - outer * source[axis], quotient
-    return [Piece(0, tuple(mapped))]
+    return tuple(mapped)
 
 
 def _reshape_requires(op: Op) -> list[Size]:
@@ -132,7 +132,7 @@ reshape = OpDef(
     requires=_reshape_requires,
     fold=_fold_reshape,
     vjp=lambda graph, op, cotangent: [graph.reshape(cotangent, graph.shape(op.operands[0]))],
-    pieces=_reshape_pieces,
+    pieces=lambda op, index: [Piece(0, reshaped_index(op.operands[0].shape, op.result.shape, index))],
     cost=0,
 )
 
@@ -397,11 +397,17 @@ def clamped(x: Any, indices: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(np.clip(index, 0, extent - 1) for index, extent in zip(indices, x.shape, strict=False))
 
 
+def _gather_type(*operands: TensorType) -> TensorType:
+    if not operands:
+        raise VerifyError("needs an operand")
+    return TensorType(operands[0].dtype, indexed_shape(operands[0], operands[1:]))
+
+
 gather = OpDef(
     "gather",
     Family.GATHER,
     "`x[i, j, ...]` for `i64` tensors of one shape, which index the leading axes. Indices are clamped to their axes.",
-    infer=lambda x, *indices: TensorType(x.dtype, indexed_shape(x, indices)),
+    infer=_gather_type,
     reference=lambda x, *indices: x[clamped(x, indices)],
     requires=lambda op: indexed_requires(op.operands[0].shape, op.operands[1:]),
     vjp=lambda graph, op, cotangent: [Scattered(cotangent, op.operands[1:]), *[None] * (len(op.operands) - 1)],

@@ -39,9 +39,10 @@ def _mark(region: Region, live: set[Value | str | Op]) -> None:
         live.update(op.symbols)
         if op.definition not in _LOOPS:
             live.update(op.operands)
-        kept = None
+        kept: list[bool] | None = None
         # A carried value that the body reads makes what is yielded for it live, and so on.
-        while op.regions and kept != (kept := _kept(op, live)):
+        while op.regions and kept != _kept(op, live):
+            kept = _kept(op, live)
             for inner in op.regions:
                 is_test = op.definition is control.while_ and inner is op.regions[0]
                 live.update(inner.results if is_test else _select(inner.results, kept))

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fuseir.ir.core import Function, Op, OpDef, Region, Value
+from fuseir.ir.core import Family, Function, Op, OpDef, Region, Value
+from fuseir.ops import views
 from fuseir.ops.graph import Graph
+from fuseir.ops.viewed_writes import THROUGH_VIEW
 from fuseir.passes.dead_code import remove_dead_code
 from fuseir.passes.simplify import Simplifier
 
@@ -36,4 +38,20 @@ class _Decomposer(Simplifier):
     def rewrite(self, op: Op, operands: list[Value], attrs: dict[str, Any]) -> Sequence[Value]:
         if op.regions and not op.is_control_flow:
             return self.inline(op.regions[0], operands)
+        if op.definition in THROUGH_VIEW and (written := self.write_through_view(op.definition, operands, attrs)):
+            return [written]
         return super().rewrite(op, operands, attrs)
+
+    def write_through_view(self, write: OpDef, operands: list[Value], attrs: dict[str, Any]) -> Value | None:
+        """Write to the array under the view, and view the result. The view back, if one follows, then folds away."""
+        graph, (base, *others) = self.builder, operands
+        axes = tuple(range(base.type.rank))
+        if transposed := views.made_by(base, views.transpose):
+            base, axes = transposed.operands[0], transposed.attrs["axes"]
+        shape = base.shape
+        if reshaped := views.made_by(base, views.reshape):
+            base = reshaped.operands[0]
+        if base is operands[0] or (base.op and base.op.family not in (Family.WRITE, Family.REGION, Family.EFFECT)):
+            return None
+        written = graph.apply(THROUGH_VIEW[write].name, base, *others, shape=shape, axes=axes, **attrs)
+        return graph.transpose(graph.reshape(written, shape), axes)

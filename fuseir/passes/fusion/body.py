@@ -9,6 +9,7 @@ from fuseir.ir.core import Family, Op, Value
 from fuseir.ir.sizes import ZERO, Shape, Size, symbol
 from fuseir.ops import OPS, sources, views
 from fuseir.ops.reductions import axes_of
+from fuseir.ops.viewed_writes import underlying_index, viewed_shape
 from fuseir.passes.buffers import Buffer
 from fuseir.passes.fusion.stage import Stage
 from fuseir.passes.loops.ir import Choose, Compute, Constant, Definition, Load, Name, Position, Register, Store
@@ -59,15 +60,15 @@ class _Body:
             self.loads.append((load, value, index))
         return self.registers[value, index]
 
-    def name_indices(self, element: Element, reads: Sequence[tuple[Value, Shape]]) -> None:
-        for name, read, extent in zip(element.names, reads, element.op.operands[0].shape, strict=False):
+    def name_indices(self, element: Element, reads: Sequence[tuple[Value, Shape]], shape: Shape) -> None:
+        for name, read, extent in zip(element.names, reads, shape, strict=False):
             self.stage.body.append(Name(name, operands=(self.read(*read),), index=(extent,)))
 
     def element(self, element: Element) -> Register:
         op = element.op
         result = Register(op.result.type.dtype)
         if op.family is Family.GATHER:
-            self.name_indices(element, element.reads)
+            self.name_indices(element, element.reads, op.operands[0].shape)
             return self.read(*element.reads[-1])
         operands = [self.read(*read) for read in element.reads]
         if op.family is Family.ELEMENTWISE:
@@ -105,11 +106,11 @@ class _Body:
         elif op.family is Family.SCAN and self.stage.ordered:
             value = self.scan(op, target, index, value)
         elif element.names and op.family is Family.WRITE:
-            self.name_indices(element, element.reads[1:])
-            index = (*map(symbol, element.names), *index[len(element.reads[1][1]) :])
+            self.name_indices(element, element.reads[1:], viewed_shape(op))
+            index = underlying_index(op, (*map(symbol, element.names), *index[len(element.reads[1][1]) :]))
             combiner = OPS.get(op.attrs["combiner"])
         elif op.family is Family.WRITE:
-            index = views.window_position(op, index)
+            index = underlying_index(op, views.window_position(op, index))
         self.stage.body.append(Store(target, combiner, operands=(value,), index=index))
 
     def scan(self, op: Op, target: Buffer, index: Shape, value: Register) -> Register:

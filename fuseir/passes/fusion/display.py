@@ -38,7 +38,7 @@ class _Display(Rewriter[Graph]):
             if isinstance(unit, Launch):
                 self.kernel(unit)
             else:
-                self.show([unit.op if isinstance(unit, Stage) else unit])
+                self.show([unit if isinstance(unit, Op) else unit.op])
         self.show([self.makers[result] for result in region.results if result not in self.values])
         results = [self[result] for result in region.results]
         self.values = {old: new for old, new in self.values.items() if old in outside}

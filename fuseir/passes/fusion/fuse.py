@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from fuseir.ir.core import Family, Op, Region
-from fuseir.ir.sizes import Shape, Size
+from fuseir.ir.sizes import Shape, Size, product
 from fuseir.ir.types import DType, TensorType
 from fuseir.ops import control, library
 from fuseir.passes.buffers import Buffer, Role
 from fuseir.passes.fusion.inline import Stages
 from fuseir.passes.fusion.schedule import schedule
 from fuseir.passes.fusion.share import Group, Node, Sharing
-from fuseir.passes.fusion.stage import Access, Stage
+from fuseir.passes.fusion.stage import Access, Stage, estimate
 from fuseir.passes.fusion.tree import Branch, build_tree
 from fuseir.passes.liveness import written_arguments
+from fuseir.passes.loops.ir import Load
+
+_FEW_ELEMENTS = 127
 
 
 @dataclass(eq=False)
@@ -24,13 +28,23 @@ class Launch:
     """One kernel: independent loop nests."""
 
     trees: list[Branch] = field(default_factory=list)
+    # A few elements' work on what the nests have reduced, such as the division of a mean.
+    epilogues: list[Branch] = field(default_factory=list)
 
     def stages(self) -> list[Stage]:
-        return [stage for tree in self.trees for stage in tree.stages()]
+        return [stage for tree in (*self.trees, *self.epilogues) for stage in tree.stages()]
+
+
+@dataclass(eq=False)
+class Handover:
+    """A copy whose source is not needed again, done by trading the two buffers' memory."""
+
+    op: Op
+    buffers: tuple[Buffer, Buffer]
 
 
 # A stage alone is scalar work. An op is a library call, a check, a binding or control flow.
-Unit = Launch | Stage | Op
+Unit = Launch | Handover | Stage | Op
 
 
 @dataclass
@@ -55,9 +69,30 @@ def _is_barrier(op: Op) -> bool:
     return bool(op.regions or op.family is Family.BIND or op.attrs.get("nonnegative"))
 
 
+def _handover(copy: Stage) -> Handover:
+    source, target = copy.accesses()
+    return Handover(copy.op, (source.buffer, target.buffer))
+
+
+def _is_epilogue(group: Group[Any], latest: Sequence[Group[Any]]) -> bool:
+    """Whether it is a few elements' work, and all that it waits for last are nests that reduce."""
+    is_small = all(not node.work.reduced and _is_few(node.work.extents.values()) for node in group.offers)
+    return (
+        is_small
+        and bool(latest)
+        and all(each.lead()[1] and any(node.work.reduced for node in each.offers) for each in latest)
+    )
+
+
+def _is_few(extents: Iterable[Size]) -> bool:
+    return 0 < (product(extents).constant or 0) <= _FEW_ELEMENTS
+
+
 class _Planner:
     def __init__(self, stages: Stages) -> None:
         self.stages, self.plan = stages, Plan(stages)
+        made = [(value, op) for op in stages.survey.position for value in op.results if value in stages.buffers]
+        self.born_in = {stages.buffers[value]: stages.survey.region[op] for value, op in reversed(made)}
         written = written_arguments(stages.placement.function.body)
         # An op that may raise keeps its order with others that may, and with writes that the caller sees.
         self.raising = [
@@ -85,7 +120,38 @@ class _Planner:
                 nodes.append(Node(stage, plan.accesses, plan))
             elif op.family is Family.LIBRARY or op.definition is control.check:
                 nodes.append(Node(op, self.accesses(op)))
-        units += self.order(nodes)
+        units += self.hand_over(region, list(self.order(nodes)))
+
+    def hand_over(self, region: Region, units: list[Unit]) -> list[Unit]:
+        """For the last units of a region, where what it yields is copied to its slots."""
+        later: Counter[Buffer] = Counter()
+        result: list[Unit] = []
+        for unit in reversed(units):
+            if isinstance(unit, Launch):
+                later.update(buffer for stage in unit.stages() for buffer in {each.buffer for each in stage.accesses()})
+                copies = [tree for tree in unit.trees if self.can_hand_over(region, tree.stages(), later)]
+                result += [_handover(*tree.stages()) for tree in copies]
+                unit.trees = [tree for tree in unit.trees if tree not in copies]
+            elif not isinstance(unit, Handover):
+                later.update(each.buffer for each in (self.accesses(unit) if isinstance(unit, Op) else unit.accesses()))
+            result += [unit] * (not isinstance(unit, Launch) or bool(unit.trees))
+        return result[::-1]
+
+    def can_hand_over(self, region: Region, stages: Sequence[Stage], users: Counter[Buffer]) -> bool:
+        load, store = stages[0].body[0], stages[0].store
+        is_copy = len(stages) == 1 and len(stages[0].body) == 2 and stages[0].op.result in region.results
+        if not (is_copy and isinstance(load, Load) and stages[0].op.name == "copy" and load.index == store.index):
+            return False
+        source, target = load.buffer, store.buffer
+        return (
+            region is not self.stages.placement.function.body
+            and source.role is Role.TEMPORARY
+            and target.role is not Role.ARGUMENT
+            and (source.type, source.order) == (target.type, target.order)
+            and self.born_in[source] is region
+            and users[source] == 1
+            and estimate(source.type.count) > _FEW_ELEMENTS
+        )
 
     def accesses(self, op: Op) -> list[Access]:
         read = [source.stored for source in self.stages.sources[op]] if op.results else op.operands
@@ -107,6 +173,10 @@ class _Planner:
             at = max((ready[dependency] for dependency in group.dependencies()), default=0)
             if isinstance(node.work, Op) and node.work.family is Family.LIBRARY:
                 at = floor = max(at, len(rounds) - 1 + bool(rounds and rounds[-1][1].trees))
+            elif loop and _is_epilogue(group, [each for each in group.dependencies() if ready[each] == at]):
+                rounds[at - 1][1].epilogues.append(build_tree(group))
+                ready[group] = at
+                continue
             elif loop:
                 at = max(at, floor)
             rounds += [([], Launch()) for _ in range(at + 1 - len(rounds))]

@@ -198,11 +198,10 @@ class _Inliner:
     def through_views(self, value: Value, index: Shape, reader: Op) -> tuple[Value, Shape]:
         """The stored value that `value` is a plain view of, and the index into that."""
         survey = self.survey
-        while value.op and value.op.family is Family.VIEW and len(value.op.operands) == 1 and value in survey.cost:
+        while (op := value.op) and op.definition.pieces and len(op.operands) == 1 and value in survey.cost:
             if survey.deadline[value] <= survey.position[reader] or value in self.forced:
                 break
-            assert value.op.definition.pieces
-            value, index = value.op.operands[0], value.op.definition.pieces(value.op, index)[0].index_
+            value, index = op.operands[0], op.definition.pieces(op, index)[0].index_
         return value, index
 
     def source(self, op: Op, operand: Value) -> Source:

@@ -14,7 +14,7 @@ from fuseir.passes.fusion.stage import Access, Stage, estimate
 _SHORTEST_RUN = 64
 # Block widths in elements: a row of accumulators stays in L1, and so do the lines that a transpose crosses.
 _COLUMN_BLOCK, _TRANSPOSE_BLOCK = 1024, 64
-_FEWEST_COLUMNS_TO_DIVIDE = 128
+_FEWEST_COLUMNS_TO_DIVIDE, _FEWEST_TRIPS_TO_DIVIDE = 128, 4
 
 
 class Offer(NamedTuple):
@@ -40,6 +40,8 @@ class Schedule:
         free = [var for var in outer if var not in stage.reduced | stage.ordered]
         if _is_scatter(stage):
             return [Offer(loops[0])]
+        if outermost:
+            free.sort(key=lambda var: estimate(self.extents[var]) < _FEWEST_TRIPS_TO_DIVIDE)
         offers = [Offer(var) for var in free]
         head = next((var for var in loops if var in self.run), None)
         blockable = head is not None and not self.is_blocked and head not in stage.reduced | stage.ordered

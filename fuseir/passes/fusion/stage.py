@@ -80,7 +80,8 @@ def reads_ahead_safely(stage: Stage, read: Shape) -> bool:
     """Whether a load from the stage's own target never sees what another iteration has stored."""
     written, variables = stage.store.index, set(stage.extents)
     pairs = list(zip(written, read, strict=True))
-    if not stage.ordered and variables <= {name for w, r in pairs if w == r for name in w.symbols}:
+    pinned = {var for w, r in pairs if w == r for var in w.symbols if w.coefficient(var) is not None}
+    if not stage.ordered and (written == read or variables <= pinned):
         return True
     facts = stage.domain_facts()
     other = {var: symbol(f"{var}'") for var in variables}

@@ -169,7 +169,12 @@ class Nest:
 
 @dataclass(eq=False)
 class Kernel:
-    nests: list[Nest]  # independent of each other
+    batch: list[Nest]  # independent of each other
+    epilogues: list[Nest]  # run on the calling thread afterwards
+
+    @property
+    def nests(self) -> list[Nest]:
+        return [*self.batch, *self.epilogues]
 
 
 @dataclass(eq=False)

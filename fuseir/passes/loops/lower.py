@@ -9,13 +9,13 @@ from fuseir.ir.core import Family, Op, Region
 from fuseir.ir.sizes import ZERO, Size
 from fuseir.ops import control
 from fuseir.passes.buffers import Buffer, View
-from fuseir.passes.fusion.fuse import Launch, Plan, Unit
+from fuseir.passes.fusion.fuse import Handover, Launch, Plan, Unit
 from fuseir.passes.fusion.inline import Source
 from fuseir.passes.fusion.stage import Stage
 from fuseir.passes.fusion.tree import Branch
 from fuseir.passes.loops.borders import split_at_borders
 from fuseir.passes.loops.collapse import collapse
-from fuseir.passes.loops.ir import Call, Control, Kernel, Loop, Nest, Program, Scalars, Step
+from fuseir.passes.loops.ir import Call, Control, Kernel, Loop, Nest, Program, Scalars, Step, Swap
 from fuseir.passes.loops.nests import build_nest, flatten
 from fuseir.passes.loops.straight_line import resolve
 from fuseir.passes.loops.vectorize import stream_results, vectorize
@@ -45,7 +45,9 @@ class _Lowering:
 
     def step(self, unit: Unit) -> Step:
         if isinstance(unit, Launch):
-            return Kernel([self.nest(tree) for tree in unit.trees])
+            return Kernel(list(map(self.nest, unit.trees)), list(map(self.nest, unit.epilogues)))
+        if isinstance(unit, Handover):
+            return Swap(unit.buffers)
         if isinstance(unit, Stage):
             return Scalars(resolve(map(flatten, unit.body), unit.facts))
         if unit.regions:
