@@ -101,7 +101,8 @@ class _Run:
 
     def for_(self, op: Op, carried: list[Array]) -> list[Array]:
         start, stop = _concrete((op.attrs["start"], op.attrs["stop"]), self.sizes)
-        for self.sizes[op.attrs["index"]] in range(start, stop, op.attrs["step"]):
+        for index in range(start, stop, op.attrs["step"]):
+            self.sizes[op.attrs["index"]] = index
             if op.attrs["until"] is not None and carried[op.attrs["until"]]:
                 break
             carried = self.region(op.regions[0], carried)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from operator import methodcaller
 
 from fuseir.ir.sizes import Size, ceil_div, maximum, minimum, product, symbol
 from fuseir.passes.fusion.schedule import Offer, Schedule
@@ -32,7 +33,7 @@ def build_tree(group: Group[Stage]) -> Branch:
     builder = _TreeBuilder()
     root = builder.branch(group, outermost=True)
     for stage, renaming in builder.renamings.items():
-        stage.body = [statement.map_sizes(lambda size, by=renaming: size.substitute(by)) for statement in stage.body]  # type: ignore[misc]
+        stage.body = [statement.map_sizes(methodcaller("substitute", renaming)) for statement in stage.body]
     return root
 
 

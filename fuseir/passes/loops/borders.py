@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import pairwise
 
 from fuseir.ir.facts import Facts
 from fuseir.ir.sizes import Size, maximum, minimum, symbol
-from fuseir.passes.loops.ir import Choose, Constant, Item, Loop, Name, Register, map_sizes, walk
+from fuseir.passes.loops.ir import Choose, Constant, Item, Loop, Name, Register, substitute, walk
 from fuseir.passes.loops.straight_line import resolve
 
 # Each split copies the loop's body.
 _MOST_BORDERS = 16
 _MOST_COPIES = 48
+_EDGE = 3  # trips
 
 
 def split_at_borders(items: list[Item], facts: Facts, copies: int = _MOST_COPIES) -> list[Item]:
@@ -25,24 +25,27 @@ def split_at_borders(items: list[Item], facts: Facts, copies: int = _MOST_COPIES
 
 
 def _split(loop: Loop, facts: Facts, copies: int) -> list[Item]:
-    borders = _in_order(_borders(loop), facts)
+    """The borders' order is a guess. Where it is wrong, a segment is empty and the others keep a condition."""
+    borders = sorted(
+        _borders(loop), key=lambda border: (border.evaluate(dict.fromkeys(border.symbols, 1 << 20)), str(border))
+    )
     borders = borders if len(borders) <= min(_MOST_BORDERS, copies - 1) else []
     segments: list[Item] = []
-    for low, high in pairwise([None, *borders, None]):
-        start = loop.start if low is None else facts.simplify(maximum(loop.start, low))
-        stop = loop.stop if high is None else facts.simplify(minimum(loop.stop, high))
-        if facts.proves(start - stop):
-            continue
-        inside, var = facts.child(), symbol(loop.var)
-        inside.declare(loop.var, loop.start, loop.stop - 1)
-        for condition in (None if low is None else var - low, None if high is None else high - 1 - var):
-            if condition is not None:
+    start, var = loop.start, symbol(loop.var)
+    for passed, end in enumerate([*borders, loop.stop]):
+        stop = facts.simplify(minimum(loop.stop, end))
+        if not facts.proves(start - stop):
+            inside = facts.child()
+            inside.declare(loop.var, loop.start, loop.stop - 1)
+            for condition in (*(var - border for border in borders[:passed]), end - 1 - var):
                 inside.assume(condition)
-        body = split_at_borders(loop.body, inside, copies // (len(borders) + 1))
-        if stop - start == 1 and not (loop.divided or loop.before_run):
-            segments += map_sizes(body, lambda size, at={loop.var: start}: size.substitute(at))  # type: ignore[misc]
-        else:
-            segments.append(replace(loop, start=start, stop=stop, body=body))
+            body = split_at_borders(loop.body, inside, copies // (len(borders) + 1))
+            if stop - start == 1 and not (loop.divided or loop.before_run):
+                segments += substitute(body, {loop.var: start})
+            else:
+                is_edge = bool(borders) and facts.proves(start + _EDGE - stop)
+                segments.append(replace(loop, start=start, stop=stop, body=body, is_edge=is_edge))
+        start = facts.simplify(maximum(start, end))
     return segments
 
 
@@ -61,14 +64,3 @@ def _borders(loop: Loop) -> set[Size]:
                     rest = condition.substitute({loop.var: 0})
                     borders.add(-rest if slope == 1 else rest + 1)
     return borders
-
-
-def _in_order(borders: set[Size], facts: Facts) -> list[Size]:
-    """Those whose order is known. Any other keeps its condition."""
-    ordered: list[Size] = []
-    for border in sorted(borders, key=str):
-        place = sum(facts.proves(border - other) for other in ordered)
-        below = all(facts.proves(border - other) for other in ordered[:place])
-        if below and all(facts.proves(other - border) for other in ordered[place:]):
-            ordered.insert(place, border)
-    return ordered

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from fuseir.ir.sizes import ZERO, Size
-from fuseir.passes.loops.ir import Item, Loop, map_sizes, sizes_in
+from fuseir.passes.loops.ir import Item, Loop, sizes_in, substitute
 
 
 def collapse(items: list[Item]) -> list[Item]:
@@ -30,7 +30,7 @@ def _collapse(outer: Loop) -> Loop:
         hooked,
         var=inner.var,
         stop=outer.stop * inner.stop,
-        body=map_sizes(inner.body, lambda size: size.substitute({outer.var: ZERO})),
+        body=substitute(inner.body, {outer.var: ZERO}),
         divided=outer.divided,
         private=inner.private,
     )

@@ -99,6 +99,7 @@ class Loop:
     start: Size = ZERO
     ordered: bool = False  # each trip depends on the one before
     divided: bool = False  # threads take chunks of its range
+    is_edge: bool = False  # a few trips beside a border, not worth vectors
     widths: tuple[int, ...] = (1,)  # lanes: each width runs as many whole vectors as the one before has left
     private: list[Buffer] = field(default_factory=list)  # scratch that no value outlives one trip in
     # Run around each short run of trips. Float sums restart there, which bounds their rounding error.
@@ -125,6 +126,10 @@ Item = Statement | Loop
 
 def map_sizes(items: Iterable[Item], change: Callable[[Size], Size]) -> list[Item]:
     return [item.map_sizes(change) for item in items]
+
+
+def substitute(items: Iterable[Item], values: Mapping[str, Size]) -> list[Item]:
+    return map_sizes(items, lambda size: size.substitute(values))
 
 
 def walk(items: Iterable[Item]) -> Iterator[Item]:

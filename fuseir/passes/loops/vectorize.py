@@ -12,7 +12,7 @@ from dataclasses import replace
 from fuseir.ir.facts import Facts
 from fuseir.ir.types import DType
 from fuseir.passes.buffers import Buffer, Role
-from fuseir.passes.loops.ir import Definition, Item, Load, Loop, Statement, Store, buffers_in, cost_of, map_sizes, walk
+from fuseir.passes.loops.ir import Definition, Item, Load, Loop, Statement, Store, buffers_in, cost_of, substitute, walk
 from fuseir.passes.loops.straight_line import forward_stores, resolve, with_fresh_registers
 
 _SHORT_LOOP = 16
@@ -33,7 +33,7 @@ def _loop(loop: Loop, vector_bytes: int) -> Loop:
     private = [buffer for item in walk([loop]) if isinstance(item, Loop) for buffer in item.private]
     statements = [item for item in resolve(_unrolled(loop.body), Facts()) if isinstance(item, Statement)]
     body = forward_stores(statements, private)
-    if loop.ordered or not set(private).isdisjoint(buffers_in(body)):
+    if loop.ordered or loop.is_edge or not set(private).isdisjoint(buffers_in(body)):
         return replace(inner, body=body) if loop.is_innermost else inner
     return replace(inner, body=body, widths=_widths(loop, body, lanes))
 
@@ -71,8 +71,7 @@ def _unrolled(items: list[Item]) -> Iterator[Statement]:
             yield item
             continue
         for trip in range(_trips(item) or 0):
-            at = {item.var: item.start + trip}
-            yield from with_fresh_registers(_unrolled(map_sizes(item.body, lambda size, at=at: size.substitute(at))))  # type: ignore[misc]
+            yield from with_fresh_registers(_unrolled(substitute(item.body, {item.var: item.start + trip})))
 
 
 def _widths(loop: Loop, body: list[Item], lanes: int) -> tuple[int, ...]:
