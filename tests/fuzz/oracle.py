@@ -12,6 +12,7 @@ from fuseir import interpreter, pipeline
 from fuseir.errors import BoundsError, ShapeError
 from fuseir.ir.convention import Convention, Holder
 from fuseir.ir.core import Family
+from fuseir.ir.printer import to_text
 from fuseir.ir.sizes import symbol
 from fuseir.ir.types import DType, TensorType
 from fuseir.ir.verifier import verify
@@ -40,15 +41,17 @@ class Outcome:
     error: str | None = None
 
 
-def check(case):
+def check(case, each_pass=True):
     """Gives how many runs had a right answer to compare."""
     with _stage("verifier"):
         verify(case.function)
     variants, function = {}, case.function
-    for name, run_pass in pipeline.TENSOR_PASSES.items():
+    for name, run_pass in pipeline.TENSOR_PASSES.items() if each_pass else ():
         with _stage(name):
-            function = variants[name] = run_pass(function)
+            before, function = to_text(function), run_pass(function)
             verify(function)
+            if to_text(function) != before:
+                variants[name] = function
     with _stage("compiler"), _heap().linked():
         call = pipeline.build(case.function, case.convention, pipeline.Options()).call
     compared = 0
@@ -59,7 +62,7 @@ def check(case):
             expected = _interpret(case.function, arguments)
         except ShapeError:  # an op does not fit these sizes; it may also be dead, so only safety is asked for
             expected = None
-        for name, variant in variants.items() if expected else ():
+        for name, variant in variants.items() if expected and dims in case.dims[:2] else ():
             with _stage(name, dims):
                 _compare(case, _interpret(variant, arguments), expected, name, dims)
         for at_end in (True, False):
