@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from fuseir.ir.facts import Facts
-from fuseir.ir.sizes import Size
+from fuseir.ir.sizes import Size, symbol
 from fuseir.passes.buffers import Buffer
 from fuseir.passes.loops.ir import (
     Choose,
@@ -51,12 +51,22 @@ def resolve(items: Iterable[Item], facts: Facts) -> list[Item]:
     return without_dead_code(result)
 
 
-def with_fresh_registers(statements: Iterable[Statement]) -> list[Statement]:
+def with_fresh_names(statements: Iterable[Statement]) -> list[Statement]:
+    """Splitting and unrolling repeat statements, so the copies need registers and symbols of their own."""
     aliases: dict[Register, Register] = {}
-    result = []
+    symbols: dict[str, Size] = {}
+    seen: set[Register] = set()
+    result: list[Statement] = []
     for statement in statements:
         statement = _renamed(statement, aliases)
-        if isinstance(statement, Definition):
+        if symbols:
+            statement = statement.map_sizes(lambda size: size.substitute(symbols))
+        if isinstance(statement, Name):
+            name = f"{statement.symbol}.{len(result)}"
+            symbols[statement.symbol], statement = symbol(name), replace(statement, symbol=name)
+        elif isinstance(statement, Definition) and statement.result not in seen:
+            seen.add(statement.result)
+        elif isinstance(statement, Definition):
             aliases[statement.result] = Register(statement.result.dtype)
             statement = replace(statement, result=aliases[statement.result])
         result.append(statement)
@@ -70,11 +80,7 @@ def forward_stores(statements: Iterable[Statement], private: Collection[Buffer])
     result: list[Item] = []
     for statement in statements:
         statement = _renamed(statement, aliases)
-        if isinstance(statement, Name):
-            held = {
-                b: {at: r for at, r in known.items() if statement.symbol not in at.symbols} for b, known in held.items()
-            }
-        elif isinstance(statement, Load) and (known := held.get(statement.buffer, {}).get(statement.index[0])):
+        if isinstance(statement, Load) and (known := held.get(statement.buffer, {}).get(statement.index[0])):
             aliases[statement.result] = known
             continue
         elif isinstance(statement, Store):

@@ -13,7 +13,7 @@ from fuseir.ir.facts import Facts
 from fuseir.ir.types import DType
 from fuseir.passes.buffers import Buffer, Role
 from fuseir.passes.loops.ir import Definition, Item, Load, Loop, Statement, Store, buffers_in, cost_of, substitute, walk
-from fuseir.passes.loops.straight_line import forward_stores, resolve, with_fresh_registers
+from fuseir.passes.loops.straight_line import forward_stores, resolve, with_fresh_names
 
 _SHORT_LOOP = 16
 _MOST_UNROLLED_COST = 700
@@ -31,9 +31,13 @@ def _loop(loop: Loop, vector_bytes: int) -> Loop:
     if not (loop.is_innermost or _is_worth_unrolling(loop, lanes)):
         return inner
     private = [buffer for item in walk([loop]) if isinstance(item, Loop) for buffer in item.private]
-    statements = [item for item in resolve(_unrolled(loop.body), Facts()) if isinstance(item, Statement)]
+    statements = [
+        item for item in resolve(with_fresh_names(_unrolled(loop.body)), Facts()) if isinstance(item, Statement)
+    ]
     body = forward_stores(statements, private)
-    if loop.ordered or loop.is_edge or not set(private).isdisjoint(buffers_in(body)):
+    # In an empty array, a stride can be zero.
+    collides = any(isinstance(s, Store) and not s.combiner and loop.var not in s.index[0].symbols for s in body)
+    if loop.ordered or loop.is_edge or collides or not set(private).isdisjoint(buffers_in(body)):
         return replace(inner, body=body) if loop.is_innermost else inner
     return replace(inner, body=body, widths=_widths(loop, body, lanes))
 
@@ -71,7 +75,7 @@ def _unrolled(items: list[Item]) -> Iterator[Statement]:
             yield item
             continue
         for trip in range(_trips(item) or 0):
-            yield from with_fresh_registers(_unrolled(substitute(item.body, {item.var: item.start + trip})))
+            yield from _unrolled(substitute(item.body, {item.var: item.start + trip}))
 
 
 def _widths(loop: Loop, body: list[Item], lanes: int) -> tuple[int, ...]:
@@ -86,7 +90,7 @@ def _widths(loop: Loop, body: list[Item], lanes: int) -> tuple[int, ...]:
         if left >= width:
             used.append(width)
             left %= width
-    return tuple(used)
+    return tuple(used) or (1,)
 
 
 def stream_results(items: list[Item]) -> list[Item]:
