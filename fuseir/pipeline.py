@@ -26,6 +26,7 @@ from fuseir.passes.loops.ir import Program
 from fuseir.passes.loops.lower import lower
 from fuseir.passes.loops.printer import program_to_text
 from fuseir.passes.simplify import simplify
+from fuseir.passes.sink_views import sink_views
 from fuseir.passes.summarise import summarise
 from fuseir.passes.summary import Summary
 from fuseir.runtime import cache, host, objects
@@ -37,6 +38,7 @@ PREPARATION: dict[str, Callable[[Function], Function]] = {
     "guard": guard_bounds,
     "decompose": decompose,
     "hoist": hoist_invariants,
+    "sink": sink_views,
 }
 
 
