@@ -205,9 +205,15 @@ def checked_indices(trace: Trace, index: Value, extent: Size, axis: int) -> Valu
     if not is_nonnegative:
         index = graph.apply("where", graph.apply("lt", index, 0), graph.apply("add", index, limit), index)
     if low is None or high is None or not (trace.decide(low + extent) and trace.decide(extent - 1 - high)):
-        inside = graph.apply("lt", *(graph.cast(each, DType.U64) for each in (index, limit)))
-        trace.check(inside, "IndexError", f"an index is out of bounds for axis {axis} with size {{}}", [extent])
+        ensure_inside(trace, index, extent, "IndexError", f"an index is out of bounds for axis {axis} with size {{}}")
     return index
+
+
+def ensure_inside(trace: Trace, index: Value, extent: Size, error: str, message: str) -> None:
+    graph, (low, high) = trace.graph, range_of(trace, index)
+    if low is None or high is None or not (trace.decide(low) and trace.decide(extent - 1 - high)):
+        inside = graph.apply("lt", *(graph.cast(each, DType.U64) for each in (index, graph.size(extent))))
+        trace.check(inside, error, message, [extent])
 
 
 def gather(view: Array, indices: dict[int, Value], place: int) -> Array:

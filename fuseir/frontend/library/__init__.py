@@ -32,6 +32,7 @@ FAMILIES = (
     "attributes",
     "ufunc_methods",
     "padding",
+    "grids",
     "sequences",
     "statistics",
     "routines",

@@ -1,3 +1,315 @@
-from fuseir.frontend.library.table import Table
+"""What no loop nest expresses: sorting, linear algebra and Fourier transforms. The program calls NumPy for them."""
 
-table = Table("")
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from fuseir.frontend.arrays import Array, Number, Trace, layout
+from fuseir.frontend.library.creation import counted
+from fuseir.frontend.library.picking import nonzero
+from fuseir.frontend.library.table import Table, along, axes_of, axis_of, deliver, integer, items_of, promoted
+from fuseir.ir.sizes import ONE, Shape, Size
+from fuseir.ir.types import DType, TensorType
+from fuseir.ops import library
+from fuseir.ops.reductions import reduced_shape
+
+table = Table("Library calls")
+_MOST_COMPARISONS = 32
+
+
+def _literal(trace: Trace, option: Any) -> Any:
+    option = trace.concrete(option)
+    option = option.tolist() if isinstance(option, np.ndarray | np.generic) else option
+    if isinstance(option, list | tuple):
+        return tuple(_literal(trace, each) for each in option)
+    if not isinstance(option, str | int | None) and not (isinstance(option, float) and math.isfinite(option)):
+        trace.unsupported(f"a library call with the option {option!r}")
+    return option
+
+
+def routine(
+    trace: Trace, name: str, arrays: Sequence[Array], shapes: Sequence[Shape], sample: Any = None, **options: Any
+) -> Any:
+    """NumPy runs once on tiny arrays, with the options in `sample`, to tell the results' types."""
+    options = {key: _literal(trace, value) for key, value in options.items()}
+    with trace.asking_numpy():
+        tiny = [np.ones((1,) * x.rank, x.element.numpy) for x in arrays]
+        model = attrgetter(name)(np)(*tiny, **options | (sample or {}))
+    models = model if isinstance(model, tuple) else (model,)
+    types = [TensorType(trace.element_type(each.dtype), shape) for each, shape in zip(models, shapes, strict=True)]
+    attrs = {"name": name, "results": types, "options": repr(options)}
+    results = [trace.result(value) for value in trace.graph.emit(library.routine, [x.value for x in arrays], attrs)]
+    return type(model)(*results) if isinstance(model, tuple) else results[0]
+
+
+# Sorting and searching
+
+
+def _is_stable(trace: Trace, kind: Any, stable: Any) -> bool:
+    if kind not in (None, "quicksort", "stable", "mergesort") or (kind is not None and stable is not None):
+        trace.unsupported(f"sorting with kind={kind!r}")
+    return bool(stable) or kind in ("stable", "mergesort")
+
+
+@table("sort")
+def _sort(trace: Trace, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    array, axis = along(trace, a, None if axis is None else axis_of(trace, axis, trace.lift(a).rank))
+    if _is_stable(trace, kind, stable) and array.element.kind in "fc":
+        # Only a stable sort keeps the order of 0.0 and -0.0.
+        ranked: Any = np.take_along_axis(array, _argsort(trace, array, axis, stable=True), axis)
+        return trace.new_array(ranked.value, array.order, array.dtype)
+    return trace.new_array(trace.graph.apply("sort", array.value, axis=axis), array.order, array.dtype)
+
+
+@table(".sort")
+def _sort_in_place(trace: Trace, a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
+    a.write(_sort(trace, a, integer(trace, axis), kind, stable=stable).value)
+
+
+@table("argsort", ".argsort")
+def _argsort(trace: Trace, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    array, axis = along(trace, a, axis)
+    return trace.new_array(trace.graph.apply("argsort", array.value, axis=axis, stable=_is_stable(trace, kind, stable)))
+
+
+@table("lexsort")
+def _lexsort(trace: Trace, keys: Any) -> Any:
+    first, *others = columns = [trace.array(key) for key in keys]
+    if first.rank != 1:
+        trace.unsupported("lexsort of keys that are not vectors")
+    for column in columns:
+        trace.conform(column.value, first.dims, "all keys need to be the same shape")
+    by_first = _argsort(trace, first, stable=True)
+    return reduce(lambda order, key: order[_argsort(trace, key[order], stable=True)], others, by_first)
+
+
+def _partition(name: str, trace: Trace, a: Any, kth: Any, axis: Any = -1) -> Any:
+    array, axis = along(trace, a, axis)
+    extent, kth = array.dims[axis], _literal(trace, kth)
+    for each in items_of(kth):
+        trace.ensure([extent + each, extent - 1 - each], "ValueError", f"kth(={each}) out of bounds ({{}})", [extent])
+    result = routine(trace, name, [array], [array.dims], {"kth": 0}, kth=kth, axis=axis)
+    return result.copied(array.order) if name == "partition" else result
+
+
+table("partition")(partial(_partition, "partition"))
+table("argpartition", ".argpartition")(partial(_partition, "argpartition"))
+
+
+@table(".partition")
+def _partition_in_place(trace: Trace, a: Array, kth: Any, axis: Any = -1) -> None:
+    a.write(_partition("partition", trace, a, kth, integer(trace, axis)).value)
+
+
+@table("searchsorted", ".searchsorted")
+def searchsorted(trace: Trace, a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+    ranked, values = trace.array(a) if sorter is None else trace.array(a)[sorter], trace.array(v)
+    if ranked.rank != 1 or side not in ("left", "right"):
+        raise trace.error("ValueError", "searchsorted needs a vector, and a side of 'left' or 'right'")
+    dtype = promoted([ranked, values])
+    static = trace.static(ranked.value)
+    if static and not static.varies and len(static.hint) <= _MOST_COMPARISONS and dtype.kind != "c":
+        if np.all(static.hint[:-1] <= static.hint[1:]) and not np.isnan(static.hint).any():
+            edges, points = ranked.astype(dtype), values.astype(dtype)[..., None]
+            return (~(edges >= points if side == "left" else edges > points)).sum(-1)
+    return routine(trace, "searchsorted", [ranked, values], [values.dims], side=side)
+
+
+@table("unique")
+def _unique(
+    trace: Trace, ar: Any, return_index: Any = False, return_inverse: Any = False, return_counts: Any = False
+) -> Any:
+    array = trace.array(ar)
+    if array.element.kind == "c":
+        trace.unsupported("unique of complex numbers")
+    flat = array.flattened()
+    order = _argsort(trace, flat, stable=True) if return_index or return_inverse else None
+    ranked = _sort(trace, flat) if order is None else flat[order]
+    is_first = trace.new_array(trace.graph.full(flat.dims, True, DType.BOOL))
+    is_first[1:] = (ranked[1:] != ranked[:-1]) & ~np.isnan(ranked[:-1])
+    results = [ranked[is_first]]
+    if return_index and order is not None:
+        results.append(order[is_first])
+    if return_inverse:
+        inverse = counted(trace, flat.dims[0])
+        inverse[order] = is_first.cumsum() - 1
+        results.append(inverse.reshape(array.shape))
+    if return_counts:
+        results.append(np.diff(nonzero(trace, is_first)[0], append=flat.size))
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+@table("interp")
+def _interp(trace: Trace, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
+    points, known, values = arrays = [trace.array(each) for each in (x, xp, fp)]
+    trace.conform(values.value, known.dims, "fp and xp are not of the same length")
+    result = routine(trace, "interp", arrays, [points.dims], period=period)
+    if period is None and left is not None:
+        result = np.where(points < known[0], trace.array(left, result.dtype), result)[()]
+    if period is None and right is not None:
+        result = np.where(points > known[-1], trace.array(right, result.dtype), result)[()]
+    return result
+
+
+def _median(name: str, trace: Trace, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+    array = trace.array(a)
+    axes = axes_of(trace, axis, array.rank)
+    dims = reduced_shape(array.dims, axes, bool(keepdims))
+    return deliver(trace, routine(trace, name, [array], [dims], axis=axis, keepdims=bool(keepdims)), out)
+
+
+def _quantile(
+    name: str, trace: Trace, a: Any, q: Any, axis: Any = None, *, method: Any = "linear", keepdims: Any = False
+) -> Any:
+    array, levels = trace.array(a), trace.lift(q)
+    dims = (*levels.dims, *reduced_shape(array.dims, axes_of(trace, axis, array.rank), bool(keepdims)))
+    options = {"axis": axis, "method": method, "keepdims": bool(keepdims)}
+    # A Python number has to stay one, since its type is weak.
+    if isinstance(levels, Number):
+        return routine(trace, name, [array], [dims], q=levels, **options)
+    return routine(trace, name, [array, trace.array(levels)], [dims], **options)
+
+
+for _name in ("median", "nanmedian"):
+    table(_name)(partial(_median, _name))
+for _name in ("percentile", "quantile"):
+    table(_name)(partial(_quantile, _name))
+
+
+# Linear algebra
+
+
+def _matrices(trace: Trace, a: Any, square: bool = True) -> Array:
+    """NumPy raises its own kind of error for other shapes, so it is left to run."""
+    array = trace.array(a)
+    if array.rank < 2 or (square and trace.unify(*array.dims[-2:]) is False):
+        trace.unsupported("linear algebra on an array of this shape")
+    return array
+
+
+def _on_squares(name: str, ranks: Sequence[int], *keywords: str) -> None:
+    """Each result has the stack's axes, and this many of a matrix's."""
+
+    def implementation(trace: Trace, a: Any, *args: Any, **options: Any) -> Any:
+        if len(args) > len(keywords) or not set(options) <= set(keywords):
+            trace.unsupported(f"linalg.{name} with these arguments")
+        array = _matrices(trace, a)
+        shapes = [array.dims[: array.rank - 2 + rank] for rank in ranks]
+        return routine(trace, f"linalg.{name}", [array], shapes, **dict(zip(keywords, args, strict=False)), **options)
+
+    table(f"numpy.linalg.{name}")(implementation)
+
+
+_on_squares("inv", [2])
+_on_squares("cholesky", [2], "upper")
+_on_squares("det", [0])
+_on_squares("slogdet", [0, 0])
+_on_squares("eigh", [1, 2], "UPLO")
+_on_squares("eigvalsh", [1], "UPLO")
+
+
+@table("numpy.linalg.matrix_power")
+def _matrix_power(trace: Trace, a: Any, n: Any) -> Any:
+    array, n = _matrices(trace, a), integer(trace, n)
+    if n == 0:
+        line = counted(trace, array.dims[-1])
+        return np.broadcast_to(line == line[:, None], array.shape).astype(array.dtype, "C")
+    base: Any = array if n > 0 else np.linalg.inv(array)
+    result = base
+    for bit in bin(abs(n))[3:]:
+        result = result @ result @ base if bit == "1" else result @ result
+    return result
+
+
+@table("numpy.linalg.solve")
+def _solve(trace: Trace, a: Any, b: Any) -> Any:
+    matrix, sides = _matrices(trace, a), trace.array(b)
+    core = sides.dims[-2:]
+    if not core:
+        trace.unsupported("solve with a scalar")
+    trace.ensure_equal(matrix.dims[-1], core[0], "solve has {} unknowns and {} equations")
+    batch = trace.broadcast_dims([matrix.dims[:-2], sides.dims[:-2]], "solve")
+    return routine(trace, "linalg.solve", [matrix, sides], [(*batch, *core)])
+
+
+def _sides(trace: Trace, a: Any) -> tuple[Array, Shape, Size, Size, Size]:
+    array = _matrices(trace, a, square=False)
+    rows, columns = array.dims[-2:]
+    return array, array.dims[:-2], rows, columns, trace.least(rows, columns)
+
+
+@table("numpy.linalg.pinv")
+def _pinv(trace: Trace, a: Any, rcond: Any = None, hermitian: Any = False) -> Any:
+    array, stack, rows, columns, _ = _sides(trace, a)
+    return routine(trace, "linalg.pinv", [array], [(*stack, columns, rows)], rcond=rcond, hermitian=hermitian)
+
+
+@table("numpy.linalg.qr")
+def _qr(trace: Trace, a: Any, mode: Any = "reduced") -> Any:
+    array, stack, rows, columns, short = _sides(trace, a)
+    if mode not in ("reduced", "complete", "r"):
+        trace.unsupported(f"qr in mode {mode!r}")
+    inner = rows if mode == "complete" else short
+    shapes = [(*stack, rows, inner), (*stack, inner, columns)]
+    return routine(trace, "linalg.qr", [array], shapes[mode == "r" :], mode=mode)
+
+
+@table("numpy.linalg.svd")
+def _svd(trace: Trace, a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
+    array, stack, rows, columns, short = _sides(trace, a)
+    left, right = (rows, columns) if full_matrices else (short, short)
+    shapes = [(*stack, rows, left), (*stack, short), (*stack, right, columns)] if compute_uv else [(*stack, short)]
+    return routine(trace, "linalg.svd", [array], shapes, full_matrices=bool(full_matrices), compute_uv=bool(compute_uv))
+
+
+table("numpy.linalg.svdvals")(lambda trace, x: _svd(trace, x, compute_uv=False))
+
+
+# Fourier transforms
+
+
+def _transform(name: str, trace: Trace, x: Array, lengths: Any, axes: Sequence[int], **options: Any) -> Any:
+    """`name` is a transform over several axes. Lengths that equal NumPy's defaults are left out, to stay symbolic."""
+    dims = list(x.dims)
+    defaults = [dims[axis] for axis in axes]
+    if name == "irfftn":
+        defaults[-1] = 2 * (defaults[-1] - 1)
+    given = defaults if lengths is None else [trace.size(length) for length in lengths]
+    if len(given) != len(axes):
+        raise trace.error("ValueError", "shape and axes have different lengths")
+    if not all(trace.decide(length) is not False for length in given if lengths is not None):
+        trace.unsupported("a negative length for a Fourier transform")
+    trace.ensure([length - 1 for length in given], "ValueError", "invalid number of FFT data points")
+    if not all(trace.equal(length, default) for length, default in zip(given, defaults, strict=True)):
+        options["s"] = [trace.fix(length) for length in given]
+    for axis, length in zip(axes, given, strict=True):
+        dims[axis] = length
+    if name == "rfftn":
+        dims[axes[-1]] = given[-1] // 2 + ONE
+    result = routine(trace, f"fft.{name}", [x], [tuple(dims)], {"s": [2] * len(axes)}, axes=axes, **options)
+    return result if x.order == layout.c_order(x.rank) else result.copied(x.order)
+
+
+def _along_one(name: str, trace: Trace, a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+    x = trace.array(a)
+    return _transform(name, trace, x, None if n is None else [n], [axis_of(trace, axis, x.rank)], norm=norm)
+
+
+def _along_several(
+    name: str, default: Any, trace: Trace, a: Any, s: Any = None, axes: Any = None, norm: Any = None
+) -> Any:
+    x = trace.array(a)
+    axes = default or (None if s is None else range(-len(s), 0)) if axes is None else axes
+    return _transform(name, trace, x, s, axes_of(trace, axes, x.rank), norm=norm)
+
+
+for _name in ("fft", "ifft", "rfft", "irfft"):
+    table(f"numpy.fft.{_name}")(partial(_along_one, f"{_name}n"))
+    table(f"numpy.fft.{_name}2")(partial(_along_several, f"{_name}n", (-2, -1)))
+    table(f"numpy.fft.{_name}n")(partial(_along_several, f"{_name}n", None))
