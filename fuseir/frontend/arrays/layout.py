@@ -51,6 +51,12 @@ def common_order(operands: Sequence[Weights], rank: int) -> Order:
     return tuple(order)
 
 
+def joined_order(parts: Sequence[Weights], rank: int) -> Order:
+    """The order of a concatenation. The rule is that of ufuncs, but it sorts from the outermost axis."""
+    mirrored = common_order([tuple(-weight for weight in reversed(weights)) for weights in parts], rank)
+    return tuple(rank - 1 - axis for axis in reversed(mirrored))
+
+
 def dense_strides(dims: Shape, order: Order) -> Shape:
     return tuple(product(dims[inner] for inner in order[place + 1 :]) for place in inverse(order))
 

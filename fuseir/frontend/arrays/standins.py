@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from fuseir.frontend.arrays.trace import Trace
 
 ELEMENT_TYPES: dict[type, DType] = {python_type: dtype for dtype, python_type in PYTHON_TYPES.items()}
+_BASIC_ATTRIBUTES = ("dtype", "ndim", "shape", "size")
 
 
 def _library() -> ModuleType:
@@ -82,10 +83,16 @@ class StandIn:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.element}, rank {self.rank}>"
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(self.python_type, name):
+    def attribute(self, name: str) -> Any:
+        """The attribute as the real object has it. Unlike `getattr`, this never finds one of the stand-in's own."""
+        if not hasattr(self.python_type, name):
             raise AttributeError(f"'{self.python_type.__name__}' object has no attribute '{name}'")
-        return _library().attribute(self, name)
+        return getattr(self, name) if name in _BASIC_ATTRIBUTES else _library().attribute(self, name)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in _BASIC_ATTRIBUTES:
+            raise AttributeError(f"'{self.python_type.__name__}' object has no attribute '{name}'")
+        return self.attribute(name)
 
     # What makes Python ask for the value
 

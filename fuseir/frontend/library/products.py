@@ -259,7 +259,7 @@ def _norm(trace: Trace, x: Any, ord: Any = None, axis: Any = None, keepdims: Any
         return _vector_norm_of(array, None, axes, keepdims)
     if ord in (2, -2, "nuc"):
         singular: Any = np.linalg.svd(np.moveaxis(array, axes, (-2, -1)), compute_uv=False)
-        result = singular.sum(-1) if ord == "nuc" else singular.max(-1) if ord > 0 else singular.min(-1)
+        result = singular.sum(-1) if ord == "nuc" else singular.max(-1, initial=0) if ord > 0 else singular.min(-1)
         return np.expand_dims(result, axes) if keepdims else result
     if ord not in (1, -1, math.inf, -math.inf):
         raise trace.error("ValueError", "invalid norm order for matrices")

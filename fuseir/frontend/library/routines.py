@@ -14,7 +14,7 @@ from fuseir.frontend.arrays import Array, Number, Trace, layout
 from fuseir.frontend.library.creation import counted
 from fuseir.frontend.library.picking import nonzero
 from fuseir.frontend.library.table import Table, along, axes_of, axis_of, deliver, integer, items_of, promoted
-from fuseir.ir.sizes import ONE, Shape, Size
+from fuseir.ir.sizes import ONE, Shape, Size, product
 from fuseir.ir.types import DType, TensorType
 from fuseir.ops import library
 from fuseir.ops.reductions import reduced_shape
@@ -93,7 +93,8 @@ def _partition(name: str, trace: Trace, a: Any, kth: Any, axis: Any = -1) -> Any
     array, axis = along(trace, a, axis)
     extent, kth = array.dims[axis], _literal(trace, kth)
     for each in items_of(kth):
-        trace.ensure([extent + each, extent - 1 - each], "ValueError", f"kth(={each}) out of bounds ({{}})", [extent])
+        if not any(trace.equal(length, 0) for length in array.dims):
+            trace.ensure([extent + each, extent - 1 - each], "ValueError", f"kth(={each}) out of bounds ({{}})", [extent])
     result = routine(trace, name, [array], [array.dims], {"kth": 0}, kth=kth, axis=axis)
     return result.copied(array.order) if name == "partition" else result
 
@@ -149,6 +150,8 @@ def _unique(
 def _interp(trace: Trace, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     points, known, values = arrays = [trace.array(each) for each in (x, xp, fp)]
     trace.conform(values.value, known.dims, "fp and xp are not of the same length")
+    if not any(trace.equal(extent, 0) for extent in points.dims):
+        trace.ensure([product(known.dims) - 1], "ValueError", "array of sample points is empty")
     result = routine(trace, "interp", arrays, [points.dims], period=period)
     if period is None and left is not None:
         result = np.where(points < known[0], trace.array(left, result.dtype), result)[()]
@@ -169,6 +172,8 @@ def _quantile(
 ) -> Any:
     array, levels = trace.array(a), trace.lift(q)
     dims = (*levels.dims, *reduced_shape(array.dims, axes_of(trace, axis, array.rank), bool(keepdims)))
+    reduced = product(array.dims[each] for each in axes_of(trace, axis, array.rank))
+    trace.ensure([reduced - 1], "IndexError", f"the {name} of a zero-size array")
     options = {"axis": axis, "method": method, "keepdims": bool(keepdims)}
     # A Python number has to stay one, since its type is weak.
     if isinstance(levels, Number):
