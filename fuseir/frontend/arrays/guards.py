@@ -224,9 +224,7 @@ class Guards:
             op, count = value.op, value.type.count.constant
             if value in self._statics:
                 pending.pop()
-            elif not op or not op.definition.reference or count is None or count > _LARGEST_STATIC_TABLE:
-                self._statics[value] = None
-            elif any(self._statics.get(operand, True) is None for operand in op.operands):
+            elif not op or not op.definition.reference or count is None or count > _LARGEST_STATIC_TABLE or any(self._statics.get(operand, True) is None for operand in op.operands):
                 self._statics[value] = None
             elif missing := [operand for operand in op.operands if operand not in self._statics]:
                 pending.append(missing[0])

@@ -261,6 +261,8 @@ class Trace(Guards):
         return min(a, b, key=lambda extent: (self.hint(extent) is None, len(extent.symbols), len(extent.terms)))
 
     def broadcast_dims(self, shapes: Sequence[Shape], what: str, error: str = "ValueError") -> Shape:
+        if len(distinct := set(filter(None, shapes))) < 2:
+            return tuple(map(self.graph.normal, distinct.pop())) if distinct else ()
         rank = max(map(len, shapes))
         dims = [ONE] * rank
         for shape in shapes:

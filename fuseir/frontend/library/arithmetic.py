@@ -81,9 +81,7 @@ def _on_sizes(trace: Trace, name: str, first: Number, second: Number | None = No
         result = {"neg": -a, "pos": a, "invert": -1 - a, "abs": None if sign is None else a if sign else -a}[name]
     elif name in _COMPARISONS:
         return _compared(trace, name, a, b)
-    elif name in ("add", "sub", "mul"):
-        result = getattr(operator, name)(a, b)
-    elif name in ("floordiv", "mod") and trace.decide(b - 1):
+    elif name in ("add", "sub", "mul") or (name in ("floordiv", "mod") and trace.decide(b - 1)):
         result = getattr(operator, name)(a, b)
     elif name in ("lshift", "rshift") and b.constant is not None and 0 <= b.constant < 62:
         result = a * 2**b.constant if name == "lshift" else a // 2**b.constant

@@ -150,7 +150,7 @@ def _numpy_scalar(kind: type, trace: Trace, x: Any = 0) -> Any:
     return array if array.rank else Scalar(trace, array.value)
 
 
-for _kind in {*(dtype.numpy.type for dtype in DType), np.longlong, np.ulonglong}:
+for _kind in (dtype.numpy.type for dtype in DType):
     table(_kind.__name__)(partial(_numpy_scalar, _kind))
 
 

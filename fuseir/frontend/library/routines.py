@@ -94,7 +94,9 @@ def _partition(name: str, trace: Trace, a: Any, kth: Any, axis: Any = -1) -> Any
     extent, kth = array.dims[axis], _literal(trace, kth)
     for each in items_of(kth):
         if not any(trace.equal(length, 0) for length in array.dims):
-            trace.ensure([extent + each, extent - 1 - each], "ValueError", f"kth(={each}) out of bounds ({{}})", [extent])
+            trace.ensure(
+                [extent + each, extent - 1 - each], "ValueError", f"kth(={each}) out of bounds ({{}})", [extent]
+            )
     result = routine(trace, name, [array], [array.dims], {"kth": 0}, kth=kth, axis=axis)
     return result.copied(array.order) if name == "partition" else result
 

@@ -58,7 +58,7 @@ def _quotient(array: Array, divisor: Any) -> Any:
 def _is_fortran(array: Array, order: Any) -> bool:
     if (order or "C").upper() == "K":
         raise array.trace.error("ValueError", "order 'K' is not permitted for reshaping")
-    return array.rank > 1 and array.order_for(order or "C") != layout.c_order(array.rank) or order in ("F", "f")
+    return (array.rank > 1 and array.order_for(order or "C") != layout.c_order(array.rank)) or order in ("F", "f")
 
 
 @table("reshape")

@@ -71,7 +71,7 @@ def loop_types(
     )
     with trace.asking_numpy():
         found = ufunc.resolve_dtypes(tuple(given), casting=casting, **options)  # type: ignore[arg-type]
-    return [trace.element_type(each) for each in found]
+    return [DType.of(each) for each in found]
 
 
 def apply_ufunc(

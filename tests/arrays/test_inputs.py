@@ -1,0 +1,69 @@
+"""Arguments that share memory, and how few programs serve many sizes and values."""
+
+import numpy as np
+import pytest
+
+from fuseir.errors import RangeError, UnsupportedError
+from tests.arrays.differential import Compiled, check, compare
+
+PAIRS = [
+    lambda x: (x[:6], x[6:]),
+    lambda x: (x[1:], x[:-1]),
+    lambda x: (x[:-2], x[2:]),
+    lambda x: (x, x),
+    lambda x: (x, x[:]),
+    lambda x: (x, x[::-1]),
+    lambda x: (x[::2], x[1::2]),
+    lambda x: (x, x.copy()),
+    lambda x: (x[:9].reshape(3, 3), x[:9].reshape(3, 3).T),
+    lambda x: (x.reshape(3, 4), x[4:8]),
+    lambda x: (x[:4], np.broadcast_to(x[:1], 4)),
+    lambda x: (x[:0], x[:0]),
+]
+
+
+@pytest.mark.parametrize(
+    "code", ["a += b; np.multiply(b, a, out=a); b * 1", "a[1:] = 0; a[-1:] += 1; a, b[::2], b + 0"]
+)
+def test_writes_are_seen_through_overlapping_arguments(code):
+    compiled = Compiled(code)
+    for pair in PAIRS + PAIRS[::-1]:
+        compare(compiled, lambda pair=pair: dict(zip("ab", pair(np.arange(1.0, 13)), strict=True)), exact=True)
+
+
+def test_a_write_to_memory_shared_across_types_is_refused():
+    x = np.arange(4.0)
+    with pytest.raises(UnsupportedError, match="different types"):
+        Compiled("a += 1; b + 1")({"a": x, "b": x.view(np.int64)})
+    assert x.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "e = np.exp(a * x - a.max(-1, keepdims=True)); e / e.sum(-1, keepdims=True)",
+        "a[1:-1, 1:-1] = (a[2:, 1:-1] + b[:-2, 1:-1] + a[1:-1, 2:]) / x**2",
+        "np.roll(a, 1, 0) - np.pad(b, 1, 'edge')[2:, 2:], (a + row).reshape(-1)[::2], a.T @ v / len(v)",
+        "a[q] = np.log(b[q] ** 2); a[: len(a) // 2].mean(), np.linspace(0, x, len(v)) * v",
+    ],
+)
+def test_one_program_serves_all_ordinary_sizes(code):
+    variants = check(code, sizes=[(5, 6), (9, 4), (30, 30), (4, 17)]).variants
+    assert [op.name for variant in variants for op in variant.function.body.walk()].count("check") == 0
+    assert len(variants) == 1
+
+
+@pytest.mark.parametrize("code", ["n * 4", "n + n", "n << 2", "n * n - 1", "3**n", "-n - n - 1"])
+def test_python_ints_past_64_bits_raise(code):
+    compiled = Compiled(code)
+    assert compiled({"n": 5}) == [eval(code, {"n": 5})]
+    with pytest.raises(RangeError):
+        compiled({"n": 2**62})
+
+
+@pytest.mark.parametrize(
+    "code", ["np.zeros(3, like=v)", "np.pad(v, 1, 'linear_ramp')", "np.add(v, v, axes=0)", "v.tobytes()"]
+)
+def test_unsupported_arguments_are_not_ignored(code):
+    with pytest.raises(UnsupportedError):
+        check(code)
