@@ -1,6 +1,7 @@
 """A fusing tensor compiler: NumPy functions run as vectorised, threaded native code."""
 
-from fuseir.api import compile, interpret, parse
+from fuseir.api import compile, explain, interpret, parse
+from fuseir.dispatch import jit, trace
 from fuseir.errors import DTypeError, FuseIRError, MismatchError, ParseError, ShapeError, UnsupportedError
 from fuseir.ir.printer import Module
 from fuseir.program import Program
@@ -17,6 +18,9 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "compile",
+    "explain",
     "interpret",
+    "jit",
     "parse",
+    "trace",
 ]

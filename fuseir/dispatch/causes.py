@@ -1,0 +1,59 @@
+"""Says why a call needs a new variant."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fuseir.frontend import entry
+from fuseir.frontend.capture import Capture, Guards
+from fuseir.frontend.inputs import Origin
+from fuseir.ir.convention import Passing
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What a variant was compiled for. It holds no array."""
+
+    guards: Guards
+    inputs: list[tuple[Origin, dict[str, str]]]
+
+    @staticmethod
+    def of(capture: Capture) -> Conditions:
+        return Conditions(capture.guards, list(zip(capture.origins, map(_aspects, capture.inputs), strict=True)))
+
+
+def _aspects(value: Any) -> dict[str, str]:
+    """In the order in which a difference is likely to be the cause."""
+    found = {"type": type(value).__name__}
+    if type(value) is not np.ndarray:
+        return found | {"value": repr(value)} if np.isscalar(value) else found
+    found |= {"dtype": str(value.dtype), "rank": str(value.ndim)}
+    if value.dtype.kind in "biufc" and value.dtype.char not in "gG":
+        passing = Passing.of(value)
+        found["layout"] = f"{passing.packing.value} with axes in the order {passing.order}"
+    return found | {"shape": str(value.shape)}
+
+
+def why_not(conditions: Conditions, arguments: dict[str, Any]) -> str:
+    values = entry.try_guards(conditions.guards, arguments)
+    if isinstance(values, str):
+        return f"{values} changed"
+    pairs = [(origin.label, old, _aspects(values[origin.code])) for origin, old in conditions.inputs]
+    for aspects in (["type"], ["dtype"], ["rank"], ["layout"], ["shape", "value"]):
+        changes = [
+            f"the {aspect} of {label} changed from {old[aspect]} to {new[aspect]}"
+            for aspect in aspects
+            for label, old, new in pairs
+            if aspect in old and aspect in new and old[aspect] != new[aspect]
+        ]
+        if changes:
+            return ", and ".join(changes[:3])
+    return "the arguments overlap in another way, or one is read-only or misaligned"
+
+
+def has_array_work(capture: Capture) -> bool:
+    """Whether compiling it could save more than the call costs."""
+    return any(op.regions or any(value.shape for value in op.results) for op in capture.traced.function.body.ops)

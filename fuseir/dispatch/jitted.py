@@ -1,0 +1,171 @@
+"""What `fuseir.jit` returns."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import linecache
+import os
+import sys
+import weakref
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
+
+from fuseir.dispatch.variants import Family, Variants
+from fuseir.errors import DTypeError
+from fuseir.frontend.inputs import hook_of, is_foreign
+from fuseir.pipeline import Options
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_every: weakref.WeakSet[Jit[..., Any]] = weakref.WeakSet()
+
+
+class CacheInfo(NamedTuple):
+    compiles: int  # native compilations in this process; a load from disk is not one
+
+
+def as_function(target: Callable[..., Any]) -> FunctionType:
+    """A plain function that calls `target`, unless it is one."""
+    if isinstance(target, FunctionType) and not hook_of(target) and not is_foreign(target):
+        return target
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return target(*args, **kwargs)
+
+    call.__name__ = getattr(target, "__name__", type(target).__name__)
+    call.__qualname__ = getattr(target, "__qualname__", call.__name__)
+    assert isinstance(call, FunctionType)
+    return call
+
+
+class Jit(Variants, Generic[P, R]):
+    """A function that compiles itself for the kinds of arguments that it is called with."""
+
+    __call__: Callable[P, R]
+    __wrapped__: Callable[P, R]
+
+    def __init__(self, target: Callable[P, R], family: Family) -> None:
+        super().__init__(as_function(target), family)
+        functools.update_wrapper(self, target, updated=())
+        _every.add(self)
+
+    def cache_info(self) -> CacheInfo:
+        return CacheInfo(self.family.compiles)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __fuseir_stage__(self, trace: Any, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return call(self.__wrapped__, *args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<fuseir.jit of {self.__wrapped__!r}>"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Jit[P, R]:
+        target = copy.deepcopy(self.__wrapped__, memo)
+        return self if target is self.__wrapped__ else Jit(target, Family(self.family.options, self.family.strict))
+
+    @functools.cached_property
+    def _portable(self) -> Any:
+        """A decorated function's name leads to this object, so pickle could not find the function by it.
+
+        This copy's name leads to the copy. cloudpickle still takes it by value where it would the original.
+        """
+        plain = self.__wrapped__
+        if not isinstance(plain, FunctionType) or _find(plain.__module__, plain.__qualname__) is not self:
+            return plain
+        twin = FunctionType(plain.__code__, plain.__globals__, plain.__name__, plain.__defaults__, plain.__closure__)
+        twin.__kwdefaults__, twin.__doc__, twin.__module__ = plain.__kwdefaults__, plain.__doc__, plain.__module__
+        twin.__qualname__ = f"{plain.__qualname__}._portable"
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._portable, self.family.options, self.family.strict, _unsaved_sources(self.function))
+
+
+def _find(module: str, name: str) -> Any:
+    return functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
+
+
+def _unsaved_sources(root: FunctionType) -> dict[str, list[str]]:
+    """The notebook cells that define a function and the helpers that it names."""
+    pending, seen, sources = [root], {root}, {}
+    while pending:
+        function = pending.pop()
+        file = function.__code__.co_filename
+        if not os.path.exists(file) and (lines := linecache.getlines(file)):
+            sources[file] = lines
+            for name in function.__code__.co_names:
+                helper = function.__globals__.get(name)
+                helper = helper.function if isinstance(helper, Jit) else helper
+                if isinstance(helper, FunctionType) and helper not in seen:
+                    seen.add(helper)
+                    pending.append(helper)
+    return sources
+
+
+def _restore(target: Any, options: Options, strict: bool, sources: dict[str, list[str]]) -> Jit[..., Any]:
+    for file, lines in sources.items():
+        linecache.cache.setdefault(file, (0, None, lines, file))
+    if isinstance(target, FunctionType) and target.__qualname__.endswith("._portable"):
+        name = target.__qualname__.removesuffix("._portable")
+        if isinstance(owner := _find(target.__module__, name), Jit) and owner._portable is target:
+            return owner
+        target.__qualname__ = name
+    return Jit(target, Family(options, strict))
+
+
+@overload
+def jit(fn: Callable[P, R], *, strict: bool = False, fast_math: bool = False) -> Jit[P, R]: ...
+@overload
+def jit(*, strict: bool = False, fast_math: bool = False) -> Callable[[Callable[P, R]], Jit[P, R]]: ...
+def jit(fn: Any = None, *, strict: bool = False, fast_math: bool = False) -> Any:
+    """Compile a NumPy function when it is called. It does what it did before, faster.
+
+    What cannot be compiled runs in Python, or raises `UnsupportedError` if `strict` is set.
+    `fast_math` allows fused multiply-adds and reciprocals, which change the last bits.
+    """
+    if fn is None:
+        return functools.partial(jit, strict=strict, fast_math=fast_math)
+    if isinstance(fn, (staticmethod, classmethod)):
+        return type(fn)(jit(fn.__func__, strict=strict, fast_math=fast_math))
+    if not callable(fn):
+        raise DTypeError(f"jit takes a function, not {type(fn).__name__}", help="for IR text, use fuseir.compile")
+    return Jit(fn.__wrapped__ if isinstance(fn, Jit) else fn, Family(Options(fast_math=fast_math), strict))
+
+
+# Inside a compiled function, `jit` has nothing to add.
+vars(jit)["__fuseir_stage__"] = lambda trace, call, fn, **options: fn
+
+
+def clear_variants() -> None:
+    """Drop the compiled code of every jitted function."""
+    for each in list(_every):
+        each.family.callees.clear()
+        each.forget()
+
+
+def assert_matches_numpy(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+    """Call it compiled, on copies of the arguments, and raise `MismatchError` where FUSEIR_CHECK would."""
+    target, options = unwrapped(fn)
+    args, kwargs = copied((args, kwargs))
+    Variants(as_function(target), Family(options, check=True))(*args, **kwargs)
+
+
+def unwrapped(fn: Callable[..., Any]) -> tuple[Callable[..., Any], Options]:
+    if isinstance(fn, MethodType) and isinstance(fn.__func__, Jit):
+        return MethodType(fn.__func__.__wrapped__, fn.__self__), fn.__func__.family.options
+    return (fn.__wrapped__, fn.family.options) if isinstance(fn, Jit) else (fn, Options())
+
+
+def copied(tree: Any) -> Any:
+    """A deep copy, but for what cannot be copied, such as an open file."""
+    try:
+        return copy.deepcopy(tree)
+    except Exception:
+        if type(tree) is dict:
+            return {key: copied(item) for key, item in tree.items()}
+        return type(tree)(map(copied, tree)) if type(tree) in (list, tuple) else tree

@@ -1,0 +1,77 @@
+"""What `jit` would do with a call, for people and tools to look at."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fuseir.dispatch.jitted import Jit, as_function, copied, unwrapped
+from fuseir.dispatch.variants import Family, Variants
+from fuseir.errors import Location
+from fuseir.frontend.capture import Capture, Failure, capture
+from fuseir.frontend.entry import Signature
+from fuseir.ir.convention import Convention
+from fuseir.ir.core import Function
+from fuseir.ir.printer import Module
+from fuseir.passes.dead_code import remove_dead_code
+from fuseir.pipeline import Options
+
+
+@dataclass(frozen=True)
+class CompiledPart:
+    function: Function
+    convention: Convention
+    options: Options
+    arguments: list[Any]  # what `function` is called with
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    parts: list[CompiledPart]  # in the order in which they first run
+    breaks: list[tuple[Location | None, str]]
+    recompilations: list[str]  # why a jitted function has needed each variant after its first
+
+
+def plan(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Plan:
+    """A function that compiles whole is not run. One with breaks has to be: as Python, on copies of its arguments."""
+    target, options = unwrapped(fn)
+    function, parts = as_function(target), []
+    written: list[tuple[Any, Any]] = []
+
+    def record(found: Capture) -> None:
+        traced = found.traced
+        arguments = traced.prepare(found.inputs) or []
+        parts.append(CompiledPart(traced.function, traced.convention, options, arguments))
+
+    def record_and_protect(found: Capture) -> None:
+        record(found)
+        pairs = zip(parts[-1].arguments, parts[-1].convention.params, strict=False)
+        written.extend((array, np.array(array)) for array, passing in pairs if passing.written)
+
+    family = Family(options, on_capture=record_and_protect)
+    outcome = capture(function, Signature(function).bind(*args, **kwargs))
+    if isinstance(outcome, Capture):
+        record(outcome)
+    else:
+        args, kwargs = copied((tuple(args), dict(kwargs)))
+        try:
+            Variants(function, family)(*args, **kwargs)
+        finally:
+            for array, contents in reversed(written):
+                array[...] = contents
+    owner = getattr(fn, "__func__", fn)
+    causes = list(owner.family.causes) if isinstance(owner, Jit) else []
+    return Plan(function.__name__, parts, list(family.breaks), causes)
+
+
+def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Module:
+    """The IR that `jit` makes of a function, for such arguments. It has to compile whole, and is not run."""
+    function = as_function(unwrapped(fn)[0])
+    outcome = capture(function, Signature(function).bind(*args, **kwargs))
+    if isinstance(outcome, Failure):
+        raise outcome.error
+    return Module(remove_dead_code(outcome.traced.function))

@@ -1,0 +1,190 @@
+"""A function's variants, as a chain: each hands the calls that it cannot take to the next, and the last compiles."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from fuseir import pipeline
+from fuseir.dispatch import causes, checking
+from fuseir.errors import FuseIRError, Location, UnsupportedError
+from fuseir.frontend import breaks, entry
+from fuseir.frontend.capture import Capture, Failure, Guards, as_unsupported, capture
+from fuseir.frontend.inputs import hook_of, is_foreign
+
+MOST_VARIANTS = 32
+
+_compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling._at_fork_reinit
+    )  # type: ignore[attr-defined]
+
+
+class FallbackWarning(UserWarning):
+    """A function under `jit` runs as plain Python."""
+
+
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off")
+
+
+@dataclass(eq=False)
+class Family:
+    """What a jitted function shares with the segments and helpers that it is split into."""
+
+    options: pipeline.Options
+    strict: bool = False
+    check: bool = False
+    on_capture: Callable[[Capture], None] | None = None  # if set, nothing is compiled
+    compiles: int = 0
+    programs: int = 0  # compiled, or loaded from disk
+    breaks: dict[tuple[Location | None, str], None] = field(default_factory=dict)
+    causes: list[str] = field(default_factory=list)
+    callees: dict[CodeType, Variants] = field(default_factory=dict)
+    warned: set[str] = field(default_factory=set)
+
+    def warn(self, topic: str, message: str, function: FunctionType) -> None:
+        if topic not in self.warned and not self.on_capture:
+            self.warned.add(topic)
+            code = function.__code__
+            warnings.warn_explicit(message, FallbackWarning, code.co_filename, code.co_firstlineno)
+
+    def callee(self, function: Any) -> Any:
+        """What residual Python calls in place of a helper that holds a break."""
+        if isinstance(function, MethodType):
+            return MethodType(self.callee(function.__func__), function.__self__)
+        if type(function) is functools.partial:
+            return functools.partial(self.callee(function.func), *function.args, **function.keywords)
+        if hook_of(function) or isinstance(function, type):
+            return function
+        if not isinstance(function, FunctionType):
+            call = vars(type(function)).get("__call__")
+            return MethodType(self.callee(call), function) if isinstance(call, FunctionType) else function
+        if is_foreign(function):
+            return function
+        if function.__code__ not in self.callees:
+            self.callees[function.__code__] = Variants(function, self, is_part=True)
+        # A closure that is made anew for each call is not worth compiling each time.
+        known = self.callees[function.__code__]
+        return known if known.function is function else function
+
+
+class Variants:
+    # Calling an instance goes straight to the function in this slot, with no frame in between.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
+
+    def __init__(self, function: FunctionType, family: Family, is_part: bool = False) -> None:
+        self.function, self.family, self._is_part = function, family, is_part
+        self.forget()
+
+    def forget(self) -> None:
+        with _compiling:
+            self._chain: list[Callable[..., Any]] = []
+            self._extend: Callable[[Callable[..., Any]], None] = functools.partial(setattr, self, "__call__")
+            self._latest: causes.Conditions | None = None
+            self._extend(functools.partial(self._miss, self._chain, 0))
+
+    @functools.cached_property
+    def signature(self) -> entry.Signature:
+        return entry.Signature(self.function)
+
+    def _add(self, variant: Callable[..., Any], extend: Callable[[Callable[..., Any]], None]) -> Callable[..., Any]:
+        extend(functools.partial(self._miss, self._chain, len(self._chain) + 1))
+        self._chain.append(variant)
+        self._extend(variant)
+        self._extend = extend
+        return variant
+
+    def _add_entry(self, variant: FunctionType) -> Callable[..., Any]:
+        return self._add(variant, functools.partial(entry.set_otherwise, variant))
+
+    def _in_python(self, guards: Guards | None, target: Callable[..., Any]) -> Callable[..., Any]:
+        if guards and guards.steps:
+            return self._add_entry(entry.python_entry(self.signature, guards, target))
+        return self._add(target, lambda _: None)
+
+    def _miss(self, chain: list[Callable[..., Any]], tried: int, /, *args: Any, **kwargs: Any) -> Any:
+        with _compiling:
+            if chain is not self._chain:
+                action = self.__call__
+            elif tried < len(chain):  # another thread has compiled in the meantime
+                action = chain[tried]
+            else:
+                action = self._new_variant(args, kwargs)
+        return action(*args, **kwargs)
+
+    def _new_variant(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
+        family, function = self.family, self.function
+        if _is_set("FUSEIR_DISABLE") and not family.on_capture:
+            return self._in_python(None, function)
+        arguments = self.signature.bind(*args, **kwargs)
+        cause = self._latest and f"{function.__name__}: {causes.why_not(self._latest, arguments)}"
+        if len(self._chain) >= MOST_VARIANTS:
+            message = f"{function.__qualname__} has {MOST_VARIANTS} variants, and the last call needs another"
+            if family.strict:
+                raise UnsupportedError(f"{message} ({cause})")
+            family.warn("cap", f"{message} ({cause}); such calls run as plain Python", function)
+            return self._in_python(None, function)
+        outcome = capture(function, arguments, len(self._chain))
+        if isinstance(outcome, Failure):
+            if isinstance(outcome.error, UnsupportedError):
+                return self._split(outcome)
+            return functools.partial(self._raise_for_real, outcome)
+        if self._is_part and not causes.has_array_work(outcome):
+            return self._in_python(outcome.on_arguments, function)
+        if family.on_capture:
+            family.on_capture(outcome)
+            return self._in_python(None, function)
+        try:
+            executable = pipeline.build(outcome.traced.function, outcome.traced.convention, family.options)
+        except UnsupportedError as error:
+            return self._split(Failure(error, outcome.on_arguments))
+        family.compiles += executable.compiled
+        family.programs += 1
+        family.causes += [cause] if cause else []
+        self._latest = causes.Conditions.of(outcome)
+        variant = entry.compiled_entry(self.signature, outcome, outcome.traced.adapt(executable.call))
+        if family.check or _is_set("FUSEIR_CHECK"):
+            checked = checking.Checked(self.signature, outcome, variant, family.options.fast_math)
+            return self._add(checked, functools.partial(setattr, checked, "otherwise"))
+        return self._add_entry(variant)
+
+    def _split(self, failure: Failure) -> Callable[..., Any]:
+        family, error = self.family, as_unsupported(failure.error)
+        if family.strict:
+            raise error
+        family.breaks[error.location, error.message] = None
+        residual = breaks.split(self.function, failure, lambda part: Variants(part, family, True), family.callee)
+        variant = self._in_python(failure.guards, residual or self.function)
+        return variant if self._is_part else functools.partial(self._warn_if_all_in_python, variant, error)
+
+    def _warn_if_all_in_python(self, variant: Any, error: UnsupportedError, /, *args: Any, **kwargs: Any) -> Any:
+        programs = self.family.programs
+        result = variant(*args, **kwargs)
+        if programs == self.family.programs:
+            place = f"{error.location}: " if error.location else ""
+            self.family.warn(
+                "whole", f"{self.function.__qualname__} runs as plain Python: {place}{error.message}", self.function
+            )
+        return result
+
+    def _raise_for_real(self, failure: Failure, /, *args: Any, **kwargs: Any) -> Any:
+        """The trace met an error. Python has the last word on it, and makes the writes that come before it."""
+        try:
+            result = self.function(*args, **kwargs)
+        except Exception as real:
+            public = next(cls for cls in type(real).__mro__ if not cls.__module__.startswith("numpy._core"))
+            if isinstance(failure.error, FuseIRError) and isinstance(failure.error, public):
+                raise failure.error.with_traceback(real.__traceback__) from None
+            raise
+        with _compiling:
+            self._split(failure)
+        return result

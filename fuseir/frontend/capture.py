@@ -1,0 +1,112 @@
+"""Traces one call of a function, to IR and to the Python that has to stand around it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from fuseir.errors import FuseIRError, Location, UnsupportedError
+from fuseir.frontend.arrays import Retrace, Trace, Traced
+from fuseir.frontend.evaluator import Evaluator
+from fuseir.frontend.inputs import Guard, Origin, Read
+from fuseir.frontend.results import Results
+from fuseir.frontend.values import ProgramError
+
+
+@dataclass(frozen=True)
+class Guards:
+    """Reads and tests over the function's parameters, in order, and the objects that their code names."""
+
+    steps: list[Read | Guard]
+    constants: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Capture:
+    traced: Traced
+    guards: Guards
+    on_arguments: Guards
+    origins: list[Origin]  # of the inputs of `traced`
+    inputs: list[Any]  # as they were in this call
+    rebuild: list[str]  # lines that end by returning the function's result
+    stores_to: list[Origin]  # the objects from outside that those lines assign to
+    errors: dict[str, BaseException]  # what the program raises when the check with this message fails
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A trace that did not reach the end. Unless `error` is an `UnsupportedError`, the function may really raise it."""
+
+    error: BaseException
+    guards: Guards  # on the arguments alone
+    trail: list[ast.AST] = field(default_factory=list)  # the function's nodes around the place, innermost first
+    in_callee: bool = False
+
+
+def capture(
+    function: FunctionType,
+    arguments: dict[str, Any],
+    earlier_variants: int = 0,
+    example: Callable[[Any], Any] | None = None,
+) -> Capture | Failure:
+    """`arguments` has a value for each of the function's parameters. Nothing is run, and nothing is changed.
+
+    `example` may replace each object that is read with another, such as a NumPy array for a lazy one.
+    """
+    shared: Any = ()
+    with np.errstate(all="ignore"):
+        while True:
+            ev, on_arguments = Evaluator(Trace(shared=shared), earlier_variants), []
+            ev.inputs.example = example
+            try:
+                values = {name: ev.inputs.load(value, name, name) for name, value in arguments.items()}
+                on_arguments = [step for step in ev.inputs.steps if _is_on_an_argument(step, arguments)]
+                return _finish(ev, function, ev.run(ev.inputs.adopt(function), values), on_arguments)
+            except Retrace as retrace:
+                shared = retrace.shared
+            except Exception as error:
+                if isinstance(error, FuseIRError) and not error.location:
+                    error.location = Location(function.__code__.co_filename, function.__code__.co_firstlineno)
+                trail = error.__dict__.pop("_trail", [])
+                cause = error.error if isinstance(error, ProgramError) else error
+                return Failure(cause, Guards(on_arguments, ev.inputs.constants), trail, ev.failed_in_callee)
+
+
+def _is_on_an_argument(step: Read | Guard, arguments: dict[str, Any]) -> bool:
+    """Whether it tests an argument's type or flag: what decides, more often than not, whether a break is reached."""
+    if not isinstance(step, Guard) or " or " in step.code:
+        return False
+    return step.label.removeprefix("the type of ") in arguments and "." not in step.code
+
+
+def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: list[Read | Guard]) -> Capture:
+    results, inputs = Results(ev, result), ev.inputs
+    for debtor in list(ev.aliases.owing):
+        ev.aliases.pay(debtor)
+    name = "".join(each for each in function.__name__ if each.isascii() and (each.isalnum() or each == "_"))
+    traced = ev.trace.finish(name if name.isidentifier() else "f", results.leaves)
+    return Capture(
+        traced,
+        Guards(inputs.steps, inputs.constants),
+        Guards(on_arguments, inputs.constants),
+        [origin for origin, _ in inputs.leaves],
+        [real for _, real in inputs.leaves],
+        results.resolve(traced.outputs),
+        results.stores_to,
+        ev.errors,
+    )
+
+
+def as_unsupported(error: BaseException) -> UnsupportedError:
+    """For an error that the evaluator met and Python did not."""
+    if isinstance(error, UnsupportedError):
+        return error
+    message = error.message if isinstance(error, FuseIRError) else f"{type(error).__name__}: {error}"
+    unsupported = UnsupportedError(f"this cannot be compiled ({message})", getattr(error, "location", None))
+    unsupported.__cause__ = error
+    return unsupported

@@ -1,0 +1,6 @@
+from types import CodeType
+from typing import Any
+
+
+def decompile(code: CodeType) -> list[Any]:
+    return []

@@ -1,0 +1,183 @@
+"""`for` and `while`. A loop becomes a region if it can, after peeling one trip if that helps; else it is unrolled."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from fuseir.errors import UnsupportedError
+from fuseir.frontend import branches, carrying, expressions, iteration, names, statements
+from fuseir.frontend.arrays import DynamicValueError
+from fuseir.frontend.iteration import Span
+from fuseir.frontend.names import Names
+from fuseir.frontend.values import DEAD, DONE, RUNNING, SKIP, STOP, IrregularError
+
+if TYPE_CHECKING:
+    from fuseir.frontend.evaluator import Evaluator
+
+# Unrolled, the trips of a short loop fuse with each other.
+_LONGEST_SHORT_LOOP = 8
+_MOST_SHORT_TRIPS = 27
+
+
+@dataclass(frozen=True)
+class Loop:
+    ev: Evaluator
+    node: ast.For | ast.While
+    span: Span | None = None
+
+    @property
+    def test(self) -> str:
+        """For a `while`: the variable that holds its test, which is evaluated at the end of each trip."""
+        return f"$test{self.node.lineno}:{self.node.col_offset}"
+
+    def live(self) -> Names:
+        return self.ev.frame.definition.liveness.head[self.node]
+
+    def enters(self) -> Any:
+        return self.ev.trace.number(self.span.trips) > 0 if self.span else self.ev.frame.variables[self.test]
+
+    def trip(self, item: Callable[[], Any] | None) -> None:
+        ev, node, variables = self.ev, self.node, self.ev.frame.variables
+        if isinstance(node, ast.For):
+            assert item
+            ev.locate(node.iter)
+            statements.assign(ev, node.target, item())
+        statements.block(ev, node.body)
+        variables[SKIP] = False
+        if isinstance(node, ast.While):
+            variables[self.test] = branches.branch(ev, variables[STOP], lambda: False, self.evaluate_test, None, False)
+
+    def evaluate_test(self) -> Any:
+        assert isinstance(self.node, ast.While)
+        return self.ev.call(bool, expressions.condition(self.ev, self.node.test))
+
+    def when(self, condition: Any, action: Callable[[], None]) -> None:
+        """Go on with the loop if the condition holds, and it has not stopped."""
+        ev, variables = self.ev, self.ev.frame.variables
+
+        def go_on() -> None:
+            variables.update(RUNNING)
+            branches.branch(ev, condition, action, lambda: None, self.live)
+
+        branches.branch(ev, variables[STOP], lambda: variables.update({STOP: True}), go_on, self.live)
+
+
+def for_(ev: Evaluator, node: ast.For) -> None:
+    items = iteration.items_of(ev, ev.evaluate(node.iter))
+    loop = Loop(ev, node, items if isinstance(items, Span) else None)
+    count = ev.graph.normal(items.trips).constant if isinstance(items, Span) else None
+    is_short = count is not None and (
+        count <= 1 or (count <= _LONGEST_SHORT_LOOP and count * ev.state.unrolled_trips <= _MOST_SHORT_TRIPS)
+    )
+    if not isinstance(items, Span):
+        _run(loop, lambda: _each(loop, items))
+    elif (is_short and not _has_break(node)) or ev.state.unrolls_at == len(ev.frames):
+        _run(loop, lambda: _unroll(loop, max(1, count or 1)))
+    else:
+        _run(loop, lambda: _as_region(loop))
+
+
+def while_(ev: Evaluator, node: ast.While) -> None:
+    loop, variables = Loop(ev, node), ev.frame.variables
+    variables[loop.test] = loop.evaluate_test()
+    _run(loop, lambda: _as_region(loop))
+    variables[loop.test] = DEAD
+    if isinstance(node.test, ast.Constant) and node.test.value and not _has_break(node):
+        variables.update(dict.fromkeys((SKIP, STOP, DONE), True))
+
+
+def _has_break(node: ast.For | ast.While) -> bool:
+    inner = list(names.walk(node.body, (*names.FUNCTIONS, *names.LOOPS)))
+    inner += names.walk([s for each in inner if isinstance(each, names.LOOPS) for s in each.orelse])
+    return any(isinstance(each, ast.Break) for each in inner)
+
+
+def _run(loop: Loop, trips: Callable[[], None]) -> None:
+    ev, node, frame = loop.ev, loop.node, loop.ev.frame
+    variables = frame.variables
+    frame.loops.append(node)
+    try:
+        trips()
+    finally:
+        frame.loops.pop()
+    stopped = variables[STOP]
+    variables[SKIP] = variables[STOP] = variables[DONE]
+
+    def finish() -> None:
+        variables.update(RUNNING)
+        statements.block(ev, node.orelse)
+
+    if node.orelse:
+        branches.branch(ev, stopped, lambda: None, finish, lambda: frame.definition.liveness.after[node])
+
+
+def _as_region(loop: Loop, peeled: bool = False) -> None:
+    if branches.truth(loop.ev, loop.enters()) is False:
+        return
+    try:
+        return carrying.carry(loop, variety=2 if peeled else 1)
+    except Exception as error:
+        if isinstance(error, (UnsupportedError, RecursionError)) and not isinstance(
+            error, (IrregularError, DynamicValueError)
+        ):
+            raise
+        failure = error
+    try:
+        if peeled or isinstance(failure, DynamicValueError):
+            _unroll(loop, 1)
+        else:
+            loop.when(loop.enters(), lambda: _peel(loop))
+    except _CannotUnroll:
+        if isinstance(failure, UnsupportedError):
+            raise failure from None
+        raise IrregularError(f"a trip of this loop may raise {type(failure).__name__}") from None
+
+
+def _peel(loop: Loop) -> None:
+    span = loop.span
+    loop.trip(span and (lambda: span.at(span.start)))
+    loop.when(True, lambda: _as_region(replace(loop, span=span and span.rest()), peeled=True))
+
+
+class _CannotUnroll(Exception):
+    pass
+
+
+def _unroll(loop: Loop, weight: int) -> None:
+    ev = loop.ev
+    ev.state.unrolled_trips *= weight
+    try:
+        if loop.span:
+            return _each(loop, _fixed(loop, loop.span))
+        for _ in range(iteration.MOST_TRIPS_TO_FIX):
+            if (enters := branches.truth(ev, loop.enters(), specialise=True)) is False:
+                return None
+            if enters is not True:
+                break
+            loop.trip(None)
+        raise _CannotUnroll
+    finally:
+        ev.state.unrolled_trips //= weight
+
+
+def _fixed(loop: Loop, span: Span) -> Iterator[Any]:
+    try:
+        return iteration.one_by_one(loop.ev, span)
+    except UnsupportedError:
+        if loop.ev.state.unrolls_at == len(loop.ev.frames):
+            raise
+        raise _CannotUnroll from None
+
+
+def _each(loop: Loop, items: Iterable[Any]) -> None:
+    variables = loop.ev.frame.variables
+    for item in items:
+        if variables[STOP] is False:
+            loop.trip(lambda item=item: item)  # type: ignore[misc]
+        else:
+            loop.when(True, lambda item=item: loop.trip(lambda: item))  # type: ignore[misc]
+        if variables[STOP] is True:
+            return

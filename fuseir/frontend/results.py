@@ -1,0 +1,179 @@
+"""From what a trace ends with to Python code that builds the real results, and stores to outside objects."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseir.errors import UnsupportedError
+from fuseir.frontend import branches, rows
+from fuseir.frontend.arrays import Array, Number, Output, StandIn
+from fuseir.frontend.inputs import PREFIX, Origin
+from fuseir.frontend.values import (
+    UNBOUND,
+    Choice,
+    Instance,
+    Kind,
+    Missing,
+    Mixed,
+    Opaque,
+    Range,
+    is_constant,
+    parts,
+    rows_of,
+)
+
+if TYPE_CHECKING:
+    from fuseir.frontend.evaluator import Evaluator
+
+RESULTS = f"{PREFIX}results"  # the tuple that the compiled code gives
+_LEAF = re.compile(r"<(\d+)>")
+
+
+def _as_list(array: Any, kinds: Sequence[Kind], tags: Any) -> list[Any]:
+    if len(kinds) > 1:
+        types = {kind.code: kind.python_type for kind in kinds}
+        return [_as_number(types, tag, item) for tag, item in zip(tags.tolist(), array, strict=True)]
+    if kinds:
+        return array.tolist() if kinds[0].weak else list(array)  # type: ignore[no-any-return]
+    return [array[at, ...] for at in range(len(array))]
+
+
+def _as_number(types: dict[int, type], tag: int, number: Any) -> Any:
+    return types[tag](number if issubclass(types[tag], (complex, np.complexfloating)) else number.real)
+
+
+def _as_instance(cls: type, attributes: dict[str, Any]) -> Any:
+    made: Any = cls.__new__(cls)  # type: ignore[call-overload]
+    for name, value in attributes.items():
+        _store(made, name, value)
+    return made
+
+
+def _store(owner: Any, name: str, value: Any) -> None:
+    (setattr if type(owner).__module__ == "types" else object.__setattr__)(owner, name, value)
+
+
+class Results:
+    """`lines` end with a `return`. Until `resolve`, they name leaf number n as `<n>`."""
+
+    def __init__(self, ev: Evaluator, result: Any) -> None:
+        self.ev, self.inputs = ev, ev.inputs
+        self.leaves: list[StandIn] = []
+        self.lines: list[str] = []
+        self.stores_to: list[Origin] = []
+        self._made: dict[int, str] = {}
+        returned = self._code(result)
+        stores = self._stores()
+        self.lines += [*stores, f"return {returned}"]
+
+    def resolve(self, outputs: Sequence[Output]) -> list[str]:
+        def code(match: re.Match[str]) -> str:
+            output = outputs[int(match[1])]
+            return self.inputs.leaves[output.index][0].code if output.from_input else f"{RESULTS}[{output.index}]"
+
+        return [_LEAF.sub(code, line) for line in self.lines]
+
+    def _stores(self) -> list[str]:
+        inputs, lines = self.inputs, []
+        changed = [each for each in inputs.instances if each.stored]
+        for instance in changed:
+            assert instance.origin
+            for name, value in instance.stored.items():
+                if value is UNBOUND or (
+                    isinstance(value, Choice) and any(x is UNBOUND for x in value.options.values())
+                ):
+                    raise UnsupportedError(f"the attribute {name} is assigned on some paths only")
+                arguments = f"{instance.origin.code}, {inputs.name_of(name)}, {self._code(value)}"
+                lines.append(f"{inputs.name_of(_store)}({arguments})")
+            self._guard_apart(instance.origin, [each.origin for each in inputs.instances if each.cls is instance.cls])
+        for external in inputs.containers.values():
+            copy, old = external.copy, external.original
+            keys = copy if isinstance(copy, dict) else range(len(copy))
+            new = [key for key in keys if (isinstance(old, dict) and key not in old) or copy[key] is not old[key]]
+            lines += [f"{external.origin.code}[{inputs.name_of(key)}] = {self._code(copy[key])}" for key in new]
+            if new:
+                alike = [each.origin for each in inputs.containers.values() if type(each.copy) is type(copy)]
+                self._guard_apart(external.origin, alike)
+        return lines
+
+    def _guard_apart(self, origin: Origin, others: Sequence[Any]) -> None:
+        """A store to one object would have been seen through another name for it."""
+        self.stores_to.append(origin)
+        for other in others:
+            if other is not origin:
+                self.inputs.guard(f"{origin.code} is not {other.code}", f"whether {origin.label} is {other.label}")
+
+    def _leaf(self, value: StandIn) -> str:
+        self.leaves.append(value)
+        return f"<{len(self.leaves) - 1}>"
+
+    def _call(self, function: Any, *arguments: str) -> str:
+        return f"{self.inputs.name_of(function)}({', '.join(arguments)})"
+
+    def _code(self, value: Any) -> str:
+        ev, inputs = self.ev, self.inputs
+        if origin := inputs.origins.get(id(value)):
+            return origin.code
+        if isinstance(value, Array):
+            return self._array(value)
+        if isinstance(value, StandIn):
+            return self._leaf(value)
+        if value is UNBOUND or is_constant(value) or inputs.is_known(value):
+            return inputs.name_of(value)
+        if isinstance(value, Mixed):
+            types = inputs.name_of({kind.code: kind.python_type for kind in value.kinds})
+            return self._call(_as_number, types, self._leaf(Number(ev.trace, value.tag)), self._leaf(value.shared))
+        if isinstance(value, Choice):
+            tag, (*options, (_, last)) = self._leaf(Number(ev.trace, value.tag)), value.options.items()
+            return f"({''.join(f'{self._code(x)} if {tag} == {key} else ' for key, x in options)}{self._code(last)})"
+        if isinstance(value, (slice, Range)):
+            return self._call(slice if isinstance(value, slice) else range, *map(self._code, parts(value)))
+        if isinstance(value, tuple):
+            items = f"({''.join(f'{self._code(item)}, ' for item in value)})"
+            return items if type(value) is tuple else self._call(tuple.__new__, inputs.name_of(type(value)), items)
+        if id(value) not in self._made:
+            self._made[id(value)] = ""
+            code = self._mutable(value)
+            self._made[id(value)] = name = f"{PREFIX}m{len(self.lines)}"
+            self.lines.append(f"{name} = {code}")
+        if not self._made[id(value)]:
+            raise UnsupportedError("a result that contains itself cannot be compiled")
+        return self._made[id(value)]
+
+    def _array(self, array: Array) -> str:
+        """One that may be an argument is that argument, when it is."""
+        aliases, code = self.ev.aliases, self._leaf(array)
+        if array.is_whole and array.buffer in aliases.identities:
+            identity = self._leaf(Number(self.ev.trace, aliases.identities[array.buffer]))
+            for each in self.inputs.arrays:
+                if each.is_whole and each.buffer in aliases.inputs_among(array.buffer):
+                    code = f"({self._code(each)} if {identity} == {each.buffer.serial} else {code})"
+        return code
+
+    def _mutable(self, value: Any) -> str:
+        inputs = self.inputs
+        if (listed := rows_of(value)) and not listed.nested:
+            array, tags = (
+                "None" if each is None else self._leaf(rows.filled(self.ev, listed, each).copied())
+                for each in (listed.array, listed.tags)
+            )
+            return self._call(_as_list, array, inputs.name_of(listed.kinds), tags)
+        if isinstance(value, (list, set)):
+            return (
+                f"[{', '.join(map(self._code, value))}]"
+                if isinstance(value, list)
+                else self._call(set, self._code([*value]))
+            )
+        if isinstance(value, dict):
+            items = f"{{{', '.join(f'{inputs.name_of(key)}: {self._code(item)}' for key, item in value.items())}}}"
+            return items if type(value) is dict else self._call(type(value), items)
+        if isinstance(value, Instance) and value.cls.__module__ != "numpy":
+            return self._call(_as_instance, inputs.name_of(value.cls), self._mutable(value.stored))
+        if isinstance(value, Missing):
+            raise branches.missing_error("the result", value)
+        what = value.describe() if isinstance(value, Opaque) else f"a {type(value).__name__}"
+        raise UnsupportedError(f"{what} cannot leave compiled code")

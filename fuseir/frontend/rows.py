@@ -1,0 +1,232 @@
+"""Lists whose length is known only at run time, such as one that a loop appends to. An array holds the items."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseir.errors import UnsupportedError
+from fuseir.frontend import forms, operators
+from fuseir.frontend.arrays import Array
+from fuseir.frontend.values import IrregularError, Kind, Mixed, Rows, kind_of, rows_of
+from fuseir.ir.core import Value
+from fuseir.ir.sizes import ZERO, Shape, Size, product, size
+from fuseir.ir.types import DType
+
+if TYPE_CHECKING:
+    from fuseir.frontend.evaluator import Evaluator
+    from fuseir.frontend.state import Snapshot
+
+
+@dataclass(frozen=True)
+class ItemType:
+    dtype: DType
+    dims: Shape
+    kinds: tuple[Kind, ...]
+    nested: bool
+
+
+@dataclass
+class Room:
+    """How many more items a list needs room for."""
+
+    items: list[Any] = field(compare=False)
+    type: ItemType
+    count: Size
+
+
+@dataclass
+class Growth:
+    """What one loop region appends to the lists that it finds."""
+
+    start: Snapshot
+    trips: Size | None
+    reserved: dict[int, Room]
+    appended: list[Room] = field(default_factory=list)
+
+    def needed(self, ev: Evaluator) -> dict[int, Room]:
+        rooms: dict[int, Room] = {}
+        for room in self.appended:
+            before = rooms.get(id(room.items), Room(room.items, room.type, ZERO))
+            rooms[id(room.items)] = Room(room.items, _common(ev, before.type, room.type), before.count + room.count)
+        return rooms
+
+
+def _as_row(ev: Evaluator, item: Any) -> tuple[Any, ItemType]:
+    nested = isinstance(item, (list, tuple))
+    item = ev.call(np.array, item) if nested else item
+    if isinstance(item, Array):
+        return item, ItemType(item.element, item.dims, (), nested)
+    if not (isinstance(item, Mixed) or kind_of(item)):
+        raise IrregularError("a list of run-time length can hold only numbers and arrays")
+    kinds = forms.join_numbers([item]).kinds
+    return item, ItemType(_holding(kinds), (), kinds, False)
+
+
+def _holding(kinds: Sequence[Kind]) -> DType:
+    return DType.of(np.result_type(*(kind.dtype.numpy for kind in kinds)))
+
+
+def _type_of(rows: Rows) -> ItemType:
+    return ItemType(rows.array.element, rows.array.dims[1:], rows.kinds, rows.nested)
+
+
+def _common(ev: Evaluator, a: ItemType, b: ItemType) -> ItemType:
+    if a.kinds and b.kinds:
+        kinds = tuple(sorted({*a.kinds, *b.kinds}, key=lambda kind: kind.code))
+        return ItemType(_holding(kinds), (), kinds, False)
+    if a.kinds or b.kinds or (a.dtype is not b.dtype and not (a.nested and b.nested)):
+        raise IrregularError("the items of a list of run-time length must have one type")
+    if not ev.trace.same_dims(a.dims, b.dims):
+        raise IrregularError("the items of a list of run-time length must have one shape")
+    dtype = DType.of(np.result_type(a.dtype.numpy, b.dtype.numpy))
+    return ItemType(dtype, tuple(map(ev.graph.normal, a.dims)), (), a.nested or b.nested)
+
+
+def append(ev: Evaluator, items: Any, item: Any) -> bool:
+    """False if it is for Python to append."""
+    loops = [growth for growth in ev.state.growth if id(items) in growth.start.stores]
+    if not loops and not rows_of(items):
+        return False
+    item, type = _as_row(ev, item)
+    if loops:
+        trips = [growth.trips for growth in loops if growth.trips is not None]
+        if len(trips) < len(loops):
+            raise IrregularError("a list that grows in a `while` loop cannot be compiled")
+        loops[0].appended.append(Room(items, type, product(trips)))
+        if not (room := loops[0].reserved.get(id(items))) or _common(ev, room.type, type) != _common(
+            ev, room.type, room.type
+        ):
+            return True  # the loop will make room, and evaluate its body again
+    else:
+        reserve(ev, Room(items, type, size(1)))
+    _push(ev, items[0], item)
+    return True
+
+
+def reserve(ev: Evaluator, room: Room) -> None:
+    trace, graph, type = ev.trace, ev.graph, room.type
+    old = rows_of(room.items)
+    plain = [] if old else [_as_row(ev, item) for item in room.items]
+    for other in [_type_of(old)] if old else [each for _, each in plain]:
+        type = _common(ev, type, other)
+    capacity = room.count + (old.array.dims[0] if old else len(plain))
+    array = trace.new_array(graph.apply("empty", shape=(capacity, *type.dims), dtype=type.dtype))
+    tags = trace.new_array(graph.apply("empty", shape=[capacity], dtype=DType.I8)) if len(type.kinds) > 1 else None
+    rows = Rows(array, type.kinds, tags, type.nested, {"count": old.state["count"] if old else 0})
+    if old:
+        _write(ev, array, ZERO, old.array.value)
+        if tags is not None:
+            known = graph.full(old.array.dims, old.kinds[0].code, DType.I8) if old.tags is None else old.tags.value
+            _write(ev, tags, ZERO, known)
+    for item, _ in plain:
+        _push(ev, rows, item)
+    room.items[:] = [rows]
+
+
+def _write(ev: Evaluator, array: Array, at: Size, part: Value) -> None:
+    graph, buffer = ev.graph, array.buffer
+    part = ev.trace.conform(graph.cast(part, array.element), (graph.shape(part)[0], *array.dims[1:]))
+    ev.trace.assign(buffer, graph.apply("update", buffer.value, part, starts=[at, *[ZERO] * (array.rank - 1)]))
+
+
+def _put(ev: Evaluator, rows: Rows, at: Size, item: Any) -> None:
+    graph = ev.graph
+    if isinstance(item, Array):
+        ev.aliases.listed.add(item.buffer)
+        values = [item.value]
+    else:
+        forms.Numbers(rows.kinds, rows.array.element).pack(item, packed := forms.Packed(ev.trace))
+        values = packed.values
+    for array, value in zip((rows.array, rows.tags), values, strict=False):
+        assert array is not None
+        _write(ev, array, at, graph.reshape(value, (1, *graph.shape(value))))
+
+
+def _count(ev: Evaluator, rows: Rows) -> Size:
+    count = ev.trace.size(rows.state["count"])
+    ev.graph.facts.assume(count)
+    return count
+
+
+def _push(ev: Evaluator, rows: Rows, item: Any) -> None:
+    at = _count(ev, rows)
+    _put(ev, rows, at, item)
+    rows.state["count"] = ev.trace.number(at + 1)
+
+
+def filled(ev: Evaluator, rows: Rows, array: Array) -> Array:
+    return array.narrowed(0, ZERO, _count(ev, rows))
+
+
+def stacked(ev: Evaluator, rows: Rows) -> Array:
+    """As `np.array` of the list."""
+    count = _count(ev, rows)
+    if (rows.array.rank > 1 or rows.array.element is not DType.F64) and ev.trace.decide(count - 1) is False:
+        return ev.trace.array([])
+    return filled(ev, rows, rows.array).copied()
+
+
+def join(ev: Evaluator, function: Any, rows: Rows, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """The result, if `function` is one that joins a sequence of arrays."""
+    if not any(function is each for each in (np.stack, np.concatenate, np.vstack, np.hstack, np.column_stack)):
+        return []
+    if kwargs.keys() - {"axis"} or len(args) > 1:
+        raise UnsupportedError("these arguments cannot be compiled for a list of run-time length")
+    ev.trace.ensure([_count(ev, rows) - 1], "ValueError", "need at least one array to join")
+    array, axis = stacked(ev, rows), operators.constant(ev, args[0] if args else kwargs.get("axis", 0))
+    rank = array.rank - 1
+    if function is np.concatenate and rank == 0:
+        raise ev.trace.error("ValueError", "zero-dimensional arrays cannot be concatenated")
+    if function is np.vstack and rank == 0:
+        return [array[:, None]]
+    if function is np.column_stack and rank == 0:
+        return [array[None]]
+    if function is np.hstack or function is np.column_stack:
+        axis = int(rank > 1 or function is np.column_stack)
+    if function is np.stack or rank == 0 or (rank == 1 and (function is np.vstack or function is np.column_stack)):
+        return [ev.call(np.moveaxis, array, 0, axis).copy()]
+    if axis is None:
+        return [array.flattened()]
+    axis = range(rank)[axis]
+    count, *dims = array.dims
+    dims[axis] *= count
+    return [ev.trace.new_array(ev.graph.reshape(array.moved(0, axis).value, dims))]
+
+
+def from_numbers(ev: Evaluator, items: Any) -> Rows | None:
+    """A list or tuple of numbers of one type, as rows that a run-time index can pick from."""
+    kinds = {kind_of(item) for item in items} if isinstance(items, (list, tuple, range)) else set()
+    if len(kinds) != 1 or not (kind := kinds.pop()):
+        return None
+    return Rows(ev.trace.array(items, kind.dtype.numpy), (kind,), None, False, {"count": len(items)})
+
+
+def get_item(ev: Evaluator, rows: Rows, key: Any) -> Any:
+    if isinstance(key, slice):
+        array, tags = (x if x is None else filled(ev, rows, x)[key].copied() for x in (rows.array, rows.tags))
+        assert array is not None
+        return [Rows(array, rows.kinds, tags, rows.nested, {"count": array.shape[0]})]
+    if rows.nested:
+        raise IrregularError("an item of a list of lists of run-time length cannot be compiled")
+    at = ev.trace.number(ev.trace.size(key))
+    item = filled(ev, rows, rows.array)[at]
+    if rows.kinds:
+        tag = item.value if rows.tags is None else filled(ev, rows, rows.tags)[at].value_as(DType.I64)
+        return forms.numbers(ev.trace, rows.kinds, item.value, tag)
+    item = ev.trace.new_array(item.value)
+    ev.aliases.listed.add(item.buffer)
+    return item
+
+
+def set_item(ev: Evaluator, items: list[Any], rows: Rows, key: Any, item: Any) -> None:
+    ev.state.before_change(items, resized=True)
+    item, type = _as_row(ev, item)
+    if isinstance(key, slice) or _common(ev, _type_of(rows), type) != _type_of(rows):
+        raise IrregularError("this assignment to a list of run-time length cannot be compiled")
+    at, count = ev.trace.size(key), _count(ev, rows)
+    ev.trace.ensure([at + count, count - 1 - at], "IndexError", "list assignment index out of range")
+    _put(ev, rows, at if ev.trace.decide(at) else at % count, item)
