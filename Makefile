@@ -27,8 +27,8 @@ fuzz: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.fuzz --programs 50000
 	$(BIN)/pytest -n auto -m fuzz --hypothesis-profile long
 
-bench: $(VENV)/.installed
-	for file in examples/*.fuse; do $(BIN)/fuseir bench $$file || exit 1; done
+bench: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/compare.py
 
 docs: $(VENV)/.installed
 	$(BIN)/python -X utf8 scripts/op_reference.py > docs/ops.md

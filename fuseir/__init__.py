@@ -1,14 +1,16 @@
 """A fusing tensor compiler: NumPy functions run as vectorised, threaded native code."""
 
-from fuseir.api import compile, explain, interpret, parse
-from fuseir.dispatch import jit, trace
+from fuseir.api import clear_caches, compile, explain, interpret, parse
+from fuseir.dispatch import FallbackWarning, jit, trace
 from fuseir.errors import DTypeError, FuseIRError, MismatchError, ParseError, ShapeError, UnsupportedError
 from fuseir.ir.printer import Module
 from fuseir.program import Program
+from fuseir.runtime.threads import set_num_threads
 from fuseir.version import VERSION as __version__
 
 __all__ = [
     "DTypeError",
+    "FallbackWarning",
     "FuseIRError",
     "MismatchError",
     "Module",
@@ -17,10 +19,12 @@ __all__ = [
     "ShapeError",
     "UnsupportedError",
     "__version__",
+    "clear_caches",
     "compile",
     "explain",
     "interpret",
     "jit",
     "parse",
+    "set_num_threads",
     "trace",
 ]

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import copyreg
 import os
+from collections.abc import Callable
 from typing import Any
 
+from fuseir.dispatch import clear_variants
 from fuseir.errors import DTypeError
 from fuseir.ir.printer import Module
 from fuseir.pipeline import Options
 from fuseir.program import Program, interpreted_results
+from fuseir.report.explain import explain_function, explain_module
+from fuseir.report.records import Report
+from fuseir.runtime import memory
 
 ProgramSource = str | bytes | os.PathLike[str] | Module
 
@@ -39,6 +44,23 @@ def interpret(source: ProgramSource, /, *arguments: Any) -> Any:
     """Run a program with NumPy, one op at a time. This is the reference for compiled code."""
     results = interpreted_results(parse(source), arguments)
     return results[0] if len(results) == 1 else results
+
+
+def explain(subject: Callable[..., Any] | ProgramSource, /, *args: Any, **kwargs: Any) -> Report:
+    """What the compiler does with a function or a program, for such arguments. It changes no array."""
+    if callable(subject) and not isinstance(subject, Program):
+        return explain_function(subject, args, kwargs)
+    if kwargs:
+        raise DTypeError("a program takes its arguments by position")
+    if isinstance(subject, Program):
+        return explain_module(subject.module, subject._options, args)
+    return explain_module(parse(subject), Options(), args)
+
+
+def clear_caches() -> None:
+    """Drop the code that `jit` functions hold, and give pooled memory back to the system. Code on disk stays."""
+    clear_variants()
+    memory.release()
 
 
 # Ops hold functions, which do not pickle; text does.

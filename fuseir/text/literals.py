@@ -129,7 +129,7 @@ class Literals:
         if len(token) > _LONGEST_NUMBER:
             raise self.error(token, f"a number may have up to {_LONGEST_NUMBER} digits")
         if token in ("true", "false"):
-            return token == "true"
+            return bool(token == "true")
         if token.startswith("0x"):
             return int(token, 16)
         return int(token) if token.lstrip("+-").isdigit() else float(token)

@@ -186,9 +186,10 @@ class _Parser:
         if tuple(node.children[0] for node in nodes) != definition.region_labels:
             expected = " ".join(f"{label} {{ ... }}" for label in definition.region_labels)
             raise ParseError(f"{definition.name} takes {expected or 'no region'}", place)
-        return [self.region(*node.children[1:], carried) for node in nodes]
+        return [self.region(node, carried) for node in nodes]
 
-    def region(self, params: Node, statements: Node, results: Node, carried: Sequence[Value]) -> Region:
+    def region(self, node: Node, carried: Sequence[Value]) -> Region:
+        _, params, statements, results = node.children
         outer = len(self.values)
         with self.graph.inside(self.graph.new_scope()) as scope:
             for at, param in enumerate(params.children if params else ()):

@@ -36,7 +36,7 @@ def _parser() -> Lark:
 
 
 def parse_tree(source: Source, start: str = "start") -> Node:
-    run = _parser().parse_interactive(source.text, start)
+    run: Any = _parser().parse_interactive(source.text, start)
     depth, last = 0, None
     try:
         for last in run.iter_parse():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import fuseir
+from fuseir.executable import Executable
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 AXPY = "func @axpy(%a: f32[], %x: f32[N, M], %y: f32[N, M]) {\n %p = mul %a, %x\n %r = add %p, %y\n return %r\n}"
@@ -145,7 +146,7 @@ def test_odd_names_stay_out_of_native_code():
 
 def test_the_environment_can_turn_native_code_off_or_check_it(monkeypatch):
     def wrong(function, convention, options):
-        return fuseir.pipeline.Executable(lambda *arguments: (X,), True)
+        return Executable(lambda *arguments: (X,), True)
 
     monkeypatch.setattr("fuseir.pipeline.build", wrong)
     monkeypatch.setenv("FUSEIR_CHECK", "1")

@@ -1,0 +1,71 @@
+"""Gathers a report from the passes' summaries, at one call's sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from fuseir.ir.core import Family, Op
+from fuseir.ops import views
+from fuseir.passes.summary import KernelSummary
+from fuseir.report.records import Break, Kernel, Refusal, Report, SourceOp, Temporary
+from fuseir.report.segments import Segment
+from fuseir.runtime.threads import get_num_threads
+
+
+def survey(
+    name: str,
+    arguments: Iterable[str],
+    segments: Sequence[Segment],
+    breaks: Iterable[Break] = (),
+    recompilations: Iterable[str] = (),
+) -> Report:
+    kernels, calls, temporaries, refusals = list[Kernel](), list[SourceOp](), list[Temporary](), list[Refusal]()
+    moved = unfused = 0
+    for segment in segments:
+        summary = segment.compilation.summary
+        kernels += [_kernel(kernel, segment) for kernel in summary.kernels]
+        calls += map(_source_op, summary.library_calls)
+        temporaries += [Temporary(segment.describe(type), segment.bytes(type)) for type in summary.temporaries]
+        refusals += [
+            Refusal(_source_op(each.producer), _source_op(each.consumer), each.reason) for each in summary.refusals
+        ]
+        in_libraries = sum(map(segment.unfused_bytes, summary.library_calls))
+        moved += in_libraries
+        # NumPy computes once what several kernels compute again.
+        unfused += in_libraries + sum(
+            map(segment.unfused_bytes, {op for kernel in summary.kernels for op in kernel.ops})
+        )
+    return Report(
+        name=name,
+        arguments=tuple(arguments),
+        kernels=len(kernels),
+        library_calls=len(calls),
+        temporary_bytes=sum(each.bytes for each in temporaries),
+        bytes_moved=moved + sum(kernel.bytes_read + kernel.bytes_written for kernel in kernels),
+        unfused_bytes=unfused,
+        kernel_details=tuple(kernels),
+        library_details=tuple(calls),
+        temporaries=tuple(temporaries),
+        refusals=tuple(dict.fromkeys(refusals)),
+        breaks=tuple(dict.fromkeys(breaks)),
+        recompilations=tuple(recompilations),
+        _segments=tuple(segments),
+    )
+
+
+def _kernel(kernel: KernelSummary, segment: Segment) -> Kernel:
+    # Users write no constants or broadcasts as steps of their own.
+    written = [op for op in kernel.ops if op.family is not Family.SOURCE and op.definition is not views.broadcast]
+    return Kernel(
+        ops=tuple(map(_source_op, written or kernel.ops)),
+        bytes_read=segment.bytes(*kernel.reads),
+        bytes_written=segment.bytes(*kernel.writes),
+        unfused_bytes=sum(map(segment.unfused_bytes, kernel.ops)),
+        vector_width=kernel.lanes,
+        threads=get_num_threads() if kernel.threaded else 1,
+        in_loop=kernel.in_loop,
+    )
+
+
+def _source_op(op: Op) -> SourceOp:
+    return SourceOp(op.name, op.location.file, op.location.line) if op.location else SourceOp(op.name, None, None)
