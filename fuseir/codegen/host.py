@@ -5,7 +5,7 @@ from __future__ import annotations
 from fuseir.codegen import storage
 from fuseir.codegen.loops import LoopWriter
 from fuseir.codegen.nests import slot_address
-from fuseir.codegen.writer import FunctionWriter, ModuleWriter
+from fuseir.codegen.writer import COLD, HOT, FunctionWriter, ModuleWriter
 from fuseir.ir.frame import Status
 from fuseir.ir.sizes import Size
 from fuseir.passes.buffers import Buffer, Role, View
@@ -118,7 +118,7 @@ class Host:
             out.do(f"store i64 {_POLL_BUDGET}, ptr {self.budget}")
             self.pass_on(storage.call_runtime(out, "fuseir_poll", "ptr %frame"))
 
-    def finish(self) -> None:
+    def finish(self, has_loops: bool) -> None:
         out = self.out
         out.do(f"ret i32 {Status.OK}")
         out.start_block("failed")
@@ -127,4 +127,4 @@ class Host:
                 block = out.value(f"load ptr, ptr {out.value(f'getelementptr i64, ptr {self.heap}, i64 {slot}')}")
                 storage.call_runtime(out, "fuseir_free", f"ptr {block}")
         out.do(f"ret i32 {out.value(f'load i32, ptr {self.status}')}")
-        self.module.declare(f"define i32 @run(ptr %frame) nounwind {out.body()}")
+        self.module.declare(f"define i32 @run(ptr %frame) nounwind {HOT if has_loops else COLD} {out.body()}")

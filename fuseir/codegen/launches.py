@@ -9,7 +9,7 @@ from fuseir.codegen import storage
 from fuseir.codegen.host import Host
 from fuseir.codegen.integers import Integers
 from fuseir.codegen.nests import CHUNKS_SLOT, TRIPS_SLOT, Context, emit_nest_function, slot_address
-from fuseir.codegen.writer import FunctionWriter, ModuleWriter
+from fuseir.codegen.writer import COLD, FunctionWriter, ModuleWriter
 from fuseir.ir.sizes import ZERO
 from fuseir.passes.loops.ir import Kernel, Loop, Nest, Store, walk
 
@@ -122,4 +122,4 @@ def _divider(module: ModuleWriter) -> str:
         out.do(f"store {value}, ptr {slot_address(out, array, slot)}")
     out.do("ret void")
     params = ["ptr %task", "ptr %function", "ptr %context", "i64 %work", "i64 %extent", "i64 %granule", "i64 %most"]
-    return out.finish("divide", "void", params, "noinline")
+    return out.finish("divide", "void", params, COLD)

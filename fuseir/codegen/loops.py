@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+from fuseir.codegen.padding import PaddedTrip
 from fuseir.codegen.statements import Lanes, StatementWriter, find_neighbours
 from fuseir.codegen.vectors import Vec
 from fuseir.ir.sizes import Compound, Size
+from fuseir.ir.types import DType
+from fuseir.ops import elementwise
 from fuseir.ops.reductions import identity_of
-from fuseir.passes.loops.ir import Definition, Item, Load, Loop, Name, Register, Statement, Store
+from fuseir.passes.loops.ir import Compute, Definition, Item, Load, Loop, Name, Register, Statement, Store
 
 # Trips between `before_run` and `after_run`. Pairwise summation adds this many terms in a row too.
 _RUN = 16
@@ -63,13 +66,13 @@ class LoopWriter(StatementWriter):
         statements = [item for item in body if isinstance(item, Statement)]
         for width in loop.widths:
             whole = integers.op("and", integers.op("sub", stop, start), str(-width))
-            end = integers.op("add", start, whole) if width > 1 else stop
+            end = integers.op("add", start, whole) if width > 1 and not loop.pads_tail else stop
             with self.unless_empty(start, end):
-                self.vector_loop(loop.var, statements, start, end, width)
+                self.vector_loop(loop, statements, start, end, width)
             start = end
 
-    def vector_loop(self, var: str, body: Sequence[Statement], start: str, stop: str, width: int) -> None:
-        integers = self.integers
+    def vector_loop(self, loop: Loop, body: Sequence[Statement], start: str, stop: str, width: int) -> None:
+        integers, var = self.integers, loop.var
         sums = {
             s: self.start_sum(s, width)
             for s in body
@@ -77,16 +80,19 @@ class LoopWriter(StatementWriter):
         }
         for register in {r: None for s in body for r in s.operands if r in self.hoisted and width > 1}:
             self.widened(register, width)
+        makers = {each.result: each for each in body if isinstance(each, Compute)} if sums else {}
         self.lanes = Lanes(var, width, find_neighbours(body, var) if width > 1 else {})
         with integers.counting(start, stop, width) as integers.symbols[var]:
             integers.varying = {var: integers.ramp(integers.symbols[var], width)} if width > 1 else {}
-            for count, statement in enumerate(body, start=1):
-                if isinstance(statement, Store) and statement in sums:
-                    self.add_to_sum(statement, sums[statement], width)
-                else:
+            trip = PaddedTrip(self, stop) if loop.pads_tail else None
+            with trip.redirect(body) if trip else nullcontext():
+                for count, statement in enumerate((each for each in body if each not in sums), start=1):
                     self.statement(statement)
-                if count % _STATEMENTS_PER_BLOCK == 0:
-                    self.out.break_block()
+                    if count % _STATEMENTS_PER_BLOCK == 0:
+                        self.out.break_block()
+                for store, slots in sums.items():
+                    with self.unless_idle(store, makers, width):
+                        self.add_to_sum(store, slots, width, trip)
         self.lanes, integers.varying = Lanes(), {}
         for store, slots in sums.items():
             self.finish_sum(store, slots, width)
@@ -143,10 +149,24 @@ class LoopWriter(StatementWriter):
             store.buffer.dtype, width, tuple(self.out.value(f"load {type}, ptr {slot}, align 8") for slot in slots)
         )
 
-    def add_to_sum(self, store: Store, slots: list[str], width: int) -> None:
+    def unless_idle(self, store: Store, makers: Mapping[Register, Compute], width: int) -> AbstractContextManager[None]:
+        """A search for the first position where something holds seldom finds one, and i64 lanes are slow to compare."""
+        choice = makers.get(store.operands[0])
+        if not choice or choice.op is not elementwise.where or store.combiner is not elementwise.minimum:
+            return nullcontext()
+        if store.buffer.dtype is not DType.I64 or self.constants.get(choice.operands[2]) != 2**63 - 1:
+            return nullcontext()
+        bits = self.out.pure(f"bitcast {self.widened(choice.operands[0], width).typed} to i{width}")
+        return self.out.when(self.out.pure(f"icmp ne i{width} {bits}, 0"), likely=False)
+
+    def add_to_sum(self, store: Store, slots: list[str], width: int, trip: PaddedTrip | None) -> None:
         assert store.combiner
-        operands = [self.read_sum(store, slots, width), self.widened(store.operands[0], width)]
-        self.write_sum(self.vectors.apply(store.combiner, operands, {}), slots)
+        before = self.read_sum(store, slots, width)
+        after = self.vectors.apply(store.combiner, [before, self.widened(store.operands[0], width)], {})
+        self.write_sum(after, slots)
+        if trip:
+            with self.out.when(trip.is_short, likely=False):
+                self.write_sum(self.vectors.apply(elementwise.where, [trip.active_lanes(), after, before], {}), slots)
 
     def finish_sum(self, store: Store, slots: list[str], width: int) -> None:
         assert store.combiner

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from fuseir.codegen import storage
 from fuseir.codegen.loops import LoopWriter
-from fuseir.codegen.writer import FunctionWriter, ModuleWriter
+from fuseir.codegen.writer import HOT, FunctionWriter, ModuleWriter
 from fuseir.ir.frame import Status
 from fuseir.passes.buffers import Buffer, Role
 from fuseir.passes.loops.ir import CHUNK, CHUNKS, Item, Loop, Name, Nest, Store, buffers_in, sizes_in, walk
@@ -82,7 +82,7 @@ def emit_nest_function(module: ModuleWriter, items: Sequence[Item], context: Con
         with out.when(out.value(f"icmp ne ptr {heap}, null"), likely=False):
             storage.call_runtime(out, "fuseir_free", f"ptr {heap}")
     out.do(f"ret i32 {Status.OK}")
-    return out.finish("nest", "i32", ["ptr %context", "i64 %chunk"], "noinline")
+    return out.finish("nest", "i32", ["ptr %context", "i64 %chunk"], HOT)
 
 
 def _place_scratch(writer: LoopWriter, scratch: Sequence[Buffer], addresses: dict[Buffer, str]) -> str | None:

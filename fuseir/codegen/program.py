@@ -86,7 +86,7 @@ class _ProgramEmitter:
                 host.write("%frame", slot, f"ptr {host.address(output.buffer)}")
                 for axis, extent in enumerate(output.shape):
                     host.write("%frame", slot + 1 + axis, f"i64 {host.value(extent)}")
-        host.finish()
+        host.finish(has_loops=any(isinstance(step, Control) for step in self.program.steps))
 
     def steps(self, steps: Sequence[Step]) -> None:
         for step in steps:

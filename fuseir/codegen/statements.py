@@ -31,6 +31,7 @@ class Lanes:
     var: str = ""
     count: int = 1
     neighbours: dict[Statement, list[Statement]] = field(default_factory=dict)
+    pointers: dict[tuple[Buffer, Size], str] = field(default_factory=dict)  # in place of the real ones
     pending: dict[Statement, Vec] = field(default_factory=dict)  # stores that wait for their neighbours
 
 
@@ -91,6 +92,8 @@ class StatementWriter:
 
     def pointer(self, buffer: Buffer, offset: Size) -> str:
         """Of the first lane. The part that does not move with the loop is added first, so it can be hoisted."""
+        if (buffer, offset) in self.lanes.pointers:
+            return self.lanes.pointers[buffer, offset]
         fixed = offset.substitute({self.lanes.var: 0}) if offset.coefficient(self.lanes.var) is not None else offset
         pointer = self.memory.advance(self.address(buffer), buffer.dtype, self.integers.value(fixed))
         return self.memory.advance(pointer, buffer.dtype, self.integers.value(offset - fixed))

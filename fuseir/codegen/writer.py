@@ -7,6 +7,9 @@ from contextlib import contextmanager
 
 from fuseir.target import Target
 
+# Function attributes. Code that runs once in a call is not worth LLVM's time.
+HOT, COLD = "noinline", "noinline optnone"
+
 
 class ModuleWriter:
     def __init__(self, target: Target, fast_math: bool = False) -> None:

@@ -6,11 +6,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fuseir.ir.core import Family, Function, Op, OpDef, Region, Value
+from fuseir.ir.sizes import ZERO
+from fuseir.ir.types import TensorType
 from fuseir.ops import views
 from fuseir.ops.graph import Graph
 from fuseir.ops.viewed_writes import THROUGH_VIEW
 from fuseir.passes.dead_code import remove_dead_code
 from fuseir.passes.simplify import Simplifier
+
+# Inlining a concatenation copies its reader for each piece.
+_MOST_INLINED_PIECES = 12
 
 
 def decompose(function: Function) -> Function:
@@ -38,9 +43,18 @@ class _Decomposer(Simplifier):
     def rewrite(self, op: Op, operands: list[Value], attrs: dict[str, Any]) -> Sequence[Value]:
         if op.regions and not op.is_control_flow:
             return self.inline(op.regions[0], operands)
+        if op.definition is views.concatenate and len(operands) > _MOST_INLINED_PIECES:
+            return [self.piece_by_piece(op.result.type.substitute(self.sizes), operands, attrs["axis"])]
         if op.definition in THROUGH_VIEW and (written := self.write_through_view(op.definition, operands, attrs)):
             return [written]
         return super().rewrite(op, operands, attrs)
+
+    def piece_by_piece(self, type: TensorType, pieces: Sequence[Value], axis: int) -> Value:
+        whole, starts = self.builder.apply("empty", shape=type.shape, dtype=type.dtype), [ZERO] * type.rank
+        for piece in pieces:
+            whole = self.builder.apply("update", whole, piece, starts=starts)
+            starts[axis] += piece.shape[axis]
+        return whole
 
     def write_through_view(self, write: OpDef, operands: list[Value], attrs: dict[str, Any]) -> Value | None:
         """Write to the array under the view, and view the result. The view back, if one follows, then folds away."""

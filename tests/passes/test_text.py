@@ -1,4 +1,4 @@
-"""Each file in `text/` names one behaviour of a pass: its RUN line gives the command, and its CHECK lines the output."""
+"""Each file in `text/` names one behaviour of a pass: RUN gives the command, and CHECK lines its output."""
 
 import io
 import re

@@ -12,9 +12,10 @@ from fuseir.ir.sizes import Shape, Size, product
 from fuseir.ir.types import DType, TensorType
 from fuseir.ops import control, library
 from fuseir.passes.buffers import Buffer, Role
+from fuseir.passes.fusion.dependences import Node
 from fuseir.passes.fusion.inline import Stages
 from fuseir.passes.fusion.schedule import schedule
-from fuseir.passes.fusion.share import Group, Node, Sharing
+from fuseir.passes.fusion.share import Group, Sharing
 from fuseir.passes.fusion.stage import Access, Stage, estimate
 from fuseir.passes.fusion.tree import Branch, build_tree
 from fuseir.passes.liveness import written_arguments

@@ -31,6 +31,7 @@ class Schedule:
     block: int  # the width to cut the run into, if the stage would choose to; else 0
     extents: dict[str, Size]  # of the loops that are yet to be placed, outermost first
     accesses: list[Access]
+    written: list[tuple[Size, Size] | None]  # the slice of each axis that it stores
     is_blocked: bool = False
 
     def offers(self, outermost: bool) -> list[Offer]:
@@ -77,7 +78,8 @@ def schedule(stage: Stage) -> Schedule:
         block = _COLUMN_BLOCK
     elif run and any(stride.get(order[-1], 0) >= _SHORTEST_RUN and 1 in stride.values() for stride, _ in strides):
         block = _TRANSPOSE_BLOCK
-    return Schedule(stage, set(run), block, {var: stage.extents[var] for var in order}, stage.accesses())
+    written = [stage.written_range(axis) for axis in range(len(store.index))]
+    return Schedule(stage, set(run), block, {var: stage.extents[var] for var in order}, stage.accesses(), written)
 
 
 def _is_scatter(stage: Stage) -> bool:

@@ -15,23 +15,14 @@ from typing import Generic, TypeVar
 
 from fuseir.ir.sizes import Size, symbol
 from fuseir.passes.buffers import Buffer
-from fuseir.passes.fusion.schedule import Offer, Schedule
+from fuseir.passes.fusion.dependences import Dependences, Node
+from fuseir.passes.fusion.schedule import Offer
 from fuseir.passes.fusion.stage import Access
 
 T = TypeVar("T")
 _SHARED = symbol("shared.")
-_MOST_SIBLINGS_TRIED = 4
 # One huge loop would take LLVM quadratic time.
 _MOST_MEMBERS = 256
-
-
-@dataclass(eq=False)
-class Node(Generic[T]):
-    """Work in program order. One without a schedule, or with no loop left, shares nothing."""
-
-    work: T
-    accesses: list[Access]
-    schedule: Schedule | None = None
 
 
 @dataclass(eq=False)
@@ -67,8 +58,7 @@ class Sharing(Generic[T]):
         self._place = {node: at for at, node in enumerate(nodes)}
         self._group: dict[Node[T], Group[T]] = {}
         self._groups: dict[Group[T], None] = {}
-        self._writer: dict[Buffer, Node[T]] = {}
-        self._readers: dict[Buffer, list[Node[T]]] = defaultdict(list)
+        self._dependences = Dependences[T](whole=outermost)
         for node in nodes:
             self._add(node)
 
@@ -93,7 +83,7 @@ class Sharing(Generic[T]):
         return ordered
 
     def _add(self, node: Node[T]) -> None:
-        earlier, siblings = self._record(node)
+        earlier, siblings = self._dependences.add(node)
         offers = node.schedule.offers(self.outermost) if node.schedule and node.schedule.extents else []
         at = self._place[node]
         group = self._group[node] = Group({node: offers[0] if offers else None}, at, 1 << at)
@@ -104,27 +94,11 @@ class Sharing(Generic[T]):
             dependency = self._group[other].current()
             group.needs.add(dependency)
             group.ancestors |= dependency.ancestors | dependency.bits
-        for other in [*earlier, *siblings] if offers else ():
+        latest_first = sorted(earlier, key=self._place.__getitem__, reverse=True)
+        for other in [*latest_first, *siblings] if offers else ():
             ours, theirs = group.current(), self._group[other].current()
             if ours is not theirs and (reason := self._try_merge(node, offers, ours, theirs, other not in earlier)):
                 self.refusals[other, node] = reason
-
-    def _record(self, node: Node[T]) -> tuple[dict[Node[T], None], list[Node[T]]]:
-        """The nodes that this one must follow, latest first, and those that read what it reads."""
-        earlier, siblings = set(), []
-        for buffer, _, writes in node.accesses:
-            if buffer in self._writer:
-                earlier.add(self._writer[buffer])
-            if writes:
-                earlier.update(self._readers[buffer])
-            elif buffer.type.rank:
-                siblings += self._readers[buffer][-_MOST_SIBLINGS_TRIED:]
-        for buffer, _, writes in node.accesses:
-            if writes:
-                self._writer[buffer], self._readers[buffer] = node, []
-            elif self._readers[buffer][-1:] != [node]:
-                self._readers[buffer].append(node)
-        return dict.fromkeys(sorted(earlier, key=self._place.__getitem__, reverse=True)), siblings
 
     def _try_merge(
         self, node: Node[T], offers: list[Offer], ours: Group[T], theirs: Group[T], is_sibling: bool

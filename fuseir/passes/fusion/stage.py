@@ -57,6 +57,15 @@ class Stage:
     def span(self, access: Access) -> Shape:
         return tuple(extent for var, extent in self.extents.items() if any(var in at.symbols for at in access.index_))
 
+    def written_range(self, axis: int) -> tuple[Size, Size] | None:
+        """The start and stop of what it stores along an axis, if that is a plain slice."""
+        at = self.store.index[axis]
+        moving = [var for var in self.extents if var in at.symbols]
+        if self.ordered or len(moving) > 1 or any(at.coefficient(var) != 1 for var in moving):
+            return None
+        start = at.substitute(dict.fromkeys(moving, 0))
+        return start, start + product(self.extents[var] for var in moving)
+
     def domain_facts(self) -> Facts:
         facts = self.facts.child()
         for var, extent in self.extents.items():

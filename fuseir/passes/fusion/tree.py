@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from operator import methodcaller
 
 from fuseir.ir.sizes import Size, ceil_div, maximum, minimum, product, symbol
+from fuseir.passes.fusion.dependences import Node
 from fuseir.passes.fusion.schedule import Offer, Schedule
-from fuseir.passes.fusion.share import Group, Node, Sharing
+from fuseir.passes.fusion.share import Group, Sharing
 from fuseir.passes.fusion.stage import Access, Stage, estimate
 from fuseir.passes.loops.ir import THREADS
 

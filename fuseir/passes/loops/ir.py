@@ -101,6 +101,7 @@ class Loop:
     divided: bool = False  # threads take chunks of its range
     is_edge: bool = False  # a few trips beside a border, not worth vectors
     widths: tuple[int, ...] = (1,)  # lanes: each width runs as many whole vectors as the one before has left
+    pads_tail: bool = False  # instead, the one width runs a last trip with idle lanes
     private: list[Buffer] = field(default_factory=list)  # scratch that no value outlives one trip in
     # Run around each short run of trips. Float sums restart there, which bounds their rounding error.
     before_run: list[Item] = field(default_factory=list)

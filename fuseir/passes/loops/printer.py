@@ -100,6 +100,7 @@ class _Printer:
                 continue
             notes = " parallel" * item.divided + " ordered" * item.ordered
             notes += f" lanes {list(item.widths)}" if item.widths != (1,) else ""
+            notes += " padded" * item.pads_tail
             before, after = (
                 _braced(f"{when} each run", self.items(hook)) if hook else []
                 for when, hook in (("before", item.before_run), ("after", item.after_run))

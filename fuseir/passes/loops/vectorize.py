@@ -12,13 +12,28 @@ from dataclasses import replace
 from fuseir.ir.facts import Facts
 from fuseir.ir.types import DType
 from fuseir.passes.buffers import Buffer, Role
-from fuseir.passes.loops.ir import Definition, Item, Load, Loop, Statement, Store, buffers_in, cost_of, substitute, walk
+from fuseir.passes.loops.ir import (
+    Compute,
+    Definition,
+    Item,
+    Load,
+    Loop,
+    Name,
+    Statement,
+    Store,
+    buffers_in,
+    cost_of,
+    substitute,
+    walk,
+)
 from fuseir.passes.loops.straight_line import forward_stores, resolve, with_fresh_names
 
 _SHORT_LOOP = 16
 _MOST_UNROLLED_COST = 700
 # Additions have a latency of about four, so a light reduction needs as many independent vectors.
 _ACCUMULATORS, _LIGHT_BODY = 4, 16
+# Costs in additions. A costly body is emitted only once, since each copy takes LLVM milliseconds.
+_LONG_CHAIN, _COSTLY_BODY, _BUSY_BODY = 20, 21, 100
 
 
 def vectorize(items: list[Item], vector_bytes: int) -> list[Item]:
@@ -39,7 +54,24 @@ def _loop(loop: Loop, vector_bytes: int) -> Loop:
     collides = any(isinstance(s, Store) and not s.combiner and loop.var not in s.index[0].symbols for s in body)
     if loop.ordered or loop.is_edge or collides or not set(private).isdisjoint(buffers_in(body)):
         return replace(inner, body=body) if loop.is_innermost else inner
+    cost, trips = cost_of(body), _trips(loop)
+    # A long chain of dependent steps, as in `exp`, leaves the CPU idle unless another runs beside it.
+    has_chain = any(isinstance(item, Compute) and item.op.cost >= _LONG_CHAIN for item in body)
+    wide = lanes * 2 if has_chain and cost <= _BUSY_BODY else lanes
+    if cost > _COSTLY_BODY and (trips is None or trips >= wide):
+        is_whole = trips is not None and not trips % wide and not (loop.divided and loop.start != 0)
+        if is_whole or all(_moves_by_one(item, loop.var) for item in body):
+            return replace(inner, body=body, widths=(wide,), pads_tail=not is_whole)
     return replace(inner, body=body, widths=_widths(loop, body, lanes))
+
+
+def _moves_by_one(item: Item, var: str) -> bool:
+    """Or not at all."""
+    if isinstance(item, Load | Store):
+        return all(size.coefficient(var) == 0 for size in item.sizes) or (
+            not item.when and item.index[0].coefficient(var) == 1
+        )
+    return not isinstance(item, Name)
 
 
 def _lanes(loop: Loop, vector_bytes: int) -> int:
