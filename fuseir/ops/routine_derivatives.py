@@ -8,15 +8,18 @@ from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from fuseir.ir.core import Op, Value
-from fuseir.ir.sizes import Size
+from fuseir.ir.sizes import Size, product
 from fuseir.ir.types import DType, TensorType, tensor
 from fuseir.ops.cotangents import (
     Cotangent,
     Missing,
+    indices_along,
+    inverse_permutation,
     pad_along,
     slice_along,
     sum_to,
     swap_last_axes,
+    zeros_like,
 )
 from fuseir.ops.term import Term
 
@@ -106,18 +109,6 @@ def _log_determinant(call: Call, g: Term) -> Cotangents:
     return [call.as_column(call.as_column(g)).op("scale", call.t(call.inverse(call.operands[0])))]
 
 
-def _matrix_power(call: Call, g: Term) -> Cotangents:
-    (a,), exponent = call.operands, call.options["n"]
-    base = call.t(a if exponent >= 0 else call.inverse(a))
-    # With B = base, `total` is the sum of B^i g B^j over i + j = n - 1, built up by the bits of n.
-    total, power = g if exponent else g * 0, base
-    for bit in bin(abs(exponent))[3:]:
-        total, power = call.dot(total, power) + call.dot(power, total), call.dot(power, power)
-        if bit == "1":
-            total, power = call.dot(total, base) + call.dot(power, g), call.dot(power, base)
-    return [total if exponent >= 0 else -call.dot(base, total, base)]
-
-
 def _one_triangle(call: Call, by_symmetric: Term) -> Cotangents:
     """NumPy reads one triangle of a symmetric matrix, so that triangle takes the whole cotangent."""
     triangle = call.lower(by_symmetric + call.t(by_symmetric))
@@ -161,10 +152,11 @@ def _svd(call: Call, *cotangents: Term) -> Cotangents:
 
 
 def _qr(call: Call, *cotangents: Term) -> Cotangents:
-    *_, rows, columns = call.shape(call.operands[0])
-    if call.options.get("mode", "reduced") != "reduced" or call.shape(call.results[-1])[-2] != columns:
-        return [Missing(f"linalg.qr of {rows} by {columns}, unless it is reduced and no wider than tall")]
-    (q, r), (by_q, by_r) = call.results, cotangents
+    columns = call.shape(call.operands[0])[-1]
+    if call.shape(call.results[-1])[-2] != columns:
+        return [Missing("np.linalg.qr where R is not square")]
+    q, r = call.routine("linalg.qr", call.operands, [call.type(call.operands[0]), call.type(call.results[-1])])
+    by_q, by_r = cotangents if len(cotangents) == 2 else (q.like(0).op("broadcast", shape=call.shape(q)), *cotangents)
     half = call.lower(call.dot(r, call.t(by_r)) - call.dot(call.t(by_q), q))
     return [call.dot(by_q + call.dot(q, half + call.t(half)), call.t(call.inverse(r)))]
 
@@ -173,7 +165,7 @@ def _pinv(call: Call, g: Term) -> Cotangents:
     a, p, dot, t = call.operands[0], call.results[0], call.dot, call.t
     left, right = dot(t(g), p, t(p)), dot(t(p), p, t(g))
     by_a = left - dot(a, dot(p, left)) + right - dot(right, p, a) - dot(t(p), g, t(p))
-    return [by_a, *[None] * (len(call.operands) - 1)]
+    return [Missing("np.linalg.pinv with hermitian=True") if call.options.get("hermitian") else by_a]
 
 
 # Fourier transforms. Each is a symmetric matrix, so it is its own transpose, up to what is cut off or implied.
@@ -213,14 +205,72 @@ def _fourier(call: Call, g: Term) -> Cotangents:
         g = (at.eq(0) | (2 * at).eq(call.graph.term(call.graph.size(length)))).where(g, 2 * g)
     for axis in axes:
         g = _resized(call, g, axis, call.shape(x)[axis])
-    return [g.cast(x.dtype)]
+    return [g]
+
+
+# Order statistics and interpolation
+
+
+def _ranked_back(call: Call, x: Term, by_rank: Term, axis: int) -> Term:
+    """Hand each element the cotangent of its rank along the axis."""
+    order = indices_along(call.graph, x.op("argsort", axis=axis, stable=True).value, axis)
+    return call.graph.term(call.graph.apply("scatter", zeros_like(call.graph, by_rank.value), by_rank.value, *order))
+
+
+def _partition(call: Call, g: Term) -> Cotangents:
+    graph, axis = call.graph, call.options.get("axis", -1) % len(call.shape(g))
+    order = indices_along(graph, call.results[0].op("argsort", axis=axis, stable=True).value, axis)
+    return [_ranked_back(call, call.operands[0], graph.term(graph.apply("gather", g.value, *order)), axis)]
+
+
+def _order_statistic(call: Call, g: Term) -> Cotangents:
+    """The same statistic of the ranks tells between which two it lies, whatever the method."""
+    graph, (x, *levels), axis = call.graph, call.operands, call.options.get("axis")
+    rank = len(call.shape(x))
+    gone = range(rank) if axis is None else [each % rank for each in ([axis] if isinstance(axis, int) else axis)]
+    order = [*(each for each in range(rank) if each not in gone), *gone]
+    moved = x.op("transpose", axes=order)
+    kept, count = product(call.shape(moved)[: rank - len(gone)]), product(call.shape(moved)[rank - len(gone) :])
+    rows, ranks = (
+        moved.op("reshape", shape=(kept, count)),
+        graph.term(graph.apply("iota", length=count)).cast(DType.F64),
+    )
+    outer = call.shape(levels[0]) if levels else ()
+    if call.name == "nanmedian":
+        position = (rows.eq(rows).cast(DType.F64).op("reduce_sum", axes=[1], keepdims=True) - 1) / 2
+    else:
+        options = {key: value for key, value in call.options.items() if key not in ("axis", "keepdims")}
+        (position,) = call.routine(call.name, [ranks, *levels], [tensor(DType.F64, outer)], **options)
+        position = position.op("reshape", shape=(product(outer), 1, 1))
+    weight = (1 - abs(ranks - position)).op("maximum", 0).cast(g.dtype)
+    by_rank = weight.op("scale", g.op("reshape", shape=(product(outer), kept, 1))).op("reduce_sum", axes=[0])
+    by_x = _ranked_back(call, rows, by_rank, 1).op("reshape", shape=call.shape(moved))
+    return [by_x.op("transpose", axes=inverse_permutation(order)), *[Missing(f"np.{call.name} by q")] * len(levels)]
+
+
+def _interp(call: Call, g: Term) -> Cotangents:
+    if call.options.get("period") is not None or call.options.keys() & {"left", "right"}:
+        return [Missing("np.interp with these options")] * 3
+    x, knots, values = (each.cast(g.dtype) for each in call.operands)
+    (right,) = call.routine("searchsorted", [knots, x], [tensor(DType.I64, call.shape(x))], side="right")
+    low, high = knots.op("gather", right - 1), knots.op("gather", right)
+    # Outside the knots both indices clamp to one end, and the function is flat.
+    width = (low < high).where(high - low, 1)
+    along = (low < high).where((x - low) / width, 0)
+    by_x = g.op("scale", (values.op("gather", right) - values.op("gather", right - 1)) / width)
+
+    def spread(cotangent: Term) -> Term:
+        zeros = call.graph.term(zeros_like(call.graph, knots.value))
+        to_left = zeros.op("scatter", cotangent.op("scale", 1 - along), right - 1, combiner="add")
+        return to_left.op("scatter", cotangent.op("scale", along), right, combiner="add")
+
+    return [by_x, spread(-by_x), spread(g)]
 
 
 _ANY_NUMBERS: dict[str, Callable[..., Cotangents]] = {
     "linalg.solve": _solve,
     "linalg.inv": _inv,
     "linalg.det": lambda call, g: _log_determinant(call, g * call.results[0]),
-    "linalg.matrix_power": _matrix_power,
 }
 _REAL_NUMBERS: dict[str, Callable[..., Cotangents]] = {
     "linalg.slogdet": lambda call, by_sign, g: _log_determinant(call, g),
@@ -231,6 +281,9 @@ _REAL_NUMBERS: dict[str, Callable[..., Cotangents]] = {
     "linalg.svdvals": _svd,
     "linalg.qr": _qr,
     "linalg.pinv": _pinv,
+    "partition": _partition,
+    **dict.fromkeys(["median", "nanmedian", "quantile", "percentile"], _order_statistic),
+    "interp": _interp,
 }
 
 
@@ -242,4 +295,6 @@ def routine_vjp(graph: Graph, op: Op, *cotangents: Value) -> list[Cotangent]:
     if not rule:
         return [Missing(f"np.{call.name}{'' if is_real else ' of complex numbers'}")] * len(op.operands)
     found = rule(call, *map(graph.term, cotangents))
-    return [each.value if isinstance(each, Term) else each for each in found]
+    values = (each.value if isinstance(each, Term) else each for each in found)
+    pairs = zip(values, call.operands, strict=True)
+    return [graph.cast(each, operand.dtype) if isinstance(each, Value) else each for each, operand in pairs]

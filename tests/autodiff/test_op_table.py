@@ -1,5 +1,7 @@
 """Every op in the table has a derivative that agrees with finite differences, to the second order."""
 
+from operator import attrgetter
+
 import numpy as np
 import pytest
 
@@ -37,7 +39,7 @@ def call(*args, **attrs):
 
 
 def routine(name, *args, **options):
-    found = eval(f"np.{name}")(*args, **options)
+    found = attrgetter(name)(np)(*args, **options)
     results = [tensor(DType.of(each.dtype), each.shape) for each in (found if isinstance(found, tuple) else [found])]
     return call(*args, name=name, options=repr(options), results=results)
 
@@ -93,17 +95,25 @@ CALLS = {
         ),
         routine("linalg.eigh", definite(3, 3), UPLO="U"),
         *(routine("linalg.cholesky", definite(2, 3, 3), upper=upper) for upper in (False, True)),
-        *(routine("linalg.matrix_power", definite(2, 2) / 4, n=n) for n in (0, 1, 6, -3)),
         *(routine("linalg.svd", real(*shape), full_matrices=False) for shape in [(2, 4, 3), (2, 4)]),
         *(routine(f"linalg.{name}", real(5, 3)) for name in ["svdvals", "qr", "pinv"]),
         routine("linalg.pinv", real(2, 4)),
+        routine("linalg.qr", real(4, 3), mode="r"),
         *FOURIER,
+        routine("partition", real(6, 2), kth=2, axis=0),
+        routine("median", real(2, 3, 4), axis=(2, 0)),
+        routine("nanmedian", real(3, 5), axis=1, keepdims=True),
+        routine("quantile", real(3, 5), q=0.3, axis=-1),
+        routine("percentile", real(3, 5), q=42, method="lower"),
+        routine("interp", real(3, 3), np.linspace(0.3, 0.8, 5), real(5)),
     ],
 }
 # Their derivatives are not what differences give, by design; or they have regions or effects. Other files test them.
 ELSEWHERE = {"stop_gradient", "borrow_gradient", "commit"}
-NO_DERIVATIVE = {"bitcast"}
-ROUTINES_WITHOUT_DERIVATIVE = {"argpartition", "searchsorted"}
+# The writes through a view are made by the compiler, after differentiation.
+NO_DERIVATIVE = {"bitcast", "update_view", "scatter_view"}
+# Two give integers, and `jit` writes the rest in other ops.
+ROUTINES_WITHOUT_DERIVATIVE = {"argpartition", "searchsorted", "convolve", "correlate", "linalg.matrix_power"}
 
 
 def function_of(name, args, attrs):
