@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import weakref
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from llvmlite import binding as llvm
 
+from fuseir.runtime.capi import python_function
 from fuseir.runtime.host import host_target
-from fuseir.runtime.locking import LLVM_LOCK, once
+from fuseir.runtime.locking import LLVM_LOCK
 from fuseir.runtime.objects import target_machine
 
+# A linker takes 160 kB, and keeps 9 kB of each program that it has unloaded. So each serves only a few.
+_LOADS_PER_LINKER = 16
 _serial_numbers = itertools.count()
 
 
@@ -27,24 +32,27 @@ class LoadedCode:
         for name in exports:
             builder.export_symbol(name)
         with LLVM_LOCK:
-            tracker = builder.link(_linker(), f"fuseir{next(_serial_numbers)}")
+            serial = next(_serial_numbers)
+            linker = _linker(serial // _LOADS_PER_LINKER)
+            tracker = builder.link(linker, f"fuseir{serial}")
         self.addresses: dict[str, int] = {name: tracker[name] for name in exports}
-        self._unload = weakref.finalize(self, _unload, tracker)
+        self._handles = [tracker, linker]
+        self._unload = weakref.finalize(self, _unload, self._handles)
         self._unload.atexit = False  # a daemon thread may still be running it
 
     def keep_forever(self) -> None:
-        found = self._unload.detach()
-        assert found
-        _, _, (tracker,), _ = found
-        tracker.detach()
+        self._unload.detach()
+        # A reference that is never given back outlasts even the interpreter's shutdown.
+        python_function("Py_IncRef", None, ctypes.py_object)(self._handles)
 
 
-def _unload(tracker: Any) -> None:
+def _unload(handles: list[Any]) -> None:
     with LLVM_LOCK:
-        tracker.close()
+        handles[0].close()
+        handles.clear()  # the linker closes with its last reference
 
 
-@once
-def _linker() -> Any:
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
     # Of ORC's two linkers, only JITLink gives memory back.
     return llvm.create_lljit_compiler(target_machine(host_target()), use_jit_link=True)
