@@ -1,4 +1,4 @@
-"""Each line in `cases/` has to do to stand-ins what it does to arrays. `# exact` and `# close` set how values compare."""
+"""Each line in `cases/` does to stand-ins what it does to arrays. `# exact` and `# close` say how values compare."""
 
 from pathlib import Path
 

@@ -222,15 +222,22 @@ class Guards:
         while pending:
             value = pending[-1]
             op, count = value.op, value.type.count.constant
+            is_small = count is not None and count <= _LARGEST_STATIC_TABLE
             if value in self._statics:
                 pending.pop()
-            elif not op or not op.definition.reference or count is None or count > _LARGEST_STATIC_TABLE or any(self._statics.get(operand, True) is None for operand in op.operands):
+            elif not (
+                op and op.definition.reference and is_small and all(self._statics.get(x, 1) for x in op.operands)
+            ):
                 self._statics[value] = None
             elif missing := [operand for operand in op.operands if operand not in self._statics]:
                 pending.append(missing[0])
             else:
                 self._statics[value] = self._evaluate(value)
         return self._statics[root]
+
+    def constant_of(self, value: Value) -> np.ndarray[Any, Any] | None:
+        static = self.static(value)
+        return static.hint if static and not static.varies else None
 
     def _evaluate(self, value: Value) -> Static | None:
         op = value.op

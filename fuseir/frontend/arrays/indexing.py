@@ -42,7 +42,8 @@ class Key:
 
     def indices(self) -> dict[int, Value]:
         """For each axis that an array indexes, positions inside it. They all have one shape."""
-        trace, dims, found = self.view.trace, self.view.dims, {}
+        trace, dims = self.view.trace, self.view.dims
+        found: dict[int, Value] = {}
         for axis, index in self.arrays.items():
             if index.element is DType.BOOL:
                 found |= dict(enumerate(nonzero(trace, _fitted_mask(self.view, axis, index)), axis))
@@ -304,9 +305,9 @@ def _write_where(view: Array, axis: int, mask: Value, value: Any) -> bool:
         source = graph.cast(value.unpacked, view.element)
     else:
         source = converted(trace, value, view.element)
-        if source.type.rank > len(after):
-            if axis or source.type.rank > len(after) + 1 or graph.shape(source)[0] != 1:
-                return False
+        leading = graph.shape(source)[: max(0, source.type.rank - len(after))]
+        if leading and (axis or leading != (1,)):
+            return False
     spread = graph.reshape(mask, (*graph.shape(mask), *(1,) * len(after)))
     view.write(graph.apply("where", spread, trace.broadcast_to(source, dims), view.value))
     return True

@@ -40,8 +40,8 @@ def _from_op(guards: Guards, op: Op, depth: int) -> Range:
 
     match op.name:
         case "constant" if (table := op.attrs["value"]).size:
-            low, high = int(table.min()), int(table.max())
-            return (size(low), size(high)) if max(-low, high) < _LARGEST_BOUND else _UNKNOWN
+            smallest, largest = int(table.min()), int(table.max())
+            return (size(smallest), size(largest)) if max(-smallest, largest) < _LARGEST_BOUND else _UNKNOWN
         case "size":
             return op.attrs["value"], op.attrs["value"]
         case "iota":

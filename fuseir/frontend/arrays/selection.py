@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from fuseir.frontend.arrays import layout
 from fuseir.frontend.arrays.array import Array, Buffer
 from fuseir.frontend.arrays.standins import StandIn
-from fuseir.frontend.arrays.views import retype
+from fuseir.frontend.arrays.views import retype, stretch
 from fuseir.ir.core import Value
 from fuseir.ir.sizes import Shape, Size, maximum, product
 from fuseir.ir.types import DType
@@ -74,12 +74,16 @@ class Selection(Array):
         graph = self.trace.graph
         return graph.reshape(self.mask, (*graph.shape(self.mask), *(1,) * len(self._row)))
 
-    @property
-    def can_stay_lazy_when_written(self) -> bool:
-        return self._packed is None and self.trace.graph.scopes[-1] is self._home
-
-    def write_unpacked(self, value: Value) -> None:
-        self.trace.assign(self._unpacked, value)
+    def take_unpacked(self, source: StandIn, what: str) -> bool:
+        """Write another selection by the same mask over this one, if neither has to be packed for that."""
+        trace, graph = self.trace, self.trace.graph
+        if self._packed is not None or graph.scopes[-1] is not self._home:
+            return False
+        if not isinstance(source, Selection) or shared_selection([self, source]) is None:
+            return False
+        trace.ensure_broadcasts(source.row, self.row, what)
+        trace.assign(self._unpacked, stretch(graph, graph.cast(source.unpacked, self.element), self.unpacked.shape))
+        return True
 
 
 def shared_selection(operands: Sequence[StandIn]) -> Selection | None:

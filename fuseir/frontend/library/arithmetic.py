@@ -50,7 +50,7 @@ def python_operator(trace: Trace, function: Callable[..., Any], *operands: Numbe
         if name in _COMPARISONS and any(literal and not -(2**63) <= literal < 2**63 for literal in literals):
             return function(*(literal or 0 for literal in literals))
     if name == "pow":
-        return _power(trace, *operands, dtype)
+        return _power(trace, operands[0], operands[1], dtype)
     if name in ("truediv", "floordiv", "mod"):
         _ensure_nonzero(trace, operands[1])
         dtype = DType.F64 if name == "truediv" and dtype is DType.I64 else dtype

@@ -11,6 +11,7 @@ import numpy as np
 from fuseir.frontend.arrays import Array, Helper, Number, Scalar, StandIn, Trace, layout
 from fuseir.frontend.arrays.views import Reinterpret
 from fuseir.frontend.library.numbers import to_python
+from fuseir.frontend.library.shapes import cycled
 from fuseir.frontend.library.table import Table
 from fuseir.ir.sizes import product
 
@@ -157,11 +158,7 @@ class Flat(Helper):
     def __setitem__(self, key: Any, value: Any) -> None:
         array, trace = self._array, self._array.trace
         flat = array.reshaped((product(array.dims),))
-        if trace.lift(value).rank:
-            wanted = flat[key]
-            same = trace.same_dims([product(trace.lift(value).dims)], [product(wanted.dims)])
-            value = (np.reshape if same else np.resize)(trace.array(value), wanted.shape)
-        flat[key] = value
+        flat[key] = cycled(trace.lift(value), flat[key]) if trace.lift(value).rank else value
         if flat.buffer is not array.buffer:
             array.write(trace.graph.reshape(flat.value, array.dims))
 

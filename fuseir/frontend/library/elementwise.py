@@ -11,6 +11,7 @@ import numpy as np
 from fuseir.frontend.arrays import Array, Number, StandIn, Trace, indexing
 from fuseir.frontend.arrays.views import Part
 from fuseir.frontend.library.formulas import NUMPY
+from fuseir.frontend.library.shapes import cycled
 from fuseir.frontend.library.table import Table, deliver, integer, promoted
 from fuseir.frontend.library.ufuncs import elementwise, mask_for
 from fuseir.ir.types import DType
@@ -237,9 +238,13 @@ def _copyto(trace: Trace, dst: Any, src: Any, casting: Any = "same_kind", where:
 @table("putmask")
 def _putmask(trace: Trace, a: Any, /, mask: Any, values: Any) -> None:
     target, chosen, source = _destination(trace, a), trace.array(mask, bool), trace.lift(values)
-    if source.rank and not trace.same_dims(source.dims, target.dims):
-        source = np.resize(source, target.shape)  # type: ignore[call-overload]
-    _copyto(trace, target, source, "safe" if isinstance(values, Array) else "unsafe", chosen.reshape(target.shape))
+    _copyto(
+        trace,
+        target,
+        cycled(source, target),
+        "safe" if isinstance(values, Array) else "unsafe",
+        chosen.reshape(target.shape),
+    )
 
 
 @table(".fill")

@@ -137,7 +137,7 @@ def _round(trace: Trace, number: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
         return _int(trace, Scalar(trace, trace.graph.apply("rint", x.value)) if x.element.kind == "f" else x)
     if isinstance(x, Scalar):
-        return np.round(x, ndigits)  # type: ignore[call-overload]
+        return np.round(x, ndigits)
     # Python rounds the exact decimal expansion, which no short formula does.
     return round(x.concrete(), trace.concrete(ndigits))
 

@@ -179,8 +179,8 @@ def _labels(word: str, rank: int) -> list[Hashable]:
 
 @table("einsum")
 def _einsum(trace: Trace, *operands: Any, out: Any = None, dtype: Any = None, optimize: Any = False) -> Any:
-    text, operands = _subscripts(trace, operands)
-    arrays = [trace.array(x) for x in operands]
+    text, given = _subscripts(trace, operands)
+    arrays = [trace.array(x) for x in given]
     with trace.asking_numpy():
         sample = np.einsum(text, *(np.ones((1,) * x.rank, x.element.numpy) for x in arrays), dtype=dtype)
     words, arrow, wanted = text.partition("->")

@@ -322,5 +322,5 @@ def _count_nonzero(trace: Trace, a: Any, axis: Any = None, *, keepdims: Any = Fa
     reduction = Reduction.of(trace, a, axis, keepdims)
     count = reduction.deliver(reduction.combine("add", reduction.x.cast(DType.BOOL).cast(DType.I64)), None)
     # Older NumPy gives a Python int for the whole array.
-    is_python = axis is None and not keepdims and type(np.count_nonzero(0)) is int
+    is_python = axis is None and not keepdims and np.lib.NumpyVersion(np.__version__) < "2.3.0"
     return Number(trace, count.value) if is_python else count

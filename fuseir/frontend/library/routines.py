@@ -12,7 +12,7 @@ import numpy as np
 
 from fuseir.frontend.arrays import Array, Number, Trace, layout
 from fuseir.frontend.library.creation import counted
-from fuseir.frontend.library.picking import nonzero
+from fuseir.frontend.library.picking import nonzero, take_along_axis
 from fuseir.frontend.library.table import Table, along, axes_of, axis_of, deliver, integer, items_of, promoted
 from fuseir.ir.sizes import ONE, Shape, Size, product
 from fuseir.ir.types import DType, TensorType
@@ -62,7 +62,7 @@ def _sort(trace: Trace, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any
     array, axis = along(trace, a, None if axis is None else axis_of(trace, axis, trace.lift(a).rank))
     if _is_stable(trace, kind, stable) and array.element.kind in "fc":
         # Only a stable sort keeps the order of 0.0 and -0.0.
-        ranked: Any = np.take_along_axis(array, _argsort(trace, array, axis, stable=True), axis)
+        ranked = take_along_axis(trace, array, _argsort(trace, array, axis, stable=True), axis)
         return trace.new_array(ranked.value, array.order, array.dtype)
     return trace.new_array(trace.graph.apply("sort", array.value, axis=axis), array.order, array.dtype)
 
@@ -116,11 +116,11 @@ def searchsorted(trace: Trace, a: Any, v: Any, side: Any = "left", sorter: Any =
     if ranked.rank != 1 or side not in ("left", "right"):
         raise trace.error("ValueError", "searchsorted needs a vector, and a side of 'left' or 'right'")
     dtype = promoted([ranked, values])
-    static = trace.static(ranked.value)
-    if static and not static.varies and len(static.hint) <= _MOST_COMPARISONS and dtype.kind != "c":
-        if np.all(static.hint[:-1] <= static.hint[1:]) and not np.isnan(static.hint).any():
-            edges, points = ranked.astype(dtype), values.astype(dtype)[..., None]
-            return (~(edges >= points if side == "left" else edges > points)).sum(-1)
+    known = trace.constant_of(ranked.value)
+    is_short = known is not None and 1 < len(known) <= _MOST_COMPARISONS and np.all(known[:-1] <= known[1:])
+    if is_short and dtype.kind != "c":
+        edges, points = ranked.astype(dtype), values.astype(dtype)[..., None]
+        return (~(edges >= points if side == "left" else edges > points)).sum(-1)
     return routine(trace, "searchsorted", [ranked, values], [values.dims], side=side)
 
 

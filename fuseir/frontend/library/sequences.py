@@ -142,7 +142,7 @@ def _polyval(trace: Trace, p: Any, x: Any) -> Any:
     coefficients, points = trace.array(p), trace.array(x)
     if not trace.decide(_HIGHEST_DEGREE - coefficients.length()):
         trace.unsupported("a polynomial of so high a degree")
-    value = np.zeros_like(points)
+    value: Any = np.zeros_like(points)
     for coefficient in coefficients:
         value = value * points + coefficient
     return value

@@ -309,7 +309,14 @@ def _diagflat(trace: Trace, v: Any, k: Any = 0) -> Any:
 def _fill_diagonal(trace: Trace, a: Any, val: Any) -> None:
     if not isinstance(a, Array) or a.rank != 2:
         trace.unsupported("fill_diagonal of anything but a matrix")
-    line, values = diagonal_view(trace, a), trace.lift(val)
-    if values.rank and not trace.same_dims(values.dims, line.dims):
-        values = np.resize(values, line.shape)  # type: ignore[call-overload]
-    line[...] = values
+    line = diagonal_view(trace, a)
+    line[...] = cycled(trace.lift(val), line)
+
+
+def cycled(values: StandIn, target: StandIn) -> Any:
+    """The values over and over, until they fill the target's shape."""
+    trace = values.trace
+    if not values.rank:
+        return values
+    fits = trace.same_dims([product(values.dims)], [product(target.dims)])
+    return (np.reshape if fits else np.resize)(values, tuple(map(trace.number, target.dims)))

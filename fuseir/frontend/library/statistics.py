@@ -13,7 +13,7 @@ from fuseir.frontend.library.routines import searchsorted
 from fuseir.frontend.library.shapes import at_least
 from fuseir.frontend.library.table import Table, axes_of, is_sequence
 from fuseir.frontend.library.ufunc_methods import log_sum_exp
-from fuseir.ir.sizes import ZERO
+from fuseir.ir.sizes import ZERO, product
 
 table = Table("Statistics")
 
@@ -26,7 +26,7 @@ def _average(
     axes = axes_of(trace, axis, x.rank)
     if weights is None:
         mean = x.mean(axes, keepdims=keepdims)
-        total = trace.array(x.size / mean.size, mean.dtype)[()] if returned else None
+        total = trace.array(trace.number(product(x.dims[each] for each in axes)), mean.dtype)
     else:
         w = trace.array(weights)
         if not trace.same_dims(w.dims, x.dims):

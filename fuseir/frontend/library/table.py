@@ -26,7 +26,7 @@ class Entry:
 
     def __call__(self, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs:
-            kwargs = {key: value for key, value in kwargs.items() if value is not np._NoValue}  # type: ignore[attr-defined]
+            kwargs = {key: value for key, value in kwargs.items() if value is not np._NoValue}
         try:
             return self.function(trace, *args, **kwargs)
         except TypeError as error:

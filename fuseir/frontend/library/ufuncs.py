@@ -121,11 +121,8 @@ def _reordered(trace: Trace, result: Any, operands: Sequence[StandIn], order: An
 
 def _store(trace: Trace, ufunc: np.ufunc, result: StandIn, out: Array, where: Any) -> Array:
     graph = trace.graph
-    if where is True and isinstance(out, Selection) and out.can_stay_lazy_when_written:
-        if isinstance(result, Selection) and shared_selection([out, result]) is not None:
-            trace.ensure_broadcasts(result.row, out.row, ufunc.__name__)
-            out.write_unpacked(stretch(graph, graph.cast(result.unpacked, out.element), graph.shape(out.unpacked)))
-            return out
+    if where is True and isinstance(out, Selection) and out.take_unpacked(result, ufunc.__name__):
+        return out
     trace.ensure_broadcasts(result.dims, out.dims, ufunc.__name__)
     value = stretch(graph, result.value_as(out.element), out.dims)
     if where is not True:
@@ -158,6 +155,10 @@ def _adjusted(
     return formula, dtypes
 
 
+def _always(outcome: bool, *terms: Term) -> Term:
+    return terms[0].emitter.number(outcome, DType.BOOL)
+
+
 def _integer_comparison(ufunc: np.ufunc, operands: list[StandIn], dtypes: list[DType]) -> tuple[Formula, list[DType]]:
     """Integers compare by value, whatever their types."""
     formula = formula_of(ufunc)
@@ -166,9 +167,8 @@ def _integer_comparison(ufunc: np.ufunc, operands: list[StandIn], dtypes: list[D
             dtypes = [DType.U64 if each.element is DType.U64 else DType.I64 for each in operands]
         elif isinstance(x, Number) and not (limits := np.iinfo(dtypes[at].numpy)).min <= literal <= limits.max:
             sign = 1 if literal > 0 else -1
-            outcome = bool(ufunc(0, sign) if at else ufunc(sign, 0))
             operands[at] = Number(x.trace, 0)
-            return lambda a, b: a.emitter.number(outcome, DType.BOOL), dtypes
+            return partial(_always, bool(ufunc(0, sign) if at else ufunc(sign, 0))), dtypes
     if dtypes[0] is dtypes[1]:
         return formula, dtypes
 
@@ -181,10 +181,9 @@ def _integer_comparison(ufunc: np.ufunc, operands: list[StandIn], dtypes: list[D
 
 def _power(trace: Trace, base: StandIn, exponent: StandIn, dtype: DType, where: Any) -> Formula:
     known = None
-    if not exponent.rank and (static := trace.static(exponent.value)):
-        if not static.varies or (static.hint in _EXACT_EXPONENTS and dtype.kind in "fc"):
-            known = exponent.concrete()
-            known = known.item() if isinstance(known, np.generic | np.ndarray) else known
+    static = None if exponent.rank else trace.static(exponent.value)
+    if static and (not static.varies or (static.hint in _EXACT_EXPONENTS and dtype.kind in "fc")):
+        known = np.asarray(exponent.concrete()).item()
     if dtype.kind == "i" and exponent.element.kind == "i" and (known is None or known < 0):
         message = "integers to negative integer powers are not allowed"
         low, high = range_of(trace, exponent.value)
