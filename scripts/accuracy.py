@@ -17,6 +17,7 @@ import mpmath
 import numpy as np
 import scipy.special
 
+import fuseir
 from fuseir.errors import DTypeError
 from fuseir.ir.core import Family
 from fuseir.ir.types import DType, TensorType
@@ -29,6 +30,34 @@ ROUNDED_IF_COMPLEX = ("mul", "div", "abs", "sign", "square", "sqrt", "rsqrt", "s
 HAS_LONG_DOUBLE = np.finfo(np.longdouble).nmant > 60
 _WIDER = {"f2": "f8", "f4": "f8", "f8": np.longdouble, "c8": "c16", "c16": np.clongdouble}
 _BATCH = 1 << 14
+# The largest error in each row, as a share of the true result's binade. NaN where it cannot tell.
+_SCREEN = """
+func @screen(%x: f32[R, N]) {
+  %got = NAME %x
+  %wide = cast %x {dtype = f64}
+  %true = NAME %wide
+  %rounded = cast %true {dtype = f32}
+  %got_bits = bitcast %got {dtype = i32}
+  %rounded_bits = bitcast %rounded {dtype = i32}
+  %equal = eq %got_bits, %rounded_bits
+  %either = fmax %got, %rounded
+  %both_nan = isnan %either
+  %right = or %equal, %both_nan
+  %true_bits = bitcast %true {dtype = i64}
+  %exponent_bits = and %true_bits, 9218868437227405312
+  %exponent = bitcast %exponent_bits {dtype = f64}
+  %binade = maximum %exponent, 1.1754943508222875e-38
+  %got_wide = cast %got {dtype = f64}
+  %difference = sub %got_wide, %true
+  %distance = abs %difference
+  %share = div %distance, %binade
+  %wrong_zero = eq %got, %rounded
+  %suspicion = where %wrong_zero, nan, %share
+  %error = where %right, 0.0, %suspicion
+  %largest = reduce_max %error {axes = [1]}
+  return %largest
+}
+"""
 
 
 def inexact_ops(dtype: DType) -> list[str]:
@@ -116,25 +145,19 @@ def largest_error(kernel: OpKernel, name: str, batches: Iterator[list[np.ndarray
     return worst, worst_at
 
 
-def suspects_among_all_singles(kernel: OpKernel, name: str) -> Iterator[list[np.ndarray]]:
-    """Run every f32, and keep each batch that a quick estimate cannot show to be better than an earlier one."""
-    bits, got = np.arange(_BATCH, dtype=np.uint32), np.empty(_BATCH, np.float32)
-    x, worst = bits.view(np.float32), 0.5
-    run = kernel.bound_to(got, x)
-    for _ in range(2**32 // _BATCH):
-        run()
-        true = true_result(name, [x])
-        rounded = true.astype(np.float32)
-        if (
-            not np.array_equal(got.view(np.uint32), rounded.view(np.uint32))
-            and not np.isnan(np.fmax(got, rounded)).all()
-        ):
-            binade = np.maximum((true.view(np.uint64) & 0x7FF << 52).view(np.float64), 2.0**-126)
-            error = (np.abs(got - true) / binade).max() * 2**23
-            if not error <= worst or not got.all():
-                worst = max(worst, error) if error < np.inf else worst
-                yield [x.copy()]
-        bits += _BATCH
+def suspects_among_all_singles(name: str) -> Iterator[list[np.ndarray]]:
+    """Compare every f32 result with fuseir's own f64 one, and keep each row that is worse than all before it.
+
+    NumPy would take ten times as long over all of them, so it judges only those rows.
+    """
+    screen, worst = fuseir.compile(_SCREEN.replace("NAME", name)), 0.0
+    bits = np.arange(64 * _BATCH, dtype=np.uint32).reshape(64, _BATCH)
+    for _ in range(2**32 // bits.size):
+        errors = screen(bits.view(np.float32)) * 2**23
+        for row in np.flatnonzero(~(errors <= worst)):
+            yield [bits[row].view(np.float32).copy()]
+        worst = errors.max(initial=worst, where=np.isfinite(errors))
+        bits += bits.size
     yield [samples.special_values(DType.F32)]
 
 
@@ -154,11 +177,7 @@ def main() -> int:
             if name not in inexact_ops(dtype) or (options.exhaustive and OPS[name].arity > 1):
                 continue
             kernel = OpKernel(name, [dtype] * OPS[name].arity)
-            batches = (
-                suspects_among_all_singles(kernel, name)
-                if options.exhaustive
-                else sampled(name, dtype, options.samples)
-            )
+            batches = suspects_among_all_singles(name) if options.exhaustive else sampled(name, dtype, options.samples)
             error, at = largest_error(kernel, name, batches)
             failed |= error > bound(dtype)
             verdict = "  OUTSIDE THE CONTRACT" * (error > bound(dtype))

@@ -74,9 +74,13 @@ class _VectorMachine:
         if name in HALF_EXPANSIONS:
             result = HALF_EXPANSIONS[name](*terms)
         else:
-            result = self.call(name, [term.cast(DType.F32) for term in terms])
+            result = self.call(name, [self._widened(term) for term in terms])
         rounded: Vec = (result.cast(DType.F16) if result.dtype is DType.F32 else result).value
         return rounded
+
+    def _widened(self, half: Term) -> Term:
+        known = self.known(half)
+        return half.cast(DType.F32) if known is None else self.number(known, DType.F32)
 
     def _term(self, vec: Vec) -> Term:
         return Term(self, vec, vec.dtype)

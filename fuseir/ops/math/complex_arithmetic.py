@@ -61,9 +61,10 @@ def div(z: Term, w: Term) -> Term:
     major, minor = flat.where(c, d) * lower, flat.where(d, c) * lower
     first, second = flat.where(a, b) * upper, flat.where(b, a) * upper
     ratio = minor / major
-    divisor, back = mul_add(minor, ratio, major), lower / upper
-    real = mul_add(second, ratio, first) / divisor * back
-    imag = flat.where(mul_add(-first, ratio, second), mul_add(first, ratio, -second)) / divisor * back
+    divisor, back = major + minor * ratio, lower / upper
+    # Fused, these would leave z / z an imaginary part.
+    real = (first + second * ratio) / divisor * back
+    imag = flat.where(second - first * ratio, first * ratio - second) / divisor * back
     return w.eq(0).where(join(a * math.inf, b * math.inf), join(real, imag))
 
 

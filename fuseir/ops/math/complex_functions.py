@@ -14,7 +14,16 @@ from fuseir.ops.math.exponential import ldexp, split_exp
 from fuseir.ops.math.formats import choose, flip_sign, sign_bit
 from fuseir.ops.math.integers import power_by_constant
 from fuseir.ops.math.logarithm import log_of_pair, precise_log
-from fuseir.ops.math.precise import Pair, exact_product, exact_sum, mul_add, ordered_sum, pair_product, pair_sum
+from fuseir.ops.math.precise import (
+    Pair,
+    exact_product,
+    exact_sum,
+    mul_add,
+    ordered_sum,
+    pair_product,
+    pair_quotient,
+    pair_sum,
+)
 from fuseir.ops.math.trigonometric import sin_and_cos
 from fuseir.ops.term import Term, Terms
 
@@ -179,10 +188,13 @@ def tanh(z: Term) -> Term:
     x, y = parts(z)
     sine, cosine = sin_and_cos(y)
     s = hyperbolic.sinh(x.op("maximum", -350).op("minimum", 350))
-    divisor = mul_add(s, s, cosine * cosine)
+    square = exact_product(s, s)
+    divisor = pair_sum(square, exact_product(cosine, cosine))
     # Taking cosh(x) from sinh(x) makes their errors cancel against the divisor's.
-    real, imag = s * mul_add(s, s, 1).op("sqrt") / divisor, sine * cosine / divisor
-    saturated = x.op("isinf") | ((abs(x) > 22) & y.op("isfinite"))
+    numerators = exact_product(s, (square[0] + 1).op("sqrt")), exact_product(sine, cosine)
+    real, imag = (head + tail for head, tail in (pair_quotient(each, divisor) for each in numerators))
+    known_angle = y.op("isfinite")
+    saturated = x.op("isinf") | ((abs(x) > 22) & known_angle)
     real = saturated.where(x.op("sign"), x.eq(0).where(x, real))
-    vanishes = saturated & (abs(x) > 350)
-    return join(real, y.eq(0).where(y, vanishes.where(x.like(0).op("copysign", imag), imag)))
+    vanished = x.like(0).op("copysign", known_angle.where(imag, y))
+    return join(real, y.eq(0).where(y, (saturated & (abs(x) > 350)).where(vanished, imag)))

@@ -6,7 +6,7 @@ import math
 
 from fuseir.ir.types import DType
 from fuseir.ops.math.coefficients import ATANH_TAIL, LN2, LOG, LOG2_E, LOG10_2, LOG10_E, LOG_RATIO, ONE_THIRD
-from fuseir.ops.math.exponential import precise_exp
+from fuseir.ops.math.exponential import ldexp, split_exp
 from fuseir.ops.math.formats import format_of, from_bits, to_bits
 from fuseir.ops.math.precise import (
     Pair,
@@ -103,9 +103,10 @@ def log1p(x: Term) -> Term:
 def logaddexp(x: Term, y: Term) -> Term:
     larger, smaller = (x > y).where(x, y), (x > y).where(y, x)
     difference, error = exact_sum(smaller, -larger)
-    # Equal infinities have no difference.
-    ratio = x.eq(y).where(1, precise_exp(difference, error))
-    return larger + log_of_pair(ordered_sum(1, ratio))
+    near_one, n = split_exp(x.eq(y).where(0, difference), x.eq(y).where(0, error))  # infinities have no difference
+    ratio, ratio_error = (ldexp(each, n) for each in ordered_sum(*near_one))
+    total, total_error = ordered_sum(1, ratio)
+    return larger + log_of_pair((total, total_error + ratio_error))
 
 
 def precise_atanh(s: Pair, sign: int = 1) -> Pair:

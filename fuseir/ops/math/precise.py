@@ -87,12 +87,12 @@ def horner(x: Term, coefficients: Sequence[Operand]) -> Term:
 
 
 def polynomial(x: Term, coefficients: Sequence[float], in_order: int = 1) -> Term:
-    """`horner`, but a long polynomial is summed in two chains that the CPU overlaps.
+    """`horner`, but a long polynomial is taken two terms at a time, which halves the chain that the CPU waits for.
 
-    The first `in_order` coefficients, whose roundings matter most, stay in one chain.
+    The first `in_order` coefficients, whose roundings matter most, are taken singly.
     """
     head, rest = coefficients[:in_order], coefficients[in_order:]
     if len(rest) < 6:
         return horner(x, coefficients)
-    square = x * x
-    return horner(x, (*head, horner(square, rest[0::2]), horner(square, rest[1::2])))
+    couples = [horner(x, rest[at : at + 2]) for at in range(0, len(rest), 2)]
+    return horner(x, (*head, horner(x * x, couples)))
