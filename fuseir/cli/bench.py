@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 
@@ -37,10 +39,12 @@ def bench(options: argparse.Namespace) -> None:
     arguments = copies(subject.arguments)
     with _progress() as begin:
         begin("compiling", 4)
-        start = time.perf_counter()
-        compiled = subject.compile()
-        compiled(*arguments)
-        first_call = time.perf_counter() - start
+        threads = get_num_threads()  # this also loads the runtime, which is no part of any one compilation
+        with _empty_disk_cache():
+            start = time.perf_counter()
+            compiled = subject.compile()
+            compiled(*arguments)
+            first_call = time.perf_counter() - start
         report = subject.report()
         steps = 4 + report.kernels
         begin("timing fuseir", steps)
@@ -48,7 +52,7 @@ def bench(options: argparse.Namespace) -> None:
         begin("timing NumPy", steps)
         numpy = subject.numpy_seconds()
         begin("timing a copy", steps)
-        copy_speed = timing.copy_bandwidth(get_num_threads())
+        copy_speed = timing.copy_bandwidth(threads)
         kernels = table("kernel", "source", "time", "moves", "GB/s", "of a copy", left=2)
         launches = [(segment, op) for segment in report._segments for op in segment.kernels]
         for at, (kernel, (segment, op)) in enumerate(zip(report.kernel_details, launches, strict=True), 1):
@@ -58,14 +62,24 @@ def bench(options: argparse.Namespace) -> None:
         Text(f"{report.name}({', '.join(report.arguments)})", "bold"),
         Text(headline(report)),
         Text(),
-        Text(f"compile  {in_seconds(max(first_call - native, 0)):>8}  once; less when the code is in the disk cache"),
+        Text(f"compile  {in_seconds(max(first_call - native, 0)):>8}  once; later runs load the code from disk"),
         Text(f"NumPy    {in_seconds(numpy):>8}"),
         Text.assemble(f"fuseir   {in_seconds(native):>8}  ", (f"speed-up {numpy / native:.1f}x", "bold")),
     ]
-    copy = f"A copy of main memory moves {copy_speed / 1e9:.1f} GB/s on {counted(get_num_threads(), 'thread')}."
+    copy = f"A copy of main memory moves {copy_speed / 1e9:.1f} GB/s on {counted(threads, 'thread')}."
     if launches:
         lines += ["", kernels, "", f"{copy} Data in a cache can go faster."]
     print_table(Group(*lines))
+
+
+@contextlib.contextmanager
+def _empty_disk_cache() -> Iterator[None]:
+    before = os.environ.get("FUSEIR_CACHE_DIR", "")
+    with tempfile.TemporaryDirectory(prefix="fuseir-") as os.environ["FUSEIR_CACHE_DIR"]:
+        try:
+            yield
+        finally:
+            os.environ["FUSEIR_CACHE_DIR"] = before
 
 
 @contextlib.contextmanager

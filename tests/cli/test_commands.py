@@ -18,7 +18,6 @@ REDUNDANT = "func @f(%x: f32[N]) { %a = neg %x %b = neg %x %dead = exp %x %y = a
 SCRIPT = """\
 import numpy as np
 import fuseir
-from fuseir.executable import Executable
 print("loading")
 def scale(x, by=2):
     x *= by

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import fuseir
+from fuseir import pipeline
 from fuseir.report.dataflow import dataflow
 from fuseir.report.layout import Layout
 from fuseir.testing import assert_kernels, assert_matches_numpy
@@ -80,17 +81,16 @@ def test_a_function_that_does_not_compile_does_not_pass_as_zero_kernels():
         assert_kernels(lambda x: pickle.loads(pickle.dumps(x)), X, at_most=1)
 
 
-def test_assert_matches_numpy_can_fail():
-    calls = []
-
-    def unsteady(x):
-        calls.append(1)
-        return x + np.float32(len(calls))
-
+def test_assert_matches_numpy_can_fail(monkeypatch):
     assert_matches_numpy(around_a_product, X, W)
     assert_matches_numpy(fuseir.compile(EXAMPLES / "chain.fuse"), X, X, X, X)
-    with pytest.raises(AssertionError):
-        assert_matches_numpy(unsteady, X)
+    wrong = fuseir.parse("func @f(%x: f32[N, 128]) { %y = neg %x return %y }").function
+    compilation = pipeline.Compilation
+    monkeypatch.setattr(pipeline, "Compilation", lambda function, *rest: compilation(wrong, *rest))
+    monkeypatch.setattr("fuseir.runtime.cache.store", lambda *_: None)
+    for subject in (lambda x: x * x * x, fuseir.compile("func @f(%x: f32[N, 128]) { %y = abs %x return %y }")):
+        with pytest.raises(fuseir.MismatchError):
+            assert_matches_numpy(subject, X)
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.fuse")), ids=lambda path: path.name)
