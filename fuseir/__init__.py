@@ -1,6 +1,7 @@
 """A fusing tensor compiler: NumPy functions run as vectorised, threaded native code."""
 
 from fuseir.api import clear_caches, compile, explain, interpret, parse
+from fuseir.derivatives import custom_vjp, grad, stop_gradient, value_and_grad, vjp
 from fuseir.dispatch import FallbackWarning, jit, trace
 from fuseir.errors import DTypeError, FuseIRError, MismatchError, ParseError, ShapeError, UnsupportedError
 from fuseir.ir.printer import Module
@@ -21,10 +22,15 @@ __all__ = [
     "__version__",
     "clear_caches",
     "compile",
+    "custom_vjp",
     "explain",
+    "grad",
     "interpret",
     "jit",
     "parse",
     "set_num_threads",
+    "stop_gradient",
     "trace",
+    "value_and_grad",
+    "vjp",
 ]

@@ -37,9 +37,9 @@ def new_input(graph: Graph, value: Value) -> Value:
 class Linearization:
     """`ops` stand in the graph's current scope already, and make `results` and `aux` from `inputs`.
 
-    They are left as they are. Each loop or branch that needs a derivative gets a copy that fills tapes, and
-    `self.results` and `self.aux` come from the copies, so the originals die unless they have effects. Much of what is emitted
-    is dead too: the caller must remove dead code before anything runs.
+    They stay as they are. Each loop or branch that needs a derivative gets a copy that fills tapes. `self.results`
+    and `self.aux` come from the copies, so the originals die unless they have effects. Much of what is emitted is
+    dead too: the caller must remove dead code before anything runs.
     """
 
     def __init__(

@@ -101,6 +101,24 @@ def test_vjp():
         assert_allclose(run(X.copy(), 2 * X), [2 * X * X, 4 * X * X + 2, 2 * X * X, [1, 1, 1]])
 
 
+def test_a_pullback_remembers_what_the_function_read():
+    y, pullbacks = X, []
+    for weight in (2.0, 3 * X):
+        y, pullback = vjp(lambda x: (x * weight)[x != -1], y)  # noqa: B023
+        pullbacks.append(pullback)
+        y = X
+    weight[:] = 0
+    assert_allclose([each(np.ones(2))[0] for each in pullbacks], [[2, 0, 2], [1.5, 0, 6]])
+
+
+@pytest.mark.parametrize("variable", ["FUSEIR_DISABLE", "FUSEIR_CHECK"])
+def test_where_numpy_has_to_run(variable, monkeypatch):
+    monkeypatch.setenv(variable, "1")
+    assert_allclose(jit(lambda x: 2 * grad(lambda y: cubes(y))(x))(X), 6 * X**2)
+    with np.errstate(all="raise"):
+        assert_allclose(grad(cubes)(X), 3 * X**2)
+
+
 def test_a_cotangent_of_the_wrong_shape():
     with pytest.raises(ShapeError, match="cotangent"):
         vjp(np.sin, X)[1](np.ones(4))
