@@ -36,6 +36,7 @@ class Machine(Emitter, Protocol):
     """
 
     has_fma: bool
+    lanes: int  # a formula may look at this only to pick among ways to the same bits
 
     def attempt(self, name: str, operands: Sequence[Operand]) -> Term | None:
         """Apply a primitive, if the CPU has it."""

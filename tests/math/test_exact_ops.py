@@ -56,6 +56,18 @@ def test_integer_ops_with_a_constant_operand(name, dtype):
         assert_same_bits(OpKernel(name, [dtype, y])(x), OPS[name].reference(x, y), f"{name} by {y}", [x])
 
 
+@pytest.mark.parametrize("lanes", [1, 2])
+@pytest.mark.parametrize("dtype", [DType.I32, DType.I64, DType.U64], ids=str)
+def test_quotients_just_beside_whole_numbers(dtype, lanes):
+    random, bits = np.random.default_rng(0), min(8 * dtype.bytes - 2, 54)
+    x, y = (np.rint(2 ** random.uniform(low, bits, 5000)).astype(dtype.numpy) for low in (bits - 6, 0))
+    x = (x // y * y + random.integers(-1, 2, len(x)).astype(x.dtype)) * random.choice([-1, 1, 1], len(x)).astype(
+        x.dtype
+    )
+    for name in ("floordiv", "mod"):
+        assert_same_bits(OpKernel(name, [dtype] * 2, lanes=lanes)(x, y), OPS[name].reference(x, y), name, [x, y])
+
+
 @pytest.mark.parametrize("name", ["maximum", "minimum"])
 @pytest.mark.parametrize("bound", [0.0, -0.0, 1.5, np.inf, np.nan])
 def test_extremes_with_a_constant_on_either_side(name, bound):

@@ -10,7 +10,7 @@ from typing import Any
 from fuseir.ops.math import powers
 from fuseir.ops.math.formats import choose, format_of
 from fuseir.ops.math.precise import mul_add
-from fuseir.ops.term import Operand, Term
+from fuseir.ops.term import Operand, Term, Terms
 
 
 def parts(z: Term) -> tuple[Term, Term]:
@@ -46,26 +46,41 @@ def mul(z: Term, w: Term) -> Term:
     return join(mul_add(a, c, -(b * d)), mul_add(a, d, b * c))
 
 
+def _safe_sizes(x: Term) -> tuple[float, float]:
+    """Between these, parts can be multiplied without losing digits, and added without overflow."""
+    layout = format_of(x)
+    return layout.least_normal * 2.0**layout.width, 2.0 ** (layout.bias - 1)
+
+
 def _safe_factor(x: Term, y: Term) -> Term:
-    """A power of two after which the parts can be added without overflow, and multiplied without losing digits."""
-    layout, size = format_of(x), abs(x) + abs(y)
-    lift = 2.0**layout.width
-    return (size > 2.0 ** (layout.bias - 1)).where(0.25, choose(size < layout.least_normal * lift, lift, 1, x))
+    """A power of two that makes the size of two parts safe."""
+    size, (least, most) = abs(x) + abs(y), _safe_sizes(x)
+    return (size > most).where(0.25, choose(size < least, 2.0 ** format_of(x).width, 1, x))
+
+
+def _smith(a: Term, b: Term, c: Term, d: Term) -> tuple[Term, Term]:
+    """`(a + bi) / (c + di)` by Smith's method: divide through by the larger part of the divisor."""
+    flat = abs(c) >= abs(d)
+    major, minor = flat.where(c, d), flat.where(d, c)
+    ratio = minor / major
+    divisor = major + minor * ratio
+    # Fused, these would leave z / z an imaginary part.
+    a_scaled, b_scaled = a * ratio, b * ratio
+    return flat.where(a + b_scaled, b + a_scaled) / divisor, flat.where(b - a_scaled, b_scaled - a) / divisor
 
 
 def div(z: Term, w: Term) -> Term:
-    """Smith's method: divide through by the larger part of the divisor."""
     (a, b), (c, d) = parts(z), parts(w)
-    upper, lower = _safe_factor(a, b), _safe_factor(c, d)
-    flat = abs(c) >= abs(d)
-    major, minor = flat.where(c, d) * lower, flat.where(d, c) * lower
-    first, second = flat.where(a, b) * upper, flat.where(b, a) * upper
-    ratio = minor / major
-    divisor, back = major + minor * ratio, lower / upper
-    # Fused, these would leave z / z an imaginary part.
-    real = (first + second * ratio) / divisor * back
-    imag = flat.where(second - first * ratio, first * ratio - second) / divisor * back
-    return w.eq(0).where(join(a * math.inf, b * math.inf), join(real, imag))
+
+    def extreme() -> Terms:
+        upper, lower = _safe_factor(a, b), _safe_factor(c, d)
+        scaled = (each * (lower / upper) for each in _smith(a * upper, b * upper, c * lower, d * lower))
+        return (w.eq(0).where(join(a * math.inf, b * math.inf), join(*scaled)),)
+
+    above, below = abs(a) + abs(b), abs(c) + abs(d)
+    least, most = _safe_sizes(a)
+    unsafe = (above + below > most) | (below < least) | ((above < least) & (above > 0))
+    return z.machine.rarely(unsafe, (join(*_smith(a, b, c, d)),), extreme)[0]
 
 
 def magnitude(z: Term) -> Term:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fuseir.ir.types import DType
+from fuseir.ops.math.formats import format_of, from_bits
 from fuseir.ops.term import Term, Terms
 
 _UNSIGNED = {1: DType.U8, 2: DType.U16, 4: DType.U32, 8: DType.U64}
@@ -51,14 +52,28 @@ def _truncated_quotient(x: Term, y: Term) -> Term:
     # Over 0 or -1, the quotient is the product. Those two would trap, and with a divisor of 1 nothing overflows.
     trivial = (y + 1).cast(_UNSIGNED[x.dtype.bytes]) <= 1 if signed else y.eq(0)
     divisor = trivial.where(1, y)
-    if x.dtype.bytes == 8:
+    if x.machine.lanes == 1:
         quotient = x.op("quotient", divisor)
     else:
-        # No CPU divides vectors of integers, and a float with more digits never rounds a quotient to a whole number.
-        real = DType.F64 if x.dtype.bytes == 4 else DType.F32
-        ratio = x.cast(real) / divisor.cast(real)
-        quotient = (ratio if x.dtype is DType.U32 else ratio.op("to_integer", dtype=DType.I32)).cast(x.dtype)
+        quotient = _long_quotient(x, divisor) if x.dtype.bytes == 8 else _short_quotient(x, divisor)
     return trivial.where((0 - x) & y, quotient)
+
+
+def _short_quotient(x: Term, y: Term) -> Term:
+    """No CPU divides vectors of integers, and a float with more digits never rounds a quotient to a whole number."""
+    real = DType.F64 if x.dtype.bytes == 4 else DType.F32
+    ratio = x.cast(real) / y.cast(real)
+    return (ratio if x.dtype is DType.U32 else ratio.op("to_integer", dtype=DType.I32)).cast(x.dtype)
+
+
+def _long_quotient(x: Term, y: Term) -> Term:
+    """Through f64 too, unless an operand is long. A short one converts by sitting in a float's low bits."""
+    layout = format_of(x)
+    offset, half_range = layout.bits_of(layout.rounder), 1 << 50 if x.dtype.kind == "i" else 0
+    a, b = (from_bits(each + offset) - layout.rounder for each in (x, y))
+    usual = ((a / b).op("trunc") + layout.rounder).bitcast(x.dtype) - offset
+    too_long = (((x + half_range) | (y + half_range)) & -(1 << 51)).ne(0)
+    return x.machine.rarely(too_long, (usual,), lambda: (x.op("quotient", y),))[0]
 
 
 def power(x: Term, y: Term) -> Term:
