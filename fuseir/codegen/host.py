@@ -5,13 +5,14 @@ from __future__ import annotations
 from fuseir.codegen import storage
 from fuseir.codegen.loops import LoopWriter
 from fuseir.codegen.nests import slot_address
+from fuseir.codegen.polling import Poller
 from fuseir.codegen.writer import COLD, HOT, FunctionWriter, ModuleWriter
 from fuseir.ir.frame import Status
 from fuseir.ir.sizes import Size
 from fuseir.passes.buffers import Buffer, Role, View
 
 _STACK_BYTES, _MOST_STACK_BYTES = 2048, 64 * 1024  # for one temporary, and for all
-_POLL_BUDGET = 4096
+_TRIPS_BETWEEN_POLLS = 4096
 
 
 class Host:
@@ -25,10 +26,10 @@ class Host:
         self.stack_room = _MOST_STACK_BYTES
         out = self.out
         self.heap = out.stack_slot(f"[{2 * heap_slots} x i64]")
-        self.status, self.budget = out.stack_slot("i32"), out.stack_slot("i64")
+        self.status = out.stack_slot("i32")
         module.declare("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
         out.do(f"call void @llvm.memset.p0.i64(ptr {self.heap}, i8 0, i64 {16 * heap_slots}, i1 false)")
-        out.do(f"store i64 {_POLL_BUDGET}, ptr {self.budget}")
+        self.spend = Poller(out, _TRIPS_BETWEEN_POLLS, lambda: "%frame", self.pass_on).spend
 
     def value(self, size: Size) -> str:
         return self.integers.value(size)
@@ -101,22 +102,11 @@ class Host:
     # Failure
 
     def fail_if(self, condition: str, status: str) -> None:
-        following = self.out.fresh("ok")
         self.out.do(f"store i32 {status}, ptr {self.status}")
-        self.out.branch(condition, "failed", following, likely=False)
-        self.out.start_block(following)
+        self.out.jump_if(condition, "failed")
 
     def pass_on(self, status: str) -> None:
         self.fail_if(self.out.value(f"icmp ne i32 {status}, {Status.OK}"), status)
-
-    def spend(self, effort: int) -> None:
-        """Poll for signals once enough has been done since the last time."""
-        out = self.out
-        left = out.value(f"sub i64 {out.value(f'load i64, ptr {self.budget}')}, {effort}")
-        out.do(f"store i64 {left}, ptr {self.budget}")
-        with out.when(out.value(f"icmp slt i64 {left}, 0"), likely=False):
-            out.do(f"store i64 {_POLL_BUDGET}, ptr {self.budget}")
-            self.pass_on(storage.call_runtime(out, "fuseir_poll", "ptr %frame"))
 
     def finish(self, has_loops: bool) -> None:
         out = self.out

@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import operator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from fuseir.codegen.writer import FunctionWriter
 from fuseir.ir.sizes import Compound, Size
+
+_FOLDS: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "and": operator.and_,
+    "min": min,
+    "max": max,
+    "icmp slt": operator.lt,
+}
 
 
 def _type(lanes: int, element: str = "i64") -> str:
@@ -16,6 +26,21 @@ def _type(lanes: int, element: str = "i64") -> str:
 def _literal(value: int, lanes: int) -> str:
     value = (value + 2**63) % 2**64 - 2**63
     return str(value) if lanes == 1 else f"splat (i64 {value})"
+
+
+def known(operand: str) -> int | None:
+    return int(operand) if operand[0] in "-0123456789" else None
+
+
+def _fold(name: str, a: str, b: str) -> str | None:
+    """LLVM's middle end does not run, so a test of constants would stay a branch."""
+    x, y = known(a), known(b)
+    if x is not None and y is not None and name in _FOLDS:
+        result = _FOLDS[name](x, y)
+        return str(result).lower() if isinstance(result, bool) else _literal(result, 1)
+    if y == 0 and name in ("add", "sub", "or"):
+        return a
+    return b if x == 0 and name in ("add", "or") else None
 
 
 class Integers:
@@ -58,6 +83,8 @@ class Integers:
         return verdict or "true"
 
     def op(self, name: str, a: str, b: str, lanes: int = 1) -> str:
+        if lanes == 1 and (folded := _fold(name, a, b)):
+            return folded
         if name not in ("min", "max"):
             return self.out.pure(f"{name} {_type(lanes)} {a}, {b}")
         return self.select(self.op("icmp slt" if name == "min" else "icmp sgt", a, b, lanes), a, b, lanes)
@@ -95,8 +122,8 @@ class Integers:
         return self.op("xor", self.op("udiv", self.op("xor", left, sign, lanes), right, lanes), sign, lanes)
 
     @contextmanager
-    def counting(self, start: str, stop: str, step: int) -> Iterator[str]:
-        """A loop that runs at least once. Yields its counter."""
+    def counting(self, start: str, stop: str, step: int, exact: bool = True) -> Iterator[str]:
+        """A loop that runs at least once. Yields its counter. `exact` says that the steps land on `stop`."""
         out = self.out
         head, latch, done, following = out.fresh("loop"), out.fresh("latch"), out.fresh("done"), out.fresh()
         entry = out.block
@@ -107,6 +134,6 @@ class Integers:
             yield counter
         out.do(f"br label %{latch}")
         out.start_block(latch)
-        out.do(f"%{following} = add i64 {counter}, {step}")
-        out.branch(out.value(f"icmp {'slt' if step > 0 else 'sgt'} i64 %{following}, {stop}"), head, done)
+        out.do(f"%{following} = add nsw i64 {counter}, {step}")
+        out.branch(out.value(f"icmp {'ne' if exact else 'slt'} i64 %{following}, {stop}"), head, done)
         out.start_block(done)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fuseir.codegen import storage
 from fuseir.codegen.host import Host
 from fuseir.codegen.integers import Integers
-from fuseir.codegen.nests import CHUNKS_SLOT, TRIPS_SLOT, Context, emit_nest_function, slot_address
+from fuseir.codegen.nests import CHUNKS_SLOT, FRAME_SLOT, TRIPS_SLOT, Context, emit_nest_function, slot_address
 from fuseir.codegen.writer import COLD, FunctionWriter, ModuleWriter
 from fuseir.ir.sizes import ZERO
 from fuseir.passes.loops.ir import Kernel, Loop, Nest, Store, walk
@@ -77,6 +77,7 @@ def _prepare(host: Host, nest: Nest) -> _Task:
     context = Context.of(nest)
     memory = host.out.stack_slot(f"[{context.slots} x i64]")
     stored = {item.buffer for item in walk(nest.finish) if isinstance(item, Store)}
+    host.write(memory, FRAME_SLOT, "ptr %frame")
     for name, slot in context.symbols.items():
         host.write(memory, slot, f"i64 {host.integers.symbols[name]}")
     for buffer, slot in context.buffers.items():

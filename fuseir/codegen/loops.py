@@ -5,23 +5,29 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+from fuseir.codegen.integers import known
 from fuseir.codegen.padding import PaddedTrip
+from fuseir.codegen.polling import Poller
 from fuseir.codegen.statements import Lanes, StatementWriter, find_neighbours
 from fuseir.codegen.vectors import Vec
 from fuseir.ir.sizes import Compound, Size
 from fuseir.ir.types import DType
 from fuseir.ops import elementwise
 from fuseir.ops.reductions import identity_of
-from fuseir.passes.loops.ir import Compute, Definition, Item, Load, Loop, Name, Register, Statement, Store
+from fuseir.passes.fusion.stage import estimate
+from fuseir.passes.loops.ir import Compute, Definition, Item, Load, Loop, Name, Register, Statement, Store, cost_of
 
 # Trips between `before_run` and `after_run`. Pairwise summation adds this many terms in a row too.
 _RUN = 16
 # LLVM selects instructions a block at a time, in more than linear time.
 _STATEMENTS_PER_BLOCK = 256
+_UNROLLED_COST = 24
+_SHORT_ROW = 64
 
 
 class LoopWriter(StatementWriter):
     chunk: tuple[str, str]  # the range of a divided loop that this call runs
+    poller: Poller
 
     def items(self, items: Iterable[Item]) -> None:
         for item in items:
@@ -44,7 +50,7 @@ class LoopWriter(StatementWriter):
             elif ((loop.stop - loop.start).constant or run + 1) <= run:
                 self.run(loop, body, start, stop)
             else:
-                with integers.counting(start, stop, run) as first:
+                with integers.counting(start, stop, run, exact=False) as first:
                     self.run(loop, body, first, integers.op("min", integers.op("add", first, str(run)), stop))
 
     @contextmanager
@@ -62,6 +68,9 @@ class LoopWriter(StatementWriter):
         if not loop.is_innermost:
             with integers.counting(start, stop, 1) as integers.symbols[loop.var]:
                 self.items(body)
+                rows = [item for item in body if isinstance(item, Loop) and item.is_innermost]
+                if long := next((row for row in rows if estimate(row.stop - row.start) > _SHORT_ROW), None):
+                    self.poller.spend(integers.value(long.stop))
             return
         statements = [item for item in body if isinstance(item, Statement)]
         for width in loop.widths:
@@ -78,11 +87,15 @@ class LoopWriter(StatementWriter):
             for s in body
             if width > 1 and isinstance(s, Store) and var not in s.index[0].symbols
         }
+        floats = [s.result.dtype.real.bytes for s in body if isinstance(s, Definition) and s.result.dtype.kind in "fc"]
+        self.mask_type = DType.I64 if 8 in floats else DType.I32 if floats else DType.I8
         for register in {r: None for s in body for r in s.operands if r in self.hoisted and width > 1}:
             self.widened(register, width)
         makers = {each.result: each for each in body if isinstance(each, Compute)} if sums else {}
-        self.lanes = Lanes(var, width, find_neighbours(body, var) if width > 1 else {})
-        with integers.counting(start, stop, width) as integers.symbols[var]:
+        neighbours = find_neighbours(body, var) if width > 1 else {}
+        for counter in self.counters(loop, start, stop, width):
+            self.lanes = Lanes(var, width, neighbours)
+            integers.symbols[var] = counter
             integers.varying = {var: integers.ramp(integers.symbols[var], width)} if width > 1 else {}
             trip = PaddedTrip(self, stop) if loop.pads_tail else None
             with trip.redirect(body) if trip else nullcontext():
@@ -96,6 +109,16 @@ class LoopWriter(StatementWriter):
         self.lanes, integers.varying = Lanes(), {}
         for store, slots in sums.items():
             self.finish_sum(store, slots, width)
+
+    def counters(self, loop: Loop, start: str, stop: str, width: int) -> Iterator[str]:
+        """Once inside a loop or, for a few trips of a small body, once for each trip."""
+        first, last = known(start), known(stop)
+        trips = range(first, last, width) if first is not None and last is not None else None
+        if trips is not None and (len(trips) == 1 or len(trips) * cost_of(loop.body) <= _UNROLLED_COST):
+            yield from map(str, trips)
+        else:
+            with self.integers.counting(start, stop, width, exact=not loop.pads_tail) as counter:
+                yield counter
 
     def hoist_invariants(self, loop: Loop) -> list[Item]:
         """Emit what no trip changes, and return the rest."""

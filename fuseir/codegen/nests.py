@@ -7,12 +7,15 @@ from dataclasses import dataclass
 
 from fuseir.codegen import storage
 from fuseir.codegen.loops import LoopWriter
+from fuseir.codegen.polling import Poller
 from fuseir.codegen.writer import HOT, FunctionWriter, ModuleWriter
 from fuseir.ir.frame import Status
 from fuseir.passes.buffers import Buffer, Role
 from fuseir.passes.loops.ir import CHUNK, CHUNKS, Item, Loop, Name, Nest, Store, buffers_in, sizes_in, walk
 
-TRIPS_SLOT, CHUNKS_SLOT = 0, 1  # trips of the divided loop in each chunk, and the number of chunks
+# The trips of the divided loop in each chunk, the number of chunks, and the frame.
+TRIPS_SLOT, CHUNKS_SLOT, FRAME_SLOT = range(3)
+_ELEMENTS_BETWEEN_POLLS = 1 << 21
 _STACK_SCRATCH_BYTES = 32 * 1024
 # A result this large would only push everything else out of the cache.
 _STREAM_BYTES = 8 * 1024 * 1024
@@ -35,8 +38,8 @@ class Context:
             each.var if isinstance(each, Loop) else each.symbol for each in walk(items) if isinstance(each, Loop | Name)
         }
         names = dict.fromkeys(name for size in sizes for name in sorted(size.symbols - bound - {CHUNK, CHUNKS}))
-        symbols = {name: at for at, name in enumerate(names, start=CHUNKS_SLOT + 1)}
-        slot, slots = CHUNKS_SLOT + 1 + len(symbols), {}
+        symbols = {name: at for at, name in enumerate(names, start=FRAME_SLOT + 1)}
+        slot, slots = FRAME_SLOT + 1 + len(symbols), {}
         for buffer in buffers:
             if buffer.role is not Role.SCRATCH:
                 slots[buffer], slot = slot, slot + 1 + buffer.is_scalar
@@ -73,7 +76,14 @@ def emit_nest_function(module: ModuleWriter, items: Sequence[Item], context: Con
     heap = _place_scratch(writer, [buffer for buffer in buffers if buffer.role is Role.SCRATCH], addresses)
     is_large = _choose_streams(writer, stores)
 
+    def leave_unless_ok(status: str) -> None:
+        out.jump_if(out.value(f"icmp ne i32 {status}, {Status.OK}"), "leave")
+
+    # A poll that fails also makes the launch fail, so the nest has only to stop.
+    writer.poller = Poller(out, _ELEMENTS_BETWEEN_POLLS, lambda: read(FRAME_SLOT, "ptr"), leave_unless_ok)
     writer.items(items)
+    out.do("br label %leave")
+    out.start_block("leave")
 
     if is_large:
         with out.when(is_large, likely=False):

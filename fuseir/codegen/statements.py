@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from fuseir.codegen.integers import Integers
 from fuseir.codegen.memory import WIDEST_SHUFFLED_STRIDE, Memory, part_count
 from fuseir.codegen.primitives import VectorEmitter
-from fuseir.codegen.vectors import Vec
+from fuseir.codegen.vectors import Vec, register_type
 from fuseir.codegen.writer import FunctionWriter
 from fuseir.ir.sizes import Size, symbol
 from fuseir.ir.types import DType
@@ -45,6 +45,7 @@ class StatementWriter:
         self.constants: dict[Register, object] = {}
         self.stream_masks: dict[Buffer, str] = {}
         self.lanes = Lanes()
+        self.mask_type = DType.I32  # as wide as the values that the present loop chooses between
 
     def widened(self, register: Register, lanes: int) -> Vec:
         vec = self.values[register]
@@ -52,7 +53,15 @@ class StatementWriter:
             return vec
         if register in self.constants:
             return self.vectors.constant(self.constants[register], vec.dtype, lanes)
-        return self.vectors.splat(vec, lanes)
+        return self.splat(vec, lanes)
+
+    def splat(self, vec: Vec, lanes: int) -> Vec:
+        if vec.dtype is not DType.BOOL or lanes == 1:
+            return self.vectors.splat(vec, lanes)
+        # A vector of i1 that crosses blocks is packed and unpacked on each trip; a comparison is not.
+        wide = self.out.pure(f"sext {vec.typed} to {register_type(self.mask_type, 1)}")
+        spread = self.vectors.splat(Vec(self.mask_type, 1, (wide,)), lanes)
+        return Vec(DType.BOOL, lanes, (self.out.pure(f"icmp slt {spread.typed}, zeroinitializer"),))
 
     def statement(self, statement: Statement) -> None:
         integers = self.integers
@@ -76,7 +85,7 @@ class StatementWriter:
                     condition = Vec(DType.BOOL, lanes, (integers.holds(statement.when, lanes),))
                 else:
                     condition = Vec(DType.BOOL, 1, (integers.holds(statement.when),))
-                    condition = self.vectors.splat(condition, lanes) if lanes > 1 else condition
+                    condition = self.splat(condition, lanes)
                 self.values[statement.result] = self.vectors.apply(elementwise.where, [condition, *operands], {})
             case Name():
                 last = integers.value(statement.index[0] - 1, lanes)

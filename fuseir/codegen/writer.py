@@ -79,6 +79,9 @@ class FunctionWriter:
 
     @contextmanager
     def when(self, condition: str, likely: bool | None = None) -> Iterator[None]:
+        if condition == "true":
+            yield
+            return
         inside, after = self.fresh("then"), self.fresh("after")
         self.branch(condition, inside, after, likely)
         self.start_block(inside)
@@ -94,6 +97,12 @@ class FunctionWriter:
             else f', !prof !{{!"branch_weights", i32 {1 + 999 * likely}, i32 {1000 - 999 * likely}}}'
         )
         self.do(f"br i1 {condition}, label %{yes}, label %{no}{weights}")
+
+    def jump_if(self, condition: str, label: str) -> None:
+        """For a rare way out."""
+        stay = self.fresh("stay")
+        self.branch(condition, label, stay, likely=False)
+        self.start_block(stay)
 
     def return_if(self, condition: str, typed_value: str) -> None:
         leave, stay = self.fresh("leave"), self.fresh("stay")
