@@ -82,7 +82,7 @@ class Namespace:
 
     def __getattr__(self, name):
         found = getattr(self.target, name)
-        is_used_as_type = isinstance(found, type) and name not in ("finfo", "iinfo", "dtype")
+        is_used_as_type = isinstance(found, type) and name not in ("finfo", "iinfo", "dtype", "ndarray")
         wraps = isinstance(found, ModuleType) or library.lookup_subscript(found) or callable(found)
         return Namespace(self._trace, found) if wraps and not is_used_as_type else found
 

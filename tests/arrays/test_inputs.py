@@ -31,6 +31,19 @@ def test_writes_are_seen_through_overlapping_arguments(code):
         compare(compiled, lambda pair=pair: dict(zip("ab", pair(np.arange(1.0, 13)), strict=True)), exact=True)
 
 
+def test_fields_of_one_record_array_are_written_apart():
+    def make_variables():
+        records = np.ones(5, [("a", "f8"), ("b", "f4"), ("c", "i1")])
+        return {name: records[name] for name in "abc"}
+
+    compare(Compiled("b += a; c *= 3; a * b"), make_variables, exact=True)
+
+
+def test_as_strided_inside_a_contiguous_array():
+    windows = "np.lib.stride_tricks.as_strided(a, (len(a) - 1, 2, a.shape[1]), (a.strides[0], *a.strides))"
+    check(f"y = {windows}; y, y.sum(1), f.strides, gaps.strides", sizes=[(5, 6), (8, 4)])
+
+
 def test_a_write_to_memory_shared_across_types_is_refused():
     x = np.arange(4.0)
     with pytest.raises(UnsupportedError, match="different types"):

@@ -2,8 +2,9 @@
 
 from fuseir.frontend.arrays.array import Array, Buffer
 from fuseir.frontend.arrays.guards import DynamicValueError
-from fuseir.frontend.arrays.inputs import Retrace, is_input
+from fuseir.frontend.arrays.inputs import is_input
 from fuseir.frontend.arrays.outputs import Output, Traced
+from fuseir.frontend.arrays.sources import Retrace
 from fuseir.frontend.arrays.standins import Helper, Method, Number, Scalar, StandIn
 from fuseir.frontend.arrays.trace import Mark, Trace
 

@@ -8,12 +8,24 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from fuseir.frontend.arrays import layout
 from fuseir.frontend.arrays.array import Array
+from fuseir.frontend.arrays.sources import (
+    Copy,
+    Direct,
+    Extent,
+    Group,
+    Placement,
+    Retrace,
+    Sharing,
+    Source,
+    Span,
+    overlapping,
+    overlaps_itself,
+)
 from fuseir.frontend.arrays.standins import ELEMENT_TYPES, Number, Scalar, StandIn
-from fuseir.frontend.arrays.views import RealArray, Strided
+from fuseir.frontend.arrays.views import Strided
 from fuseir.ir.convention import Holder, Packing, Passing, is_native
 from fuseir.ir.core import Value
 from fuseir.ir.sizes import ONE, Shape, Size, size
@@ -30,140 +42,6 @@ def is_input(obj: Any) -> bool:
     if type(obj) is np.ndarray or isinstance(obj, np.generic):
         return obj.dtype in _ELEMENTS
     return type(obj) in ELEMENT_TYPES and (type(obj) is not int or -(2**63) <= obj < 2**63)
-
-
-@dataclass(frozen=True)
-class Group:
-    """Inputs that share memory, one of which is written."""
-
-    positions: tuple[int, ...]
-    identical: bool  # they are all the same view, so one parameter serves
-
-
-class Retrace(Exception):
-    """The function has to be traced again, knowing that these inputs share memory."""
-
-    def __init__(self, shared: tuple[Group, ...]) -> None:
-        super().__init__("inputs overlap")
-        self.shared = shared
-
-
-# Where each parameter's argument comes from. `fetch` gives None if the inputs are not of the traced kind.
-
-
-@dataclass(frozen=True)
-class Direct:
-    position: int
-
-    def fetch(self, inputs: Sequence[Any]) -> Any:
-        return inputs[self.position]
-
-
-@dataclass(frozen=True)
-class Copy:
-    """A misaligned or byte-swapped array, as one that native code can read."""
-
-    position: int
-    dtype: np.dtype[Any]
-    passing: Passing
-
-    def fetch(self, inputs: Sequence[Any]) -> Any:
-        array = inputs[self.position]
-        if type(array) is not np.ndarray or array.dtype != self.dtype or Passing.of(array) != self.passing:
-            return None
-        order = self.passing.order
-        return array.transpose(order).astype(self.passing.dtype.numpy, order="C").transpose(layout.inverse(order))
-
-
-@dataclass(frozen=True)
-class Span:
-    """All the memory of a group, as one flat array."""
-
-    group: Group
-
-    def fetch(self, inputs: Sequence[Any]) -> Any:
-        return np.asarray(_Memory([inputs[position] for position in self.group.positions]))
-
-
-@dataclass(frozen=True)
-class Placement:
-    """An input's offset in its group's span or, given an axis, its stride; both in elements."""
-
-    position: int
-    axis: int | None
-    group: Group | None = None
-
-    def fetch(self, inputs: Sequence[Any]) -> Any:
-        array = inputs[self.position]
-        if self.axis is not None:
-            return array.strides[self.axis] // array.itemsize if getattr(array, "ndim", 0) > self.axis else None
-        assert self.group
-        start = min(byte_bounds(inputs[position])[0] for position in self.group.positions)
-        return (array.ctypes.data - start) // array.itemsize
-
-
-@dataclass(frozen=True)
-class Extent:
-    position: int
-    axis: int
-
-    def fetch(self, inputs: Sequence[Any]) -> Any:
-        return inputs[self.position].shape[self.axis]
-
-
-Source = Direct | Copy | Span | Placement | Extent
-
-
-class _Memory:
-    def __init__(self, arrays: Sequence[RealArray]) -> None:
-        lows, highs = zip(*map(byte_bounds, arrays), strict=True)
-        self.owners = arrays
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (min(lows), False),
-            "shape": ((max(highs) - min(lows)) // arrays[0].itemsize,),
-            "typestr": arrays[0].dtype.str,
-        }
-
-
-def overlapping(inputs: Sequence[Any], positions: Sequence[int]) -> list[Group]:
-    """The runs of two or more arrays whose bounds overlap."""
-    arrays = [at for at in positions if isinstance(inputs[at], np.ndarray) and inputs[at].size]
-    runs: list[list[int]] = []
-    end = 0
-    for (low, high), at in sorted((byte_bounds(inputs[at]), at) for at in arrays):
-        if low >= end:
-            runs.append([])
-        runs[-1].append(at)
-        end = max(end, high)
-    return [
-        Group(tuple(sorted(run)), all(_identity(inputs[at]) == _identity(inputs[run[0]]) for at in run))
-        for run in runs
-        if len(run) > 1
-    ]
-
-
-def _identity(array: RealArray) -> tuple[Any, ...]:
-    return array.__array_interface__["data"], array.shape, array.strides, array.dtype
-
-
-def can_share_a_span(arrays: Sequence[RealArray]) -> bool:
-    first = arrays[0]
-    return all(
-        is_native(array)
-        and array.dtype == first.dtype
-        and (array.ctypes.data - first.ctypes.data) % first.itemsize == 0
-        for array in arrays
-    )
-
-
-def overlaps_itself(array: RealArray) -> bool:
-    reach = array.itemsize
-    for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
-        if extent > 1 and stride < reach:
-            return bool(array.size)
-        reach += stride * (extent - 1)
-    return False
 
 
 @dataclass(eq=False)
@@ -240,10 +118,10 @@ class Inputs:
     def _member(self, entry: Input, name: str, group: Group) -> Array:
         trace, real, at = self.trace, entry.real, entry.position
         first = self.all[group.positions[0]].standin if at != group.positions[0] else None
-        if group.identical and first is None:
+        if group.sharing is Sharing.IDENTICAL and first is None:
             return self._array(entry, name)
         passing = Passing.of(real)
-        if group.identical and isinstance(first, Array):
+        if group.sharing is Sharing.IDENTICAL and isinstance(first, Array):
             entry.has_gaps = passing.packing is not Packing.DENSE
             return first.derive((), first.dims, first.weights)
         if not isinstance(first, Array):
@@ -283,12 +161,17 @@ class Inputs:
         return True
 
     def check_sharing(self) -> None:
-        if not any(entry.written for entry in self.all):
-            return
         reals = [entry.real for entry in self.all]
-        groups = overlapping(reals, range(len(reals)))
-        shared = tuple(group for group in groups if any(self.all[at].written for at in group.positions))
-        if not set(shared) <= set(self.shared):
-            if not all(g.identical or can_share_a_span([reals[at] for at in g.positions]) for g in shared):
+        written = [entry.position for entry in self.all if entry.written]
+        groups = tuple(sorted(overlapping(reals, written), key=lambda group: group.positions))
+        aliased = tuple(group for group in groups if group.sharing is not Sharing.INTERLEAVED)
+        if not set(aliased) <= set(self.shared):
+            if not all(group.is_supported(reals) for group in aliased):
                 self.trace.unsupported("a write to memory that arguments of different types share")
-            raise Retrace(shared)
+            raise Retrace(aliased)
+        self.shared = groups
+        interleaved = {at for group in groups if group not in aliased for at in group.positions if at in written}
+        for at, (source, passing) in enumerate(zip(self.sources, self.passings, strict=True)):
+            if isinstance(source, Direct) and source.position in interleaved:
+                self.sources[at] = Copy(source.position, passing.dtype.numpy, passing)
+                self.passings[at] = replace(passing, packing=Packing.DENSE)

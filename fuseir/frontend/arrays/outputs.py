@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fuseir.frontend.arrays.array import Array, Buffer
-from fuseir.frontend.arrays.inputs import Copy, Direct, Group, Source, can_share_a_span, overlapping, overlaps_itself
+from fuseir.frontend.arrays.sources import Copy, Direct, Group, Sharing, Source, overlapping, overlaps_itself
 from fuseir.frontend.arrays.standins import Number, StandIn
 from fuseir.frontend.arrays.views import Step, Strided
 from fuseir.ir.convention import Convention, Holder, Passing, written_params
@@ -72,14 +72,10 @@ class Adapter:
         for at in self.written:
             if type(inputs[at]) is not np.ndarray or not inputs[at].flags.writeable or overlaps_itself(inputs[at]):
                 return False
-        groups = overlapping(inputs, range(len(inputs))) if self.written else []
-        if {g for g in groups if not set(g.positions).isdisjoint(self.written)} != {g for g, _ in self.shared}:
-            return False
-        for group, members in self.shared:
-            arrays = [inputs[at] for at in group.positions]
-            if tuple(map(Member.of, arrays)) != members or not (group.identical or can_share_a_span(arrays)):
-                return False
-        return True
+        return overlapping(inputs, self.written) == {group for group, _ in self.shared} and all(
+            tuple(Member.of(inputs[at]) for at in group.positions) == members and group.is_supported(inputs)
+            for group, members in self.shared
+        )
 
     def run(self, call: Callable[..., Any], inputs: Sequence[Any]) -> Any:
         if (arguments := self.prepare(inputs)) is None:
@@ -106,7 +102,9 @@ class Adapter:
         return tuple(results)
 
     def _is_written(self, position: int) -> bool:
-        return position in self.written or any(position in group.positions for group, _ in self.shared)
+        return position in self.written or any(
+            group.sharing is Sharing.IDENTICAL and position in group.positions for group, _ in self.shared
+        )
 
 
 @dataclass(frozen=True)
@@ -166,7 +164,7 @@ class _Results:
             base = self.bases[buffer]
             if leaf.is_whole and leaf.writeable:
                 return base
-        steps = (step.substitute(self.trace.graph.equalities) for step in leaf.steps if not isinstance(step, Strided))
+        steps = (step.substitute(self.trace.graph.equalities) for step in leaf.steps if type(step) is not Strided)
         self.views.append(View(base, tuple(steps), leaf.writeable))
         return self.views[-1]
 

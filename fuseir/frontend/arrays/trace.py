@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +14,13 @@ from fuseir.errors import RUN_TIME_ERRORS, BoundsError, FuseIRError, ShapeError
 from fuseir.frontend.arrays import layout, outputs
 from fuseir.frontend.arrays.array import Array, Buffer
 from fuseir.frontend.arrays.guards import Guards
-from fuseir.frontend.arrays.inputs import Group, Inputs, is_input
+from fuseir.frontend.arrays.inputs import Inputs, is_input
 from fuseir.frontend.arrays.layout import Order
+from fuseir.frontend.arrays.sources import Group
 from fuseir.frontend.arrays.standins import ELEMENT_TYPES, Helper, Number, Scalar, StandIn
 from fuseir.frontend.arrays.views import retype, stretch
 from fuseir.ir.core import Value
-from fuseir.ir.sizes import ONE, Shape, Size, SizeLike, product, size, symbol
+from fuseir.ir.sizes import ONE, Shape, Size, SizeLike, maximum, minimum, product, size, symbol
 from fuseir.ir.types import DType
 
 
@@ -251,14 +253,19 @@ class Trace(Guards):
                 self.equal(short, 1)
                 return long
         same = self.unify(a, b)
-        if same is None:
-            message = "sizes {} and {} differ, and a size that depends on data or on a loop does not broadcast"
-            self.graph.require([a - b, b - a], error, message, (a, b))
-        elif not same:
-            if any(self.equal(short, 1) is None for short, _ in candidates):
-                self.unsupported("broadcasting an axis whose length is known only at run time")
+        if same:
+            return min(a, b, key=lambda extent: (self.hint(extent) is None, len(extent.symbols), len(extent.terms)))
+        may_stretch = [(short, long) for short, long in candidates if self.equal(short, 1) is not False]
+        if same is False and not may_stretch:
             return None
-        return min(a, b, key=lambda extent: (self.hint(extent) is None, len(extent.symbols), len(extent.terms)))
+        message = "sizes {} and {} cannot be broadcast together"
+        if not may_stretch:
+            self.graph.require([a - b, b - a], error, message, (a, b))
+            return b if self.hint(a) is None and self.hint(b) is not None else a
+        # Only the run can tell whether an axis has length 1. `stretch` copes with both cases.
+        misfit = reduce(minimum, (maximum(gap, -gap) for gap in (a - b, *(short - 1 for short, _ in may_stretch))))
+        self.graph.require([-misfit], error, message, (a, b))
+        return may_stretch[0][1] if len(may_stretch) == 1 else maximum(a, b) * minimum(minimum(a, b), 1)
 
     def broadcast_dims(self, shapes: Sequence[Shape], what: str, error: str = "ValueError") -> Shape:
         if len(distinct := set(filter(None, shapes))) < 2:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays.layout import Weights
 from fuseir.ir import attributes
 from fuseir.ir.core import Value
@@ -247,6 +248,18 @@ class Strided(Step):
         return parent
 
 
+@dataclass(frozen=True)
+class Restrided(Strided):
+    """As `as_strided`, on a dense vector."""
+
+    def replay(self, parent: RealArray, sizes: Mapping[str, int]) -> RealArray:
+        strides = [jump * parent.itemsize for jump in _evaluate(self.jumps, sizes)]
+        return np.lib.stride_tricks.as_strided(parent, _evaluate(self.dims, sizes), strides)
+
+    def write(self, graph: Graph, parent: Value, part: Value) -> Value:
+        raise UnsupportedError("cannot compile a write through as_strided", graph.location)
+
+
 def merged(steps: Sequence[Step]) -> Sequence[Step]:
     """The same view in as few steps as possible, so that a write touches only what it has to."""
     if len(steps) > 1 and isinstance(steps[0], Strided) and isinstance(steps[1], Window):
@@ -255,11 +268,17 @@ def merged(steps: Sequence[Step]) -> Sequence[Step]:
 
 
 def stretch(graph: Graph, value: Value, dims: Sequence[Size]) -> Value:
-    """Broadcast, given that each extent is 1 or is known to equal its target, however it is written."""
+    """Broadcast, given that each extent is 1 or equals its target when the program runs."""
     shape, dims = graph.shape(value), tuple(map(graph.normal, dims))
     if shape == dims:
         return value
     wanted = tuple(ONE if own == 1 else to for own, to in zip(shape, dims[len(dims) - len(shape) :], strict=True))
+    for axis, (own, to) in enumerate(zip(shape, wanted, strict=True)):
+        if not graph.facts.proves_equal(own, to):
+            # Indices are clamped, so an axis that turns out to have length 1 repeats its element.
+            swap = [{0: axis, axis: 0}.get(each, each) for each in range(len(shape))]
+            picked = graph.apply("gather", graph.transpose(value, swap), graph.apply("iota", length=to))
+            value = graph.transpose(picked, swap)
     return graph.broadcast(retype(graph, value, wanted), dims)
 
 

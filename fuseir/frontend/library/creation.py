@@ -58,6 +58,9 @@ for _name, _fill in {"empty": None, "zeros": 0, "ones": 1}.items():
     table(f"{_name}_like")(partial(_uniform_like, _fill))
 
 
+table("ndarray")(lambda trace, shape, dtype=None, *, order="C": _uniform(None, trace, shape, dtype, order))
+
+
 @table("full")
 def _full(trace: Trace, shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Array:
     return _uniform(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from functools import partial
+import operator
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from fuseir.frontend.arrays import Array, Number, StandIn, Trace, indexing
 from fuseir.frontend.arrays.views import Part
 from fuseir.frontend.library.formulas import NUMPY
 from fuseir.frontend.library.shapes import cycled
-from fuseir.frontend.library.table import Table, deliver, integer, promoted
+from fuseir.frontend.library.table import Table, deliver, integer, promoted, traceable
 from fuseir.frontend.library.ufuncs import elementwise, mask_for
 from fuseir.ir.types import DType
 from fuseir.ops.term import Term
@@ -51,6 +52,22 @@ def _select(trace: Trace, condlist: Any, choicelist: Any, default: Any = 0) -> A
     for condition, choice in zip(reversed(conditions), reversed(choices), strict=True):
         result = where(trace, condition, trace.array(choice, dtype), result)
     return result.copied()
+
+
+@table("piecewise")
+def _piecewise(trace: Trace, x: Any, condlist: Any, funclist: Any) -> Any:
+    points = trace.array(x)
+    conditions = [trace.array(each, bool) for each in (condlist if isinstance(condlist, list | tuple) else [condlist])]
+    if not points.rank or any(each.rank != points.rank for each in conditions):
+        trace.unsupported("piecewise on scalars")
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(~reduce(operator.or_, conditions))
+    if len(funclist) != len(conditions):
+        raise trace.error("ValueError", "piecewise needs a function for each condition, and at most one more")
+    result = np.zeros_like(points)
+    for condition, piece in zip(conditions, funclist, strict=True):
+        result[condition] = traceable(trace, piece)(points[condition]) if callable(piece) else piece
+    return result
 
 
 @table("clip", ".clip")

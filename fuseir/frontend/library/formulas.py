@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fuseir.ir.types import DType
+from fuseir.ops import control
+from fuseir.ops.graph import Graph
 from fuseir.ops.term import Term
 
 Formula = Callable[..., Any]
@@ -122,6 +124,28 @@ def _nextafter(x: Term, towards: Term) -> Term:
     )
 
 
+def _spacing(x: Term) -> Term:
+    away = x.like(math.inf) if x.dtype is DType.F16 else (x < 0).where(x.like(-math.inf), math.inf)
+    return x.op("isinf").where(math.nan, _nextafter(x, away) - x)
+
+
+def _gcd(x: Term, y: Term) -> Term:
+    """Euclid's algorithm, for as long as any element needs it."""
+    graph, unsigned = cast(Graph, x.emitter), DType.of(f"u{x.dtype.bytes}")
+    carried, regions = [abs(each).cast(unsigned).value for each in (x, y)], []
+    for is_test in (True, False):
+        with graph.inside(graph.new_scope()) as scope:
+            a, b = (graph.term(scope.add_param(graph.type_of(each))) for each in carried)
+            results = [b.ne(0).op("reduce_any")] if is_test else [b.eq(0).where(a, b), a.op("mod", b)]
+            regions.append(scope.close([each.value for each in results]))
+    return graph.term(graph.emit(control.while_, carried, regions=regions)[0]).cast(x.dtype)
+
+
+def _lcm(x: Term, y: Term) -> Term:
+    a, b, common = (each.cast(DType.of(f"u{x.dtype.bytes}")) for each in (abs(x), abs(y), _gcd(x, y)))
+    return (a.op("floordiv", common) * b).cast(x.dtype)
+
+
 def _bit_count(x: Term) -> Term:
     bits = abs(x).cast(DType.of(f"u{x.dtype.bytes}")).cast(DType.U64)
     bits = bits - ((bits >> 1) & 0x5555555555555555)
@@ -225,6 +249,9 @@ NUMPY: dict[str, Formula] = {
     "ldexp": _ldexp,
     "frexp": _frexp,
     "nextafter": _nextafter,
+    "spacing": _spacing,
+    "gcd": _gcd,
+    "lcm": _lcm,
     "bitwise_count": _bit_count,
 }
 

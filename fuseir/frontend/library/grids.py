@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from fuseir.frontend.library.joining import column_stack, concatenate, stack
 from fuseir.frontend.library.numbers import python_int
 from fuseir.frontend.library.picking import nonzero
 from fuseir.frontend.library.shapes import at_least, broadcast_arrays
-from fuseir.frontend.library.table import Table, dims_of, promoted
+from fuseir.frontend.library.table import Table, dims_of, promoted, traceable
 from fuseir.ir.types import DType
 
 table = Table("Grids")
@@ -47,11 +46,8 @@ def _indices(trace: Trace, dimensions: Any, dtype: Any = int, sparse: Any = Fals
 
 @table("fromfunction")
 def _fromfunction(trace: Trace, function: Any, shape: Any, *, dtype: Any = float) -> Any:
-    # A plain function would run unguarded. The evaluator hands over its own kind of callable.
-    if isinstance(function, FunctionType):
-        trace.unsupported("fromfunction with this function")
     grids = _crossed([counted(trace, extent).astype(dtype) for extent in dims_of(trace, shape)])
-    return function(*(grid.copied() for grid in broadcast_arrays(trace, *grids)))
+    return traceable(trace, function)(*(grid.copied() for grid in broadcast_arrays(trace, *grids)))
 
 
 @table("ix_")

@@ -54,9 +54,9 @@ def join(parts: Sequence[Array], axis: int, element: DType | None = None) -> Arr
         for part in parts
     ]
     if any(part.order != layout.c_order(first.rank) for part in parts):
-        # An axis of length 1 has no say in the order, and may be longer in the result.
-        for part in parts:
-            trace.equal(part.dims[axis], 1)
+        # An axis of length 1 has no say in the order.
+        for extent in (extent for part in parts for extent in part.dims):
+            trace.equal(extent, 1)
     order = layout.joined_order([part.telling_weights for part in parts], first.rank)
     return trace.new_array(trace.graph.apply("concatenate", *values, axis=axis), order)
 

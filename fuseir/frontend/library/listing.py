@@ -22,8 +22,6 @@ Only the last section, and large matrix products, leave the compiled loops.
 
 ## Where compiled code differs
 
-- An axis whose length depends on the data or on a loop index does not stretch when it happens to
-  be 1. The program raises `ValueError`.
 - A Python int has 64 bits, and a result past them raises `OverflowError`. A step of at most 256 on
   an int that depends on the data is not checked.
 - `**` on Python numbers that depend on the data raises `ValueError` where Python would change the

@@ -10,12 +10,14 @@ import numpy as np
 
 from fuseir.frontend.arrays import Array, Number, Scalar, StandIn, Trace
 from fuseir.frontend.library.arithmetic import TOO_LARGE
-from fuseir.frontend.library.table import Implementation, Table, is_concrete
+from fuseir.frontend.library.table import Implementation, Table, integer, is_concrete
 from fuseir.ir.core import Value
 from fuseir.ir.types import DType
 from fuseir.ops import sources
+from fuseir.ops.term import Term
 
 table = Table("Scalars")
+_EXACT_POWERS_OF_TEN = 22
 
 
 def eagerly(function: Callable[..., Any]) -> Callable[[Implementation], Implementation]:
@@ -138,8 +140,26 @@ def _round(trace: Trace, number: Any, ndigits: Any = None) -> Any:
         return _int(trace, Scalar(trace, trace.graph.apply("rint", x.value)) if x.element.kind == "f" else x)
     if isinstance(x, Scalar):
         return np.round(x, ndigits)
-    # Python rounds the exact decimal expansion, which no short formula does.
-    return round(x.concrete(), trace.concrete(ndigits))
+    places = integer(trace, ndigits)
+    if x.element.kind == "f" and 0 <= places <= _EXACT_POWERS_OF_TEN:
+        return Number(trace, _to_places(trace.graph.term(x.value), 10.0**places).value)
+    return +x if x.element.kind != "f" and places >= 0 else round(x.concrete(), places)
+
+
+def _halves(x: Term) -> tuple[Term, Term]:
+    spread = x * (2.0**27 + 1)
+    high = spread - (spread - x)
+    return high, x - high
+
+
+def _to_places(x: Term, scale: float) -> Term:
+    """Python rounds the exact decimal value, so the error of the scaling decides what looks like a tie."""
+    scaled, (a, b), (c, d) = x * scale, _halves(x), _halves(x.like(scale))
+    error = a * c - scaled + a * d + b * c + b * d
+    nearest = scaled.op("rint")
+    is_false_tie = abs(scaled - nearest).eq(0.5) & error.ne(0)
+    whole = is_false_tie.where(scaled + x.like(0.5).op("copysign", error), nearest)
+    return (abs(scaled) < 2.0**53).where((whole / scale).op("copysign", x), x)
 
 
 def _numpy_scalar(kind: type, trace: Trace, x: Any = 0) -> Any:

@@ -44,11 +44,19 @@ UFUNCS: dict[Callable[..., Any], np.ufunc] = {
     operator.invert: np.invert,
     divmod: np.divmod,
 }
+_OF_COMPLEX = (operator.add, operator.sub, operator.mul, operator.truediv, operator.pow)
+
+
+def _python_type(x: Any) -> type:
+    return x.python_type if isinstance(x, StandIn) else type(x)
 
 
 def operate(trace: Trace, function: Callable[..., Any], *operands: Any, out: Array | None = None) -> Any:
     if all(isinstance(x, Number) or type(x) in ELEMENT_TYPES for x in operands):
         return python_operator(trace, function, *(x if isinstance(x, Number) else Number(trace, x) for x in operands))
+    if function in _OF_COMPLEX and [_python_type(x) for x in operands] == [complex, np.float64]:
+        # NumPy's double is a Python float, so Python's complex takes it first.
+        return operate(trace, function, operands[0], Number(trace, trace.lift(operands[1]).value))
     if not any(isinstance(x, Array | Scalar | Helper | np.ndarray | np.generic) for x in operands):
         if any(x is None or isinstance(x, str | bytes | list | tuple | dict) for x in operands):
             return NotImplemented

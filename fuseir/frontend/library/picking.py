@@ -176,9 +176,9 @@ def _isin(trace: Trace, element: Any, test_elements: Any, assume_unique: Any = F
     if trace.decide(_MOST_COMPARISONS - tests.dims[0]):
         found = (x[..., None] == tests).any(-1)
     else:
-        trace.ensure([tests.dims[0] - 1], "ValueError", "compiled code needs at least one element to test against")
         ranked: Any = np.sort(tests)
-        found = take(trace, ranked, np.searchsorted(ranked, x), mode="clip") == x
+        place = np.searchsorted(ranked, x)
+        found = (place < ranked.size) & (take(trace, np.pad(ranked, (0, 1)), place, mode="clip") == x)
     return trace.array(~found if invert else found)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fuseir.frontend.arrays import Array, Trace, layout
+from fuseir.frontend.arrays.selection import Selection, shared_selection
 from fuseir.frontend.arrays.views import retype
 from fuseir.frontend.library.contraction import Factor, contract
 from fuseir.frontend.library.joining import stack
@@ -28,6 +29,8 @@ def matmul(trace: Trace, x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = N
     if not a.rank or not b.rank:
         raise trace.error("ValueError", "matmul cannot take a scalar")
     element = trace.element_type(promoted([a, b]) if dtype is None else dtype)
+    if isinstance(a, Selection) and a.rank == b.rank == 1 and shared_selection([a, b]) is not None:
+        return np.multiply(a, b, dtype=element.numpy).sum(dtype=element.numpy, out=out)
     inner = max(0, b.rank - 2)
     shapes = f"{trace.describe_dims(a.dims)} by {trace.describe_dims(b.dims)}"
     trace.ensure_equal(a.dims[-1], b.dims[inner], f"matmul cannot multiply {shapes}: {{}} columns against {{}} rows")
@@ -155,6 +158,8 @@ def _trace(
 ) -> Any:
     return diagonal_view(trace, a, offset, axis1, axis2).sum(-1, dtype, out)
 
+
+table("numpy.linalg.trace")(lambda trace, x, *, offset=0, dtype=None: _trace(trace, x, offset, -2, -1, dtype))
 
 # einsum
 

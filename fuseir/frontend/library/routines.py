@@ -152,8 +152,7 @@ def _unique(
 def _interp(trace: Trace, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     points, known, values = arrays = [trace.array(each) for each in (x, xp, fp)]
     trace.conform(values.value, known.dims, "fp and xp are not of the same length")
-    if not any(trace.equal(extent, 0) for extent in points.dims):
-        trace.ensure([product(known.dims) - 1], "ValueError", "array of sample points is empty")
+    trace.ensure([product(known.dims) - 1], "ValueError", "array of sample points is empty")
     result = routine(trace, "interp", arrays, [points.dims], period=period)
     if period is None and left is not None:
         result = np.where(points < known[0], trace.array(left, result.dtype), result)[()]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fuseir.frontend.arrays import Array, Scalar, StandIn, Trace, layout
-from fuseir.frontend.arrays.views import Broadcast, Diagonal, Sliding
+from fuseir.frontend.arrays.views import Broadcast, Diagonal, Restrided, Sliding
 from fuseir.frontend.library.table import Table, axes_of, axis_of, dims_of, integer, is_sequence, items_of
 from fuseir.ir.sizes import ONE, ZERO, Shape, product
 
@@ -261,6 +261,31 @@ def sliding_window_view(trace: Trace, x: Any, window_shape: Any, axis: Any = Non
         dims[each] += 1 - length
         view = view.through(Sliding(each, length), (*dims, length), (*view.weights, view.weights[each]))
     return _read_only(view[...])
+
+
+@table(".strides", is_property=True)
+def _strides(trace: Trace, a: Any) -> tuple[Any, ...]:
+    array = trace.array(a)
+    if any(trace.decide(extent - 2) is not True for extent in array.dims):
+        trace.unsupported("the strides of an array with an axis shorter than 2, which NumPy leaves open")
+    return tuple(trace.number(stride * array.element.bytes) for stride in array.element_strides())
+
+
+@table("numpy.lib.stride_tricks.as_strided")
+def _as_strided(trace: Trace, x: Any, shape: Any, strides: Any, subok: bool = False, writeable: bool = True) -> Array:
+    array, dims = trace.array(x), dims_of(trace, shape)
+    in_bytes = [trace.size(stride) for stride in strides]
+    jumps = tuple(stride // array.element.bytes for stride in in_bytes)
+    reach = sum(((extent - 1) * jump for extent, jump in zip(dims, jumps, strict=False)), ONE)
+    stays_inside = all(map(trace.decide, (*jumps, product(array.dims) - reach)))
+    is_aligned = all(
+        trace.equal(jump * array.element.bytes, given) for jump, given in zip(jumps, in_bytes, strict=True)
+    )
+    if not (len(jumps) == len(dims) and stays_inside and is_aligned and array.is_dense(array.order)):
+        trace.unsupported("as_strided, unless it stays inside a contiguous array")
+    weights = tuple(trace.hint(jump) or 0 for jump in jumps)
+    view = ravel(trace, array, "K").through(Restrided(ZERO, dims, jumps), dims, weights)
+    return view if writeable else _read_only(view)
 
 
 def diagonal_view(trace: Trace, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Array:

@@ -6,6 +6,7 @@ import inspect
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -108,6 +109,13 @@ def dims_of(trace: Trace, shape: Any) -> Shape:
 def promoted(operands: Sequence[StandIn]) -> np.dtype[Any]:
     """As `np.result_type`: Python scalars are weak."""
     return np.result_type(*(x.python_type() if isinstance(x, Number) else x.element.numpy for x in operands))
+
+
+def traceable(trace: Trace, function: Any) -> Any:
+    """A callback. The evaluator hands over callables of its own; a plain function would run unguarded."""
+    if isinstance(function, FunctionType | MethodType | BuiltinFunctionType):
+        trace.unsupported(f"a call back to {function.__name__}")
+    return function
 
 
 def deliver(trace: Trace, result: Any, out: Any, casting: Any = "unsafe") -> Any:

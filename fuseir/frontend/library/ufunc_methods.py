@@ -1,4 +1,4 @@
-"""`reduce`, `accumulate`, `outer` and `at`."""
+"""`reduce`, `accumulate`, `reduceat`, `outer` and `at`."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from fuseir.frontend.library import reductions
 from fuseir.frontend.library.table import Table, axis_of, deliver, promoted
 from fuseir.frontend.library.ufuncs import apply_ufunc, loop_types
 from fuseir.ir.types import DType
+from fuseir.ops import control
 
 table = Table("Ufunc methods")
 
@@ -79,6 +80,25 @@ def _accumulate(trace: Trace, ufunc: np.ufunc, array: Any, axis: Any = 0, dtype:
     return reductions.scan(
         _COMBINERS[ufunc], False, trace, x, axis, x.dtype if keeps_type and dtype is None else dtype, out
     )
+
+
+@table("ufunc.reduceat")
+def _reduceat(trace: Trace, ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: Any = None) -> Array:
+    graph, x, starts = trace.graph, trace.array(array), trace.array(indices, np.intp)
+    if ufunc not in _COMBINERS or starts.rank != 1:
+        trace.unsupported(f"this {ufunc.__name__}.reduceat")
+    axis = axis_of(trace, axis, x.rank)
+    rows, (count,) = x.moved(axis, 0), starts.dims
+    indexing.ensure_inside(trace, starts.value, rows.dims[0], "IndexError", "an index is out of bounds for size {}")
+    stops = np.maximum(np.append(starts[1:], trace.number(rows.dims[0])), starts + 1)
+    element = reductions.accumulator(trace, x.element, dtype or (None if ufunc in (np.add, np.multiply) else x.dtype))
+    empty = graph.apply("empty", shape=(count, *rows.dims[1:]), dtype=element)
+    loop = {"index": graph.fresh_symbol("segment"), "stop": count}
+    with graph.inside(graph.new_scope(control.for_, **loop)) as scope:
+        result, at = trace.new_array(scope.add_param(empty.type)), trace.loop_index(str(loop["index"]), 0, count, 1)
+        result[at] = _reduce(trace, ufunc, rows[starts[at] : stops[at]], 0, element.numpy)
+        body = scope.close([result.value])
+    return trace.new_array(graph.emit(control.for_, [empty], loop, [body])[0]).moved(0, axis).copied(x.order)
 
 
 @table("ufunc.outer")
