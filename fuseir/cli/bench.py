@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -88,7 +87,8 @@ def _progress() -> Iterator[Callable[[str, int], None]]:
     columns = (TextColumn("{task.description:20}"), BarColumn(), TimeElapsedColumn())
     console = Console(stderr=True)
     bar = Progress(*columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal)
-    with bar, contextlib.redirect_stdout(sys.stderr):
+    # A function that prints would do so thousands of times.
+    with bar, open(os.devnull, "w", encoding="utf-8") as nowhere, contextlib.redirect_stdout(nowhere):
         task = bar.add_task("", completed=-1)
         yield lambda step, steps: bar.update(task, description=step, total=steps, advance=1, refresh=True)
 

@@ -12,7 +12,7 @@ import numpy as np
 from fuseir.autodiff import backward_program
 from fuseir.cli import output
 from fuseir.cli.inputs import copies
-from fuseir.cli.subjects import open_subject
+from fuseir.cli.subjects import Subject, TextSubject, open_subject
 from fuseir.errors import FuseIRError, UnsupportedError
 from fuseir.ir.printer import to_text
 from fuseir.ir.verifier import verify
@@ -72,9 +72,9 @@ def _preview(value: Any) -> str:
     return f"{describe_value(value)} = {elements}"
 
 
-def _report(options: argparse.Namespace) -> Report:
-    report = open_subject(options).report()
-    if not options.grad:
+def _report(subject: Subject, grad: bool) -> Report:
+    report = subject.report()
+    if not grad:
         return report
     if report.breaks or len(report._segments) != 1:
         raise UnsupportedError("--grad needs a function that compiles whole", help="`fuseir inspect` shows its breaks")
@@ -84,7 +84,7 @@ def _report(options: argparse.Namespace) -> Report:
 
 def inspect(options: argparse.Namespace) -> None:
     """Show the kernels, what did not fuse and why, and what runs in Python."""
-    report = _report(options)
+    report = _report(open_subject(options), options.grad)
     if options.html:
         output.write_file(options.html, report.to_html())
     if options.dot:
@@ -97,10 +97,12 @@ def inspect(options: argparse.Namespace) -> None:
 
 def dump(options: argparse.Namespace) -> None:
     """Print the program at one stage of the compiler."""
-    if options.stage == "parsed" and not options.grad:
-        output.print_code(str(open_subject(options).module()))
+    subject = open_subject(options)
+    if options.stage == "parsed" and isinstance(subject, TextSubject) and not options.grad:
+        # It needs no pass, so it works on a program that a pass fails on.
+        output.print_code(str(subject.module()))
         return
-    report = _report(options)
+    report = _report(subject, options.grad)
     if not report._segments:
         raise UnsupportedError(f"nothing in {report.name} compiles", help="\n".join(map(str, report.breaks)) or None)
     for segment in report._segments:

@@ -7,6 +7,7 @@ import ast
 import contextlib
 import importlib.util
 import inspect
+import io
 import os
 import sys
 from abc import ABC, abstractmethod
@@ -138,7 +139,7 @@ class ScriptSubject(Subject):
         return fuseir.trace(self.function, *copies(self.arguments))
 
     def report(self) -> Report:
-        with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(io.StringIO()):
             return fuseir.explain(self.compile() if self.options.fast_math else self.function, *self.arguments)
 
     def compile(self) -> Callable[..., Any]:

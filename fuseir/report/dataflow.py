@@ -41,7 +41,7 @@ def hue(kernel: int) -> int:
 
 def dataflow(segments: Sequence[Segment]) -> Box:
     kernel_numbers = count(1)
-    boxes = [_Walk(segment, kernel_numbers).function(f"segment {at}") for at, segment in enumerate(segments)]
+    boxes = [_Walk(segment, kernel_numbers).function(f"part {at}") for at, segment in enumerate(segments, 1)]
     return boxes[0] if len(boxes) == 1 else Box("", list(boxes))
 
 

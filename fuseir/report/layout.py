@@ -31,6 +31,7 @@ class _Level:
 
     layer: dict[Item, int] = field(default_factory=dict)
     depth: int = 0
+    heights: list[float] = field(default_factory=list)
     lanes: dict[tuple[Node, int], Rect] = field(default_factory=dict)  # by the edge's source and the layer
 
 
@@ -52,10 +53,14 @@ class Layout:
         out, into = self._paths[source], self._paths[reader]
         shared = next(at for at, (a, b) in enumerate(zip(out, into, strict=False)) if a is not b) - 1
         start, end = self.rects[source], self.rects[reader]
-        yield (start.x, start.y + start.height), (start.x, start.y + start.height)
-        for at in reversed(range(shared + 1, len(out) - 1)):
-            yield from self._runs(out[at], source, out[at + 1], None)
-        yield from self._runs(out[shared], source, out[shared + 1], into[shared + 1])
+        x, y = start.x, start.y + start.height
+        for at in reversed(range(shared, len(out) - 1)):
+            # Go straight down to the end of the layer, past any taller neighbour.
+            level, item = self._levels[out[at]], out[at + 1]
+            runs = [((x, y), (x, self.rects[item].y + level.heights[level.layer[item]]))]
+            runs += self._runs(out[at], source, item, into[at + 1] if at == shared else None)
+            yield from runs
+            x, y = runs[-1][1]
         for at in range(shared + 1, len(into) - 1):
             yield from self._runs(into[at], source, None, into[at + 1])
         # Edges arrive side by side, each on the side that it comes from.
@@ -176,5 +181,6 @@ def _frame(rows: Sequence[Sequence[Rect]], level: _Level, title_width: float) ->
             rect.x, rect.y = rect.x - left + _MARGIN, y
             if rect in lanes:
                 rect.height = height
+        level.heights.append(height)
         y += height + _LAYER_GAP
     return Rect(max(right - left, title_width) + 2 * _MARGIN, y - _LAYER_GAP + _MARGIN if rows else y)

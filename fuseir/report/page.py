@@ -104,16 +104,16 @@ class _Page:
     def notes(self) -> Iterator[str]:
         report = self.report
         sections = {
+            "Runs in Python": [
+                f"<a{self.link(each.file, each.line)}>{escape(str(each))}</a>" for each in report.breaks
+            ],
+            "Compiled again because": [escape(cause) for cause in report.recompilations],
             "Not fused": [
                 f"{self.mention(each.producer)} &rarr; {self.mention(each.consumer)}: {escape(each.reason)}"
                 for each in report.refusals
             ],
-            "Runs in Python": [
-                f"<a{self.link(each.file, each.line)}>{escape(str(each))}</a>" for each in report.breaks
-            ],
             "Library calls": [self.mention(op) for op in report.library_details],
             "Temporaries": [f"{each.type}, {in_bytes(each.bytes)}" for each in report.temporaries],
-            "Compiled again because": [escape(cause) for cause in report.recompilations],
         }
         for title, entries in sections.items():
             if entries:
@@ -193,8 +193,8 @@ class _Page:
 
 
 def _edge(layout: Layout, source: Node, reader: Node) -> str:
-    (_, (x, y)), *runs = layout.route(source, reader)
-    path = f"M{x:.0f} {y:.0f}"
+    ((_, start), (x, y)), *runs = layout.route(source, reader)
+    path = f"M{x:.0f} {start:.0f}V{y:.0f}"
     for (next_x, top), (_, bottom) in runs:
         middle = (y + top) / 2
         path += f"C{x:.0f} {middle:.0f} {next_x:.0f} {middle:.0f} {next_x:.0f} {top:.0f}V{bottom:.0f}"

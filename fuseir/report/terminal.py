@@ -46,11 +46,11 @@ def _parts(report: Report) -> Iterator[RenderableType]:
             kernels.add_row(number, _ops(kernel), moved, unfused, str(kernel.vector_width), str(kernel.threads))
         yield from ("", kernels)
     sections = {
-        "Library calls": report.library_details,
-        "Temporaries": [f"{each.type}, {in_bytes(each.bytes)}" for each in report.temporaries],
-        "Not fused": [f"{each.producer} -> {each.consumer}\n  {each.reason}" for each in report.refusals],
         "Runs in Python": report.breaks,
         "Compiled again because": report.recompilations,
+        "Not fused": [f"{each.producer} -> {each.consumer}\n  {each.reason}" for each in report.refusals],
+        "Library calls": report.library_details,
+        "Temporaries": [f"{each.type}, {in_bytes(each.bytes)}" for each in report.temporaries],
     }
     for title, entries in sections.items():
         if entries:
