@@ -1,7 +1,8 @@
-"""The long run of the fuzzer. Each seed is one program; a find is reduced and saved as a `.fuse` file.
+"""The long run of the fuzzer. Each seed is one program; a find is reduced and saved.
 
 python -m tests.fuzz --programs 50000
-python -m tests.fuzz FILE.fuse        # try a find again
+python -m tests.fuzz --programs 5000 --numpy
+python -m tests.fuzz FILE # try a find again
 """
 
 import argparse
@@ -18,10 +19,9 @@ from llvmlite import binding as llvm
 
 from fuseir.ir.convention import Convention
 from fuseir.runtime import cache, entry, host, objects
-from tests.fuzz import oracle
+from tests.fuzz import numpy_oracle, numpy_programs, oracle, programs, reduction
 from tests.fuzz.cases import Case
-from tests.fuzz.programs import random_case
-from tests.fuzz.reduction import reduce_case
+from tests.fuzz.numpy_oracle import NumpyCase
 
 _NOTHING = "define i32 @run(ptr %frame) { ret i32 0 }"
 _PATIENCE = 120  # seconds for one program
@@ -32,10 +32,10 @@ class Prober:
 
     def __init__(self, is_quick):
         self.is_quick, self.process = is_quick, None
-        self.runs = 0
+        self.runs = self.compared = 0
 
-    def __call__(self, case):
-        """The finding for a case's text or for a seed, or None."""
+    def __call__(self, text):
+        """The finding for the text of a case, or None."""
         if self.process is None:
             self.pipe, theirs = multiprocessing.Pipe()
             self.process = multiprocessing.get_context("fork").Process(
@@ -43,7 +43,7 @@ class Prober:
             )
             self.process.start()
             theirs.close()
-        self.pipe.send(case)
+        self.pipe.send(text)
         try:
             answer = self.pipe.recv() if self.pipe.poll(_PATIENCE) else self._lost("hang")
         except EOFError:
@@ -51,6 +51,7 @@ class Prober:
         if isinstance(answer, oracle.Finding):
             return answer
         self.runs += answer
+        self.compared += answer > 0
         return None
 
     def _lost(self, kind):
@@ -72,10 +73,10 @@ def _serve(pipe, is_quick):
     if is_quick:
         objects.target_machine = functools.cache(_unoptimising_machine)
     while True:
-        case = pipe.recv()
-        case = Case.read(case) if isinstance(case, str) else random_case(random.Random(case))
+        text = pipe.recv()
+        case = NumpyCase.read(text) if text.startswith("#") else Case.read(text)
         try:
-            pipe.send(oracle.check(case, each_pass=not is_quick))
+            pipe.send(numpy_oracle.check(case) if isinstance(case, NumpyCase) else oracle.check(case, not is_quick))
         except oracle.Finding as finding:
             pipe.send(finding)
 
@@ -87,6 +88,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
     parser.add_argument("--reduce", type=int, default=3, help="how many finds of each kind to reduce and save")
+    parser.add_argument("--numpy", action="store_true", help="NumPy functions under jit, in place of IR")
     parser.add_argument("--quick", action="store_true", help="skip LLVM's optimisations and the check of each pass")
     parser.add_argument("--out", type=Path, default=Path("build/finds"))
     options = parser.parse_args()
@@ -99,24 +101,25 @@ def main():
     deadline = time.monotonic() + options.seconds
     while not options.files and done < options.programs and time.monotonic() < deadline:
         seed, done = options.first + done, done + 1
-        if finding := probe(seed):
+        case = (numpy_programs if options.numpy else programs).random_case(random.Random(seed))
+        if finding := probe(case.text()):
             kinds[finding.kind] += 1
             print(f"seed {seed}: {finding}".splitlines()[0][:200], flush=True)
             if kinds[finding.kind] <= options.reduce:
-                _save(seed, finding, options.out, Prober(options.quick))
+                _save(case, finding, options.out / f"{seed}{case.suffix}", Prober(options.quick))
     if not options.files:
-        print(f"{done} programs from seed {options.first}, {probe.runs} runs compared, finds: {dict(kinds)}")
+        print(f"{done} programs from seed {options.first}: {probe.compared} agreed, in {probe.runs} runs", dict(kinds))
     return bool(kinds)
 
 
-def _save(seed, finding, folder, probe):
-    case = random_case(random.Random(seed))
+def _save(case, finding, path, probe):
+    reducer = numpy_oracle if isinstance(case, NumpyCase) else reduction
     if finding.kind != "hang":
-        case, finding = reduce_case(case, finding, lambda smaller: probe(smaller.text()))
+        case, finding = reducer.reduce_case(case, finding, lambda smaller: probe(smaller.text()))
     if probe.process:
         probe.process.kill()
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / f"{seed}.fuse").write_text(f"// {str(finding).splitlines()[0]}\n{case.text()}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"{case.comment} {str(finding).splitlines()[0]}\n{case.text()}")
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ class Case:
     dims: list  # a dict of sizes for each run
     has_loose_zeros: bool = False  # whether -0.0 passes for 0.0
     approximate: int = 0  # how many of the last results are compared with a tolerance
+    suffix, comment = ".fuse", "//"
 
     def text(self):
         settings = {

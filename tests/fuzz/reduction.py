@@ -34,9 +34,7 @@ def _fewer_runs(case):
 def _one_result(case):
     body = case.function.body
     exact = body.results[: len(body.results) - case.approximate]
-    earlier = [
-        value for op in body.ops for value in op.results if op.name not in ("empty", "reduce_mean", "reduce_var")
-    ]
+    earlier = [value for op in body.ops for value in op.results if op.name not in ("reduce_mean", "reduce_var")]
     for chosen in [[], *([value] for value in earlier)]:
         function = Function(case.function.name, Region(body.params, body.ops, tuple(chosen)))
         smaller = _tidied(replace(case, approximate=0), function, {})
@@ -97,6 +95,8 @@ def _tidied(case, function, renamed):
         verify(function)
     except FuseIRError:
         return None
+    if _reads_unspecified(function):
+        return None
     old_params = zip(case.function.params, case.convention.params, strict=True)
     old_results = zip(case.function.results, case.convention.results, strict=True)
     for_params, for_results = ({renamed.get(v, v): each for v, each in old} for old in (old_params, old_results))
@@ -106,6 +106,20 @@ def _tidied(case, function, renamed):
         tuple(for_results.get(x, _plain(x)) for x in function.results),
     )
     return replace(case, function=function, convention=convention)
+
+
+def _reads_unspecified(function):
+    """It takes two updates to fill an `empty`."""
+    lacking = {}
+    for op in function.body.walk():
+        if op.name == "empty":
+            lacking[op.result] = 2
+        elif op.name == "update" and lacking.get(op.operands[0]) == 2:
+            lacking[op.result] = 1
+    read = [*function.results]
+    for op in function.body.walk():
+        read += [*op.operands[op.name == "update" :], *(value for region in op.regions for value in region.results)]
+    return any(value in lacking for value in read)
 
 
 def _plain(value):
