@@ -160,7 +160,7 @@ class Variants:
     def _split(self, failure: Failure) -> Callable[..., Any]:
         family, error = self.family, as_unsupported(failure.error)
         if family.strict:
-            raise error
+            raise error.with_traceback(None) from error.__cause__
         family.breaks[error.location, error.message] = None
         residual = breaks.split(self.function, failure, lambda part: Variants(part, family, True), family.callee)
         variant = self._in_python(failure.guards, residual or self.function)

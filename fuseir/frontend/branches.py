@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from fuseir.errors import RUN_TIME_ERRORS, FuseIRError, UnsupportedError
 from fuseir.frontend import objects
 from fuseir.frontend.aliases import Saved, needing_identity
-from fuseir.frontend.arrays import Buffer, Helper, Number, StandIn
+from fuseir.frontend.arrays import Array, Buffer, Helper, Number, StandIn
 from fuseir.frontend.forms import Form, Joiner, Packed, Same, Unpacking
 from fuseir.frontend.names import Names
 from fuseir.frontend.state import Place, Snapshot
@@ -247,6 +248,10 @@ def _merge(ev: Evaluator, start: Snapshot, condition: Value, arms: Sequence[_Arm
         for arm in arms
     ]
     joiner = Joiner(start, bound_in(arm.scope for arm in arms), _MOST_KINDS)
+    holders = Counter(
+        key for column in zip(*rows, strict=True) for key in {id(x) for x in column if isinstance(x, Array)}
+    )
+    joiner.contested = {key for key, count in holders.items() if count > 1}
     forms = [_form_or_missing(joiner, column) for column in list(zip(*rows, strict=True))[:-1]]
     forms.append(joiner.form_of([arm.result for arm in arms]))
 

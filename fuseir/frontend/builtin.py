@@ -119,6 +119,7 @@ def _replace(ev: Evaluator, old: Any, /, **changes: Any) -> Any:
     return ev.call(old.cls, **{name: objects.get_attribute(ev, old, name) for name in names}, **changes)
 
 
+_for(np.ndarray)(lambda ev, shape, dtype=float: ev.call(np.empty, shape, dtype))
 _for(issubclass)(lambda ev, cls, classes: issubclass(cls, classes))
 _for(setattr)(lambda ev, owner, name, value: objects.set_attribute(ev, owner, name, value))
 _for(object.__setattr__)(lambda ev, owner, name, value: objects.store_attribute(ev, owner, name, value))

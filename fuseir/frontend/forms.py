@@ -205,8 +205,11 @@ class Joiner:
 
     def __init__(self, snapshot: Snapshot, hidden: set[str], variety: int) -> None:
         self.snapshot, self.trace, self.hidden, self.variety = snapshot, snapshot.ev.trace, hidden, variety
+        # Arrays that another variable holds too. Were one kept on a path where it is dead, the two would seem to alias.
+        self.contested: set[int] = set()
 
     def form_of(self, values: Sequence[Any]) -> Form:
+        is_sometimes_dead = any(value is DEAD for value in values)
         values = [value for value in values if value is not DEAD]
         if not values:
             return Same(DEAD)
@@ -214,7 +217,11 @@ class Joiner:
             return Same(lost[0])
         first = values[0]
         is_lasting = first is UNBOUND or is_constant(first) or self.snapshot.is_old(first)
-        if is_lasting and all(_same(first, other) for other in values):
+        if (
+            is_lasting
+            and not (is_sometimes_dead and id(first) in self.contested)
+            and all(_same(first, other) for other in values)
+        ):
             return Same(first)
         classes: list[list[Any]] = []
         for value in (x for each in values for x in (each.options.values() if type(each) is Choice else [each])):

@@ -16,6 +16,7 @@ from typing import Any
 
 from fuseir.errors import Location, UnsupportedError
 from fuseir.frontend import names
+from fuseir.frontend.decompile import decompile
 from fuseir.frontend.names import FunctionNode, Names
 
 # These differ with what surrounds a function, and say nothing of what it does.
@@ -129,8 +130,6 @@ def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
 
 
 def _candidates(code: CodeType, namespace: dict[str, Any]) -> Iterator[FunctionNode]:
-    from fuseir.frontend.decompile import decompile
-
     lines = linecache.getlines(code.co_filename, namespace)
     if lines and code.co_name != "<lambda>":
         yield from _named_like(code, _parse_block(code, lines))

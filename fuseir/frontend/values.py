@@ -222,6 +222,10 @@ class Rows(Opaque):
     def describe(self) -> str:
         return "a list of run-time length"
 
+    def __bool__(self) -> bool:  # type: ignore[override]
+        """For `if rows := rows_of(value)`. The program never holds the rows themselves."""
+        return True
+
 
 def rows_of(value: Any) -> Rows | None:
     return value[0] if type(value) is list and len(value) == 1 and type(value[0]) is Rows else None
