@@ -10,6 +10,7 @@ import functools
 import multiprocessing
 import os
 import random
+import re
 import sys
 import time
 from collections import Counter
@@ -24,6 +25,7 @@ from tests.fuzz.cases import Case
 from tests.fuzz.numpy_oracle import NumpyCase
 
 _NOTHING = "define i32 @run(ptr %frame) { ret i32 0 }"
+_FLOAT_LOAD = re.compile(r"load (float|double),")
 _PATIENCE = 120  # seconds for one program
 
 
@@ -61,17 +63,26 @@ class Prober:
         return finding
 
 
-def _unoptimising_machine(target):
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, opt=0, reloc="pic", codemodel="small"
-    )
+def _stop_optimising():
+    """LLVM then takes a fifth of the time."""
+    compile_object = objects.compile_object
+
+    @functools.cache
+    def target_machine(target):
+        return llvm.Target.from_triple(target.triple).create_target_machine(
+            target.cpu, target.features, opt=0, reloc="pic", codemodel="small"
+        )
+
+    # Its quick instruction selector folds the load of one float into a blend, which reads four.
+    objects.compile_object = lambda text, target: compile_object(_FLOAT_LOAD.sub(r"load volatile \1,", text), target)
+    objects.target_machine = target_machine
 
 
 def _serve(pipe, is_quick):
     entry.load(objects.compile_object(_NOTHING, host.host_target()), Convention((), ()), fail=None, library=None)
     cache.store = lambda *_: None  # the runtime is in place, and no program comes twice
     if is_quick:
-        objects.target_machine = functools.cache(_unoptimising_machine)
+        _stop_optimising()
     while True:
         text = pipe.recv()
         case = NumpyCase.read(text) if text.startswith("#") else Case.read(text)

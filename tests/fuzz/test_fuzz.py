@@ -53,8 +53,8 @@ def test_programs_compile_for_every_target(random):
 
 
 def test_programs_cover_the_op_table():
-    unseen = set(OPS) - {"kernel"}  # which only fusion makes
-    for seed in range(20_000):
+    unseen = set(OPS) - {"kernel", "update_view", "scatter_view"}  # which only passes make
+    for seed in range(5000):
         unseen -= {op.name for op in programs.random_case(Random(seed)).function.body.walk()}
         if not unseen:
             break
