@@ -45,12 +45,16 @@ class Key:
         trace, dims = self.view.trace, self.view.dims
         found: dict[int, Value] = {}
         for axis, index in self.arrays.items():
-            if index.element is DType.BOOL:
-                found |= dict(enumerate(nonzero(trace, _fitted_mask(self.view, axis, index)), axis))
-            else:
-                found[axis] = checked_indices(trace, index.value, dims[axis], axis)
-        shape = trace.broadcast_dims([trace.graph.shape(index) for index in found.values()], "indexing", "IndexError")
-        return {axis: stretch(trace.graph, index, shape) for axis, index in found.items()}
+            is_mask = index.element is DType.BOOL
+            found |= enumerate(nonzero(trace, _fitted_mask(self.view, axis, index)) if is_mask else [index.value], axis)
+        graph = trace.graph
+        shape = trace.broadcast_dims([graph.shape(index) for index in found.values()], "indexing", "IndexError")
+        # NumPy does not look at indices that broadcast to nothing.
+        are_used = len(found) == 1 or not any(trace.equal(extent, 0) for extent in shape)
+        for axis, index in self.arrays.items():
+            if index.element is not DType.BOOL and are_used:
+                found[axis] = checked_indices(trace, found[axis], dims[axis], axis)
+        return {axis: stretch(graph, graph.cast(index, DType.I64), shape) for axis, index in found.items()}
 
 
 def read(array: Array, key: Any) -> Any:
