@@ -1,0 +1,92 @@
+"""Shows that the fuzzer can fail: plants bugs in the compiler, one at a time, and fuzzes until each is caught.
+
+python -m tests.fuzz.planted
+"""
+
+import dataclasses
+import random
+import sys
+from unittest import mock
+
+from fuseir.codegen.loops import LoopWriter
+from fuseir.passes.fusion import inline
+from fuseir.passes.fusion.share import Sharing
+from fuseir.passes.liveness import Liveness
+from tests.fuzz.prober import Prober
+from tests.fuzz.programs import random_case
+
+_MOST_PROGRAMS = 2000
+
+
+def loops_are_shared_across_dependences():
+    return mock.patch.object(Sharing, "_conflicts", lambda *_: iter(()))
+
+
+def loops_are_shared_despite_an_offset():
+    trip_axes = Sharing._trip_axes
+
+    def without_offsets(*arguments):
+        return {axis: at - at.terms.get((), 0) for axis, at in trip_axes(*arguments).items()}
+
+    return mock.patch.object(Sharing, "_trip_axes", without_offsets)
+
+
+def a_write_is_fused_with_reads_of_what_it_overwrites():
+    return mock.patch.object(inline, "reads_ahead_safely", lambda *_: True)
+
+
+def tails_are_skipped():
+    trips = LoopWriter.trips
+
+    def vectors_only(self, loop, *rest):
+        trips(self, dataclasses.replace(loop, widths=loop.widths[:-1] or loop.widths), *rest)
+
+    return mock.patch.object(LoopWriter, "trips", vectors_only)
+
+
+def tails_run_on_to_a_whole_vector():
+    trips = LoopWriter.trips
+
+    def rounded_up(self, loop, body, start, stop):
+        if loop.is_innermost and loop.start == 0:
+            width = loop.widths[0]
+            stop = self.integers.op("and", self.integers.op("add", stop, str(width - 1)), str(-width))
+        trips(self, loop, body, start, stop)
+
+    return mock.patch.object(LoopWriter, "trips", rounded_up)
+
+
+def a_buffer_is_reused_while_it_is_live():
+    return mock.patch.object(Liveness, "is_read_after", lambda *_: False)
+
+
+BUGS = [
+    loops_are_shared_across_dependences,
+    loops_are_shared_despite_an_offset,
+    a_write_is_fused_with_reads_of_what_it_overwrites,
+    tails_are_skipped,
+    tails_run_on_to_a_whole_vector,
+    a_buffer_is_reused_while_it_is_live,
+]
+
+
+def hunt(bug):
+    """The first program that runs wrongly with the bug and rightly without. A compiler's own assertion is no catch."""
+    planted, sound = Prober(is_quick=True, plant=bug), Prober(is_quick=True)
+    try:
+        for seed in range(_MOST_PROGRAMS):
+            text = random_case(random.Random(seed)).text()
+            if (finding := planted(text)) and "raised" not in finding.kind and not sound(text):
+                return f"caught by program {seed + 1}: {finding}"
+    finally:
+        planted.close()
+        sound.close()
+    return None
+
+
+if __name__ == "__main__":
+    verdicts = {}
+    for bug in BUGS:
+        verdicts[bug] = hunt(bug)
+        print(f"{bug.__name__.replace('_', ' ')}: {verdicts[bug] or 'NOT CAUGHT'}", flush=True)
+    sys.exit(not all(verdicts.values()))
