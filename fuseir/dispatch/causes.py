@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fuseir.chunked import is_dask_array
 from fuseir.frontend import entry
 from fuseir.frontend.capture import Capture, Guards
 from fuseir.frontend.inputs import Origin
@@ -28,6 +29,8 @@ class Conditions:
 def _aspects(value: Any) -> dict[str, str]:
     """In the order in which a difference is likely to be the cause."""
     found = {"type": type(value).__name__}
+    if is_dask_array(value):
+        return {"type": "dask.Array", "dtype": str(value.dtype), "rank": str(value.ndim), "shape": str(value.shape)}
     if type(value) is not np.ndarray:
         return found | {"value": repr(value)} if np.isscalar(value) else found
     found |= {"dtype": str(value.dtype), "rank": str(value.ndim)}

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
+from fuseir.chunked import forget_kernels
 from fuseir.dispatch.variants import Family, Variants
 from fuseir.errors import DTypeError
 from fuseir.frontend.inputs import hook_of, is_foreign
@@ -143,6 +144,7 @@ vars(jit)["__fuseir_stage__"] = lambda trace, call, fn, **options: fn
 
 def clear_variants() -> None:
     """Drop the compiled code of every jitted function."""
+    forget_kernels()
     for each in list(_every):
         each.family.callees.clear()
         each.forget()

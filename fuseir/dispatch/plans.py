@@ -6,12 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from fuseir.dispatch import lazy
 from fuseir.dispatch.jitted import Jit, as_function, copied, unwrapped
 from fuseir.dispatch.variants import Family, Variants
 from fuseir.errors import Location
-from fuseir.frontend.capture import Capture, Failure, capture
+from fuseir.frontend.capture import Capture, Failure
 from fuseir.frontend.entry import Signature
 from fuseir.ir.convention import Convention
 from fuseir.ir.core import Function
@@ -44,17 +43,21 @@ def plan(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any])
 
     def record(found: Capture) -> None:
         traced = found.traced
+        if lazy.is_lazy(found):
+            stages = lazy.chunked_call(found, options).first_tasks(traced.prepare(found.inputs) or [])
+            parts.extend(CompiledPart(each, Convention.of(each), options, arguments) for each, arguments in stages)
+            return
         arguments = traced.prepare(found.inputs) or []
         parts.append(CompiledPart(traced.function, traced.convention, options, arguments))
 
     def record_and_protect(found: Capture) -> None:
         record(found)
-        pairs = zip(parts[-1].arguments, parts[-1].convention.params, strict=False)
-        written.extend((array, np.array(array)) for array, passing in pairs if passing.written)
+        pairs = zip(found.traced.prepare(found.inputs) or [], found.traced.convention.params, strict=False)
+        written.extend((array, array.copy()) for array, passing in pairs if passing.written)
 
     family = Family(options, on_capture=record_and_protect)
-    outcome = capture(function, Signature(function).bind(*args, **kwargs))
-    if isinstance(outcome, Capture):
+    outcome = lazy.capture_call(function, Signature(function).bind(*args, **kwargs))
+    if isinstance(outcome, Capture) and lazy.compiles_whole(outcome):
         record(outcome)
     else:
         args, kwargs = copied((tuple(args), dict(kwargs)))
@@ -71,7 +74,7 @@ def plan(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any])
 def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Module:
     """The IR that `jit` makes of a function, for such arguments. It has to compile whole, and is not run."""
     function = as_function(unwrapped(fn)[0])
-    outcome = capture(function, Signature(function).bind(*args, **kwargs))
+    outcome = lazy.capture_call(function, Signature(function).bind(*args, **kwargs))
     if isinstance(outcome, Failure):
         raise outcome.error
     return Module(remove_dead_code(outcome.traced.function))

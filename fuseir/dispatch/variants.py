@@ -12,10 +12,11 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from fuseir import pipeline
-from fuseir.dispatch import causes, checking
+from fuseir.dispatch import causes, checking, lazy
 from fuseir.errors import FuseIRError, Location, UnsupportedError
+from fuseir.executable import Executable
 from fuseir.frontend import breaks, entry
-from fuseir.frontend.capture import Capture, Failure, Guards, as_unsupported, capture
+from fuseir.frontend.capture import Capture, Failure, Guards, as_unsupported
 from fuseir.frontend.inputs import hook_of, is_foreign
 
 MOST_VARIANTS = 32
@@ -49,6 +50,10 @@ class Family:
     causes: list[str] = field(default_factory=list)
     callees: dict[CodeType, Variants] = field(default_factory=dict)
     warned: set[str] = field(default_factory=set)
+
+    def count(self) -> None:
+        """A task has compiled one of its kernels in this process."""
+        self.compiles += 1
 
     def warn(self, topic: str, message: str, function: FunctionType) -> None:
         if topic not in self.warned and not self.on_capture:
@@ -133,18 +138,28 @@ class Variants:
                 raise UnsupportedError(f"{message} ({cause})")
             family.warn("cap", f"{message} ({cause}); such calls run as plain Python", function)
             return self._in_python(None, function)
-        outcome = capture(function, arguments, len(self._chain))
+        outcome = lazy.capture_call(function, arguments, len(self._chain))
         if isinstance(outcome, Failure):
             if isinstance(outcome.error, UnsupportedError):
                 return self._split(outcome)
             return functools.partial(self._raise_for_real, outcome)
         if self._is_part and not causes.has_array_work(outcome):
             return self._in_python(outcome.on_arguments, function)
+        try:
+            is_lazy = lazy.is_lazy(outcome)
+            chunked = lazy.chunked_call(outcome, family.options, family.count, self._is_part) if is_lazy else None
+        except UnsupportedError as error:
+            return self._split(lazy.failure(function, outcome, error))
         if family.on_capture:
             family.on_capture(outcome)
             return self._in_python(None, function)
         try:
-            executable = pipeline.build(outcome.traced.function, outcome.traced.convention, family.options)
+            traced = outcome.traced
+            executable = (
+                Executable(chunked, compiled=False)
+                if chunked
+                else pipeline.build(traced.function, traced.convention, family.options)
+            )
         except UnsupportedError as error:
             return self._split(Failure(error, outcome.on_arguments))
         family.compiles += executable.compiled
@@ -152,7 +167,7 @@ class Variants:
         family.causes += [cause] if cause else []
         self._latest = causes.Conditions.of(outcome)
         variant = entry.compiled_entry(self.signature, outcome, outcome.traced.adapt(executable.call))
-        if family.check or _is_set("FUSEIR_CHECK"):
+        if (family.check or _is_set("FUSEIR_CHECK")) and not chunked:
             checked = checking.Checked(self.signature, outcome, variant, family.options.fast_math)
             return self._add(checked, functools.partial(setattr, checked, "otherwise"))
         return self._add_entry(variant)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fuseir.chunked import is_dask_array
 from fuseir.dispatch import plan
 from fuseir.ir.convention import Convention
 from fuseir.ir.core import Function
@@ -14,7 +15,7 @@ from fuseir.ir.printer import Module
 from fuseir.ir.types import DType
 from fuseir.pipeline import Options
 from fuseir.program import checked_arguments, readable
-from fuseir.report.records import Break, Report
+from fuseir.report.records import Break, Report, counted
 from fuseir.report.segments import Segment, with_default_dims
 from fuseir.report.survey import survey
 
@@ -48,6 +49,9 @@ def explain_function(function: Callable[..., Any], args: Sequence[Any], kwargs: 
 
 def describe_value(value: Any) -> str:
     """An argument or a result, in a few characters."""
+    if is_dask_array(value):
+        element = describe_value(np.empty((), value.dtype)).removesuffix("[]")
+        return f"{element}{list(value.shape)} in {counted(value.npartitions, 'chunk')}"
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc" and value.dtype.char not in "gG":
         return f"{DType.of(value.dtype)}{list(value.shape)}"
     return repr(value) if isinstance(value, bool | int | float | complex | None) else type(value).__name__

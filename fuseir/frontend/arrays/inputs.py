@@ -38,8 +38,18 @@ LONGEST_LITERAL_AXIS = 16
 _ELEMENTS = {dtype.numpy for dtype in DType} | {dtype.numpy.newbyteorder() for dtype in DType}
 
 
+@dataclass(frozen=True, eq=False)
+class LazyArray:
+    """An array that is not in this process's memory. It is traced as a dense one that overlaps no other."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    chunked: tuple[bool, ...]
+    source: Any
+
+
 def is_input(obj: Any) -> bool:
-    if type(obj) is np.ndarray or isinstance(obj, np.generic):
+    if type(obj) in (np.ndarray, LazyArray) or isinstance(obj, np.generic):
         return obj.dtype in _ELEMENTS
     return type(obj) in ELEMENT_TYPES and (type(obj) is not int or -(2**63) <= obj < 2**63)
 
@@ -74,6 +84,9 @@ class Inputs:
             group = next((group for group in self.shared if entry.position in group.positions), None)
             array = self._member(entry, name, group) if group else self._array(entry, name)
             entry.standin, array.input = array, entry
+        elif type(obj) is LazyArray:
+            entry.standin = array = self._lazy(entry, name)
+            array.input = entry
         else:
             entry.standin = self._scalar(obj, name, Direct(entry.position))
         self.all.append(entry)
@@ -115,6 +128,20 @@ class Inputs:
             array.weights = tuple(weight * bool(jump) for weight, jump in zip(array.weights, real.strides, strict=True))
         return array
 
+    def _lazy(self, entry: Input, name: str) -> Array:
+        trace, lazy = self.trace, entry.real
+        dims = tuple(
+            size(extent)
+            if axis and not chunked and 0 < extent <= LONGEST_LITERAL_AXIS
+            else trace.new_dim(f"{name[0].upper()}{name[1:]}{axis}", extent)
+            for axis, (extent, chunked) in enumerate(zip(lazy.shape, lazy.chunked, strict=True))
+        )
+        passing = Passing(DType.of(lazy.dtype), tuple(range(len(dims))))
+        param = self._parameter(TensorType(passing.dtype, dims), name, Direct(entry.position), passing)
+        array = trace.new_array(param)
+        array.buffer.param = param
+        return array
+
     def _member(self, entry: Input, name: str, group: Group) -> Array:
         trace, real, at = self.trace, entry.real, entry.position
         first = self.all[group.positions[0]].standin if at != group.positions[0] else None
@@ -152,6 +179,9 @@ class Inputs:
         return entry.strides
 
     def may_write(self, entry: Input) -> bool:
+        if type(entry.real) is LazyArray:
+            entry.written = True
+            return True
         if not entry.real.flags.writeable:
             entry.locked = True
             return False

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fuseir.frontend.arrays.array import Array, Buffer
+from fuseir.frontend.arrays.inputs import LazyArray
 from fuseir.frontend.arrays.sources import Copy, Direct, Group, Sharing, Source, overlapping, overlaps_itself
 from fuseir.frontend.arrays.standins import Number, StandIn
 from fuseir.frontend.arrays.views import Step, Strided
@@ -133,6 +134,7 @@ class _Results:
         self.inputs = {id(entry.standin): Output(True, entry.position) for entry in trace.inputs.all}
         self.sharers = Counter(leaf.buffer for leaf in leaves if isinstance(leaf, Array))
         self.bases: dict[Buffer, Output] = {}
+        self.is_lazy = any(type(entry.real) is LazyArray for entry in trace.inputs.all)  # then no memory is shared
 
     def add(self, value: Value, passing: Passing, swapped: bool = False) -> Output:
         if swapped:
@@ -149,6 +151,8 @@ class _Results:
             return self.add(leaf.value, Passing(leaf.element, holder=holder))
         buffer = leaf.buffer
         self.trace.on_read(buffer)
+        if self.is_lazy and (not leaf.input or type(leaf.input.real) is LazyArray):
+            return self.add(leaf.value, Passing(leaf.element, leaf.order))
         if leaf.input:
             base = Output(True, leaf.input.position)
         elif self.sharers[buffer] == 1 and leaf.writeable:

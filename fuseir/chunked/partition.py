@@ -1,0 +1,290 @@
+"""The partitioning pass: from a function and its arguments' chunks to stages, each with one task for each block.
+
+A stage computes all that it can from what earlier stages stored. Little is stored: merged partial
+results, what an unrolled loop carries, and what would cost too much to compute again.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from fuseir.chunked import rules
+from fuseir.chunked.blocks import (
+    Grid,
+    Layout,
+    Part,
+    RigidError,
+    Window,
+    block_symbols,
+    block_window,
+    grid_axes,
+    grid_of,
+    whole,
+)
+from fuseir.chunked.closing import close
+from fuseir.chunked.cones import Cone
+from fuseir.chunked.flatten import Flat, flatten
+from fuseir.chunked.partials import Merger, partial_of
+from fuseir.chunked.signatures import signature_of
+from fuseir.ir.core import Family, Function, Op, Value
+from fuseir.ir.types import TensorType
+from fuseir.ops import control, reductions, views
+from fuseir.ops.graph import Graph
+
+
+@dataclass(frozen=True)
+class Output:
+    """A tensor that a stage stores."""
+
+    value: Value
+    layout: Layout
+    axes: tuple[int | None, ...]  # for each of its axes, the axis of the grid that cuts it
+    merger: Merger | None = None  # if set, it joins the blocks along the grid's other axes; else those are all alike
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`function` takes a window for each of `reads`, then an `i64[]` for each of `symbols`."""
+
+    grid: Grid
+    function: Function
+    reads: Sequence[tuple[Value, Window]]
+    symbols: Sequence[str]
+    outputs: Sequence[Output]
+
+    def sizes_at(self, index: Sequence[int], sizes: Mapping[str, int]) -> dict[str, int]:
+        """The symbols' values for one block."""
+        found = {name: sizes[name] for name in self._needed if name in sizes}
+        for axis, (split, at) in enumerate(zip(self.grid, index, strict=True)):
+            unit = split.unit.evaluate(sizes)
+            found.update(zip(block_symbols(axis), (split.bounds[at] // unit, split.chunks[at] // unit), strict=True))
+        return found
+
+    @cached_property
+    def _needed(self) -> set[str]:
+        bounds = [each for _, window in self.reads for interval in window for each in interval]
+        return {*self.symbols, *(name for each in bounds for name in each.symbols)}
+
+
+@dataclass(frozen=True)
+class Partition:
+    name: str
+    params: Sequence[Value]
+    stages: Sequence[Stage]  # each reads only parameters and the outputs of those before it
+    results: Sequence[Value]
+    sizes: Mapping[str, int]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """With the stages' functions, all that decides what is computed."""
+        stored = [*self.params, *(output.value for stage in self.stages for output in stage.outputs)]
+        numbers = {value: number for number, value in enumerate(stored)}
+        stages = [
+            (
+                stage.grid,
+                [(numbers[value], window) for value, window in stage.reads],
+                stage.symbols,
+                [(output.axes, output.merger) for output in stage.outputs],
+            )
+            for stage in self.stages
+        ]
+        description = stages, [numbers[value] for value in self.results], self.sizes
+        return hashlib.sha256(repr(description).encode()).hexdigest()
+
+
+def partition(function: Function, arguments: Mapping[int, Layout], sizes: Mapping[str, int]) -> Partition:
+    """`arguments` has the layout of each parameter that is a Dask array. Raises `UnsupportedError` with a reason."""
+    flat, rigid = flatten(function, arguments, sizes), set[Value]()
+    while True:
+        try:
+            return _Planner(flat, rigid).plan()
+        except RigidError as error:
+            assert error.value not in rigid, error.value
+            rigid.add(error.value)
+
+
+@dataclass(eq=False)
+class _Root:
+    """Work whose results are stored."""
+
+    grid: Grid
+    tip: Part
+    outputs: list[Output]
+    reads: list[Value] = field(default_factory=list)
+    phase: int = 0
+
+
+class _Planner:
+    def __init__(self, flat: Flat, rigid: set[Value]) -> None:
+        self.flat, self.layouts = flat, flat.layouts
+        ops = flat.function.body.ops
+        self.places = {result: (at, op) for at, op in enumerate(ops) for result in op.results}
+        self.stored = rigid | flat.carried
+        self.roots: dict[Value, _Root] = {}
+        self.kept: dict[Value, int] = {}  # stored for the phases after this one
+        self._contracts: dict[Op, bool] = {}
+
+    def plan(self) -> Partition:
+        function = self.flat.function
+        results = [self._result(value) for value in function.results]
+        pending = list(results)
+        while pending:
+            value = pending.pop()
+            if value in self.places and value not in self.roots:
+                self._add(self._root(self.places[value][1]))
+            if (root := self.roots.get(value)) and not root.reads:
+                root.reads = [read for read, _ in self._cone([root]).reads]
+                pending += [read for read in root.reads if read not in self.roots]
+        groups = self._groups()
+        for at, group in enumerate(groups):
+            self._keep_shared(group, [later for later in groups[at + 1 :] if later[0].phase > group[0].phase])
+        stages = [self._stage(group) for group in groups]
+        return Partition(function.name, function.params, stages, results, self.layouts.sizes)
+
+    def _add(self, root: _Root) -> None:
+        self.roots |= {output.value: root for output in root.outputs}
+
+    # What is stored
+
+    def _is_partial(self, op: Op) -> bool:
+        if op not in self._contracts:
+            self._contracts[op] = rules.contracts(op, self.layouts)
+        return self._contracts[op]
+
+    def _is_read(self, value: Value, grid: Grid) -> bool:
+        op, layouts = self.places[value][1], self.layouts
+        if layouts.is_empty(value) and not op.regions:
+            return False
+        if value in self.stored or op.regions or len(op.results) > 1 or self._is_partial(op):
+            return True
+        if any(layouts[value]) or any(layouts.borrowed(value)):
+            return False
+        # It is the same for every block, so it is computed once unless that costs more than it saves.
+        is_remote_scalar = value in layouts.remote and layouts.number(value.type.count) == 1
+        if op.family in (Family.SOURCE, Family.VIEW, Family.ELEMENTWISE):
+            return bool(grid) and is_remote_scalar and op.family is Family.ELEMENTWISE
+        return bool(grid) or is_remote_scalar
+
+    def _root(self, op: Op) -> _Root:
+        layouts, value = self.layouts, op.results[0]
+        if op.regions:
+            grid = rules.region_grid(op, layouts)
+            outputs = [Output(each, layouts[each], grid_axes(layouts[each], grid)) for each in op.results]
+            return _Root(grid, rules.region_part(op, layouts, grid)[0], outputs)
+        if self._is_partial(op):
+            signature = signature_of(op, layouts)
+            loops = signature.loop_layout(layouts)
+            tip, merger = partial_of(signature, block_window(signature.extents, loops))
+            axes = tuple(None if loop is None else grid_axes(loops)[loop] for loop in signature.result)
+            return _Root(grid_of(loops), tip, [Output(value, layouts[value], axes, merger)])
+        tip, given = rules.part_of(op, value, block_window(value.shape, layouts[value]), layouts)
+        outputs = [Output(each, layouts[each], grid_axes(layouts[each])) for each, _ in given]
+        return _Root(grid_of(layouts[value]), tip, outputs)
+
+    def _result(self, value: Value) -> Value:
+        """The stored tensor that is this result. Its tasks also make the program's checks."""
+        is_stored = value not in self.places or self._is_read(value, ())
+        if is_stored and not self.flat.checks:
+            return value
+        layout = self.layouts[value] if is_stored or any(self.layouts[value]) else self.layouts.borrowed(value)
+        grid, checks = grid_of(layout), self.flat.checks
+        conditions = [self._condition(each, grid) for check in checks for each in check.operands]
+
+        def build(graph: Graph, xs: list[Value]) -> list[Value]:
+            tested = iter(xs[1:])
+            for check in checks:
+                graph.location = check.location
+                graph.emit(
+                    control.check, [graph.apply("reduce_all", next(tested)) for _ in check.operands], check.attrs
+                )
+            return xs[:1]
+
+        result = Value(value.type)
+        tip = Part([(value, block_window(value.shape, layout)), *conditions], build)
+        self._add(_Root(grid, tip, [Output(result, layout, grid_axes(layout))]))
+        return result
+
+    def _condition(self, value: Value, grid: Grid) -> tuple[Value, Window]:
+        """A block tests only its own elements if it can, since to wait for all would keep every chunk in memory."""
+        every = views.made_by(value, reductions.reduce_all)
+        if grid and every and grid_of(self.layouts[tested := every.operands[0]]) == grid:
+            return tested, block_window(tested.shape, self.layouts[tested])
+        return value, whole(value.shape)
+
+    # Stages
+
+    def _cone(self, roots: Sequence[_Root]) -> Cone:
+        grid, phase = roots[0].grid, roots[0].phase
+
+        def is_read(value: Value) -> bool:
+            return self.kept.get(value, phase) < phase or self._is_read(value, grid)
+
+        def rule(op: Op, value: Value, window: Window) -> tuple[Part, rules.Given]:
+            return rules.part_of(op, value, window, self.layouts)
+
+        return Cone([root.tip for root in roots], self.places, is_read, rule, self.layouts)
+
+    def _groups(self) -> list[list[_Root]]:
+        """Roots share a stage if they have one phase and one grid, and read some of the same data."""
+        last = len(self.flat.function.body.ops)
+        roots = sorted(
+            dict.fromkeys(self.roots.values()), key=lambda root: self.places.get(root.outputs[0].value, (last,))[0]
+        )
+        for root in roots:
+            root.phase = max((self.roots[read].phase + 1 for read in root.reads if read in self.roots), default=0)
+        groups: dict[tuple[int, Grid], list[tuple[list[_Root], set[object]]]] = {}
+        for root in roots:
+            others, members, data = groups.setdefault((root.phase, root.grid), []), [root], self._data(root)
+            for other in [other for other in others if not data.isdisjoint(other[1])]:
+                others.remove(other)
+                members, data = [*other[0], *members], data | other[1]
+            others.append((members, data))
+        return sorted((members for each in groups.values() for members, _ in each), key=lambda each: each[0].phase)
+
+    def _data(self, root: _Root) -> set[object]:
+        """What ties a root's tasks to a place. Merged results are small, and all count as one."""
+        reads = [read for read in root.reads if read in self.layouts.remote]
+        if root.grid:
+            return {read for read in reads if any(self.layouts[read])}
+        return {Merger if read in self.roots and self.roots[read].outputs[0].merger else read for read in reads}
+
+    def _keep_shared(self, group: list[_Root], later: Sequence[list[_Root]]) -> None:
+        """Store a library call's result for the later stages that need it, rather than make the call again."""
+        grid, cone = group[0].grid, self._cone(group)
+        costly = {
+            value: window
+            for value, window in cone.made
+            if grid and self.places[value][1].family is Family.LIBRARY and grid_of(self.layouts[value]) == grid
+            if window == block_window(value.shape, self.layouts[value])
+            and value not in self.kept
+            and value not in self.roots
+        }
+        if not costly:
+            return
+        before, self.kept = self.kept, self.kept | dict.fromkeys(costly, group[0].phase)
+        wanted = {value for each in later for value, _ in self._cone(each).reads if value in costly}
+        self.kept = before
+        for value in sorted(wanted, key=lambda each: self.places[each][0]):
+            layout = self.layouts[value]
+            root = _Root(
+                grid, Part([(value, costly[value])], lambda graph, xs: xs), [Output(value, layout, grid_axes(layout))]
+            )
+            root.phase = self.kept[value] = group[0].phase
+            group.append(root)
+
+    def _stage(self, group: Sequence[_Root]) -> Stage:
+        graph, cone = Graph(), self._cone(group)
+        reads = cone.reads
+        windows = [
+            Value(TensorType(value.type.dtype, tuple(each.length for each in window))) for value, window in reads
+        ]
+        results = [value for each in cone.build(graph, dict(zip(reads, windows, strict=True))) for value in each]
+        assumed = [op for op in self.flat.function.body.ops if op.definition is control.assume]
+        facts = [condition for op in assumed for condition in op.attrs["nonnegative"]]
+        name, body = self.flat.function.name, graph.scopes[0].close(results)
+        function, used, symbols = close(name, body, windows, facts, len(group[0].grid))
+        outputs = [output for root in group for output in root.outputs]
+        return Stage(group[0].grid, function, [reads[at] for at in used], symbols, outputs)

@@ -1,0 +1,102 @@
+"""Calls with Dask arrays: how they are traced, and where they break if they cannot be partitioned."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from types import FunctionType
+from typing import Any
+
+from fuseir.chunked import ChunkedCall, is_dask_array, unfit
+from fuseir.errors import Location, UnsupportedError
+from fuseir.frontend.arrays.inputs import LazyArray
+from fuseir.frontend.capture import Capture, Failure, Guards, capture
+from fuseir.frontend.inputs import PREFIX, Guard
+from fuseir.frontend.source import definition_of
+from fuseir.pipeline import Options
+
+_CHUNKING = f"{PREFIX}chunking"
+
+
+def capture_call(function: FunctionType, arguments: dict[str, Any], earlier_variants: int = 0) -> Capture | Failure:
+    """As `capture`, with a Dask array traced as the NumPy array that it stands for."""
+    outcome = capture(function, arguments, earlier_variants, _example)
+    if isinstance(outcome, Failure):
+        return dataclasses.replace(outcome, guards=_chunked_alike(outcome.guards, arguments.items()))
+    return dataclasses.replace(outcome, inputs=[x.source if type(x) is LazyArray else x for x in outcome.inputs])
+
+
+def _example(value: Any) -> Any:
+    if not is_dask_array(value):
+        return value
+    if reason := unfit(value):
+        raise UnsupportedError(f"cannot partition a Dask array that {reason}")
+    return LazyArray(value.shape, value.dtype, tuple(count > 1 for count in value.numblocks), value)
+
+
+def is_lazy(found: Capture) -> bool:
+    return any(map(is_dask_array, found.inputs))
+
+
+def chunked_call(
+    found: Capture, options: Options, on_compile: Callable[[], None] = lambda: None, is_part: bool = False
+) -> ChunkedCall:
+    """Raises `UnsupportedError` if this call cannot be partitioned."""
+    traced = found.traced
+    if (arguments := traced.prepare(found.inputs)) is None:
+        raise UnsupportedError("cannot partition a write beside arguments that overlap or are misaligned")
+    remote = [at for at, argument in enumerate(arguments) if is_dask_array(argument)]
+    call = ChunkedCall(traced.function, traced.convention, remote, options, on_compile, all_lazy=not is_part)
+    call.partition(arguments)
+    return call
+
+
+def compiles_whole(found: Capture) -> bool:
+    try:
+        return not is_lazy(found) or bool(chunked_call(found, Options()))
+    except UnsupportedError:
+        return False
+
+
+def failure(function: FunctionType, found: Capture, error: UnsupportedError) -> Failure:
+    """A break at the expression that cannot be partitioned, for calls that are chunked as this one is."""
+    inputs = zip((origin.code for origin in found.origins), found.inputs, strict=True)
+    try:
+        body = definition_of(function.__code__, function.__globals__).body
+    except UnsupportedError:
+        body = []
+    is_here = error.location and error.location.file == function.__code__.co_filename
+    trail = _trail(body, error.location) if error.location and is_here else []
+    return Failure(error, _chunked_alike(found.guards, inputs), trail)
+
+
+def _chunking(value: Any) -> Any:
+    return (unfit(value) or tuple(count > 1 for count in value.numblocks)) if is_dask_array(value) else None
+
+
+def _chunked_alike(guards: Guards, named: Iterable[tuple[str, Any]]) -> Guards:
+    """Without these, a break for Dask's sake would also take the calls with NumPy arrays."""
+    tests = [
+        Guard(f"{_CHUNKING}({code}) == {_chunking(value)!r}", "which axes are chunked")
+        for code, value in named
+        if is_dask_array(value)
+    ]
+    return Guards([*guards.steps, *tests], {**guards.constants, _CHUNKING: _chunking}) if tests else guards
+
+
+def _trail(nodes: Sequence[ast.AST], place: Location) -> list[ast.AST]:
+    """The node at this place and those around it, innermost first. A nested function is not entered."""
+    for node in nodes:
+        if isinstance(node, ast.FunctionDef | ast.Lambda | ast.ClassDef):
+            continue
+        if isinstance(node, ast.stmt | ast.expr) and _stands_at(node, place):
+            return [node]
+        if inner := _trail(list(ast.iter_child_nodes(node)), place):
+            return [*inner, node] if isinstance(node, ast.stmt | ast.expr) else inner
+    return []
+
+
+def _stands_at(node: ast.stmt | ast.expr, place: Location) -> bool:
+    ends_there = node.end_lineno != node.lineno or node.end_col_offset == node.col_offset + place.length
+    return (node.lineno, node.col_offset + 1) == (place.line, place.column) and ends_there
