@@ -16,11 +16,12 @@ _TRIPS_BETWEEN_POLLS = 4096
 
 
 class Host:
-    def __init__(self, module: ModuleWriter, heap_slots: int) -> None:
+    def __init__(self, module: ModuleWriter, heap_slots: int, has_loops: bool) -> None:
         """At most `heap_slots` buffers may be on the heap."""
         self.module, self.out = module, FunctionWriter(module)
         self.writer = LoopWriter(self.out, self.address)
         self.integers = self.writer.integers
+        self.has_loops, self.writer.memory.volatile = has_loops, not has_loops
         self.fixed: dict[Buffer, str] = {}  # addresses that never change
         self.on_heap: dict[Buffer, int] = {}  # a pointer and a capacity in `self.heap`
         self.stack_room = _MOST_STACK_BYTES
@@ -108,7 +109,7 @@ class Host:
     def pass_on(self, status: str) -> None:
         self.fail_if(self.out.value(f"icmp ne i32 {status}, {Status.OK}"), status)
 
-    def finish(self, has_loops: bool) -> None:
+    def finish(self) -> None:
         out = self.out
         out.do(f"ret i32 {Status.OK}")
         out.start_block("failed")
@@ -117,4 +118,4 @@ class Host:
                 block = out.value(f"load ptr, ptr {out.value(f'getelementptr i64, ptr {self.heap}, i64 {slot}')}")
                 storage.call_runtime(out, "fuseir_free", f"ptr {block}")
         out.do(f"ret i32 {out.value(f'load i32, ptr {self.status}')}")
-        self.module.declare(f"define i32 @run(ptr %frame) nounwind {HOT if has_loops else COLD} {out.body()}")
+        self.module.declare(f"define i32 @run(ptr %frame) nounwind {HOT if self.has_loops else COLD} {out.body()}")

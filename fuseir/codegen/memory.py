@@ -35,6 +35,8 @@ class Memory:
 
     def __init__(self, out: FunctionWriter) -> None:
         self.out = out
+        # Unoptimised, LLVM folds a scalar load into a blend that reads 16 bytes, which may cross the array's end.
+        self.volatile = False
 
     def advance(self, pointer: str, dtype: DType, elements: str | int) -> str:
         if str(elements) == "0":
@@ -64,7 +66,9 @@ class Memory:
     # Loads
 
     def _read(self, type: str, pointer: str, dtype: DType, constant: bool) -> str:
-        return (self.out.pure if constant else self.out.value)(f"load {type}, ptr {pointer}, align {dtype.real.bytes}")
+        return (self.out.pure if constant else self.out.value)(
+            f"load {'volatile ' * self.volatile}{type}, ptr {pointer}, align {dtype.real.bytes}"
+        )
 
     def _from_memory(self, dtype: DType, lanes: int, parts: Iterable[str]) -> Vec:
         if dtype is DType.BOOL:

@@ -51,7 +51,8 @@ class _ProgramEmitter:
     def __init__(self, program: Program, convention: Convention, module: ModuleWriter) -> None:
         steps = list(walk_steps(program.steps))
         self.program, self.convention, self.frame = program, convention, FrameLayout.of(convention)
-        self.host = Host(module, sum(isinstance(step, Allocate) and not step.buffer.is_scalar for step in steps))
+        arrays = sum(isinstance(step, Allocate) and not step.buffer.is_scalar for step in steps)
+        self.host = Host(module, arrays, has_loops=any(isinstance(step, Control) for step in steps))
         self.out, self.integers = self.host.out, self.host.integers
         self.swapped = {buffer for step in steps if isinstance(step, Swap) for buffer in step.buffers}
         self.checks: list[Op] = []
@@ -86,7 +87,7 @@ class _ProgramEmitter:
                 host.write("%frame", slot, f"ptr {host.address(output.buffer)}")
                 for axis, extent in enumerate(output.shape):
                     host.write("%frame", slot + 1 + axis, f"i64 {host.value(extent)}")
-        host.finish(has_loops=any(isinstance(step, Control) for step in self.program.steps))
+        host.finish()
 
     def steps(self, steps: Sequence[Step]) -> None:
         for step in steps:

@@ -60,6 +60,7 @@ class _Bufferizer(Rewriter[Graph]):
         super().__init__(Graph(simplify=False))
         self.homes: dict[Value, Buffer] = {}
         self.arguments: dict[Value, Value] = {}
+        self.taken_over: set[Value] = set()
         self.walk: _Walk
 
     def run(self, function: Function, convention: Convention) -> Placement:
@@ -125,6 +126,7 @@ class _Bufferizer(Rewriter[Graph]):
         if not (self.can_take(old) and self.walk.liveness.reads(op).count(old) == 1):
             value = self.copy(value)
         self.give_home(value)
+        self.taken_over.add(value)
         return value
 
     def evict(self, param: Value, read_by_op: Sequence[Value] = ()) -> None:
@@ -201,6 +203,7 @@ class _Bufferizer(Rewriter[Graph]):
                 homes.append(in_argument[slot])
             elif source and source.shape and source not in handed_down and self.can_take(source):
                 handed_down.add(source)
+                self.taken_over.add(self[source])
                 homes.append(self.give_home(self[source]))
             else:
                 homes.append(Buffer(result.type, name=result.name or "t"))
@@ -249,8 +252,8 @@ class _Bufferizer(Rewriter[Graph]):
     def place_result(self, value: Value, passing: Passing) -> tuple[Value, Output]:
         if passing.holder is Holder.ARRAY:
             source, order = _without_relabelling(value, passing.order)
-            home = self.give_home(source) if source not in self.homes else self.homes[source]
-            if home.role is Role.TEMPORARY and home.settle(order) == order:
+            home = self.give_home(source)
+            if home.role is Role.TEMPORARY and source not in self.taken_over and home.settle(order) == order:
                 home.role = Role.RESULT
                 return value, Output(home, value.shape)
         self.builder.location = value.op.location if value.op else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from fuseir.ir.core import Family, Op, Region
+from fuseir.ir.core import Family, Op, Region, Value
 from fuseir.ir.sizes import product
 from fuseir.ir.types import TensorType
 from fuseir.ops import control
@@ -71,12 +71,30 @@ def _refusals(plan: Plan, launch_of: dict[Stage, Launch]) -> Iterator[Refusal]:
                 if source in makers and not makers[source].regions:
                     yield Refusal(makers[source], op, f"{_place(op)} needs its input in memory")
         elif stage := stages.by_op.get(op):
-            members = dict.fromkeys([*stage.inlined, op])
-            reads = {value: user for user in reversed(members) for value in user.operands if value in makers}
-            for value, user in reads.items():
-                producer = makers[value]
-                if producer not in members and (reason := _reason(plan, producer, stage, launch_of)):
+            for producer, user in _producers(plan, stage, makers, launch_of).items():
+                if reason := _reason(plan, producer, stage, launch_of):
                     yield Refusal(producer, op if user.family is Family.VIEW else user, reason)
+
+
+def _producers(plan: Plan, stage: Stage, makers: dict[Value, Op], launch_of: dict[Stage, Launch]) -> dict[Op, Op]:
+    """The stored ops that the stage reads, each with its reader. A kernel sees through the scalar work before it."""
+    found: dict[Op, Op] = {}
+    pending: list[tuple[Stage, Op | None]] = [(stage, None)]
+    seen = {stage}
+    while pending:
+        current, reader = pending.pop()
+        members = dict.fromkeys([*current.inlined, current.op])
+        for user in members:
+            for producer in (makers[value] for value in user.operands if value in makers):
+                before = plan.stages.by_op.get(producer)
+                if producer in members or before in seen:
+                    continue
+                if before and before not in launch_of and stage in launch_of:
+                    seen.add(before)
+                    pending.append((before, reader or user))
+                else:
+                    found.setdefault(producer, reader or user)
+    return found
 
 
 def _reason(plan: Plan, producer: Op, consumer: Stage, launch_of: dict[Stage, Launch]) -> str | None:
@@ -85,7 +103,7 @@ def _reason(plan: Plan, producer: Op, consumer: Stage, launch_of: dict[Stage, La
     stage = plan.stages.by_op.get(producer)
     if stage not in launch_of or not stage or launch_of[stage] is launch_of.get(consumer):
         return None
-    if stage.reduced and not stage.store.buffer.type.count.symbols and stage.store.buffer.type.count == 1:
+    if stage.reduced and stage.store.buffer.type.count == 1:
         return (
             f"{_place(producer)} has to see every element before its result is read" if consumer in launch_of else None
         )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from fuseir.ir.core import Family, Op, Value
 from fuseir.ir.sizes import ZERO, Shape, Size, symbol
 from fuseir.ops import OPS, sources, views
-from fuseir.ops.reductions import axes_of
+from fuseir.ops.reductions import axes_of, identity_of
 from fuseir.ops.viewed_writes import underlying_index, viewed_shape
 from fuseir.passes.buffers import Buffer
 from fuseir.passes.fusion.stage import Stage
@@ -102,7 +102,11 @@ class _Body:
                 for axis, at in enumerate(index)
                 if op.attrs["keepdims"] or axis not in gone
             )
-            combiner = OPS[op.definition.combiner or ""] if self.stage.reduced else None
+            combiner = OPS[op.definition.combiner or ""]
+            if not self.stage.reduced:
+                # Even a lone term is joined to the identity: the sum of -0.0 is 0.0.
+                identity = self.add(Constant(Register(value.dtype), identity_of(combiner.name, value.dtype)))
+                value, combiner = self.add(Compute(Register(value.dtype), combiner, operands=(identity, value))), None
         elif op.family is Family.SCAN and self.stage.ordered:
             value = self.scan(op, target, index, value)
         elif element.names and op.family is Family.WRITE:
