@@ -111,14 +111,25 @@ def test_the_powers_that_numpy_computes_exactly(dtype, exponent):
     )
 
 
-@pytest.mark.parametrize("dtype", [DType.F32, DType.F64, DType.C64], ids=str)
-@pytest.mark.parametrize("exponent", [3, 4, -2.5])
-def test_other_constant_powers(dtype, exponent):
+@TARGETS
+@FLOATS
+@pytest.mark.parametrize("exponent", [3, 4, 13, 64, -2, -63, -2.5])
+def test_other_constant_powers(dtype, exponent, target):
     skip_without_wider_type(dtype)
-    (x,), y = samples.arguments("sqrt", 1, dtype, 500 if dtype.kind == "c" else 20_000), dtype.numpy.type(exponent)
-    x = x[np.abs(np.log(np.abs(x))) < 20]
-    errors = accuracy.ulp_errors("pow", [x, np.full_like(x, y)], OpKernel("pow", [dtype, y], lanes=4)(x))
-    assert errors.max() <= accuracy.bound(dtype)
+    limits, y = np.finfo(dtype.numpy), dtype.numpy.type(exponent)
+    edges = np.array([limits.max, limits.smallest_normal, limits.smallest_subnormal], np.longdouble) ** (
+        1 / np.longdouble(y)
+    )
+    beside_edges = np.outer(edges, 1 + np.arange(-300, 300) * limits.eps / 4).ravel().astype(dtype.numpy)
+    x = np.concatenate([samples.special_values(dtype), beside_edges, *samples.arguments("sqrt", 1, dtype, 10_000)])
+    errors = accuracy.ulp_errors("pow", [x, np.full_like(x, y)], OpKernel("pow", [dtype, y], target=target, lanes=4)(x))
+    assert errors.max() <= 2, x[errors.argmax()]
+
+
+@pytest.mark.parametrize("exponent", [0, 1, 2, 3, 0.5, -1])
+def test_constant_complex_powers(exponent):
+    z, w = np.array([1 + 2j, -0.3 + 7j, -4]), np.complex128(exponent)
+    np.testing.assert_allclose(OpKernel("pow", [DType.C128, w], lanes=2)(z), z**exponent, rtol=1e-15)
 
 
 def test_complex_powers_at_the_edges():

@@ -9,10 +9,10 @@ from fuseir.ir.types import DType
 from fuseir.ops.math.exponential import exp2_to_single, precise_exp
 from fuseir.ops.math.formats import choose, format_of, from_bits
 from fuseir.ops.math.logarithm import log2_of_single, precise_log
-from fuseir.ops.math.precise import exact_product, fma, horner, mul_add
+from fuseir.ops.math.precise import exact_product, fma, horner, mul_add, pair_product, pair_quotient
 from fuseir.ops.term import Term, Terms
 
-# NumPy computes the first five this way when the exponent is a scalar. The others stay within 2 ULP.
+# NumPy computes the first five this way when the exponent is a scalar. The cube stays within 2 ULP.
 _BY_CONSTANT: dict[float | None, Callable[[Term], Term]] = {
     -1: lambda x: 1 / x,
     0: lambda x: x.like(1),
@@ -20,13 +20,15 @@ _BY_CONSTANT: dict[float | None, Callable[[Term], Term]] = {
     1: lambda x: x,
     2: lambda x: x * x,
     3: lambda x: x * x * x,
-    4: lambda x: (x * x) * (x * x),
 }
 
 
 def power(x: Term, y: Term) -> Term:
-    if shortcut := _BY_CONSTANT.get(y.machine.known(y)):
+    known = y.machine.known(y)
+    if shortcut := _BY_CONSTANT.get(known):
         return shortcut(x)
+    if known is not None and abs(known) <= 64 and known == int(known):
+        return _whole_power(x, int(known))
     magnitude = _power_of_positive(abs(x), y)
 
     def unusual() -> Terms:
@@ -35,12 +37,27 @@ def power(x: Term, y: Term) -> Term:
         result = odd.where(magnitude.op("copysign", x), magnitude)
         result = ((x < 0) & (x > -math.inf) & ~whole).where(math.nan, result)
         result = (y.eq(0) | x.eq(1) | (x.eq(-1) & abs(y).eq(math.inf))).where(1, result)
-        # An exponent known only at run time gives the same bits as a constant one.
+        # These three give NumPy's bits even if the exponent is known only at run time.
         result = (y.eq(0.5) & (x > 0)).where(x.op("sqrt"), result)
         return (y.eq(2).where(x * x, y.eq(-1).where(1 / x, result)),)
 
     usual = (x > 0) & magnitude.eq(magnitude) & y.ne(2) & y.ne(0.5) & y.ne(-1)
     return x.machine.rarely(~usual, (magnitude,), unusual)[0]
+
+
+def _whole_power(x: Term, exponent: int) -> Term:
+    """By squaring. Each step doubles the error so far, so it works on pairs."""
+    base = pair_quotient((1, 0), (x, x.like(0))) if exponent < 0 else (x, x.like(0))
+    squarings = [step for bit in f"{abs(exponent):b}"[1:] for step in ([True, False] if bit == "1" else [True])]
+    result = base
+    for squaring in squarings[:-1]:
+        result = pair_product(result, result if squaring else base)
+    # The first term alone may overflow where the sum does not, so a large result is made at half its size.
+    large = abs(base[0]) > 1
+    half = choose(large, 0.5, 1, x)
+    head, tail = pair_product((result[0] * half, result[1] * half), result if squarings[-1] else base)
+    total = head + tail
+    return (abs(total) > 0).where(total, head) * choose(large, 2, 1, x)  # zeros and infinities are in the first term
 
 
 def _power_of_positive(x: Term, y: Term) -> Term:
