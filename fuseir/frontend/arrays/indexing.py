@@ -11,10 +11,11 @@ from fuseir.frontend.arrays.array import Array
 from fuseir.frontend.arrays.ranges import range_of
 from fuseir.frontend.arrays.selection import Selection, positions_of
 from fuseir.frontend.arrays.standins import Scalar
-from fuseir.frontend.arrays.views import Window, retype, stretch
+from fuseir.frontend.arrays.views import Skipping, Window, retype, stretch
 from fuseir.ir.core import Value
-from fuseir.ir.sizes import ONE, ZERO, Shape, Size, ceil_div, product
+from fuseir.ir.sizes import ONE, ZERO, Shape, Size, ceil_div, maximum, product
 from fuseir.ir.types import DType
+from fuseir.ops.term import Term
 
 if TYPE_CHECKING:
     from fuseir.frontend.arrays.trace import Trace
@@ -120,12 +121,16 @@ def _parse(array: Array, key: Any) -> Key:
     starts, sizes, steps = [ZERO] * array.rank, list(dims), [1] * array.rank
     axes: list[int | None] = []
     arrays: dict[int, Array] = {}
+    skips: dict[int, Skipping] = {}
     advanced: dict[int, int] = {}  # for each integer and array in the key, the axes of the view before it
     axis = 0
     for at, item in enumerate(items if ellipses else [*items, ...]):
         count = array.rank - used if item is ... else _axes_used(item)
         if item is None:
             axes.append(None)
+        elif isinstance(item, slice) and item.step is not None and trace.hint(trace.size(item.step)) is None:
+            skips[len(axes)] = _skipping(trace, item, dims[axis])
+            axes.append(axis)
         elif isinstance(item, slice):
             starts[axis], sizes[axis], steps[axis] = slice_bounds(trace, item, dims[axis])
             axes.append(axis)
@@ -139,6 +144,9 @@ def _parse(array: Array, key: Any) -> Key:
             starts[axis], sizes[axis] = checked_index(trace, item, dims[axis], axis), ONE
         axis += count
     view = array.window(Window(tuple(starts), tuple(sizes), tuple(steps), tuple(axes)))
+    for axis, skip in skips.items():
+        view = view.moved(axis, 0)
+        view = view.through(skip, (skip.length, *view.dims[1:]), view.weights).moved(0, axis)
     together = bool(advanced) and max(advanced) - min(advanced) == len(advanced) - 1
     place = advanced[min(advanced)] if together else 0
     return Key(view, arrays, place, not axes and not ellipses, any(isinstance(item, Array) for item in items))
@@ -196,6 +204,26 @@ def slice_bounds(trace: Trace, key: slice, extent: Size) -> tuple[Size, Size, in
     start, stop = clamped(key.start, low if step > 0 else high), clamped(key.stop, high if step > 0 else low)
     span = trace.greatest(stop - start if step > 0 else start - stop, 0)
     return start, ceil_div(span, abs(step)), step
+
+
+def _skipping(trace: Trace, key: slice, extent: Size) -> Skipping:
+    """As `slice_bounds`, in values rather than sizes, since even the step's sign may be open."""
+    graph, given = trace.graph, trace.size(key.step)
+    step, length = graph.term(graph.size(given)), graph.term(graph.size(extent))
+    if trace.equal(given, 0) is not False:
+        trace.check(step.ne(0).value, "ValueError", "slice step cannot be zero")
+    low = -(step < 0).cast(DType.I64)
+    high = length + low
+
+    def clamped(bound: Any, forwards: Term, backwards: Term) -> Term:
+        if bound is None:
+            return (step < 0).where(backwards, forwards)
+        position = graph.term(graph.size(trace.size(bound)))
+        return (position < 0).where(position + length, position).op("maximum", low).op("minimum", high)
+
+    start, stop = clamped(key.start, low, high), clamped(key.stop, high, low)
+    count = trace.symbol_for((-(start - stop).op("floordiv", step)).value)
+    return Skipping(trace.symbol_for(start.value), maximum(count, 0), given)
 
 
 # Integer arrays

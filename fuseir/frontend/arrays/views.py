@@ -111,6 +111,32 @@ class Window(Step):
 
 
 @dataclass(frozen=True)
+class Skipping(Step):
+    """A slice of the first axis whose step is known only at run time."""
+
+    start: Size
+    length: Size
+    step: Size
+
+    def _positions(self, graph: Graph) -> Value:
+        offsets = graph.apply("mul", graph.apply("iota", length=self.length), graph.size(self.step))
+        return graph.apply("add", offsets, graph.size(self.start))
+
+    def read(self, graph: Graph, parent: Value) -> Value:
+        return graph.apply("gather", parent, self._positions(graph))
+
+    def write(self, graph: Graph, parent: Value, part: Value) -> Value:
+        return graph.apply("scatter", parent, part, self._positions(graph))
+
+    def strides(self, parent: Shape) -> Shape:
+        return (parent[0] * self.step, *parent[1:])
+
+    def replay(self, parent: RealArray, sizes: Mapping[str, int]) -> RealArray:
+        start, length, step = _evaluate((self.start, self.length, self.step), sizes)
+        return parent[window_index([start], [length], [step])]
+
+
+@dataclass(frozen=True)
 class Reshape(Step):
     dims: Shape
     new_strides: Shape

@@ -175,6 +175,10 @@ def _logit(p: Term) -> Term:
     return ((p < 0.3) | (p > 0.65)).where((p / (1 - p)).op("log"), s.op("log1p") - (-s).op("log1p"))
 
 
+def _huber(delta: Term, r: Term) -> Term:
+    return (delta < 0).where(math.inf, (abs(r) <= delta).where(0.5 * r * r, delta * (abs(r) - 0.5 * delta)))
+
+
 def _x_times(name: str) -> Formula:
     return _in_double(lambda x, y: (x.eq(0) & ~y.op("isnan")).where(0, x * y.op(name)))
 
@@ -259,6 +263,8 @@ SCIPY: dict[str, Formula] = {
     **{name: _op(name) for name in ("erf", "erfc", "expit", "cbrt", "exp2", "expm1", "log1p")},
     "ndtr": _in_double(lambda x: (x * -math.sqrt(0.5)).op("erfc") * 0.5),
     "log_expit": lambda x: -(-x).op("logaddexp", 0),
+    "entr": _in_double(lambda x: x.eq(0).where(0, (x < 0).where(-math.inf, -x * x.op("log")))),
+    "huber": _in_double(_huber),
     "logit": _in_double(_logit),
     "xlogy": _x_times("log"),
     "xlog1py": _x_times("log1p"),

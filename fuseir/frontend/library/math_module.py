@@ -92,6 +92,25 @@ def _isclose(trace: Trace, a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any 
     return Number(trace, (x.eq(y) | (near & x.op("isfinite") & y.op("isfinite"))).value)
 
 
+def _integer(trace: Trace, x: Any) -> Term:
+    return trace.graph.term(trace.graph.size(trace.size(x)))
+
+
+def _isqrt(trace: Trace, n: Any) -> Any:
+    square = _integer(trace, n)
+    trace.check((square >= 0).value, "ValueError", "isqrt() argument must be nonnegative")
+    # Rounding to a double can only make the root one too large.
+    root = square.cast(DType.F64).op("sqrt").cast(DType.I64)
+    return python_int(trace, (root - (root * root > square).cast(DType.I64)).value)
+
+
+def _gcd(trace: Trace, *integers: Any) -> Any:
+    terms = [_integer(trace, each) for each in integers]
+    if all(trace.static(term.value) for term in terms):
+        return math.gcd(*integers)
+    return Number(trace, abs(reduce(formulas.NUMPY["gcd"], terms)).value)
+
+
 def _prod(trace: Trace, factors: Any, *, start: Any = 1) -> Any:
     return math.prod(factors, start=start)
 
@@ -118,7 +137,7 @@ for _name in ("floor", "ceil", "trunc"):
     _register(f"math.{_name}", partial(_rounding, _name))
 for _name in ("fabs", "degrees", "radians", "modf", "nextafter"):
     _register(f"math.{_name}", partial(_by_formula, _name))
-for _function in (_hypot, _dist, _isclose, _prod):
+for _function in (_hypot, _dist, _isclose, _isqrt, _gcd, _prod):
     _register(f"math.{_function.__name__[1:]}", _function)
 for _name in (
     "comb",
@@ -126,8 +145,6 @@ for _name in (
     "frexp",
     "fsum",
     "gamma",
-    "gcd",
-    "isqrt",
     "lcm",
     "ldexp",
     "lgamma",

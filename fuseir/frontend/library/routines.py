@@ -148,6 +148,23 @@ def _unique(
     return tuple(results) if len(results) > 1 else results[0]
 
 
+@table("union1d")
+def _union1d(trace: Trace, ar1: Any, ar2: Any) -> Any:
+    return _unique(trace, np.concatenate((trace.array(ar1), trace.array(ar2)), axis=None))
+
+
+@table("intersect1d")
+def _intersect1d(trace: Trace, ar1: Any, ar2: Any) -> Any:
+    distinct = _unique(trace, ar1)
+    return distinct[np.isin(distinct, ar2)].astype(promoted([distinct, trace.array(ar2)]))
+
+
+@table("setdiff1d")
+def _setdiff1d(trace: Trace, ar1: Any, ar2: Any) -> Any:
+    distinct = _unique(trace, ar1)
+    return distinct[np.isin(distinct, ar2, invert=True)]
+
+
 @table("interp")
 def _interp(trace: Trace, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     points, known, values = arrays = [trace.array(each) for each in (x, xp, fp)]

@@ -13,7 +13,8 @@ from fuseir.frontend.library.routines import searchsorted
 from fuseir.frontend.library.shapes import at_least
 from fuseir.frontend.library.table import Table, axes_of, is_sequence
 from fuseir.frontend.library.ufunc_methods import log_sum_exp
-from fuseir.ir.sizes import ZERO, product
+from fuseir.ir.sizes import ZERO, Size, product
+from fuseir.ir.types import DType
 
 table = Table("Statistics")
 
@@ -96,6 +97,23 @@ def _even_bins(trace: Trace, x: Any, count: Any, limits: Any) -> tuple[Any, Any]
     return edges, np.clip(bins - (x < edges[bins]) + (x >= edges[bins + 1]), 0, count - 1)
 
 
+def _binned(trace: Trace, x: Any, bins: Any, limits: Any) -> tuple[Any, Any, Any]:
+    """The edges, each element's bin, and whether it is in any."""
+    if is_sequence(bins):
+        edges: Any = trace.array(bins)
+        _ensure_increasing(trace, edges)
+        which = np.minimum(searchsorted(trace, edges, x, "right") - 1, edges.size - 2)
+    else:
+        edges, which = _even_bins(trace, x, bins, limits)
+    return edges, which, (x >= edges[0]) & (x <= edges[-1])
+
+
+def _counts(trace: Trace, which: Any, inside: Any, length: Size, weights: Any) -> Any:
+    # What lies outside goes to one more bin.
+    bins: Any = np.where(inside, which, trace.number(length))
+    return tally(trace, bins, length + 1, weights).narrowed(0, ZERO, length)
+
+
 @table("histogram")
 def _histogram(
     trace: Trace, a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
@@ -107,18 +125,28 @@ def _histogram(
         or (weights is not None and trace.lift(weights).element.kind != "f")
     ):
         trace.unsupported("this histogram")
-    if is_sequence(bins):
-        edges: Any = trace.array(bins)
-        _ensure_increasing(trace, edges)
-        which = np.minimum(searchsorted(trace, edges, x, "right") - 1, edges.size - 2)
-    else:
-        edges, which = _even_bins(trace, x, bins, range)
-    # What lies outside goes to one more bin.
-    which = np.where((x >= edges[0]) & (x <= edges[-1]), which, edges.size - 1)
+    edges, which, inside = _binned(trace, x, bins, range)
     amounts = None if weights is None else trace.array(weights).flattened()
-    counts = tally(trace, which, edges.dims[0], amounts).narrowed(0, ZERO, edges.dims[0] - 1)
+    counts = _counts(trace, which, inside, edges.dims[0] - 1, amounts)
     counts = counts.astype(np.intp if amounts is None else amounts.dtype)
     return counts / np.diff(edges).astype(float) / counts.sum() if density else counts, edges
+
+
+@table("histogram2d")
+def _histogram2d(
+    trace: Trace, x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    samples = [trace.array(each) for each in (x, y)]
+    if any(each.rank != 1 or each.element is not DType.F64 for each in samples) or density:
+        trace.unsupported("histogram2d of anything but two vectors of doubles, or as a density")
+    trace.conform(samples[1].value, samples[0].dims, "x and y must have the same length")
+    per_axis = list(bins) if is_sequence(bins) and len(bins) == 2 else [bins] * 2
+    (down, rows, in_rows), (across, columns, in_columns) = (
+        _binned(trace, *each) for each in zip(samples, per_axis, (None, None) if range is None else range, strict=True)
+    )
+    dims = (down.dims[0] - 1, across.dims[0] - 1)
+    counts = _counts(trace, rows * (across.size - 1) + columns, in_rows & in_columns, product(dims), weights)
+    return counts.astype(float).reshaped(dims), down, across
 
 
 @table("digitize")
@@ -152,6 +180,11 @@ def _log_softmax(trace: Trace, x: Any, axis: Any = None) -> Any:
     top = array.max(axis, keepdims=True)
     shifted = array - np.where(np.isfinite(top), top, 0)
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+@table("scipy.special.softplus")
+def _softplus(trace: Trace, x: Any) -> Any:
+    return np.logaddexp(0, trace.lift(x))
 
 
 @table("scipy.special.logsumexp")

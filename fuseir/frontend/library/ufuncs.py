@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -43,13 +44,25 @@ def elementwise(
         outcome = formula(*terms)
     except DTypeError:
         trace.unsupported(f"{name} of {dtypes[0].numpy}")
-    order = layout.common_order([x.telling_weights for x in operands if isinstance(x, Array) and x.rank > 1], len(dims))
+    order = _result_order(trace, [x for x in operands if isinstance(x, Array) and x.rank > 1], len(dims))
 
     def wrapped(term: Term) -> Any:
         value = graph.broadcast(term.value, dims)
         return trace.result(value, order) if selection is None else Selection(trace, value, selection.mask)
 
     return tuple(map(wrapped, outcome)) if isinstance(outcome, tuple) else wrapped(outcome)
+
+
+def _result_order(trace: Trace, arrays: Sequence[Array], rank: int) -> layout.Order:
+    orders = {x.order for x in arrays}
+    if len(orders) > 1 and any(order != layout.c_order(len(order)) for order in orders):
+        # An axis of length 1 or stride 0 has no say, so the outcome depends on which those are.
+        for x in arrays:
+            for extent in x.dims:
+                trace.equal(extent, 1)
+            for stride in trace.inputs.strides_of(x.input) if x.input and x.input.has_gaps else ():
+                trace.equal(stride, 0)
+    return layout.common_order([x.telling_weights for x in arrays], rank)
 
 
 def formula_of(ufunc: np.ufunc) -> Formula:
@@ -184,6 +197,9 @@ def _power(trace: Trace, base: StandIn, exponent: StandIn, dtype: DType, where: 
     static = None if exponent.rank else trace.static(exponent.value)
     if static and (not static.varies or (static.hint in _EXACT_EXPONENTS and dtype.kind in "fc")):
         known = np.asarray(exponent.concrete()).item()
+    elif static and dtype.kind == "f":
+        given = trace.graph.term(exponent.value_as(DType.F64))
+        trace.suppose(reduce(operator.and_, map(given.ne, _EXACT_EXPONENTS)).value)
     if dtype.kind == "i" and exponent.element.kind == "i" and (known is None or known < 0):
         message = "integers to negative integer powers are not allowed"
         low, high = range_of(trace, exponent.value)
