@@ -48,8 +48,12 @@ def _times(g: Term, partial: Operand) -> Term:
 
 
 def _scale(g: Term, x: Term, y: Term, z: Term) -> list[Term]:
-    # Where x is zero, y was not chosen: not even a NaN in g may reach it.
-    return [_times(g, y), _times((x.eq(0) & ~g.op("isfinite")).where(0, g), x)]
+    """Where `x` is zero, `y` was not chosen. A NaN may pass neither from it nor to it."""
+
+    def tamed(term: Term) -> Term:
+        return (x.eq(0) & ~term.op("isfinite")).where(0, term)
+
+    return [_times(g, tamed(y)), _times(tamed(g), x)]
 
 
 def _power(g: Term, x: Term, y: Term, z: Term) -> list[Term | None]:

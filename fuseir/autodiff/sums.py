@@ -133,7 +133,7 @@ def _joined_along(graph: Graph, windows: Sequence[Window], axis: int) -> list[Wi
         return replaced(window.starts, axis, start), replaced(shape, axis, ZERO), window.steps
 
     def can_join(window: Window) -> bool:
-        return window.steps[axis] == 1 and graph.facts.proves(graph.shape(window.part)[axis] - 1)
+        return window.steps[axis] == 1
 
     ends = {edge(window, True) for window in windows if can_join(window)}
     by_start = {edge(window, False): window for window in windows if can_join(window)}

@@ -131,7 +131,10 @@ argsort = OpDef(
 # Text may name only these, so that running a file can do nothing but compute.
 _LINALG = "cholesky det eigh eigvalsh inv matrix_power pinv qr slogdet solve svd svdvals"
 _FFT = "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn hfft ihfft"
-_PLAIN = "argpartition convolve correlate interp median nanmedian partition percentile quantile searchsorted"
+_PLAIN = (
+    "argpartition convolve correlate interp median nanmedian nanpercentile nanquantile partition percentile polyfit "
+    "quantile searchsorted"
+)
 ROUTINES = frozenset(
     [*(f"linalg.{name}" for name in _LINALG.split()), *(f"fft.{name}" for name in _FFT.split()), *_PLAIN.split()]
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, Any
@@ -236,13 +237,17 @@ def _order_statistic(call: Call, g: Term) -> Cotangents:
         graph.term(graph.apply("iota", length=count)).cast(DType.F64),
     )
     outer = call.shape(levels[0]) if levels else ()
-    if call.name == "nanmedian":
-        position = (rows.eq(rows).cast(DType.F64).op("reduce_sum", axes=[1], keepdims=True) - 1) / 2
-    else:
-        options = {key: value for key, value in call.options.items() if key not in ("axis", "keepdims")}
-        (position,) = call.routine(call.name, [ranks, *levels], [tensor(DType.F64, outer)], **options)
-        position = position.op("reshape", shape=(product(outer), 1, 1))
-    weight = (1 - abs(ranks - position)).op("maximum", 0).cast(g.dtype)
+    options = {key: value for key, value in call.options.items() if key not in ("axis", "keepdims")}
+    counted = ranks.op("reshape", shape=(1, count))
+    if call.name.startswith("nan"):
+        # NaNs sort last.
+        counted = (ranks < rows.eq(rows).cast(DType.F64).op("reduce_sum", axes=[1], keepdims=True)).where(
+            ranks, math.nan
+        )
+    places = call.shape(counted)[0]
+    (position,) = call.routine(call.name, [counted, *levels], [tensor(DType.F64, (*outer, places))], axis=1, **options)
+    position = position.op("reshape", shape=(product(outer), places, 1))
+    weight = (1 - abs(ranks - position)).op("fmax", 0).cast(g.dtype)
     by_rank = weight.op("scale", g.op("reshape", shape=(product(outer), kept, 1))).op("reduce_sum", axes=[0])
     by_x = _ranked_back(call, rows, by_rank, 1).op("reshape", shape=call.shape(moved))
     return [by_x.op("transpose", axes=inverse_permutation(order)), *[Missing(f"np.{call.name} by q")] * len(levels)]
@@ -282,7 +287,9 @@ _REAL_NUMBERS: dict[str, Callable[..., Cotangents]] = {
     "linalg.qr": _qr,
     "linalg.pinv": _pinv,
     "partition": _partition,
-    **dict.fromkeys(["median", "nanmedian", "quantile", "percentile"], _order_statistic),
+    **dict.fromkeys(
+        ["median", "nanmedian", "quantile", "nanquantile", "percentile", "nanpercentile"], _order_statistic
+    ),
     "interp": _interp,
 }
 

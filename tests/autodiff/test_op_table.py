@@ -105,6 +105,8 @@ CALLS = {
         routine("nanmedian", real(3, 5), axis=1, keepdims=True),
         routine("quantile", real(3, 5), q=0.3, axis=-1),
         routine("percentile", real(3, 5), q=42, method="lower"),
+        routine("nanquantile", real(3, 5), q=0.3, axis=0),
+        routine("nanpercentile", real(5), q=80),
         routine("interp", real(3, 3), np.linspace(0.3, 0.8, 5), real(5)),
     ],
 }
@@ -112,8 +114,15 @@ CALLS = {
 ELSEWHERE = {"stop_gradient", "borrow_gradient", "commit"}
 # The writes through a view are made by the compiler, after differentiation.
 NO_DERIVATIVE = {"bitcast", "update_view", "scatter_view"}
-# Two give integers, and `jit` writes the rest in other ops.
-ROUTINES_WITHOUT_DERIVATIVE = {"argpartition", "searchsorted", "convolve", "correlate", "linalg.matrix_power"}
+# The first two give integers, and `jit` writes the next three in other ops.
+ROUTINES_WITHOUT_DERIVATIVE = {
+    "argpartition",
+    "searchsorted",
+    "convolve",
+    "correlate",
+    "linalg.matrix_power",
+    "polyfit",
+}
 
 
 def function_of(name, args, attrs):
