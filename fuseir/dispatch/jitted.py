@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
-import linecache
-import os
 import sys
 import weakref
 from collections.abc import Callable
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 from fuseir.chunked import forget_kernels
 from fuseir.dispatch.variants import Family, Variants
-from fuseir.errors import DTypeError
+from fuseir.errors import DTypeError, UnsupportedError
+from fuseir.frontend import source
 from fuseir.frontend.inputs import hook_of, is_foreign
 from fuseir.pipeline import Options
 
@@ -84,33 +84,45 @@ class Jit(Variants, Generic[P, R]):
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self._portable, self.family.options, self.family.strict, _unsaved_sources(self.function))
+        return _restore, (self._portable, self.family.options, self.family.strict, _syntax_of(self.__wrapped__))
 
 
 def _find(module: str, name: str) -> Any:
     return functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
 
 
-def _unsaved_sources(root: FunctionType) -> dict[str, list[str]]:
-    """The notebook cells that define a function and the helpers that it names."""
-    pending, seen, sources = [root], {root}, {}
+def _syntax_of(root: Any) -> list[tuple[Any, ...]]:
+    """Of a function and the helpers near it. cloudpickle takes those by value, and drops their files' names."""
+    pending, seen, found = [root], set(), []
     while pending:
-        function = pending.pop()
-        file = function.__code__.co_filename
-        if not os.path.exists(file) and (lines := linecache.getlines(file)):
-            sources[file] = lines
-            for name in function.__code__.co_names:
-                helper = function.__globals__.get(name)
-                helper = helper.function if isinstance(helper, Jit) else helper
-                if isinstance(helper, FunctionType) and helper not in seen:
-                    seen.add(helper)
-                    pending.append(helper)
-    return sources
+        each = pending.pop()
+        if id(each) in seen:
+            continue
+        seen.add(id(each))
+        if isinstance(each, FunctionType) and (each.__module__ == "__main__" or "<" in each.__qualname__):
+            code, codes = each.__code__, [each.__code__]
+            with contextlib.suppress(UnsupportedError):
+                definition = source.definition_of(code, each.__globals__)
+                found.append((code.co_qualname, code.co_firstlineno, definition.node, definition.file))
+            for inner in codes:
+                codes += [constant for constant in inner.co_consts if isinstance(constant, CodeType)]
+                pending += [each.__globals__.get(name) for name in inner.co_names]
+            with contextlib.suppress(ValueError):
+                pending += [cell.cell_contents for cell in each.__closure__ or ()]
+        elif isinstance(each, (Jit, staticmethod, classmethod)):
+            pending.append(each.__wrapped__)
+        elif isinstance(each, MethodType):
+            pending += [each.__func__, each.__self__]
+        elif isinstance(each, type) and (each.__module__ == "__main__" or "<" in each.__qualname__):
+            pending += [*vars(each).values(), *each.__bases__]
+        elif not isinstance(each, type):
+            pending += [each.fget] if isinstance(each, property) else [type(each)]
+    return found
 
 
-def _restore(target: Any, options: Options, strict: bool, sources: dict[str, list[str]]) -> Jit[..., Any]:
-    for file, lines in sources.items():
-        linecache.cache.setdefault(file, (0, None, lines, file))
+def _restore(target: Any, options: Options, strict: bool, syntax: list[tuple[Any, ...]]) -> Jit[..., Any]:
+    for each in syntax:
+        source.receive(*each)
     if isinstance(target, FunctionType) and target.__qualname__.endswith("._portable"):
         name = target.__qualname__.removesuffix("._portable")
         if isinstance(owner := _find(target.__module__, name), Jit) and owner._portable is target:

@@ -16,7 +16,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from fuseir.frontend.arrays import Array, Buffer, Trace
-from fuseir.frontend.values import IrregularError
+from fuseir.frontend.forms import Packed
+from fuseir.frontend.values import IrregularError, LostViewError
 from fuseir.ir.core import Value
 from fuseir.ir.types import DType
 from fuseir.ops import control
@@ -69,13 +70,16 @@ class Aliases:
         partners = self.partners.get(buffer, set())
         if buffer in self.listed or not partners.isdisjoint(self.listed):
             raise IrregularError("an array cannot be written after it was put in a list of run-time length")
-        if not partners:
-            return
-        if buffer in self.parts or not partners.isdisjoint(self.owing):
+        self.insist_on_whole(buffer)
+        if not partners.isdisjoint(self.owing):
             raise IrregularError("this write may reach one of several arrays, depending on the path taken")
         self.stale |= partners
         if not buffer.param and buffer not in self.owing and self.inputs_among(buffer):
             self.owing.append(buffer)
+
+    def insist_on_whole(self, buffer: Buffer) -> None:
+        if buffer in self.parts:
+            raise LostViewError("this array may be a view of an argument, depending on the path taken")
 
     def identity(self, array: Array | None) -> Value:
         if array is not None and array.is_whole and array.buffer in self.identities:
@@ -83,15 +87,16 @@ class Aliases:
         is_input = array is not None and array.is_whole and array.buffer.param
         return self.trace.graph.constant(array.buffer.serial if array is not None and is_input else _NOBODY, DType.I64)
 
-    def describe(self, arrays: Sequence[Array | None], is_old: Callable[[Buffer], bool]) -> set[Fact]:
+    def describe(self, packed: Packed, is_old: Callable[[Buffer], bool]) -> set[Fact]:
         """What one path says of the arrays that it yields."""
         facts = set()
-        present = [(at, array) for at, array in enumerate(arrays) if array is not None]
+        present = [(at, array) for at, array in enumerate(packed.arrays) if array is not None]
         for at, array in present:
             related = {array.buffer, *self.partners.get(array.buffer, ())}
             facts |= {Fact(at, "is", each) for each in related if is_old(each)}
             facts |= {Fact(at, "same", other) for other, each in present if other != at and each.buffer in related}
-            is_part = array.buffer in self.parts or (not array.is_whole and any(each.param for each in related))
+            is_whole = array.is_whole and at not in packed.padded
+            is_part = array.buffer in self.parts or (not is_whole and any(each.param for each in related))
             if is_part or not array.writeable:
                 facts.add(Fact(at, "part"))
             if not related.isdisjoint(self.listed):

@@ -11,7 +11,8 @@ from fuseir.errors import RUN_TIME_ERRORS, FuseIRError, UnsupportedError
 from fuseir.frontend import objects
 from fuseir.frontend.aliases import Saved, needing_identity
 from fuseir.frontend.arrays import Array, Buffer, Helper, Number, StandIn
-from fuseir.frontend.forms import Form, Joiner, Packed, Same, Unpacking
+from fuseir.frontend.forms import Form, Packed, Same, Unpacking
+from fuseir.frontend.joining import Joiner
 from fuseir.frontend.names import Names
 from fuseir.frontend.state import Place, Snapshot
 from fuseir.frontend.values import (
@@ -266,7 +267,7 @@ def _merge(ev: Evaluator, start: Snapshot, condition: Value, arms: Sequence[_Arm
             packs.append(packed := Packed(ev.trace, [buffer.value for buffer in buffers]))
             for form, value in zip(forms, row, strict=True):
                 form.pack(value, packed)
-            facts |= aliases.describe(packed.arrays, start.is_old_buffer)
+            facts |= aliases.describe(packed, start.is_old_buffer)
         start.restore()
 
     # An older buffer's debt moves only if it is passed on whichever arm is taken.

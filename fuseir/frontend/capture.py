@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from types import FunctionType
 from typing import Any
 
@@ -15,7 +15,7 @@ from fuseir.frontend.arrays import Retrace, Trace, Traced
 from fuseir.frontend.evaluator import Evaluator
 from fuseir.frontend.inputs import Guard, Origin, Read
 from fuseir.frontend.results import Results
-from fuseir.frontend.values import ProgramError
+from fuseir.frontend.values import IrregularError, LostViewError, Precautions, ProgramError
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Capture:
     rebuild: list[str]  # lines that end by returning the function's result
     stores_to: list[Origin]  # the objects from outside that those lines assign to
     errors: dict[str, BaseException]  # what the program raises when the check with this message fails
+    with_room: Callable[[Callable[..., Any]], Callable[..., Any]]  # wraps the compiled call; see `rooms`
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,10 @@ def capture(
     `example` may replace each object that is read with another, such as a NumPy array for a lazy one.
     """
     shared: Any = ()
+    precautions, tried, failures = Precautions(), [], []
     with np.errstate(all="ignore"):
         while True:
-            ev, on_arguments = Evaluator(Trace(shared=shared), earlier_variants), []
+            ev, on_arguments = Evaluator(Trace(shared=shared), earlier_variants, precautions), []
             ev.inputs.example = example
             try:
                 values = {name: ev.inputs.load(value, name, name) for name, value in arguments.items()}
@@ -70,11 +72,30 @@ def capture(
             except Retrace as retrace:
                 shared = retrace.shared
             except Exception as error:
-                if isinstance(error, FuseIRError) and not error.location:
-                    error.location = Location(function.__code__.co_filename, function.__code__.co_firstlineno)
-                trail = error.__dict__.pop("_trail", [])
-                cause = error.error if isinstance(error, ProgramError) else error
-                return Failure(cause, Guards(on_arguments, ev.inputs.constants), trail, ev.failed_in_callee)
+                failures.append(_failure(ev, function, error, on_arguments))
+                tried.append(precautions)
+                untried = [each for each in _remedies(ev, error) if each not in tried]
+                if not untried:
+                    return next((each for each in failures if not isinstance(each.error, LostViewError)), failures[0])
+                precautions = untried[0]
+
+
+def _remedies(ev: Evaluator, error: Exception) -> Iterator[Precautions]:
+    taken = ev.precautions
+    if isinstance(error, LostViewError):
+        yield replace(taken, keeps_views=True)
+    if isinstance(error, UnsupportedError) and ev.state.has_rows:
+        yield replace(taken, unrolls_lists=True, prefers_regions=False)
+    if isinstance(error, IrregularError) and ev.state.has_unrolled:
+        yield replace(taken, unrolls_lists=False, prefers_regions=True)
+
+
+def _failure(ev: Evaluator, function: FunctionType, error: Exception, on_arguments: list[Read | Guard]) -> Failure:
+    if isinstance(error, FuseIRError) and not error.location:
+        error.location = Location(function.__code__.co_filename, function.__code__.co_firstlineno)
+    cause = error.error if isinstance(error, ProgramError) else error
+    guards = Guards(on_arguments, ev.inputs.constants)
+    return Failure(cause, guards, error.__dict__.pop("_trail", []), ev.failed_in_callee)
 
 
 def _is_on_an_argument(step: Read | Guard, arguments: dict[str, Any]) -> bool:
@@ -99,6 +120,7 @@ def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: li
         results.resolve(traced.outputs),
         results.stores_to,
         ev.errors,
+        ev.rooms.retrier(),
     )
 
 

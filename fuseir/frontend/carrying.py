@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ast
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from fuseir.frontend import branches, forms, names, rows
 from fuseir.frontend.aliases import Fact, Saved, needing_identity
 from fuseir.frontend.arrays import Array, Buffer
-from fuseir.frontend.forms import Form, Joiner, Numbers, Packed, Same, Unpacking
+from fuseir.frontend.forms import Form, Numbers, Packed, Same, Unpacking
+from fuseir.frontend.joining import Joiner
 from fuseir.frontend.state import Place, Snapshot
 from fuseir.frontend.values import DEAD, RUNNING, STOP, Choice, IrregularError, Missing
 from fuseir.ir.builder import Scope
@@ -23,18 +26,19 @@ if TYPE_CHECKING:
 _MOST_PASSES = 12
 
 
-def carry(loop: Loop, variety: int) -> None:
-    """If it raises, the state is as it was. `variety` is how many kinds of value a carried variable may have."""
+def carry(loop: Loop, variety: int, elastic: bool = False) -> None:
+    """If it raises, the state is as it was. `variety` and `elastic` are as for a `Joiner`."""
     ev = loop.ev
     outer = [(growth, len(growth.appended)) for growth in ev.state.growth]
-    reserved: dict[int, rows.Room] = {}
+    reserved: dict[int, rows.Demand] = {}
     with Snapshot(ev) as origin:
         try:
             for _ in range(_MOST_PASSES):
-                for room in reserved.values():
-                    rows.reserve(ev, room)
-                with Snapshot(ev) if reserved else _Reused(origin) as start:
-                    search = _Search(loop, start, variety, reserved, outer)
+                ev.locate(loop.node)
+                for demand in reserved.values():
+                    rows.reserve(ev, demand)
+                with Snapshot(ev) if reserved else nullcontext(origin) as start:
+                    search = _Search(loop, Joiner(start, set(), variety, elastic), reserved, outer)
                     if search.run():
                         return
                 origin.restore()
@@ -45,17 +49,6 @@ def carry(loop: Loop, variety: int) -> None:
             for growth, count in outer:
                 del growth.appended[count:]
             raise
-
-
-@dataclass
-class _Reused:
-    snapshot: Snapshot
-
-    def __enter__(self) -> Snapshot:
-        return self.snapshot
-
-    def __exit__(self, *_: object) -> None:
-        pass
 
 
 @dataclass
@@ -73,14 +66,13 @@ class _Search:
     def __init__(
         self,
         loop: Loop,
-        start: Snapshot,
-        variety: int,
-        reserved: dict[int, rows.Room],
+        joiner: Joiner,
+        reserved: dict[int, rows.Demand],
         outer: list[tuple[rows.Growth, int]],
     ) -> None:
-        self.loop, self.ev, self.frame, self.start, self.outer = loop, loop.ev, loop.ev.frame, start, outer
+        self.loop, self.ev, self.frame, self.start, self.outer = loop, loop.ev, loop.ev.frame, joiner.snapshot, outer
         self.needed = self.reserved = reserved
-        self.joiner = Joiner(start, set(), variety)
+        self.joiner = joiner
         self.seen: dict[Place, list[Any]] = {}  # the value before the loop, then after each pass
         self.live = branches.live_names(self.frame, loop.live())
         self.location = self.frame.definition.location(loop.node)
@@ -124,7 +116,7 @@ class _Pass:
         self.offsets: dict[Place, int] = {}
         self.initial = self._pack({place: search.seen[place][0] for place in plan.forms})
         self.first = {place: ev.trace.size(search.seen[place][0]) for place in plan.steps}
-        self.entry_facts = ev.aliases.describe(self.initial.arrays, self.start.is_old_buffer)
+        self.entry_facts = ev.aliases.describe(self.initial, self.start.is_old_buffer)
         passed = [each for each in ev.aliases.owing if any(_is_all_of(x, each) for x in self.initial.arrays)]
         self.entry_facts |= ev.aliases.hand_over(self.initial.arrays, passed)
         plan.facts |= self.entry_facts
@@ -139,7 +131,9 @@ class _Pass:
             self.attrs = {"index": index, "start": span.start, "stop": span.stop, "step": span.step}
             ev.trace.loop_index(index, span.start, span.stop, span.step)
         self.scope = graph.new_scope(control.for_ if span else None, **self.attrs)
-        trips = span and graph.facts.simplify(graph.normal(maximum(span.trips, 0)))
+        # A loop that may stop early often has a bound far above its real number of trips.
+        is_counted = span and not any(isinstance(x, (ast.Break, ast.Return)) for x in names.walk(self.loop.node.body))
+        trips = graph.facts.simplify(graph.normal(maximum(span.trips, 0))) if span and is_counted else None
         growth = rows.Growth(self.start, trips, search.reserved)
         ev.state.growth.append(growth)
         try:
@@ -190,13 +184,10 @@ class _Pass:
             self.loop.trip(span and (lambda: span.at(index)))
         except Exception:
             # An item that there was no room for is missing, and that may be the cause.
-            if not growth.appended or growth.needed(ev).keys() <= search.reserved.keys():
+            if not growth.appended or {id(demand.items) for demand in growth.appended} <= search.reserved.keys():
                 raise
         search.joiner.hidden |= branches.bound_in([self.scope]) | {self.attrs.get("index", "")}
-        search.needed = growth.needed(ev)
-        for room in search.needed.values():
-            if any(not search.joiner.hidden.isdisjoint(each.symbols) for each in (room.count, *room.type.dims)):
-                raise IrregularError("a loop cannot append items whose number or shape depends on the trip")
+        search.needed = growth.needed(ev, search.joiner.hidden)
         if search.needed != search.reserved:
             return
 
@@ -221,7 +212,7 @@ class _Pass:
 
         ev.graph.location = search.location
         self.yielded = self._pack(self.final)
-        self.exit_facts = ev.aliases.describe(self.yielded.arrays, start.is_old_buffer)
+        self.exit_facts = ev.aliases.describe(self.yielded, start.is_old_buffer)
         leaving = [each for each in ev.aliases.owing if not start.is_old_buffer(each)]
         self.exit_facts |= ev.aliases.hand_over(self.yielded.arrays, leaving)
         self.yielded.values += [ev.aliases.identity(self.yielded.arrays[at]) for at in self.identified]

@@ -101,7 +101,7 @@ def compiled_entry(signature: Signature, capture: Capture, call: Callable[..., A
         f"if {RESULTS} is {PREFIX}refused: break",
         *capture.rebuild,
     ]
-    constants = {"call": call, "refused": NotImplemented, "error": FuseIRError, "own": programs_own}
+    constants = {"call": capture.with_room(call), "refused": NotImplemented, "error": FuseIRError, "own": programs_own}
     constants |= {"errstate": _errstate, "quiet": _QUIET, "loud": _numpy_has_to_run, "plain": signature.function}
     return _guarded(signature, capture.guards, action, constants)
 

@@ -20,6 +20,7 @@ from fuseir.frontend import branches, builtin, containers, expressions, library,
 from fuseir.frontend.aliases import Aliases
 from fuseir.frontend.arrays import Helper, Trace
 from fuseir.frontend.inputs import Inputs, hook_of, is_foreign
+from fuseir.frontend.rooms import Rooms
 from fuseir.frontend.source import Definition, definition_of
 from fuseir.frontend.state import State
 from fuseir.frontend.values import (
@@ -34,6 +35,7 @@ from fuseir.frontend.values import (
     Instance,
     Missing,
     Partial,
+    Precautions,
     ProgramError,
 )
 
@@ -42,13 +44,15 @@ _MOST_STATEMENTS = 100_000
 
 
 class Evaluator:
-    def __init__(self, trace: Trace, earlier_variants: int = 0) -> None:
+    def __init__(self, trace: Trace, earlier_variants: int, precautions: Precautions) -> None:
+        self.precautions = precautions
         self.earlier_variants = earlier_variants  # the more there are, the less a trace specialises
         self.trace, self.graph = trace, trace.graph
         self.frames: list[Frame] = []
         self.state = State(self)
         self.inputs = Inputs(self)
         self.aliases = Aliases(trace)
+        self.rooms = Rooms(self)
         self.errors: dict[str, BaseException] = {}  # what the program raises, by the message of its `check`
         self.failed_in_callee = False
         self._statements = 0

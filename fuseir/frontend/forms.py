@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fuseir.frontend.arrays import Array, Buffer, Number, Scalar, Trace
+from fuseir.frontend.arrays.views import Window
 from fuseir.frontend.values import (
     DEAD,
-    UNBOUND,
     Choice,
     Instance,
     IrregularError,
@@ -25,10 +25,13 @@ from fuseir.frontend.values import (
     same_constant,
 )
 from fuseir.ir.core import Value
+from fuseir.ir.sizes import ZERO, Size
 from fuseir.ir.types import DType, TensorType
 
 if TYPE_CHECKING:
-    from fuseir.frontend.state import Snapshot
+    from fuseir.frontend.rooms import Rooms
+
+_CHANGED = "a container changes while a variable that holds it is being merged"
 
 
 @dataclass
@@ -38,6 +41,7 @@ class Packed:
     trace: Trace
     values: list[Value] = field(default_factory=list)
     arrays: list[Array | None] = field(default_factory=list)
+    padded: set[int] = field(default_factory=set)  # positions in `arrays`
 
 
 @dataclass
@@ -63,11 +67,11 @@ class Same(Form):
     value: Any
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Same) and _same(self.value, other.value)
+        return isinstance(other, Same) and is_same(self.value, other.value)
 
     def pack(self, value: Any, out: Packed) -> None:
-        if not (value is DEAD or isinstance(self.value, Missing) or _same(value, self.value)):
-            raise IrregularError("a container changes while a variable that holds it is being merged")
+        if not (value is DEAD or isinstance(self.value, Missing) or is_same(value, self.value)):
+            raise IrregularError(_CHANGED)
 
     def unpack(self, source: Unpacking) -> Any:
         return self.value
@@ -85,7 +89,7 @@ class Numbers(Form):
         else:
             kind = self.kinds[0] if value is DEAD else kind_of(value)
             if kind not in self.kinds or kind is None:
-                raise IrregularError("a container changes while a variable that holds it is being merged")
+                raise IrregularError(_CHANGED)
             number = graph.constant(0, self.carrier) if value is DEAD else out.trace.lift(value).value
             tag = graph.constant(kind.code, DType.I64) if len(self.kinds) > 1 else number
         if number.type.dtype.kind == "c" != self.carrier.kind:
@@ -114,7 +118,7 @@ class Arrays(Form):
         elif isinstance(value, Array) and value.element is self.type.dtype:
             out.values.append(out.trace.conform(value.value, tuple(map(out.trace.graph.normal, self.type.shape))))
         else:
-            raise IrregularError("a container changes while a variable that holds it is being merged")
+            raise IrregularError(_CHANGED)
         out.arrays.append(None if value is DEAD else value)
 
     def unpack(self, source: Unpacking) -> Any:
@@ -124,15 +128,82 @@ class Arrays(Form):
 
 
 @dataclass
+class Padded(Form):
+    """An array whose extents vary along the axes where `dims` has None. It is carried in a larger one."""
+
+    dtype: DType
+    dims: tuple[Size | None, ...]
+    order: tuple[int, ...]
+    site: Hashable
+    rooms: Rooms
+
+    def _purpose(self, axis: int) -> Hashable:
+        return self.site, self.dtype, self.dims, axis
+
+    def pack(self, value: Any, out: Packed) -> None:
+        trace, graph = out.trace, out.trace.graph
+        shape = [self.rooms.capacity(self._purpose(axis)) if x is None else x for axis, x in enumerate(self.dims)]
+        whole, extents = graph.apply("empty", shape=shape, dtype=self.dtype), [ZERO] * len(shape)
+        if value is not DEAD:
+            extents = [own if x is None else graph.normal(x) for own, x in zip(value.dims, self.dims, strict=True)]
+            for axis in (axis for axis, extent in enumerate(self.dims) if extent is None):
+                self.rooms.require(self._purpose(axis), extents[axis])
+            whole = graph.apply("update", whole, trace.conform(value.value, extents), starts=[ZERO] * len(shape))
+        out.values += [whole, *(graph.size(own) for own, x in zip(extents, self.dims, strict=True) if x is None)]
+        out.padded.add(len(out.arrays))
+        out.arrays.append(None if value is DEAD else value)
+
+    def unpack(self, source: Unpacking) -> Any:
+        whole, extents = next(source.values), _completed(self.dims, source)
+        part = source.trace.graph.apply("slice", whole, starts=[ZERO] * len(extents), sizes=extents)
+        array = source.trace.new_array(part, self.order)
+        source.buffers.append(array.buffer)
+        return array
+
+
+def _completed(sizes: Sequence[Size | None], source: Unpacking) -> list[Size]:
+    completed = [source.trace.symbol_for(next(source.values)) if each is None else each for each in sizes]
+    for each in completed:
+        source.trace.graph.facts.assume(each)
+    return completed
+
+
+@dataclass
+class Views(Form):
+    """Windows on one buffer. `numbers` are their starts and then their sizes, with None for those that vary."""
+
+    buffer: Buffer
+    steps: tuple[int, ...]
+    axes: tuple[int | None, ...]
+    numbers: list[Size | None]
+    model: Array = field(compare=False)
+
+    def pack(self, value: Any, out: Packed) -> None:
+        window = None if value is DEAD else window_of(value)
+        own = [*window.starts, *window.sizes] if window else [ZERO] * len(self.numbers)
+        out.values += [out.trace.graph.size(x) for x, known in zip(own, self.numbers, strict=True) if known is None]
+
+    def unpack(self, source: Unpacking) -> Any:
+        numbers, rank = tuple(_completed(self.numbers, source)), len(self.steps)
+        window = Window(numbers[:rank], numbers[rank:], self.steps, self.axes)
+        return self.model.derive([window], window.dims, self.model.weights)
+
+
+def window_of(array: Array) -> Window | None:
+    (window, *others) = array.steps or [Window.whole(array.dims)]
+    return window if isinstance(window, Window) and not others else None
+
+
+@dataclass
 class Group(Form):
     layout: Hashable
     forms: list[Form]
     model: Any = field(compare=False)
 
     def pack(self, value: Any, out: Packed) -> None:
-        if value is not DEAD and _layout(value) != self.layout:
-            raise IrregularError("a container changes while a variable that holds it is being merged")
-        for form, item in zip(self.forms, [DEAD] * len(self.forms) if value is DEAD else _items(value), strict=True):
+        if value is not DEAD and layout_of(value) != self.layout:
+            raise IrregularError(_CHANGED)
+        for form, item in zip(self.forms, [DEAD] * len(self.forms) if value is DEAD else items_of(value), strict=True):
             form.pack(item, out)
 
     def unpack(self, source: Unpacking) -> Any:
@@ -149,10 +220,10 @@ class Group(Form):
         return made
 
 
-def _layout(value: Any) -> Hashable:
+def layout_of(value: Any) -> Hashable:
     """What containers share if they can be merged item by item. None for any other value."""
     if isinstance(value, (tuple, list)):
-        return type(value), len(value), len(value) == 1 and _layout(value[0]) if isinstance(value, list) else None
+        return type(value), len(value), len(value) == 1 and layout_of(value[0]) if isinstance(value, list) else None
     if isinstance(value, dict):
         return type(value), tuple(value)
     if isinstance(value, Instance) and not value.origin:
@@ -162,7 +233,7 @@ def _layout(value: Any) -> Hashable:
     return slice if isinstance(value, slice) else None
 
 
-def _items(value: Any) -> list[Any]:
+def items_of(value: Any) -> list[Any]:
     if isinstance(value, Rows):
         return [value.array, value.tags, value.state["count"]]
     if isinstance(value, (Instance, dict)):
@@ -192,77 +263,10 @@ class Union(Form):
         return Choice(next(source.values), dict(enumerate(form.unpack(source) for form in self.forms)))
 
 
-def _same(a: Any, b: Any) -> bool:
+def is_same(a: Any, b: Any) -> bool:
+    if type(a) is type(b) is Array:
+        return a is b or (a.is_same_view(b) and a.writeable == b.writeable)
     return a is b or (is_constant(a) and is_constant(b) and same_constant(a, b))
-
-
-class Joiner:
-    """Finds the form that takes all of some values.
-
-    `hidden` are the symbols bound inside the region. `variety` is how many kinds of value, besides
-    UNBOUND, a variable may have.
-    """
-
-    def __init__(self, snapshot: Snapshot, hidden: set[str], variety: int) -> None:
-        self.snapshot, self.trace, self.hidden, self.variety = snapshot, snapshot.ev.trace, hidden, variety
-        # Arrays that another variable holds too. Were one kept on a path where it is dead, the two would seem to alias.
-        self.contested: set[int] = set()
-
-    def form_of(self, values: Sequence[Any]) -> Form:
-        is_sometimes_dead = any(value is DEAD for value in values)
-        values = [value for value in values if value is not DEAD]
-        if not values:
-            return Same(DEAD)
-        if lost := [value for value in values if isinstance(value, Missing) and value is not UNBOUND]:
-            return Same(lost[0])
-        first = values[0]
-        is_lasting = first is UNBOUND or is_constant(first) or self.snapshot.is_old(first)
-        if (
-            is_lasting
-            and not (is_sometimes_dead and id(first) in self.contested)
-            and all(_same(first, other) for other in values)
-        ):
-            return Same(first)
-        classes: list[list[Any]] = []
-        for value in (x for each in values for x in (each.options.values() if type(each) is Choice else [each])):
-            members = next((members for members in classes if self._alike(members[0], value)), None)
-            classes.append([value]) if members is None else members.append(value)
-        if len(classes) == 1:
-            return self._join(classes[0])
-        if sum(members[0] is not UNBOUND for members in classes) > self.variety:
-            raise IrregularError(f"it is {' or '.join(self._describe(members[0]) for members in classes[:3])}")
-
-        def select(value: Any) -> int:
-            return next(at for at, members in enumerate(classes) if self._alike(members[0], value))
-
-        return Union([self.form_of(members) for members in classes], select)
-
-    def _describe(self, value: Any) -> str:
-        if isinstance(value, Array):
-            return f"an array of {value.dtype} and shape {self.trace.describe_dims(value.dims)}"
-        return "a number" if kind_of(value) or isinstance(value, Mixed) else f"a {type(value).__name__}"
-
-    def _alike(self, a: Any, b: Any) -> bool:
-        if all(isinstance(x, Mixed) or kind_of(x) for x in (a, b)):
-            return True
-        if isinstance(a, Array) and isinstance(b, Array):
-            return a.dtype == b.dtype and self.trace.same_dims(a.dims, b.dims)
-        return _same(a, b) or (_layout(a) is not None and _layout(a) == _layout(b))
-
-    def _join(self, values: Sequence[Any]) -> Form:
-        first = values[0]
-        if isinstance(first, Mixed) or kind_of(first):
-            return join_numbers(values)
-        if isinstance(first, Array):
-            if any(not self.hidden.isdisjoint(extent.symbols) for extent in first.dims) or not first.dtype.isnative:
-                raise IrregularError("its shape is known only inside a loop or branch")
-            return Arrays(TensorType(first.element, first.dims), values[-1].order)
-        if (layout := _layout(first)) is None:
-            raise IrregularError("it is an object made inside a loop or branch")
-        for value in values:
-            if self.snapshot.is_old(value) and not isinstance(value, (tuple, slice)):
-                self.snapshot.ev.state.freeze(value)
-        return Group(layout, [self.form_of(column) for column in zip(*map(_items, values), strict=True)], first)
 
 
 def join_numbers(values: Sequence[Any]) -> Numbers:

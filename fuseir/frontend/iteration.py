@@ -12,14 +12,19 @@ from fuseir.errors import UnsupportedError
 from fuseir.frontend import branches, objects, rows
 from fuseir.frontend.arrays import Array, DynamicValueError, Helper, StandIn
 from fuseir.frontend.source import Definition
-from fuseir.frontend.values import Choice, Instance, Mixed, Opaque, Range, Stream, parts, rows_of
+from fuseir.frontend.values import Choice, Instance, IrregularError, Mixed, Opaque, Range, Stream, parts, rows_of
 from fuseir.ir.sizes import ZERO, Size, ceil_div, size
 
 if TYPE_CHECKING:
     from fuseir.frontend.evaluator import Evaluator
 
-MOST_TRIPS_TO_FIX = 128
+MOST_TRIPS_TO_FIX = 128  # each other number of trips then needs a variant of its own
+_MOST_CONSTANT_TRIPS = 1024
 _FOR_EACH = ast.parse("def each(items, emit):\n for item in items: emit(item)").body[0]
+
+
+class CannotUnrollError(IrregularError):
+    """There are too many items to take one by one, or their number is not known."""
 
 
 @dataclass(frozen=True)
@@ -102,8 +107,12 @@ def one_by_one(ev: Evaluator, items: Items) -> Iterator[Any]:
     if not isinstance(items, Span):
         return iter(items)
     trips = ev.graph.normal(items.trips)
-    if trips.constant is None and (ev.trace.hint(trips) or 0) > MOST_TRIPS_TO_FIX:
-        raise UnsupportedError(f"this would unroll {ev.trace.hint(trips)} times, and again for each other size")
+    try:
+        count = ev.trace.hint(trips) or ev.trace.fix(trips)
+    except DynamicValueError:
+        raise CannotUnrollError("the number of items is known only at run time") from None
+    if count > (MOST_TRIPS_TO_FIX if trips.constant is None else _MOST_CONSTANT_TRIPS):
+        raise CannotUnrollError(f"this would have to be unrolled {count} times")
     return (items.nth(size(position)) for position in range(ev.trace.fix(trips)))
 
 

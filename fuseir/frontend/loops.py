@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -74,7 +74,9 @@ def for_(ev: Evaluator, node: ast.For) -> None:
     )
     if not isinstance(items, Span):
         _run(loop, lambda: _each(loop, items))
-    elif (is_short and not _has_break(node)) or ev.state.unrolls_at == len(ev.frames):
+    elif ev.state.unrolls_at == len(ev.frames):
+        _run(loop, lambda: _unroll(loop, 1))
+    elif is_short and not _has_break(node) and not ev.precautions.prefers_regions:
         _run(loop, lambda: _unroll(loop, max(1, count or 1)))
     else:
         _run(loop, lambda: _as_region(loop))
@@ -115,25 +117,37 @@ def _run(loop: Loop, trips: Callable[[], None]) -> None:
 
 
 def _as_region(loop: Loop, peeled: bool = False) -> None:
-    if branches.truth(loop.ev, loop.enters()) is False:
+    ev = loop.ev
+    if branches.truth(ev, loop.enters()) is False:
+        return
+    if not (failure := _attempt(lambda: carrying.carry(loop, variety=2 if peeled else 1))):
+        return
+    if not peeled and not isinstance(failure, DynamicValueError):
+        return loop.when(loop.enters(), lambda: _peel(loop))
+    # Shapes that change are better known than carried, but only a `while` over sizes is likely to have few trips.
+    is_over_sizes = not loop.span and isinstance(branches.truth(ev, loop.enters(), specialise=True), bool)
+    is_elastic = peeled and (not is_over_sizes or ev.precautions.prefers_regions)
+    if is_elastic and not _attempt(lambda: carrying.carry(loop, variety=2, elastic=True)):
         return
     try:
-        return carrying.carry(loop, variety=2 if peeled else 1)
-    except Exception as error:
-        if isinstance(error, (UnsupportedError, RecursionError)) and not isinstance(
-            error, (IrregularError, DynamicValueError)
-        ):
-            raise
-        failure = error
-    try:
-        if peeled or isinstance(failure, DynamicValueError):
-            _unroll(loop, 1)
-        else:
-            loop.when(loop.enters(), lambda: _peel(loop))
-    except _CannotUnroll:
+        _unroll(loop, 1)
+    except iteration.CannotUnrollError:
         if isinstance(failure, UnsupportedError):
             raise failure from None
         raise IrregularError(f"a trip of this loop may raise {type(failure).__name__}") from None
+
+
+def _attempt(action: Callable[[], None]) -> Exception | None:
+    """The error, if it is one that another way of compiling the loop may avoid."""
+    try:
+        action()
+    except (IrregularError, DynamicValueError) as error:
+        return error
+    except (UnsupportedError, RecursionError):
+        raise
+    except Exception as error:
+        return error
+    return None
 
 
 def _peel(loop: Loop) -> None:
@@ -142,34 +156,22 @@ def _peel(loop: Loop) -> None:
     loop.when(True, lambda: _as_region(replace(loop, span=span and span.rest()), peeled=True))
 
 
-class _CannotUnroll(Exception):
-    pass
-
-
 def _unroll(loop: Loop, weight: int) -> None:
     ev = loop.ev
     ev.state.unrolled_trips *= weight
+    ev.state.has_unrolled = True
     try:
         if loop.span:
-            return _each(loop, _fixed(loop, loop.span))
+            return _each(loop, iteration.one_by_one(ev, loop.span))
         for _ in range(iteration.MOST_TRIPS_TO_FIX):
             if (enters := branches.truth(ev, loop.enters(), specialise=True)) is False:
                 return None
             if enters is not True:
                 break
             loop.trip(None)
-        raise _CannotUnroll
+        raise iteration.CannotUnrollError("this loop cannot be unrolled")
     finally:
         ev.state.unrolled_trips //= weight
-
-
-def _fixed(loop: Loop, span: Span) -> Iterator[Any]:
-    try:
-        return iteration.one_by_one(loop.ev, span)
-    except UnsupportedError:
-        if loop.ev.state.unrolls_at == len(loop.ev.frames):
-            raise
-        raise _CannotUnroll from None
 
 
 def _each(loop: Loop, items: Iterable[Any]) -> None:

@@ -147,11 +147,13 @@ class Results:
     def _array(self, array: Array) -> str:
         """One that may be an argument is that argument, when it is."""
         aliases, code = self.ev.aliases, self._leaf(array)
-        if array.is_whole and array.buffer in aliases.identities:
+        aliases.insist_on_whole(array.buffer)
+        if array.buffer in aliases.identities:
             identity = self._leaf(Number(self.ev.trace, aliases.identities[array.buffer]))
             for each in self.inputs.arrays:
                 if each.is_whole and each.buffer in aliases.inputs_among(array.buffer):
-                    code = f"({self._code(each)} if {identity} == {each.buffer.serial} else {code})"
+                    own = each if array.is_whole else each.derive(array.steps, array.dims, array.weights, array.element)
+                    code = f"({self._code(own)} if {identity} == {each.buffer.serial} else {code})"
         return code
 
     def _mutable(self, value: Any) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend import forms, operators
-from fuseir.frontend.arrays import Array
+from fuseir.frontend.arrays import Array, DynamicValueError
 from fuseir.frontend.values import IrregularError, Kind, Mixed, Rows, kind_of, rows_of
 from fuseir.ir.core import Value
 from fuseir.ir.sizes import ZERO, Shape, Size, product, size
@@ -30,12 +30,13 @@ class ItemType:
 
 
 @dataclass
-class Room:
+class Demand:
     """How many more items a list needs room for."""
 
     items: list[Any] = field(compare=False)
     type: ItemType
-    count: Size
+    count: Size | None  # None if it has no bound that is known before the loop
+    site: Hashable = field(default=None, compare=False)
 
 
 @dataclass
@@ -44,15 +45,19 @@ class Growth:
 
     start: Snapshot
     trips: Size | None
-    reserved: dict[int, Room]
-    appended: list[Room] = field(default_factory=list)
+    reserved: dict[int, Demand]
+    appended: list[Demand] = field(default_factory=list)
 
-    def needed(self, ev: Evaluator) -> dict[int, Room]:
-        rooms: dict[int, Room] = {}
-        for room in self.appended:
-            before = rooms.get(id(room.items), Room(room.items, room.type, ZERO))
-            rooms[id(room.items)] = Room(room.items, _common(ev, before.type, room.type), before.count + room.count)
-        return rooms
+    def needed(self, ev: Evaluator, hidden: set[str]) -> dict[int, Demand]:
+        demands: dict[int, Demand] = {}
+        for demand in self.appended:
+            if any(not hidden.isdisjoint(extent.symbols) for extent in demand.type.dims):
+                raise IrregularError("a loop cannot append items whose shape depends on the trip")
+            before = demands.get(id(demand.items), Demand(demand.items, demand.type, ZERO))
+            count = None if before.count is None or demand.count is None else before.count + demand.count
+            count = count if count is not None and hidden.isdisjoint(count.symbols) else None
+            demands[id(demand.items)] = Demand(demand.items, _common(ev, before.type, demand.type), count)
+        return demands
 
 
 def _as_row(ev: Evaluator, item: Any) -> tuple[Any, ItemType]:
@@ -91,29 +96,32 @@ def append(ev: Evaluator, items: Any, item: Any) -> bool:
     loops = [growth for growth in ev.state.growth if id(items) in growth.start.stores]
     if not loops and not rows_of(items):
         return False
+    if ev.precautions.unrolls_lists and not rows_of(items):
+        raise DynamicValueError("a list grows in a loop that cannot be unrolled")
     item, type = _as_row(ev, item)
     if loops:
         trips = [growth.trips for growth in loops if growth.trips is not None]
-        if len(trips) < len(loops):
-            raise IrregularError("a list that grows in a `while` loop cannot be compiled")
-        loops[0].appended.append(Room(items, type, product(trips)))
-        if not (room := loops[0].reserved.get(id(items))) or _common(ev, room.type, type) != _common(
-            ev, room.type, room.type
-        ):
+        loops[0].appended.append(Demand(items, type, product(trips) if len(trips) == len(loops) else None))
+        granted = loops[0].reserved.get(id(items))
+        if not granted or _common(ev, granted.type, type) != _common(ev, granted.type, granted.type):
             return True  # the loop will make room, and evaluate its body again
+        if granted.count is None:
+            ev.rooms.require(granted.site, _count(ev, items[0]) + 1)
     else:
-        reserve(ev, Room(items, type, size(1)))
+        reserve(ev, Demand(items, type, size(1)))
     _push(ev, items[0], item)
     return True
 
 
-def reserve(ev: Evaluator, room: Room) -> None:
-    trace, graph, type = ev.trace, ev.graph, room.type
-    old = rows_of(room.items)
-    plain = [] if old else [_as_row(ev, item) for item in room.items]
+def reserve(ev: Evaluator, demand: Demand) -> None:
+    trace, graph, type = ev.trace, ev.graph, demand.type
+    old = rows_of(demand.items)
+    plain = [] if old else [_as_row(ev, item) for item in demand.items]
     for other in [_type_of(old)] if old else [each for _, each in plain]:
         type = _common(ev, type, other)
-    capacity = room.count + (old.array.dims[0] if old else len(plain))
+    demand.site, ev.state.has_rows = (graph.location, type), True
+    more = ev.rooms.capacity(demand.site) if demand.count is None else demand.count
+    capacity = more + (old.array.dims[0] if old else len(plain))
     array = trace.new_array(graph.apply("empty", shape=(capacity, *type.dims), dtype=type.dtype))
     tags = trace.new_array(graph.apply("empty", shape=[capacity], dtype=DType.I8)) if len(type.kinds) > 1 else None
     rows = Rows(array, type.kinds, tags, type.nested, {"count": old.state["count"] if old else 0})
@@ -124,7 +132,7 @@ def reserve(ev: Evaluator, room: Room) -> None:
             _write(ev, tags, ZERO, known)
     for item, _ in plain:
         _push(ev, rows, item)
-    room.items[:] = [rows]
+    demand.items[:] = [rows]
 
 
 def _write(ev: Evaluator, array: Array, at: Size, part: Value) -> None:

@@ -5,6 +5,7 @@ import __future__
 
 import ast
 import dis
+import itertools
 import linecache
 import sys
 import warnings
@@ -109,6 +110,16 @@ def _as_function(node: ast.expr) -> ast.FunctionDef:
 _definitions: dict[int, tuple[weakref.ref[CodeType], Definition | None]] = {}
 
 
+# Syntax that came with a pickled function, by qualified name and first line. It is checked like any other.
+_received: dict[tuple[str, int], list[tuple[FunctionNode, str]]] = {}
+
+
+def receive(name: str, line: int, node: FunctionNode, file: str) -> None:
+    known = _received.setdefault((name, line), [])
+    if not any(ast.dump(node) == ast.dump(other) for other, _ in known):
+        known.append((node, file))
+
+
 def remember(code: CodeType, definition: Definition | None) -> None:
     key, table = id(code), _definitions
     table[key] = weakref.ref(code, lambda _: table.pop(key, None)), definition
@@ -119,8 +130,10 @@ def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
         owners = code.co_qualname.split(".")[:-1]
         classes = [name for name, after in zip(owners, [*owners[1:], ""], strict=False) if "<" not in name + after]
         class_name = classes[-1] if classes else None
-        found = next((node for node in _candidates(code, namespace) if _compiles_to(node, code, class_name)), None)
-        remember(code, found and Definition(found, code.co_filename, class_name))
+        own = ((node, code.co_filename) for node in _candidates(code, namespace))
+        candidates = itertools.chain(_received.get((code.co_qualname, code.co_firstlineno), ()), own)
+        found = next(((node, file) for node, file in candidates if _compiles_to(node, code, class_name)), None)
+        remember(code, found and Definition(*found, class_name))
     if definition := _definitions[id(code)][1]:
         return definition
     raise UnsupportedError(

@@ -45,6 +45,8 @@ class State:
         self.growth: list[Growth] = []  # for each loop region under way
         self.unrolled_trips = 1  # the product over the unrolled loops under way
         self.unrolls_at: int | None = None  # the depth of the frame whose loops must all be unrolled
+        self.has_rows = False  # a loop has made a list of run-time length
+        self.has_unrolled = False
         self._frozen: dict[int, Any] = {}
         self._implied: dict[tuple[int, bool], tuple[Any, Sequence[tuple[Any, bool]]]] = {}
 

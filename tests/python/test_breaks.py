@@ -183,12 +183,12 @@ def an_error_after_a_write(x, log, rng):
 
 
 @case(2)
-def a_history_grows_in_a_while_loop(x, log, rng):
+def records_grow_in_a_while_loop(x, log, rng):
     y, history = x * 9, []
     while y.max() > 1:
         y = y / 2
-        history.append(y.max())
-    return np.array(history)
+        history.append({"largest": y.max()})
+    return history
 
 
 @pytest.mark.parametrize(("function", "segments"), CASES)

@@ -426,6 +426,91 @@ def lists_and_dicts_are_carried(x, steps):
     return params, state
 
 
+# Shapes that only the run can tell
+
+
+@case((noise(7), 1e-3), (noise(7), 1e-200), variants=1)
+def a_history_grows_in_a_while_loop(x, limit):
+    history = [x.max()]
+    while history[-1] > limit:
+        x *= 0.5
+        history.append(x.max())
+    return np.array(history)
+
+
+@case((X,), (normal(40),), variants=1)
+def a_triangle_of_items(x):
+    return np.array([x[i] - x[j] for i in range(len(x)) for j in range(i)])
+
+
+@case((noise(7), 10**12), (noise(7) * 100, 10**12), variants=1)
+def a_history_is_returned_from_inside(x, most):
+    errors, table = [], np.zeros(100)
+    for i in range(most):
+        x = np.sqrt(x)
+        table[i] = error = np.abs(x - 1).max()
+        errors.append(error)
+        if error < 1e-6:
+            return np.array(errors), table[: i + 1]
+    return np.zeros(0), table
+
+
+@case((noise(12),), (noise(300),), variants=1)
+def an_array_shrinks(points):
+    for _ in range(len(points) - 1):
+        points = 0.3 * points[:-1] + 0.7 * points[1:]
+    return points
+
+
+@case((X, 10), (X, 300), variants=1)
+def an_array_grows(x, n):
+    out = np.array([])
+    for i in range(n):
+        out = np.append(out, x.sum() * i)
+    return out
+
+
+@case((noise(30),))
+def survivors(z):
+    names, steps = np.arange(len(z)), 0
+    while len(z) > 10:
+        z = z * 1.1
+        alive = z < 2
+        z, names, steps = z[alive], names[alive], steps + 1
+    return names, steps
+
+
+@case((X,), (-X,), variants=1)
+def selections_by_path(x):
+    y = x[x > 0] if x[0] > 0 else x[x < -0.5] * 2
+    return y + 1
+
+
+@case((X,), (-X,), variants=1)
+def a_short_loop_appends_under_a_condition(x):
+    return [x[k] for k in range(4) if x[k] > 0]
+
+
+@case((X, 3))
+def items_that_no_array_can_hold(x, n):
+    layers = [{"w": x * k, "name": "dense"} for k in range(n)]
+    pairs = [(x[k], x + k) for k in range(n)]
+    return layers + layers, [b * a for a, b in pairs]
+
+
+def best_row(a):
+    best = None
+    for row in a:
+        if best is None or row.sum() > best.sum():
+            best = row
+    return best
+
+
+@case((normal(9, 20),), (normal(12, 20, seed=1),), variants=1)
+def a_chosen_row_is_written(a):
+    best_row(a)[1:] = 0
+
+
 @pytest.mark.parametrize(("function", "calls", "variants", "options"), CASES)
 def test_matches_python(function, calls, variants, options):
     jitted = agrees(function, *calls, **options)
@@ -441,6 +526,20 @@ def test_the_program_does_not_grow_with_the_trip_count():
 
 def test_a_counter_that_serves_as_an_index_follows_from_the_loop_index():
     assert "bind" not in str(fuseir.trace(a_trajectory, noise(4), 9)).partition("for ")[2]
+
+
+def test_a_view_that_a_region_chooses_is_still_a_view():
+    def either(a):
+        return (a[1:] if a[0, 0] > 0 else a * 2)[::2]
+
+    def whole_or_not(a):
+        return (a if a[0, 0] > 0 else a * 2)[::2]
+
+    for function in (best_row, either, whole_or_not):
+        jitted = fuseir.jit(function, strict=True)
+        for a in (normal(9, 20), -normal(9, 20)):
+            assert np.shares_memory(jitted(a), a) == np.shares_memory(function(a), a)
+            np.testing.assert_array_equal(jitted(a), function(a))
 
 
 def test_the_programs_own_exception_keeps_its_type_and_arguments():
