@@ -15,7 +15,19 @@ from fuseir.ir.types import DType
 from fuseir.ops import elementwise
 from fuseir.ops.reductions import identity_of
 from fuseir.passes.fusion.stage import estimate
-from fuseir.passes.loops.ir import Compute, Definition, Item, Load, Loop, Name, Register, Statement, Store, cost_of
+from fuseir.passes.loops.ir import (
+    Compute,
+    Definition,
+    Item,
+    Load,
+    Loop,
+    Name,
+    Prefetch,
+    Register,
+    Statement,
+    Store,
+    cost_of,
+)
 
 # Trips between `before_run` and `after_run`. Pairwise summation adds this many terms in a row too.
 _RUN = 16
@@ -144,7 +156,7 @@ class LoopWriter(StatementWriter):
         """Computing them here is enough: the writer reuses a pure instruction."""
         fixed = size.substitute({var: 0})
         if size.coefficient(var) is not None and fixed.symbols.isdisjoint(moving):
-            if isinstance(statement, Load | Store) and size is statement.index[0]:
+            if isinstance(statement, Load | Store | Prefetch) and size is statement.index[0]:
                 self.pointer(statement.buffer, fixed)
             return
         for atom in (atom for monomial in size.terms for atom in monomial if isinstance(atom, Compound)):

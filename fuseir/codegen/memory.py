@@ -10,6 +10,7 @@ from fuseir.ir.types import DType
 
 # Up to this stride, one wide access and a shuffle beat an access for each lane.
 WIDEST_SHUFFLED_STRIDE = 4
+_CACHE_LINE = 64
 
 
 def part_count(dtype: DType) -> int:
@@ -98,6 +99,13 @@ class Memory:
             return self._from_memory(dtype, length, [span])
         parts = [self.shuffle(type, span, "poison", (at * width + part for at in positions)) for part in range(width)]
         return self._from_memory(dtype, len(positions), parts)
+
+    def prefetch(self, pointer: str, size: int) -> None:
+        self.out.module.declare("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        for line in range(0, size, _CACHE_LINE):
+            self.out.do(
+                f"call void @llvm.prefetch.p0(ptr {self.advance(pointer, DType.U8, line)}, i32 0, i32 2, i32 1)"
+            )
 
     # Stores
 

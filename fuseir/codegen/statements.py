@@ -18,7 +18,7 @@ from fuseir.ir.sizes import Size, symbol
 from fuseir.ir.types import DType
 from fuseir.ops import elementwise
 from fuseir.passes.buffers import Buffer
-from fuseir.passes.loops.ir import Choose, Compute, Constant, Load, Name, Position, Register, Statement, Store
+from fuseir.passes.loops.ir import Choose, Compute, Constant, Load, Name, Position, Prefetch, Register, Statement, Store
 
 # What a guarded load reads when it is out of bounds. It is as long as the widest span, either way from its middle.
 _NOWHERE_BYTES = 8192
@@ -78,6 +78,10 @@ class StatementWriter:
                 self.values[statement.result] = self.load(statement, lanes)
             case Store():
                 self.store(statement, operands[0])
+            case Prefetch() if lanes > 1:
+                self.memory.prefetch(
+                    self.pointer(statement.buffer, statement.index[0]), lanes * statement.buffer.dtype.bytes
+                )
             case Position():
                 self.values[statement.result] = Vec(DType.I64, lanes, (integers.value(statement.index[0], lanes),))
             case Choose():

@@ -14,6 +14,8 @@ from fuseir.passes.fusion.stage import Access, Stage, estimate
 _SHORTEST_RUN = 64
 # Block widths in elements: a row of accumulators stays in L1, and so do the lines that a transpose crosses.
 _COLUMN_BLOCK, _TRANSPOSE_BLOCK = 1024, 64
+# Reads against the grain go through a tile, and writes cannot.
+_WRITE_WEIGHT = 32
 _FEWEST_COLUMNS_TO_DIVIDE, _FEWEST_TRIPS_TO_DIVIDE = 128, 4
 
 
@@ -98,7 +100,7 @@ def _strides(stage: Stage, access: Access) -> tuple[dict[str, int], int]:
             moves[var] = moves.get(var, 0) + step * (1 if slope is None else abs(estimate(slope)))
         step *= estimate(buffer.type.shape[axis])
     weight = estimate(product(stage.extents[var] for var in moves)) * buffer.dtype.bytes
-    return moves, weight * (3 if access.writes else 2)
+    return moves, weight * (_WRITE_WEIGHT if access.writes and not stage.reduced else 1)
 
 
 def _memory_order(stage: Stage, strides: list[tuple[dict[str, int], int]]) -> list[str]:

@@ -85,6 +85,13 @@ class Store(Statement):
 
 
 @dataclass(eq=False)
+class Prefetch(Statement):
+    """A hint, so its address need not be valid."""
+
+    buffer: Buffer
+
+
+@dataclass(eq=False)
 class Name(Statement):
     """Binds a symbol to the operand, clamped to `range(index[0])`."""
 

@@ -17,7 +17,9 @@ from fuseir.passes.loops.borders import split_at_borders
 from fuseir.passes.loops.collapse import collapse
 from fuseir.passes.loops.ir import Call, Control, Kernel, Loop, Nest, Program, Scalars, Step, Swap
 from fuseir.passes.loops.nests import build_nest, flatten
+from fuseir.passes.loops.prefetch import add_prefetches
 from fuseir.passes.loops.straight_line import resolve
+from fuseir.passes.loops.tiles import tile_transposes
 from fuseir.passes.loops.vectorize import stream_results, vectorize
 
 
@@ -64,10 +66,12 @@ class _Lowering:
         members = set(stages)
         internal = {stage.store.buffer for stage in stages if self.users[stage.store.buffer] <= members}
         nest = build_nest(tree, sum((self.plan.work[stage] for stage in stages), ZERO), internal)
-        body = collapse(nest.body)
+        body = tile_transposes(collapse(nest.body))
         extent = next((item.stop for item in body if isinstance(item, Loop) and item.divided), nest.extent)
         body = stream_results(vectorize(split_at_borders(body, stages[0].facts), self.vector_bytes))
-        return replace(nest, body=body, extent=extent, finish=vectorize(collapse(nest.finish), self.vector_bytes))
+        return replace(
+            nest, body=add_prefetches(body), extent=extent, finish=vectorize(collapse(nest.finish), self.vector_bytes)
+        )
 
     def control(self, op: Op) -> Control:
         slots = [self.buffers[result] for result in op.results]

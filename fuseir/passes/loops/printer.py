@@ -114,6 +114,8 @@ class _Printer:
             case ir.Store():
                 how = statement.combiner.name if statement.combiner else ""
                 return f"{self.name(statement.buffer)}[{statement.index[0]}] {how}= {operands}"
+            case ir.Prefetch():
+                return f"prefetch {self.name(statement.buffer)}[{statement.index[0]}]"
             case ir.Name():
                 return f"{statement.symbol} = clamp {operands} below {statement.index[0]}"
             case ir.Load():

@@ -117,7 +117,9 @@ def _widths(loop: Loop, body: list[Item], lanes: int) -> tuple[int, ...]:
     if left is None or (loop.divided and loop.start != 0):
         return (*widths, 1)
     # A short loop that is no whole number of vectors still fills a half one.
-    used = []
+    used: list[int] = []
+    if cost_of(body) <= _LIGHT_BODY and not left % (2 * lanes):
+        widths.insert(-1, 2 * lanes)
     for width in dict.fromkeys([*widths, *([lanes // 2] if lanes > 2 else []), 1]):
         if left >= width:
             used.append(width)
