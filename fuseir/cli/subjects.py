@@ -171,7 +171,11 @@ def _load_function(path: str, name: str) -> Any:
     found: Any = importlib.util.module_from_spec(spec)
     sys.modules[stem] = found
     sys.path.insert(0, os.path.dirname(os.path.abspath(path)))
-    spec.loader.exec_module(found)
+    ours, sys.argv = sys.argv, [path]
+    try:
+        spec.loader.exec_module(found)
+    finally:
+        sys.argv = ours
     for part in name.split("."):
         if not hasattr(found, part):
             raise FuseIRError(f"{path} has no {quote(name)}", help=suggestion(part, dir(found)))

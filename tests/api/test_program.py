@@ -142,6 +142,8 @@ def test_a_pickled_program_keeps_its_source(axpy):
 def test_odd_names_stay_out_of_native_code():
     program = fuseir.compile("func @é.run(%θ.1: f32[größe], %run: f32[ret]) { %0 = neg %θ.1 return %0 }")
     assert program(X[0], X[1, :2]).tolist() == (-X[0]).tolist()
+    (segment,) = fuseir.explain(program)._segments
+    assert segment.compilation.llvm.isascii()
 
 
 def test_the_environment_can_turn_native_code_off_or_check_it(monkeypatch):

@@ -18,7 +18,7 @@ REDUNDANT = "func @f(%x: f32[N]) { %a = neg %x %b = neg %x %dead = exp %x %y = a
 SCRIPT = """\
 import numpy as np
 import fuseir
-print("loading")
+print("loading", __import__("argparse").ArgumentParser().parse_args())
 def scale(x, by=2):
     x *= by
     return {"sum": x.sum(), "label": None}

@@ -47,6 +47,15 @@ def test_a_refusal_names_both_lines():
     assert all(hasattr(report, key) for key in as_json)
 
 
+def test_a_gradient_is_explained_in_the_lines_of_its_function():
+    def loss(x):
+        return np.tanh(x).sum()
+
+    report = fuseir.explain(fuseir.grad(loss), X)
+    assert (report.name, report.kernels, report.breaks) == ("loss_grad", 1, ())
+    assert {op.line for op in report.kernel_details[0].ops} == {loss.__code__.co_firstlineno + 1}
+
+
 def test_explain_leaves_the_arguments_alone():
     def bump(state):
         state["x"] += 1
