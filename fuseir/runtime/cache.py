@@ -15,6 +15,7 @@ from pathlib import Path
 import llvmlite
 import numpy as np
 
+from fuseir.runtime.locking import llvm
 from fuseir.version import VERSION
 
 MOST_BYTES = 256 << 20
@@ -119,10 +120,8 @@ def _key(parts: Sequence[str]) -> str:
 @cache
 def _versions() -> str:
     """llvmlite's version fixes LLVM's, but for builds against another LLVM; so both count."""
-    from llvmlite.binding import llvm_version_info
-
     sources = sorted(_source_stamps(str(Path(__file__).parents[1])))
-    return repr((VERSION, sources, llvmlite.__version__, llvm_version_info, np.__version__, sys.version))
+    return repr((VERSION, sources, llvmlite.__version__, llvm().llvm_version_info, np.__version__, sys.version))
 
 
 def _source_stamps(directory: str) -> Iterator[tuple[str, int, int]]:

@@ -5,10 +5,8 @@ from __future__ import annotations
 import os
 from functools import cache
 
-from llvmlite import binding as llvm
-
 from fuseir.errors import FuseIRError
-from fuseir.runtime.locking import LLVM_LOCK
+from fuseir.runtime.locking import LLVM_LOCK, llvm
 from fuseir.target import Target
 
 _V2 = ("cx16", "popcnt", "sse2", "sse3", "ssse3", "sse4.1", "sse4.2")
@@ -41,10 +39,10 @@ def current_target() -> Target:
 def host_target() -> Target:
     with LLVM_LOCK:
         try:
-            features = llvm.get_host_cpu_features().flatten()
+            features = llvm().get_host_cpu_features().flatten()
         except RuntimeError:  # LLVM cannot list them on every system; the CPU's name then implies them
             features = ""
-        return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+        return Target(llvm().get_process_triple(), llvm().get_host_cpu_name(), features)
 
 
 def named_target(name: str) -> Target:

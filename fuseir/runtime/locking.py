@@ -1,12 +1,13 @@
-"""One lock around all use of LLVM, and around the runtime's start-up."""
+"""LLVM, loaded on first use, and one lock around all use of it and around the runtime's start-up."""
 
 from __future__ import annotations
 
+import importlib
 import os
 import threading
 from collections.abc import Callable
 from functools import cache, wraps
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -27,3 +28,8 @@ def once(make: Callable[[], T]) -> Callable[[], T]:
             return make_once()
 
     return get
+
+
+@once
+def llvm() -> Any:
+    return importlib.import_module("llvmlite.binding")

@@ -7,9 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from llvmlite import binding as llvm
-
-from fuseir.runtime.locking import LLVM_LOCK, once
+from fuseir.runtime.locking import LLVM_LOCK, llvm, once
 from fuseir.target import Target
 
 Passes = Callable[[Any], None]  # adds passes to a module pass manager
@@ -32,9 +30,9 @@ def assembly(llvm_text: str, target: Target) -> str:
 
 @once
 def _register_targets() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    llvm.initialize_native_asmparser()
+    llvm().initialize_all_targets()
+    llvm().initialize_all_asmprinters()
+    llvm().initialize_native_asmparser()
 
 
 @cache
@@ -42,25 +40,30 @@ def target_machine(target: Target) -> Any:
     """LLVM contracts to FMA only where an instruction carries the `contract` flag."""
     with LLVM_LOCK:
         _register_targets()
-        return llvm.Target.from_triple(target.triple).create_target_machine(
-            target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
+        return (
+            llvm()
+            .Target.from_triple(target.triple)
+            .create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
         )
 
 
 @cache
 def _tuning() -> Any:
-    return llvm.create_pipeline_tuning_options(speed_level=1)
+    return llvm().create_pipeline_tuning_options(speed_level=1)
 
 
 @contextmanager
 def _prepared(llvm_text: str, target: Target, add_passes: Passes) -> Iterator[Any]:
     # A context never forgets a type or a constant, so each module gets its own.
-    with LLVM_LOCK, llvm.create_context() as context, llvm.parse_assembly(llvm_text, context) as module:
+    with LLVM_LOCK, llvm().create_context() as context, llvm().parse_assembly(llvm_text, context) as module:
         machine = target_machine(target)
         module.triple = target.triple
         module.data_layout = str(machine.target_data)
         module.verify()
-        with llvm.create_new_module_pass_manager() as passes, llvm.create_pass_builder(machine, _tuning()) as builder:
+        with (
+            llvm().create_new_module_pass_manager() as passes,
+            llvm().create_pass_builder(machine, _tuning()) as builder,
+        ):
             add_passes(passes)
             passes.run(module, builder)
         yield module

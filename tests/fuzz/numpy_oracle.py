@@ -152,7 +152,8 @@ def _compare(found, expected, is_exact, is_smooth, call):
             raise Finding("wrong dtype or shape", f"{name} {difference(x, y, True)}", call)
         if (is_exact or (is_smooth and x.dtype.kind in "fc")) and (problem := difference(x, y, True, not is_exact)):
             raise Finding("wrong value", f"{name} {problem}", call)
-        if _flags(x) != _flags(y):
+        # A view with gaps of an array that nothing else holds may come back without them.
+        if _flags(x) != _flags(y) and (y.flags.forc or any(np.may_share_memory(y, each) for each in want[-2:])):
             raise Finding("wrong flags", f"{name} has C, F, writeable = {_flags(x)}, not {_flags(y)}", call)
     for i, j in itertools.combinations(range(len(got)), 2):
         if isinstance(want[i], np.ndarray) and _kinship(got[i], got[j]) != _kinship(want[i], want[j]):

@@ -48,7 +48,7 @@ def assorted_arguments():
         np.zeros(4, np.longlong),
         np.zeros(4, "m8[s]"),
         *(dtype.numpy.type(1) for dtype in DType),
-        *(np.longlong(1), Half(0.5), np.str_("a"), np.timedelta64(1)),
+        *(np.longlong(1), Half(0.5), np.str_("a"), np.timedelta64(1, "s")),
         *(True, 1, 2**63 - 1, 2**63, -(2**63), -(2**63) - 1, 1.0, 1j, None, [1.0], "a"),
     ]
 

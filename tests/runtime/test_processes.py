@@ -227,3 +227,7 @@ def test_dropped_programs_give_their_code_back():
 
     before = load_and_drop(100)
     assert load_and_drop(1000) - before < 1000 * 3000
+
+
+def test_importing_loads_no_llvm(tmp_path):
+    assert run_script(tmp_path, "print('llvmlite.binding' in sys.modules)") == ["False"]

@@ -136,7 +136,8 @@ test: ; from the innermost axis outward; %count is the stride that a dense array
   %left = phi i64 [%rank, %unpack], [%position, %axis]
   %count = phi i64 [1, %unpack], [%wider, %axis]
   %is_bound = phi i1 [%has_unit_stride, %unpack], [%is_dense, %axis]
-  %has_gaps = phi i1 [false, %unpack], [%gaps_so_far, %axis]
+  %was_wrong = phi i1 [false, %unpack], [%wrong_so_far, %axis]
+  %finest = phi i64 [0, %unpack], [%coarser, %axis] ; the least that the next stride may be
   %is_skewed = phi i1 [false, %unpack], [%skewed_so_far, %axis]
   %more = icmp ne i64 %left, 0
   br i1 %more, label %axis, label %judge
@@ -156,12 +157,18 @@ axis:
   %skewed_so_far = or i1 %is_skewed, %is_partial
   %differs = icmp ne i64 %stride, %count
   %is_gap = and i1 %differs, %is_bound
-  %gaps_so_far = or i1 %has_gaps, %is_gap
+  %magnitude = call i64 @llvm.abs.i64(i64 %stride, i1 false)
+  %moves = icmp ne i64 %stride, 0
+  %tells_order = and i1 %matters, %moves
+  %coarser = select i1 %tells_order, i64 %magnitude, i64 %finest
+  %is_misordered = icmp ult i64 %coarser, %finest
+  %is_wrong = or i1 %is_gap, %is_misordered
+  %wrong_so_far = or i1 %was_wrong, %is_wrong
   %wider = mul i64 %count, %extent
   br label %test
 judge:
   %has_elements = icmp ne i64 %count, 0
-  %is_mispacked = and i1 %has_gaps, %has_elements
+  %is_mispacked = and i1 %was_wrong, %has_elements
   %is_bad = or i1 %is_mispacked, %is_skewed
   %fits = xor i1 %is_bad, true
   ret i1 %fits

@@ -7,6 +7,8 @@
 declare ptr @fuseir_alloc(i64)
 declare void @fuseir_free(ptr)
 declare i32 @fuseir_launch(ptr, ptr, i64)
+declare i64 @fuseir_threads()
+declare i64 @fuseir_swap_own_limit(i64)
 declare i32 @fuseir_library(ptr, i64, ptr)
 
 ; `blas.py` fills these in. A null routine means that np.matmul does the work.
@@ -248,9 +250,13 @@ launch:
   call void @set_pointer(ptr %task, i64 $task.function, ptr @multiply_tile)
   call void @set_pointer(ptr %task, i64 $task.context, ptr %product)
   call void @set_word(ptr %task, i64 $task.chunks, i64 %tiles)
+  %threads = call i64 @fuseir_threads()
+  %callers = call i64 @llvm.umin.i64(i64 %threads, i64 64) ; OpenBLAS has working memory for only so many
+  %limit = call i64 @fuseir_swap_own_limit(i64 %callers)
   call void @change_hold(i64 1)
   %status = call i32 @fuseir_launch(ptr %frame, ptr %task, i64 1)
   call void @change_hold(i64 -1)
+  call i64 @fuseir_swap_own_limit(i64 %limit)
   ret i32 %status
 }
 
