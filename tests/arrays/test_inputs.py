@@ -80,3 +80,28 @@ def test_python_ints_past_64_bits_raise(code):
 def test_unsupported_arguments_are_not_ignored(code):
     with pytest.raises(UnsupportedError):
         check(code)
+
+
+def test_an_exponent_that_becomes_one_half_is_a_square_root():
+    compiled = Compiled("v**x")
+    for exponent in (0.3, 0.5):
+        compare(compiled, lambda exponent=exponent: {"v": np.array([-np.inf, -0.0]), "x": exponent}, exact=True)
+
+
+@pytest.mark.parametrize("code", ["a * 2", "y = a + b; y.ravel()[0] = 9; y"])
+def test_memory_order_follows_each_call(code):
+    layouts = [
+        lambda x: x[::2, ::2],
+        lambda x: np.broadcast_to(x[0, :4], (4, 4)),
+        lambda x: x[::2, ::2].T,
+        lambda x: x[:4, :4],
+        lambda x: x[:4, :4].copy("F"),
+        lambda x: x[:4, :1].copy(),
+        lambda x: x[:4, :4].copy(),
+    ]
+    for sequence in (layouts, layouts[::-1]):
+        compiled = Compiled(code)
+        for layout in sequence:
+            compare(
+                compiled, lambda at=layout: {"a": at(np.arange(64.0).reshape(8, 8)), "b": np.ones((4, 4), order="F")}
+            )

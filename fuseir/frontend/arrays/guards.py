@@ -251,7 +251,13 @@ class Guards:
         except (ValueError, IndexError):  # an op that a failing check keeps the program from reaching
             return None
         on_entry = not value.shape and all(operand.on_entry for operand in operands)
-        exact = op.definition.exact and value.type.dtype.kind != "c" and all(operand.exact for operand in operands)
+        # A complex product may round differently from NumPy's, unless it lies on an axis, as `n * 1j` does.
+        is_complex = any(
+            np.any((x.real != 0) & (x.imag != 0))
+            for x in (hint, *(each.hint for each in operands))
+            if x.dtype.kind == "c"
+        )
+        exact = op.definition.exact and not is_complex and all(operand.exact for operand in operands)
         varies = bool(op.symbols) or any(operand.varies for operand in operands)
         return Static(hint, varies, on_entry, exact)
 

@@ -64,7 +64,7 @@ def read(array: Array, key: Any) -> Any:
     if not parsed.arrays:
         return Scalar(trace, view.value) if parsed.is_element else view.copied() if parsed.copies else view
     if (mask := parsed.only_mask) and mask[0] == 0:
-        return Selection(trace, view.value, mask[1])
+        return Selection(trace, view.value, mask[1], view.dtype)
     return gather(view, parsed.indices(), parsed.place)
 
 
@@ -338,7 +338,7 @@ def _write_where(view: Array, axis: int, mask: Value, value: Any) -> bool:
     else:
         source = converted(trace, value, view.element)
         leading = graph.shape(source)[: max(0, source.type.rank - len(after))]
-        if leading and (axis or leading != (1,)):
+        if leading and (axis or leading != (ONE,)):
             return False
     spread = graph.reshape(mask, (*graph.shape(mask), *(1,) * len(after)))
     view.write(graph.apply("where", spread, trace.broadcast_to(source, dims), view.value))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from fuseir.frontend.arrays import layout
 from fuseir.frontend.arrays.array import Array, Buffer
@@ -18,9 +20,9 @@ if TYPE_CHECKING:
 
 
 class Selection(Array):
-    def __init__(self, trace: Trace, unpacked: Value, mask: Value) -> None:
-        """The mask has the leading axes of `unpacked`."""
-        super().__init__(trace, trace.new_buffer(unpacked))
+    def __init__(self, trace: Trace, unpacked: Value, mask: Value, dtype: np.dtype[Any] | None = None) -> None:
+        """The mask has the leading axes of `unpacked`. `dtype` gives only the byte order."""
+        super().__init__(trace, trace.new_array(unpacked, dtype=dtype).buffer)
         self.mask, self._unpacked = mask, trace.new_buffer(unpacked)
         self._home = trace.graph.scopes[-1]
         self._packed: Value | None = None

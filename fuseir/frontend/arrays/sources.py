@@ -15,7 +15,7 @@ from fuseir.frontend.arrays import layout
 from fuseir.frontend.arrays.views import RealArray
 from fuseir.ir.convention import Passing, is_native
 
-_MOST_WORK = 10_000
+_MOST_WORK: Any = 10_000  # past it, NumPy answers that they may overlap
 
 
 class Sharing(Enum):

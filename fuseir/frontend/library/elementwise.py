@@ -64,7 +64,7 @@ def _piecewise(trace: Trace, x: Any, condlist: Any, funclist: Any) -> Any:
         conditions.append(~reduce(operator.or_, conditions))
     if len(funclist) != len(conditions):
         raise trace.error("ValueError", "piecewise needs a function for each condition, and at most one more")
-    result = np.zeros_like(points)
+    result: Any = np.zeros_like(points)
     for condition, piece in zip(conditions, funclist, strict=True):
         result[condition] = traceable(trace, piece)(points[condition]) if callable(piece) else piece
     return result
@@ -105,7 +105,7 @@ def _round(trace: Trace, a: Any, decimals: Any = 0, out: Any = None) -> Any:
         parts = [_round(trace, part, places).value for part in (x.real, x.imag)]
         return deliver(trace, trace.result(trace.graph.apply("complex", *parts), trace.array(x).order), out)
     if x.element.kind in "iu" and places >= 0:
-        return deliver(trace, +x, out)
+        return deliver(trace, x.copy("K"), out)
     if places == 0:
         return np.rint(x, out=out)
     if x.element is DType.BOOL:

@@ -14,7 +14,6 @@ from fuseir.ops.graph import Graph
 from fuseir.ops.term import Term
 
 Formula = Callable[..., Any]
-_LONGEST_UNROLLED_POWER = 64
 
 
 def _op(name: str) -> Formula:
@@ -183,13 +182,6 @@ def _x_times(name: str) -> Formula:
     return _in_double(lambda x, y: (x.eq(0) & ~y.op("isnan")).where(0, x * y.op(name)))
 
 
-def _multiplied(x: Term, count: int) -> Term:
-    if count == 1:
-        return x
-    half = _multiplied(x, count // 2)
-    return half * half * x if count % 2 else half * half
-
-
 def literal_power(x: Term, exponent: Any, as_scalar: bool = False) -> Term | None:
     """`x ** exponent` without `pow`, where that is as accurate. NumPy's own scalars follow C's `pow`."""
     if exponent is None or isinstance(exponent, complex):
@@ -197,18 +189,15 @@ def literal_power(x: Term, exponent: Any, as_scalar: bool = False) -> Term | Non
     if exponent == 2:
         return x.op("square")
     if x.dtype.kind in "iu":
-        return _multiplied(x, int(exponent)) if 0 < exponent <= _LONGEST_UNROLLED_POWER else None
+        return None
     if exponent == 0.5:
         root = x.op("sqrt")
         return x.eq(-math.inf).where(math.inf, root + 0) if as_scalar and x.dtype.kind == "f" else root
     if exponent == -1:
         return 1 / x
-    if exponent == 1 or (exponent == 3 and x.dtype is not DType.F16):
-        return _multiplied(x, int(exponent))
-    if x.dtype in (DType.F16, DType.F32) and exponent % 1 == 0 and 0 < abs(exponent) <= _LONGEST_UNROLLED_POWER:
-        wide = _multiplied(x.cast(DType.F64), int(abs(exponent)))
-        return (wide if exponent > 0 else 1 / wide).cast(x.dtype)
-    return None
+    if exponent == 3 and x.dtype is not DType.F16:
+        return x * x * x  # two roundings stay within 2 ULP; a longer product would not
+    return x if exponent == 1 else None
 
 
 _RENAMED = {

@@ -78,8 +78,8 @@ def _grid(sparse: bool, trace: Trace, key: Any) -> Any:
             step = 1 if each.step is None else each.step
             length = arange(trace, start, each.stop, step).dims[0]
         else:
-            length = trace.size(count)
-            step = 1.0 if trace.equal(length, 1) else (each.stop - start) / (count - 1)
+            length = trace.greatest(trace.size(count), 0)
+            step = (each.stop - start) / trace.number(trace.greatest(length - 1, 1))
         lines.append((length, start, step))
         parts += [start, each.stop, step]
     dtype = promoted([trace.lift(part) for part in parts])

@@ -154,7 +154,11 @@ def _insert(trace: Trace, arr: Any, obj: Any, values: Any, axis: Any = None) -> 
     new = _with_rank(trace.array(values, array.dtype), array.rank).moved(0, axis)
     dims = (*array.dims[:axis], new.dims[axis], *array.dims[axis + 1 :])
     middle = trace.new_array(trace.broadcast_to(new.value, dims, "insert"))
-    return join([array.narrowed(axis, ZERO, cut), middle, array.narrowed(axis, cut, extent - cut)], axis)
+    return _spliced(array, axis, [array.narrowed(axis, ZERO, cut), middle, array.narrowed(axis, cut, extent - cut)])
+
+
+def _spliced(array: Array, axis: int, parts: Sequence[Array]) -> Array:
+    return array.trace.new_array(join(parts, axis).value, array.order_for("A"), array.dtype)
 
 
 @table("delete")
@@ -166,7 +170,7 @@ def _delete(trace: Trace, arr: Any, obj: Any, axis: Any = None) -> Any:
         kept[obj] = False
         return array[(*(slice(None),) * axis, kept)]
     cut = checked_index(trace, obj, extent, axis)
-    return join([array.narrowed(axis, ZERO, cut), array.narrowed(axis, cut + 1, extent - cut - 1)], axis)
+    return _spliced(array, axis, [array.narrowed(axis, ZERO, cut), array.narrowed(axis, cut + 1, extent - cut - 1)])
 
 
 # Splitting
@@ -228,6 +232,8 @@ def _repeated(array: Array, counts: Sequence[Size], whole: bool) -> Array:
 @table("tile")
 def _tile(trace: Trace, A: Any, reps: Any) -> Array:
     array, counts = trace.array(A), dims_of(trace, reps)
+    if len(counts) <= array.rank and all(count == 1 for count in counts):
+        return array.copied(array.order)
     counts = (*(ONE,) * (array.rank - len(counts)), *counts)
     return _repeated(_with_rank(array, len(counts)), counts, whole=True)
 
@@ -236,7 +242,7 @@ def _tile(trace: Trace, A: Any, reps: Any) -> Array:
 def _repeat(trace: Trace, a: Any, repeats: Any, axis: Any = None) -> Array:
     (array, axis), graph = along(trace, a, axis), trace.graph
     counts: Any = trace.lift(repeats)
-    if counts.rank > 1 or counts.element.kind not in "iu":
+    if counts.rank > 1 or counts.element.kind not in "biu":
         trace.unsupported("repeat with counts that are not a vector of integers")
     if not counts.rank or counts.dims == (1,):
         (count,) = dims_of(trace, counts[0] if counts.rank else counts)
@@ -269,7 +275,9 @@ def _resize(trace: Trace, a: Any, new_shape: Any) -> Array:
 def roll(trace: Trace, a: Any, shift: Any, axis: Any = None) -> Array:
     array = trace.array(a)
     if axis is None:
-        return trace.new_array(trace.graph.reshape(roll(trace, array.flattened(), shift, 0).value, array.dims))
+        return trace.new_array(
+            trace.graph.reshape(roll(trace, array.flattened(), shift, 0).value, array.dims), dtype=array.dtype
+        )
     shifts, axes = items_of(shift), items_of(axis)
     count = max(len(shifts), len(axes))
     if not {len(shifts), len(axes)} <= {1, count}:
@@ -283,7 +291,7 @@ def roll(trace: Trace, a: Any, shift: Any, axis: Any = None) -> Array:
         elif trace.decide(-by) and trace.decide(extent + by):
             cut = -by
         else:
-            cut = ZERO if trace.equal(extent, 0) else -by % extent
+            cut = -by % trace.greatest(extent, 1)
         if cut != 0 and cut != extent:
             rolled = join([rolled.narrowed(each, cut, extent - cut), rolled.narrowed(each, ZERO, cut)], each)
     return trace.new_array(rolled.value, array.order_for("K"), array.dtype)

@@ -67,7 +67,7 @@ def operate(trace: Trace, function: Callable[..., Any], *operands: Any, out: Arr
         (x,) = (trace.lift(x) for x in operands if x is not None)
         return trace.result(trace.graph.full(x.dims, function is operator.ne, DType.BOOL))
     if function is operator.matmul:
-        return np.matmul(operands[0], operands[1], out=out)  # type: ignore[call-overload]
+        return np.matmul(operands[0], operands[1], out=out)  # type: ignore[arg-type]
     if function is operator.pow and isinstance(operands[0], Array) and operands[0].element is DType.BOOL:
         exponent = trace.lift(operands[1])
         if exponent.python_type is int and exponent == 2:

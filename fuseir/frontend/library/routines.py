@@ -191,7 +191,10 @@ def _quantile(
     array, levels = trace.array(a), trace.lift(q)
     dims = (*levels.dims, *reduced_shape(array.dims, axes_of(trace, axis, array.rank), bool(keepdims)))
     reduced = product(array.dims[each] for each in axes_of(trace, axis, array.rank))
-    trace.ensure([reduced - 1], "IndexError", f"the {name} of a zero-size array")
+    if not name.startswith("nan"):
+        trace.ensure([reduced - 1], "IndexError", f"the {name} of a zero-size array")
+    elif not trace.holds(product(array.dims) - 1):
+        trace.unsupported(f"{name} of an empty array")
     options = {"axis": axis, "method": method, "keepdims": bool(keepdims)}
     # A Python number has to stay one, since its type is weak.
     if isinstance(levels, Number):
@@ -201,11 +204,21 @@ def _quantile(
 
 for _name in ("median", "nanmedian"):
     table(_name)(partial(_median, _name))
-for _name in ("percentile", "quantile"):
+for _name in ("percentile", "quantile", "nanpercentile", "nanquantile"):
     table(_name)(partial(_quantile, _name))
 
 
 # Linear algebra
+
+
+@table("polyfit")
+def _polyfit(trace: Trace, x: Any, y: Any, deg: Any) -> Any:
+    points, values, degree = trace.array(x), trace.array(y), integer(trace, deg)
+    if points.rank != 1 or values.rank not in (1, 2) or degree < 0:
+        trace.unsupported("polyfit with these arguments")
+    trace.ensure([points.dims[0] - 1], "TypeError", "expected non-empty vector for x")
+    trace.ensure_equal(points.dims[0], values.dims[0], "x has length {} and y has length {}", "TypeError")
+    return routine(trace, "polyfit", [points, values], [(ONE + degree, *values.dims[1:])], {"deg": 0}, deg=degree)
 
 
 def _matrices(trace: Trace, a: Any, square: bool = True) -> Array:

@@ -322,7 +322,9 @@ def _diag(trace: Trace, v: Any, k: Any = 0) -> Any:
     column = graph.apply("pad", array.value, 0, low=[before], high=[after])
     square = graph.shape(column) * 2
     on_diagonal = graph.apply("eq", graph.apply("add", graph.iota(square, 0), graph.size(shift)), graph.iota(square, 1))
-    return trace.new_array(graph.apply("where", on_diagonal, graph.reshape(column, (square[0], 1)), 0))
+    return trace.new_array(
+        graph.apply("where", on_diagonal, graph.reshape(column, (square[0], 1)), 0), dtype=array.dtype
+    )
 
 
 @table("diagflat")

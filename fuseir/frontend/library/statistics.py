@@ -15,6 +15,7 @@ from fuseir.frontend.library.table import Table, axes_of, is_sequence
 from fuseir.frontend.library.ufunc_methods import log_sum_exp
 from fuseir.ir.sizes import ZERO, Size, product
 from fuseir.ir.types import DType
+from fuseir.ops.reductions import identity_of
 
 table = Table("Statistics")
 
@@ -76,11 +77,18 @@ def _ensure_increasing(trace: Trace, edges: Any) -> None:
     trace.check((~(edges[:-1] > edges[1:])).value, "ValueError", "`bins` must increase monotonically")
 
 
+def _extent(trace: Trace, x: Any) -> tuple[Any, Any]:
+    if trace.decide(x.dims[0] - 1):
+        return x.min(), x.max()
+    low, high = x.min(initial=identity_of("minimum", x.element)), x.max(initial=identity_of("maximum", x.element))
+    return np.where(x.size > 0, low, 0)[()], np.where(x.size > 0, high, 1)[()]
+
+
 def _even_bins(trace: Trace, x: Any, count: Any, limits: Any) -> tuple[Any, Any]:
     """The edges, and each element's bin if it lies between them."""
     trace.ensure([trace.size(count) - 1], "ValueError", "`bins` must be positive, when an integer")
     if limits is None:
-        limits = (0, 1) if trace.equal(x.dims[0], 0) else (x.min(), x.max())
+        limits = (0, 1) if trace.equal(x.dims[0], 0) else _extent(trace, x)
     low, high = limits
     dtype = np.result_type(trace.lift(low), trace.lift(high), x)
     dtype = dtype if dtype.kind == "f" else np.dtype(float)
