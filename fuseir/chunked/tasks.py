@@ -47,6 +47,8 @@ class Kernel:
         return self.digest
 
     def __call__(self, *arguments: Any) -> tuple[Any, ...]:
+        # An array that came over the network may be misaligned.
+        arguments = tuple(x if is_native(x) else x.astype(x.dtype.newbyteorder("=")) for x in arguments)
         # Dask already has a thread on each core that it may use.
         with single_threaded():
             for call in list(_variants.get(self.digest, {}).values()):
@@ -102,7 +104,7 @@ def window(dtype: DType, shape: tuple[int, ...], places: Sequence[Slices], *piec
     for piece in pieces:
         if piece.dtype.newbyteorder("=") != dtype.numpy:
             raise DTypeError(f"a chunk holds {piece.dtype}, and its Dask array declares {dtype.numpy}")
-    if len(pieces) == 1 and pieces[0].shape == shape and is_native(pieces[0]):
+    if len(pieces) == 1 and pieces[0].shape == shape:
         return pieces[0] if shape else pieces[0][()]
     array = np.zeros(shape, dtype.numpy)
     for place, piece in zip(places, pieces, strict=True):
