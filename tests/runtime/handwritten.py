@@ -134,9 +134,9 @@ def counting():
 
 def multiplying(dtype):
     """Takes a and b with any strides, and writes a @ b to c."""
-    operand = Passing(dtype, (0, 1), Packing.STRIDED)
-    convention = Convention((operand, operand, Passing(dtype, (0, 1), written=True)), ())
-    a, b, c = FrameLayout.of(convention).params
+    operands = [Passing(dtype, order, Packing.STRIDED) for order in ((0, 1), (1, 0))]
+    conventions = [Convention((a, b, Passing(dtype, (0, 1), written=True)), ()) for a in operands for b in operands]
+    a, b, c = FrameLayout.of(conventions[0]).params
     places = {"a": a, "m": a + 1, "k": a + 2, "ad": a + 3, "aa": a + 4, "b": b, "n": b + 2, "bd": b + 3, "ba": b + 4}
     body = f"""
       {"".join(slot(name, index) for name, index in places.items())} {slot("c", c)}
@@ -144,4 +144,5 @@ def multiplying(dtype):
         ptr %a_ptr, i64 %ad, i64 %aa, ptr %b_ptr, i64 %bd, i64 %ba, ptr %c_ptr)
       ret i32 %status
     """
-    return load(body, convention)
+    variants = [load(body, convention) for convention in conventions]
+    return lambda *arrays: next(result for call in variants if (result := call(*arrays)) is not NotImplemented)

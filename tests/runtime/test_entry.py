@@ -107,13 +107,16 @@ def test_a_written_argument_may_overlap_no_other(portable):
 
 
 def test_a_written_argument_may_not_overlap_itself():
-    call = accepting([Passing(DType.U8, (0, 1, 2), Packing.STRIDED, written=True)])
+    calls = [
+        accepting([Passing(DType.U8, order, Packing.STRIDED, written=True)])
+        for order in itertools.permutations(range(3))
+    ]
     middle = np.zeros(200, np.uint8)[100:]
     taken = 0
     for shape in [(2, 3, 2), (1, 3, 2), (2, 0, 2)]:
         for strides in itertools.product([-6, -1, 0, 1, 2, 3, 6], repeat=3):
             array = as_strided(middle, shape, strides)
-            is_taken = call(array) == ()
+            is_taken = any(call(array) == () for call in calls)
             assert is_taken == writes_are_apart([array], [True])
             offsets = {np.dot(index, strides) for index in np.ndindex(shape)}
             assert not is_taken or len(offsets) == array.size
