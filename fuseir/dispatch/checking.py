@@ -81,7 +81,7 @@ class _Saved:
 
     def __init__(self, arrays: Sequence[Any], owners: Sequence[Any]) -> None:
         self.arrays = [(each, each.copy()) for each in arrays]
-        self.owners = [
+        self.owners: list[tuple[Any, Any]] = [
             (each, copy.copy(each) if isinstance(each, (list, dict)) else _attributes(each)) for each in owners
         ]
 

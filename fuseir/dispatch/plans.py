@@ -38,7 +38,8 @@ class Plan:
 def plan(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Plan:
     """A function that compiles whole is not run. One with breaks has to be: as Python, on copies of its arguments."""
     target, options = unwrapped(fn)
-    function, parts = as_function(target), []
+    function = as_function(target)
+    parts: list[CompiledPart] = []
     written: list[tuple[Any, Any]] = []
 
     def record(found: Capture) -> None:

@@ -22,10 +22,8 @@ from fuseir.frontend.inputs import hook_of, is_foreign
 MOST_VARIANTS = 32
 
 _compiling = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling._at_fork_reinit
-    )  # type: ignore[attr-defined]
+# A child would otherwise inherit the lock from a thread that it does not have.
+os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release)
 
 
 class FallbackWarning(UserWarning):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -168,10 +168,6 @@ def is_dead(frame: Frame, place: Place, live: Names | None) -> bool:
     return live is not None and is_variable and place.key not in live
 
 
-def bound_in(scopes: Iterable[Scope]) -> set[str]:
-    return {name for scope in scopes for op in scope.ops for name in op.bound_symbols}
-
-
 @dataclass
 class _Arm:
     scope: Scope
@@ -248,7 +244,9 @@ def _merge(ev: Evaluator, start: Snapshot, condition: Value, arms: Sequence[_Arm
         [*(DEAD if is_dead(frame, p, arm.live) else arm.changes.get(p, start.before(p)) for p in places), arm.result]
         for arm in arms
     ]
-    joiner = Joiner(start, bound_in(arm.scope for arm in arms), _MOST_KINDS)
+    joiner = Joiner(start, _MOST_KINDS)
+    for arm in arms:
+        joiner.hide(arm.scope)
     holders = Counter(
         key for column in zip(*rows, strict=True) for key in {id(x) for x in column if isinstance(x, Array)}
     )

@@ -144,7 +144,7 @@ class _Splitter:
     def _function(
         self, arguments: ast.arguments, body: list[ast.stmt], place: ast.AST
     ) -> tuple[FunctionType, ast.FunctionDef]:
-        body = [*copy.deepcopy(self.declarations), *(_Undeclare().visit(each) for each in body)]  # type: ignore[list-item]
+        body = [*copy.deepcopy(self.declarations), *(_Undeclare().visit(each) for each in body)]
         node, definition = function_node(self.definition.name, arguments, body, place), self.definition
         code = compile_function(node, list(self.cells), definition.file, definition.class_name)
         closure = tuple(self.cells[name] for name in code.co_freevars)

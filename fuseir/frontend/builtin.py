@@ -222,7 +222,7 @@ def _product(ev: Evaluator, *iterables: Any, repeat: Any = 1) -> Stream:
 
 
 @_for(np.ndindex)
-def _ndindex(ev: Evaluator, *shape: Any) -> Stream:
+def _ndindex(ev: Evaluator, *shape: Any) -> Any:
     shape = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
     return _product(ev, *(iteration.make_range(ev, extent) for extent in shape))
 

@@ -38,7 +38,7 @@ def carry(loop: Loop, variety: int, elastic: bool = False) -> None:
                 for demand in reserved.values():
                     rows.reserve(ev, demand)
                 with Snapshot(ev) if reserved else nullcontext(origin) as start:
-                    search = _Search(loop, Joiner(start, set(), variety, elastic), reserved, outer)
+                    search = _Search(loop, Joiner(start, variety, elastic), reserved, outer)
                     if search.run():
                         return
                 origin.restore()
@@ -181,12 +181,12 @@ class _Pass:
             start.set(place, value)
         search.frame.variables.update(RUNNING)
         try:
-            self.loop.trip(span and (lambda: span.at(index)))
+            self.loop.trip((lambda: span.at(index)) if span else None)
         except Exception:
             # An item that there was no room for is missing, and that may be the cause.
             if not growth.appended or {id(demand.items) for demand in growth.appended} <= search.reserved.keys():
                 raise
-        search.joiner.hidden |= branches.bound_in([self.scope]) | {self.attrs.get("index", "")}
+        search.joiner.hide(self.scope, self.attrs.get("index", ""))
         search.needed = growth.needed(ev, search.joiner.hidden)
         if search.needed != search.reserved:
             return
@@ -228,7 +228,7 @@ class _Pass:
             is_index = is_integer and (place in self.plan.steps or params[self.offsets[place]] in bound)
             if is_index and self.final[place] is not DEAD and self.search.seen[place][0] is not DEAD:
                 step = trace.size(self.final[place]) - trace.size(entered[place])
-                if step.symbols.isdisjoint(self.search.joiner.hidden | branches.bound_in([self.scope])):
+                if step.symbols.isdisjoint(self.search.joiner.hidden):
                     steps[place] = step
         return steps
 

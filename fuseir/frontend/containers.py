@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _READERS = {"copy", "index", "count", "keys", "values", "items", "get"}
 _WRITERS = {"append", "extend", "insert", "pop", "reverse", "sort", "clear", "update", "setdefault", "add", "discard"}
+_VALUES = (frozenset, str, bytes, range, int, float, complex, np.dtype, np.generic)
 _KEYED = {"get", "pop", "setdefault", "add", "discard"}
 
 
@@ -138,9 +139,7 @@ def owns(method: Any) -> bool:
     owner = method.__self__
     if isinstance(owner, type):
         return owner in (dict, str, int, float)
-    return isinstance(owner, (list, tuple, dict, set, frozenset, str, bytes, slice, range, int, float, complex)) or (
-        isinstance(owner, (np.dtype, np.generic))
-    )
+    return isinstance(owner, (list, tuple, dict, set, slice)) or (is_constant(owner) and isinstance(owner, _VALUES))
 
 
 def call_method(ev: Evaluator, method: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

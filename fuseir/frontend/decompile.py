@@ -73,7 +73,7 @@ class _Reader:
     code: CodeType
     stack: list[Any] = field(default_factory=list)
     made: list[Any] = field(default_factory=list)  # the values, in the order of their evaluation
-    stores: list[tuple[Any, ast.expr]] = field(default_factory=list)  # of the statement under way
+    stores: list[tuple[Any, Any]] = field(default_factory=list)  # of the statement under way
     keywords: Sequence[str] = ()
 
     def __post_init__(self) -> None:
@@ -121,8 +121,8 @@ class _Reader:
         return body or [ast.Pass()]
 
     def for_(self, at: int, body: list[ast.stmt]) -> int:
-        loop, end = self.placed(ast.For(None, self.stack.pop(), [], [])), self.target(self.steps[at])  # type: ignore[call-overload]
         targets: list[Any] = [None]
+        loop, end = self.placed(ast.For(targets[0], self.stack.pop(), [], [])), self.target(self.steps[at])
         self.stack.append(_Slot(targets, 0))
         loop.body = self.block(at + 1, end - 1)
         loop.target = targets[0]

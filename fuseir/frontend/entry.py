@@ -17,8 +17,8 @@ from fuseir.frontend.inputs import PREFIX, Read
 from fuseir.frontend.results import RESULTS
 
 _OTHERWISE = f"{PREFIX}otherwise"
-_errstate = umath._extobj_contextvar.get  # type: ignore[attr-defined]
-_QUIET = [None]  # the last floating-point error state that was found not to raise
+_errstate = umath._extobj_contextvar.get
+_QUIET: list[object] = [None]  # the last floating-point error state that was found not to raise
 
 
 def _numpy_has_to_run() -> bool:
@@ -96,7 +96,8 @@ def compiled_entry(signature: Signature, capture: Capture, call: Callable[..., A
         handler = f"except {PREFIX}error as {PREFIX}raised: raise {PREFIX}own({PREFIX}raised) from None"
         run = [f"try: {run[0]}", handler]
     action = [
-        f"if {PREFIX}errstate() is not {PREFIX}quiet[0] and {PREFIX}loud(): return {PREFIX}plain({signature.forwarding})",
+        f"if {PREFIX}errstate() is not {PREFIX}quiet[0] and {PREFIX}loud():",
+        f" return {PREFIX}plain({signature.forwarding})",
         *run,
         f"if {RESULTS} is {PREFIX}refused: break",
         *capture.rebuild,

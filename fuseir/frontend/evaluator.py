@@ -63,7 +63,8 @@ class Evaluator:
 
     def evaluate(self, node: ast.expr) -> Any:
         try:
-            return expressions.HANDLERS.get(type(node), expressions.unknown)(self, node)
+            handler: Callable[[Evaluator, Any], Any] = expressions.HANDLERS.get(type(node), expressions.unknown)
+            return handler(self, node)
         except Exception as error:
             self._note(error, node)
             raise

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend import branches, objects, rows
-from fuseir.frontend.arrays import Array, DynamicValueError, Helper, StandIn
+from fuseir.frontend.arrays import Array, DynamicValueError, Helper
 from fuseir.frontend.source import Definition
 from fuseir.frontend.values import Choice, Instance, IrregularError, Mixed, Opaque, Range, Stream, parts, rows_of
 from fuseir.ir.sizes import ZERO, Size, ceil_div, size
@@ -92,7 +92,7 @@ def items_of(ev: Evaluator, iterable: Any) -> Items:
         raise UnsupportedError(f"a loop over {what} cannot be compiled")
     if isinstance(iterable, set) and len(iterable) > 1:
         raise UnsupportedError("a loop over a set cannot be compiled, since its order may vary")
-    return iterable if isinstance(iterable, (list, tuple)) or isinstance(iterable, StandIn) else list(iterable)  # type: ignore[return-value]
+    return iterable if isinstance(iterable, (list, tuple)) else list(iterable)
 
 
 def _consume(ev: Evaluator, stream: Stream) -> Stream:

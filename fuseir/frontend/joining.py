@@ -9,6 +9,7 @@ from fuseir.frontend import forms
 from fuseir.frontend.arrays import Array
 from fuseir.frontend.forms import Form, Same, is_same, layout_of, window_of
 from fuseir.frontend.values import DEAD, UNBOUND, Choice, IrregularError, Missing, Mixed, is_constant, kind_of
+from fuseir.ir.builder import Scope
 from fuseir.ir.sizes import Size
 from fuseir.ir.types import TensorType
 
@@ -17,16 +18,28 @@ if TYPE_CHECKING:
 
 
 class Joiner:
-    """`hidden` are the symbols bound inside the region. A variable may have `variety` kinds of value besides
-    UNBOUND. If `elastic`, arrays of different shapes are of one kind.
-    """
+    """A variable may have `variety` kinds of value besides UNBOUND. If `elastic`, shapes make no difference of kind."""
 
-    def __init__(self, snapshot: Snapshot, hidden: set[str], variety: int, elastic: bool = False) -> None:
+    def __init__(self, snapshot: Snapshot, variety: int, elastic: bool = False) -> None:
         self.snapshot, self.ev, self.trace = snapshot, snapshot.ev, snapshot.ev.trace
-        self.hidden, self.variety, self.elastic = hidden, variety, elastic
+        self.variety, self.elastic = variety, elastic
+        self._hidden: set[str] = set()
+        self._scanned: dict[Scope, int] = {}
         self.location = self.ev.graph.location
         # Arrays that another variable holds too. Kept on a path where it is dead, one would seem to alias the other.
         self.contested: set[int] = set()
+
+    def hide(self, scope: Scope, *symbols: str) -> None:
+        self._scanned[scope] = 0
+        self._hidden.update(symbols)
+
+    @property
+    def hidden(self) -> set[str]:
+        """The symbols bound inside the region. Asking a masked selection for its shape may add one."""
+        for scope, count in self._scanned.items():
+            self._hidden.update(name for op in scope.ops[count:] for name in op.bound_symbols)
+            self._scanned[scope] = len(scope.ops)
+        return self._hidden
 
     def form_of(self, values: Sequence[Any]) -> Form:
         is_sometimes_dead = any(value is DEAD for value in values)

@@ -152,7 +152,7 @@ def _attempt(action: Callable[[], None]) -> Exception | None:
 
 def _peel(loop: Loop) -> None:
     span = loop.span
-    loop.trip(span and (lambda: span.at(span.start)))
+    loop.trip((lambda: span.at(span.start)) if span else None)
     loop.when(True, lambda: _as_region(replace(loop, span=span and span.rest()), peeled=True))
 
 

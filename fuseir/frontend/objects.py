@@ -80,7 +80,7 @@ def get_attribute(ev: Evaluator, owner: Any, name: str) -> Any:
         return ev.definition(owner).name
     if isinstance(owner, Opaque):
         raise UnsupportedError(f"the attribute {name} of {owner.describe()} cannot be compiled")
-    if is_namedtuple(cls := type(owner)) and name not in cls._fields:  # type: ignore[attr-defined]
+    if is_namedtuple(cls := type(owner)) and name not in cls._fields:
         return _of_namedtuple(ev, owner, name)
     if isinstance(owner, (tuple, list, dict, set, slice)):
         return getattr(owner, name)

@@ -38,7 +38,7 @@ def _as_list(array: Any, kinds: Sequence[Kind], tags: Any) -> list[Any]:
         types = {kind.code: kind.python_type for kind in kinds}
         return [_as_number(types, tag, item) for tag, item in zip(tags.tolist(), array, strict=True)]
     if kinds:
-        return array.tolist() if kinds[0].weak else list(array)  # type: ignore[no-any-return]
+        return array.tolist() if kinds[0].weak else list(array)
     return [array[at, ...] for at in range(len(array))]
 
 

@@ -178,7 +178,7 @@ def _import(ev: Evaluator, node: ast.Import | ast.ImportFrom) -> None:
     """Only of what is loaded already, since loading runs code."""
     for alias in node.names:
         module = alias.name if isinstance(node, ast.Import) else node.module
-        if module not in sys.modules or getattr(node, "level", 0):
+        if not module or module not in sys.modules or (isinstance(node, ast.ImportFrom) and node.level):
             return unknown(ev, node)
         if isinstance(node, ast.ImportFrom):
             ev.store(alias.asname or alias.name, objects.get_attribute(ev, sys.modules[module], alias.name))

@@ -316,7 +316,7 @@ class Lorenz:
 @program(Lorenz(), noise(3), np.linspace(0, 0.5, 50))
 def runge_kutta(f, y, times):
     path = [y]
-    for t, later in zip(times[:-1], times[1:], strict=True):
+    for t, later in zip(times[:-1], times[1:], strict=True):  # noqa: RUF007
         h = later - t
         k1 = f(t, y)
         k2 = f(t + h / 2, y + h / 2 * k1)
