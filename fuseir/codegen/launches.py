@@ -8,7 +8,15 @@ from dataclasses import dataclass
 from fuseir.codegen import storage
 from fuseir.codegen.host import Host
 from fuseir.codegen.integers import Integers
-from fuseir.codegen.nests import CHUNKS_SLOT, FRAME_SLOT, TRIPS_SLOT, Context, emit_nest_function, slot_address
+from fuseir.codegen.nests import (
+    CHUNKS_SLOT,
+    FRAME_SLOT,
+    PARTS_SLOT,
+    TRIPS_SLOT,
+    Context,
+    emit_nest_function,
+    slot_address,
+)
 from fuseir.codegen.writer import COLD, FunctionWriter, ModuleWriter
 from fuseir.ir.sizes import ZERO
 from fuseir.passes.loops.ir import Kernel, Loop, Nest, Store, walk
@@ -16,6 +24,7 @@ from fuseir.passes.loops.ir import Kernel, Loop, Nest, Store, walk
 # In additions. Less work than the first is done before another thread could start on it.
 _WORK_FOR_THREADS, _WORK_FOR_CHUNK = 1 << 17, 1 << 16
 _TASK_SLOTS = 3
+_MOST_PARTS_LOG2 = 4
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,7 @@ def _run_alone(host: Host, tasks: Sequence[_Task]) -> None:
     for task in tasks:
         host.write(task.memory, TRIPS_SLOT, f"i64 {host.value(task.nest.extent)}")
         host.write(task.memory, CHUNKS_SLOT, "i64 1")
+        host.write(task.memory, PARTS_SLOT, "i64 0")
         host.pass_on(host.out.value(f"call i32 {task.function}(ptr {task.memory}, i64 0)"))
 
 
@@ -59,7 +69,13 @@ def _run_by_size(host: Host, tasks: Sequence[_Task]) -> None:
     with out.scope():
         for position, task in enumerate(tasks):
             nest = task.nest
-            sizes = (host.value(nest.work), host.value(nest.extent), _granule(nest), nest.most_chunks.bit_length() - 1)
+            sizes = (
+                host.value(nest.work),
+                host.value(nest.extent),
+                _granule(nest),
+                nest.most_chunks.bit_length() - 1,
+                _MOST_PARTS_LOG2 * nest.is_subdivided,
+            )
             pointers = (slot_address(out, table, _TASK_SLOTS * position), task.function, task.memory)
             arguments = [*(f"ptr {each}" for each in pointers), *(f"i64 {each}" for each in sizes)]
             out.do(f"call void {_divider(host.module)}({', '.join(arguments)})")
@@ -117,10 +133,26 @@ def _divider(module: ModuleWriter) -> str:
     chunks = integers.op(
         "add", integers.op("udiv", integers.op("max", integers.op("sub", "%extent", "1"), "0"), trips), "1"
     )
-    fields = [("%context", TRIPS_SLOT, f"i64 {trips}"), ("%context", CHUNKS_SLOT, f"i64 {chunks}")]
+    # What the divided loop is too short to give, the subdivided one makes up.
+    given = integers.op("sub", "63", out.value(f"call i64 @llvm.ctlz.i64(i64 {chunks}, i1 false)"))
+    parts = integers.op("max", integers.op("sub", integers.op("min", exponent, "%parts"), given), "0")
+    chunks = integers.op("shl", chunks, parts)
+    fields = [
+        ("%context", slot, f"i64 {value}")
+        for slot, value in ((TRIPS_SLOT, trips), (CHUNKS_SLOT, chunks), (PARTS_SLOT, parts))
+    ]
     fields += [("%task", 0, "ptr %function"), ("%task", 1, "ptr %context"), ("%task", 2, f"i64 {chunks}")]
     for array, slot, value in fields:
         out.do(f"store {value}, ptr {slot_address(out, array, slot)}")
     out.do("ret void")
-    params = ["ptr %task", "ptr %function", "ptr %context", "i64 %work", "i64 %extent", "i64 %granule", "i64 %most"]
+    params = [
+        "ptr %task",
+        "ptr %function",
+        "ptr %context",
+        "i64 %work",
+        "i64 %extent",
+        "i64 %granule",
+        "i64 %most",
+        "i64 %parts",
+    ]
     return out.finish("divide", "void", params, COLD)

@@ -34,11 +34,12 @@ _RUN = 16
 # LLVM selects instructions a block at a time, in more than linear time.
 _STATEMENTS_PER_BLOCK = 256
 _UNROLLED_COST = 24
-_SHORT_ROW = 64
+_SHORT_ROW = _LINE = 64
 
 
 class LoopWriter(StatementWriter):
     chunk: tuple[str, str]  # the range of a divided loop that this call runs
+    part_of: tuple[str, str]  # which part of a subdivided loop it runs, and the log2 of the number of parts
     poller: Poller
 
     def items(self, items: Iterable[Item]) -> None:
@@ -54,6 +55,8 @@ class LoopWriter(StatementWriter):
         if loop.divided:
             start = self.chunk[0] if loop.start == 0 else integers.op("max", start, self.chunk[0])
             stop = integers.op("min", stop, self.chunk[1])
+        elif loop.subdivided:
+            start, stop = self.part(start, stop, _LINE if loop.is_innermost else 1)
         with self.unless_empty(start, stop):
             body = self.hoist_invariants(loop) if loop.is_innermost else loop.body
             run = _RUN * loop.widths[0]
@@ -64,6 +67,13 @@ class LoopWriter(StatementWriter):
             else:
                 with integers.counting(start, stop, run, exact=False) as first:
                     self.run(loop, body, first, integers.op("min", integers.op("add", first, str(run)), stop))
+
+    def part(self, start: str, stop: str, granule: int) -> tuple[str, str]:
+        """This call's share of the range."""
+        op, (number, exponent) = self.integers.op, self.part_of
+        length = op("and", op("add", op("ashr", op("sub", stop, start), exponent), str(granule)), str(-granule))
+        first = op("add", start, op("mul", number, length))
+        return first, op("min", op("add", first, length), stop)
 
     @contextmanager
     def unless_empty(self, start: str, stop: str) -> Iterator[None]:

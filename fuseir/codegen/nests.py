@@ -13,8 +13,9 @@ from fuseir.ir.frame import Status
 from fuseir.passes.buffers import Buffer, Role
 from fuseir.passes.loops.ir import CHUNK, CHUNKS, Item, Loop, Name, Nest, Store, buffers_in, sizes_in, walk
 
-# The trips of the divided loop in each chunk, the number of chunks, and the frame.
-TRIPS_SLOT, CHUNKS_SLOT, FRAME_SLOT = range(3)
+# The trips of the divided loop in each chunk, the number of chunks, the log2 of the parts of a subdivided loop,
+# and the frame.
+TRIPS_SLOT, CHUNKS_SLOT, PARTS_SLOT, FRAME_SLOT = range(4)
 _ELEMENTS_BETWEEN_POLLS = 1 << 21
 _STACK_SCRATCH_BYTES = 32 * 1024
 # A result this large would only push everything else out of the cache.
@@ -65,7 +66,12 @@ def emit_nest_function(module: ModuleWriter, items: Sequence[Item], context: Con
     integers.symbols = {name: read(slot) for name, slot in context.symbols.items()}
     integers.symbols |= {CHUNK: "%chunk", CHUNKS: read(CHUNKS_SLOT)}
     trips = read(TRIPS_SLOT)
-    first = integers.op("mul", "%chunk", trips)
+    chunk = "%chunk"
+    if any(isinstance(item, Loop) and item.subdivided for item in walk(items)):
+        exponent = read(PARTS_SLOT)
+        chunk = integers.op("lshr", "%chunk", exponent)
+        writer.part_of = integers.op("sub", "%chunk", integers.op("shl", chunk, exponent)), exponent
+    first = integers.op("mul", chunk, trips)
     writer.chunk = first, integers.op("add", first, trips)
     for buffer in buffers:
         if buffer.role is Role.CONSTANT:

@@ -72,7 +72,7 @@ class Facts:
     def _newest_term(self, expression: Size) -> Monomial:
         def age(atom: str) -> tuple[int, int]:
             if isinstance(atom, Compound):
-                return max(self._age.get(name, -1) for name in atom.left.symbols | atom.right.symbols), len(atom)
+                return max(self._age.get(name, -1) for name in atom.symbols), len(atom)
             return self._age.get(atom, -1), 0
 
         return max((m for m in expression.terms if m), key=lambda m: (max(map(age, m)), len(m), m))

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 
 Monomial = tuple[str, ...]
+_NO_NAMES: frozenset[str] = frozenset()
 
 
 class Compound(str):
@@ -26,6 +27,10 @@ class Compound(str):
         atom.kind, atom.left, atom.right = kind, left, right
         return atom
 
+    @property
+    def symbols(self) -> frozenset[str]:
+        return self.left.symbols | self.right.symbols
+
     def __reduce__(self) -> tuple[type[Compound], tuple[str, Size, Size]]:
         return Compound, (self.kind, self.left, self.right)
 
@@ -35,11 +40,12 @@ class Size:
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         self.terms: dict[Monomial, int] = {monomial: c for monomial, c in terms.items() if c}
-        names: set[str] = set()
-        for monomial in self.terms:
-            for atom in monomial:
-                names.update(atom.left.symbols | atom.right.symbols if isinstance(atom, Compound) else (atom,))
-        self.symbols: frozenset[str] = frozenset(names)
+        names = _NO_NAMES.union(*self.terms)
+        if Compound in map(type, names):
+            names = frozenset(
+                name for atom in names for name in (atom.symbols if isinstance(atom, Compound) else (atom,))
+            )
+        self.symbols: frozenset[str] = names
         self.constant: int | None = None if names else self.terms.get((), 0)
         self._hash = hash(frozenset(self.terms.items()) if names else self.constant)
 
@@ -72,6 +78,8 @@ class Size:
     def _plus(self, other: Size, sign: int) -> Size:
         if not other.terms:
             return self
+        if not self.terms and sign > 0:
+            return other
         terms = dict(self.terms)
         for monomial, c in other.terms.items():
             terms[monomial] = terms.get(monomial, 0) + sign * c
@@ -134,14 +142,16 @@ class Size:
             return ZERO
         slope: dict[Monomial, int] = {}
         for monomial, c in self.terms.items():
-            factor = _without(monomial, (name,))
-            if factor is not None:
-                slope[factor] = c
-        result = Size(slope)
-        return None if name in result.symbols or name in (self - result * symbol(name)).symbols else result
+            if monomial.count(name) > 1 or any(
+                isinstance(atom, Compound) and name in atom.symbols for atom in monomial
+            ):
+                return None
+            if name in monomial:
+                slope[tuple(atom for atom in monomial if atom != name)] = c
+        return Size(slope)
 
     def substitute(self, values: Mapping[str, SizeLike]) -> Size:
-        if not any(name in values for name in self.symbols):
+        if values.keys().isdisjoint(self.symbols):
             return self
         if self.name is not None:
             return size(values[self.name])
@@ -149,10 +159,11 @@ class Size:
 
     def rebuild(self, replace: Callable[[str], Size]) -> Size:
         """The same polynomial over replaced atoms."""
-        result = ZERO
+        terms: dict[Monomial, int] = {}
         for monomial, c in self.terms.items():
-            result += product(replace(atom) for atom in monomial) * c
-        return result
+            for part, scale in product(map(replace, monomial)).terms.items():
+                terms[part] = terms.get(part, 0) + c * scale
+        return Size(terms)
 
     def evaluate(self, values: Mapping[str, int]) -> int:
         total = 0

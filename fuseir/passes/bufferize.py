@@ -12,12 +12,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from fuseir.ir.builder import Scope
 from fuseir.ir.convention import Convention, Holder, Passing
 from fuseir.ir.core import Family, Function, Op, Region, Value
 from fuseir.ir.rewriter import Rewriter
 from fuseir.ir.sizes import Shape
 from fuseir.ops import control, views
 from fuseir.ops.graph import Graph
+from fuseir.passes import rotation
 from fuseir.passes.buffers import Buffer, Role
 from fuseir.passes.liveness import Liveness, argument_slot, is_committed_next, origin, written_arguments
 
@@ -35,6 +37,7 @@ class Placement:
     function: Function
     homes: dict[Value, Buffer]
     outputs: tuple[Output, ...]
+    swaps: dict[Region, list[tuple[Buffer, Buffer]]]  # made when the region ends
 
 
 def bufferize(function: Function, convention: Convention) -> Placement:
@@ -60,6 +63,7 @@ class _Bufferizer(Rewriter[Graph]):
         super().__init__(Graph(simplify=False))
         self.homes: dict[Value, Buffer] = {}
         self.arguments: dict[Value, Value] = {}
+        self.swaps: dict[Region, list[tuple[Buffer, Buffer]]] = {}
         self.taken_over: set[Value] = set()
         self.walk: _Walk
 
@@ -74,7 +78,9 @@ class _Bufferizer(Rewriter[Graph]):
             self.place_result(self[old], each) for old, each in zip(function.results, convention.results, strict=True)
         ]
         results = [value for value, _ in placed]
-        return Placement(self.builder.finish(function.name, results), self.homes, tuple(each for _, each in placed))
+        return Placement(
+            self.builder.finish(function.name, results), self.homes, tuple(each for _, each in placed), self.swaps
+        )
 
     def copy_ops(self, region: Region, owned: set[Value], residents: dict[Value, list[Value]]) -> None:
         outer = getattr(self, "walk", None)
@@ -188,7 +194,7 @@ class _Bufferizer(Rewriter[Graph]):
                 residents = {param: [] if slot is None else [region.params[slot]] for param, slot in slots.items()}
                 self.copy_ops(region, set(region.params if is_body else ()), residents)
                 yielded = [self[result] for result in region.results]
-                regions.append(scope.close(self.move(op, yielded, homes) if is_body else yielded))
+                regions.append(self.close(op, scope, yielded, homes) if is_body else scope.close(yielded))
         return self.finish_region(op, carried, attrs, regions, homes, slots)
 
     def branch(self, op: Op) -> Sequence[Value]:
@@ -218,9 +224,15 @@ class _Bufferizer(Rewriter[Graph]):
             self.values.update(inside)
             with self.builder.inside(self.builder.new_scope()) as scope:
                 self.copy_ops(region, set(handed_down), {param: list(residents) for param, residents in held.items()})
-                regions.append(scope.close(self.move(op, [self[result] for result in region.results], homes)))
+                regions.append(self.close(op, scope, [self[result] for result in region.results], homes))
         self.values.update(after)
         return self.finish_region(op, [condition], {}, regions, homes, slots)
+
+    def close(self, op: Op, scope: Scope, yielded: Sequence[Value], homes: Sequence[Buffer]) -> Region:
+        places = rotation.places_before_swapping([self.homes.get(value) for value in yielded], homes)
+        region = scope.close(self.move(op, yielded, places))
+        self.swaps[region] = list(rotation.swaps(places, homes))
+        return region
 
     def move(self, op: Op, values: Sequence[Value], homes: Sequence[Buffer]) -> list[Value]:
         """Put each value in its home. All are read before any is written, since one's home may hold another."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any
@@ -30,6 +30,7 @@ class Buffer:
     packing: Packing = Packing.DENSE
     position: int = 0  # among the arguments
     data: Any = None  # of a constant
+    twins: list[Buffer] = field(default_factory=list)  # it may trade memory with these
 
     @staticmethod
     def holding(array: Any) -> Buffer:
@@ -49,7 +50,15 @@ class Buffer:
         """Give it this order, or C order, unless it has one."""
         if self.order is None:
             self.order = tuple(range(self.type.rank) if order is None else order)
+            for twin in self.twins:
+                twin.settle(self.order)
         return self.order
+
+    def share_order_with(self, other: Buffer) -> None:
+        for a, b in ((self, other), (other, self)):
+            a.twins.append(b)
+            if a.order is not None:
+                b.settle(a.order)
 
     @cached_property
     def strides(self) -> Shape:

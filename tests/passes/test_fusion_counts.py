@@ -120,3 +120,16 @@ def test_chain_is_one_kernel_with_numpys_bits(rows):
     a, b, c, d = args = list(np.random.default_rng(0).random((4, rows, 128), np.float32))
     assert_counts(program, args, (1, 0, 0))
     assert program(*args).tobytes() == np.square(np.sqrt(a + b + c) * d).tobytes()
+
+
+def test_arrays_that_trade_names_in_a_loop_are_not_copied():
+    def wave(now, steps):
+        now, before = now * 1, now * 2
+        for _ in range(steps):
+            before, now = now, 2 * now - before + 0.01 * now[::-1]
+        return now
+
+    compiled, x = fuseir.jit(wave, strict=True), np.random.default_rng(0).random((N, M), np.float32)
+    assert_counts(compiled, (x, 5), (2, 0, MATRIX))
+    for steps in range(4):
+        np.testing.assert_array_equal(compiled(x, steps), wave(x, steps))

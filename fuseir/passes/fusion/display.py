@@ -9,7 +9,7 @@ from fuseir.ir.rewriter import Rewriter
 from fuseir.ops import control
 from fuseir.ops.graph import Graph
 from fuseir.passes.dead_code import remove_dead_code
-from fuseir.passes.fusion.fuse import Launch, Plan
+from fuseir.passes.fusion.fuse import Handover, Launch, Plan
 from fuseir.passes.fusion.stage import Stage
 
 
@@ -37,7 +37,7 @@ class _Display(Rewriter[Graph]):
         for unit in self.plan.units[region]:
             if isinstance(unit, Launch):
                 self.kernel(unit)
-            else:
+            elif not isinstance(unit, Handover):
                 self.show([unit if isinstance(unit, Op) else unit.op])
         self.show([self.makers[result] for result in region.results if result not in self.values])
         results = [self[result] for result in region.results]

@@ -38,9 +38,8 @@ class Launch:
 
 @dataclass(eq=False)
 class Handover:
-    """A copy whose source is not needed again, done by trading the two buffers' memory."""
+    """Two buffers trade their memory, in place of a copy whose source is not needed again."""
 
-    op: Op
     buffers: tuple[Buffer, Buffer]
 
 
@@ -72,7 +71,7 @@ def _is_barrier(op: Op) -> bool:
 
 def _handover(copy: Stage) -> Handover:
     source, target = copy.accesses()
-    return Handover(copy.op, (source.buffer, target.buffer))
+    return Handover((source.buffer, target.buffer))
 
 
 def _is_epilogue(group: Group[Any], latest: Sequence[Group[Any]]) -> bool:
@@ -122,6 +121,7 @@ class _Planner:
             elif op.family is Family.LIBRARY or op.definition is control.check:
                 nodes.append(Node(op, self.accesses(op)))
         units += self.hand_over(region, list(self.order(nodes)))
+        units += map(Handover, self.stages.placement.swaps.get(region, ()))
 
     def hand_over(self, region: Region, units: list[Unit]) -> list[Unit]:
         """For the last units of a region, where what it yields is copied to its slots."""

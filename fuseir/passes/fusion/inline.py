@@ -199,7 +199,7 @@ class _Inliner:
         """The stored value that `value` is a plain view of, and the index into that."""
         survey = self.survey
         while (op := value.op) and op.definition.pieces and len(op.operands) == 1 and value in survey.cost:
-            if survey.deadline[value] <= survey.position[reader] or value in self.forced:
+            if survey.deadline[value] < survey.position[reader] or value in self.forced:
                 break
             value, index = op.operands[0], op.definition.pieces(op, index)[0].index_
         return value, index

@@ -106,6 +106,7 @@ class Loop:
     start: Size = ZERO
     ordered: bool = False  # each trip depends on the one before
     divided: bool = False  # threads take chunks of its range
+    subdivided: bool = False  # and of this one's too, if the divided loop around it is short
     is_edge: bool = False  # a few trips beside a border, not worth vectors
     widths: tuple[int, ...] = (1,)  # lanes: each width runs as many whole vectors as the one before has left
     pads_tail: bool = False  # instead, the one width runs a last trip with idle lanes
@@ -169,6 +170,7 @@ class Nest:
     extent: Size  # of the divided loop
     work: Size  # in additions; the number of chunks follows from it alone, so no sum depends on the threads
     most_chunks: int  # a power of two
+    is_subdivided: bool = False
     finish: list[Item] = field(default_factory=list)  # run once after all chunks
     partials: list[Buffer] = field(default_factory=list)  # what the chunks leave for `finish`; axis 0 is the chunk
 

@@ -19,6 +19,7 @@ from fuseir.passes.loops.ir import Call, Control, Kernel, Loop, Nest, Program, S
 from fuseir.passes.loops.nests import build_nest, flatten
 from fuseir.passes.loops.prefetch import add_prefetches
 from fuseir.passes.loops.straight_line import resolve
+from fuseir.passes.loops.subdivide import subdivide
 from fuseir.passes.loops.tiles import tile_transposes
 from fuseir.passes.loops.vectorize import stream_results, vectorize
 
@@ -69,9 +70,8 @@ class _Lowering:
         body = tile_transposes(collapse(nest.body))
         extent = next((item.stop for item in body if isinstance(item, Loop) and item.divided), nest.extent)
         body = stream_results(vectorize(split_at_borders(body, stages[0].facts), self.vector_bytes))
-        return replace(
-            nest, body=add_prefetches(body), extent=extent, finish=vectorize(collapse(nest.finish), self.vector_bytes)
-        )
+        finish = vectorize(collapse(nest.finish), self.vector_bytes)
+        return subdivide(replace(nest, body=add_prefetches(body), extent=extent, finish=finish))
 
     def control(self, op: Op) -> Control:
         slots = [self.buffers[result] for result in op.results]

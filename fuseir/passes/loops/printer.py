@@ -98,7 +98,7 @@ class _Printer:
             if isinstance(item, ir.Statement):
                 yield _tidy(self.statement(item))
                 continue
-            notes = " parallel" * item.divided + " ordered" * item.ordered
+            notes = " parallel" * (item.divided or item.subdivided) + " ordered" * item.ordered
             notes += f" lanes {list(item.widths)}" if item.widths != (1,) else ""
             notes += " padded" * item.pads_tail
             before, after = (
