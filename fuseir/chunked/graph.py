@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import math
 import operator
@@ -24,6 +25,7 @@ from fuseir.ir.core import Value
 
 Index = tuple[int, ...]
 Key = tuple[Any, ...]
+Spans = tuple[tuple[int, int], ...]
 
 _FAN_IN = 8
 
@@ -40,7 +42,7 @@ def lazy_results(partition: Partition, kernels: Sequence[tasks.Kernel], argument
     """NumPy arguments are copied now, so that later writes to them change nothing."""
     builder = _Builder(partition, kernels, arguments)
     for number, (stage, kernel) in enumerate(zip(partition.stages, kernels, strict=True)):
-        builder.add_stage(stage, kernel, f"{kernel.__name__}-{tokenize(builder.token, number)}")
+        builder.add_stage(stage, kernel, builder.name(kernel.__name__, number))
     return builder.results()
 
 
@@ -60,7 +62,6 @@ class _Builder:
         self.tasks: dict[Key, Any] = {}
         self.blocks: dict[Value, _Blocks] = {}
         self.local: dict[Value, Any] = {}
-        self._sent: dict[tuple[Value, tuple[tuple[int, int], ...]], Key] = {}
         for param, argument in zip(partition.params, arguments, strict=True):
             if isinstance(argument, da.Array):
                 bounds = tuple((0, *itertools.accumulate(chunks)) for chunks in argument.chunks)
@@ -70,6 +71,10 @@ class _Builder:
         self.token = tokenize(
             kernels, partition.fingerprint, [each.name for each in self.inputs], [*self.local.values()]
         )
+
+    def name(self, prefix: str, *parts: Any) -> str:
+        """Equal calls give equal names, so that Dask can share their work."""
+        return f"{prefix}-{hashlib.md5(repr((self.token, parts)).encode(), usedforsecurity=False).hexdigest()}"
 
     def add(self, key: Key, function: Any, *arguments: Any) -> TaskRef:
         self.tasks[key] = Task(key, function, *arguments)
@@ -90,10 +95,10 @@ class _Builder:
             if output.merger:
                 trees.setdefault(tuple(sorted(at for at in output.axes if at is not None)), []).append((output, slots))
                 continue
-            for key, index in self.store(output, f"{kernel.__name__}-out-{tokenize(name, first)}", len(counts)):
+            for key, index in self.store(output, self.name("result", name, first), len(counts)):
                 self.add(key, operator.getitem, runs[index], slots[0])
         for kept, members in trees.items():
-            self.all_reduce(runs, first, kept, members, tokenize(name, kept))
+            self.all_reduce(runs, first, kept, members, name)
 
     def store(self, output: Output, name: str, grid_rank: int) -> Iterator[tuple[Key, Index]]:
         """Each block's key, and its first place in the grid."""
@@ -105,7 +110,7 @@ class _Builder:
             yield (name, *index), tuple(along.get(axis, 0) for axis in range(grid_rank))
 
     def all_reduce(
-        self, runs: dict[Index, TaskRef], width: int, kept: Index, members: list[tuple[Output, range]], token: str
+        self, runs: dict[Index, TaskRef], width: int, kept: Index, members: list[tuple[Output, range]], stage: str
     ) -> None:
         """One tree for all the partial results that follow the same axes of the grid."""
         slots = tuple(slot for _, each in members for slot in each)
@@ -113,61 +118,69 @@ class _Builder:
         rows: dict[Index, list[TaskRef]] = {}
         for index, run in runs.items():
             # Picked on the spot, so that the blocks beside them are neither sent nor kept.
-            state = run if len(slots) == width else self.add((f"partial-{token}", *index), tasks.pick, run, slots)
+            state = (
+                run
+                if len(slots) == width
+                else self.add((self.name("partial", stage, kept), *index), tasks.pick, run, slots)
+            )
             rows.setdefault(tuple(at if axis in kept else 0 for axis, at in enumerate(index)), []).append(state)
         totals: dict[Index, TaskRef] = {}
         for index, states in rows.items():
             for depth in itertools.takewhile(lambda _: len(states) > 1, itertools.count()):  # noqa: B023
                 states = [
-                    self.add((f"merge-{depth}-{token}", *index, at), tasks.merge, mergers, *states[at : at + _FAN_IN])
+                    self.add(
+                        (self.name("merge", stage, kept, depth), *index, at),
+                        tasks.merge,
+                        mergers,
+                        *states[at : at + _FAN_IN],
+                    )
                     for at in range(0, len(states), _FAN_IN)
                 ]
             (totals[index],) = states
         for output, own in members:
-            for key, index in self.store(output, f"reduced-{tokenize(token, own[0])}", len(next(iter(runs)))):
+            for key, index in self.store(output, self.name("reduced", stage, own[0]), len(next(iter(runs)))):
                 self.add(key, tasks.finish, output.merger, totals[index], slots.index(own[0]))
 
     def read(self, value: Value, window: Window, sizes: dict[str, int]) -> Any:
         spans = tuple((interval.start.evaluate(sizes), interval.end.evaluate(sizes)) for interval in window)
-        shape, dtype = tuple(end - start for start, end in spans), value.type.dtype
-        if value in self.local:
-            return self.send(value, spans)
-        blocks, places, pieces = self.blocks[value], [], []
-        for overlaps in itertools.product(*map(_overlaps, blocks.bounds, spans)):
-            index, extents, slices, place = tuple(zip(*overlaps, strict=True)) or ((),) * 4
-            block = TaskRef((blocks.name, *index))
-            if 2 * math.prod(each.stop - each.start for each in slices) > math.prod(extents):
-                pieces.append(Task(None, tasks.cut, block, extents, slices))
-            else:  # cut where the chunk is, so that only the halo travels
-                key = (
-                    f"halo-{tokenize(self.token, blocks.name)}",
-                    *index,
-                    *(n for s in slices for n in (s.start, s.stop)),
-                )
-                pieces.append(self.add(key, tasks.cut, block, extents, slices, True))
-            places.append(place)
-        return Task(None, tasks.window, dtype, shape, tuple(places), *pieces)
+        if value in self.local and not spans:
+            return self.local[value][()]
+        places, pieces = tuple(zip(*self.pieces(value, spans), strict=True)) or ((), ())
+        return Task(None, tasks.window, value.type.dtype, tuple(end - start for start, end in spans), places, *pieces)
 
-    def send(self, value: Value, spans: tuple[tuple[int, int], ...]) -> Any:
-        """A window of a NumPy argument. Each goes into the graph once, however many tasks read it."""
-        array, shape = self.local[value], tuple(end - start for start, end in spans)
-        if not shape:
-            return array[()]
-        if (value, spans) not in self._sent:
-            key = self._sent[value, spans] = (f"argument-{tokenize(self.token, len(self._sent))}",)
-            window = np.zeros(shape, array.dtype)
-            for overlaps in itertools.product(
-                *(_overlaps((0, n), span) for n, span in zip(array.shape, spans, strict=True))
-            ):
-                _, _, slices, place = zip(*overlaps, strict=True)
-                window[place] = array[slices]
-            self.tasks[key] = DataNode(key, window)
-        return TaskRef(self._sent[value, spans])
+    def pieces(self, value: Value, spans: Spans) -> Iterator[tuple[tasks.Slices, Any]]:
+        """The parts of blocks that lie in a window, each with its place there."""
+        if value in self.partition.joins:
+            axis, parts = self.partition.joins[value]
+            for part in parts:
+                yield from self.pieces(part, spans)
+                extent = part.shape[axis].evaluate(self.partition.sizes)
+                spans = (*spans[:axis], (spans[axis][0] - extent, spans[axis][1] - extent), *spans[axis + 1 :])
+            return
+        bounds = [(0, n) for n in self.local[value].shape] if value in self.local else self.blocks[value].bounds
+        for overlaps in itertools.product(*map(_overlaps, bounds, spans)):
+            index, extents, slices, place = tuple(zip(*overlaps, strict=True)) or ((),) * 4
+            yield place, self.send(value, slices) if value in self.local else self.cut(value, index, extents, slices)
+
+    def cut(self, value: Value, index: Index, extents: Index, slices: tasks.Slices) -> Any:
+        name = self.blocks[value].name
+        if 2 * math.prod(each.stop - each.start for each in slices) > math.prod(extents):
+            return Task(None, tasks.cut, TaskRef((name, *index)), extents, slices)
+        # A task of its own runs where the chunk is, so that only the halo travels.
+        key = (self.name("halo", name), *index, *_ends(slices))
+        return self.add(key, tasks.cut, TaskRef((name, *index)), extents, slices, True)
+
+    def send(self, value: Value, slices: tasks.Slices) -> TaskRef:
+        """Each part of a NumPy argument goes into the graph once, however many tasks read it."""
+        key = (self.name("argument", self.partition.params.index(value)), *_ends(slices))
+        if key not in self.tasks:
+            self.tasks[key] = DataNode(key, self.local[value][(*slices, ...)].copy())
+        return TaskRef(key)
 
     def results(self) -> list[Any]:
         for value in self.partition.results:
             if value in self.local:
-                name, array = f"argument-{tokenize(self.token, 'result', len(self.tasks))}", self.local[value].copy()
+                name, array = self.name("argument", "result", len(self.tasks)), self.local[value].copy()
                 key = (name, *[0] * array.ndim)
                 self.tasks[key] = DataNode(key, array[()])
                 self.blocks[value] = _Blocks(name, tuple((0, n) for n in array.shape))
@@ -175,7 +188,7 @@ class _Builder:
         graph = HighLevelGraph.from_collections(work, self.tasks, self.inputs)
         arrays = []
         for number, value in enumerate(self.partition.results):
-            blocks, name = self.blocks[value], f"{self.partition.name}-{tokenize(self.token, 'result', number)}"
+            blocks, name = self.blocks[value], self.name(self.partition.name, "result", number)
             indices = _indices([len(each) - 1 for each in blocks.bounds])
             layer = MaterializedLayer({(name, *at): Alias((name, *at), (blocks.name, *at)) for at in indices})
             own = HighLevelGraph({**graph.layers, name: layer}, {**graph.dependencies, name: {work}})
@@ -187,6 +200,10 @@ class _Builder:
 
 def _indices(counts: Sequence[int]) -> Iterator[Index]:
     return itertools.product(*map(range, counts))
+
+
+def _ends(slices: tasks.Slices) -> Index:
+    return tuple(end for each in slices for end in (each.start, each.stop))
 
 
 def _overlaps(bounds: Sequence[int], span: tuple[int, int]) -> list[tuple[int, int, slice, slice]]:

@@ -1,7 +1,7 @@
 """The partitioning pass: from a function and its arguments' chunks to stages, each with one task for each block.
 
 A stage computes all that it can from what earlier stages stored. Little is stored: merged partial
-results, what an unrolled loop carries, and what would cost too much to compute again.
+results, what an unrolled loop carries, and what `keeping` chooses.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from fuseir.chunked import rules
 from fuseir.chunked.blocks import (
@@ -27,12 +28,18 @@ from fuseir.chunked.blocks import (
 from fuseir.chunked.closing import close
 from fuseir.chunked.cones import Cone
 from fuseir.chunked.flatten import Flat, flatten
+from fuseir.chunked.keeping import worth_keeping
 from fuseir.chunked.partials import Merger, partial_of
 from fuseir.chunked.signatures import signature_of
 from fuseir.ir.core import Family, Function, Op, Value
 from fuseir.ir.types import TensorType
 from fuseir.ops import control, reductions, views
 from fuseir.ops.graph import Graph
+
+# A task that concatenates along a cut axis computes every part and chooses, so many parts are joined by the graph.
+_MOST_CHOICES = 3
+# How many of a chunk's latest readers may hand values to the next; an unrolled loop has very many.
+_MOST_HANDS = 4
 
 
 @dataclass(frozen=True)
@@ -69,18 +76,26 @@ class Stage:
         return {*self.symbols, *(name for each in bounds for name in each.symbols)}
 
 
+class Join(NamedTuple):
+    """A concatenation that no task computes: a window of it is read from its parts."""
+
+    axis: int
+    parts: Sequence[Value]
+
+
 @dataclass(frozen=True)
 class Partition:
     name: str
     params: Sequence[Value]
     stages: Sequence[Stage]  # each reads only parameters and the outputs of those before it
+    joins: Mapping[Value, Join]
     results: Sequence[Value]
     sizes: Mapping[str, int]
 
     @cached_property
     def fingerprint(self) -> str:
         """With the stages' functions, all that decides what is computed."""
-        stored = [*self.params, *(output.value for stage in self.stages for output in stage.outputs)]
+        stored = [*self.params, *(output.value for stage in self.stages for output in stage.outputs), *self.joins]
         numbers = {value: number for number, value in enumerate(stored)}
         stages = [
             (
@@ -91,7 +106,8 @@ class Partition:
             )
             for stage in self.stages
         ]
-        description = stages, [numbers[value] for value in self.results], self.sizes
+        joins = [(axis, [numbers.get(part) for part in parts]) for axis, parts in self.joins.values()]
+        description = stages, joins, [numbers[value] for value in self.results], self.sizes
         return hashlib.sha256(repr(description).encode()).hexdigest()
 
 
@@ -122,7 +138,13 @@ class _Planner:
         self.flat, self.layouts = flat, flat.layouts
         ops = flat.function.body.ops
         self.places = {result: (at, op) for at, op in enumerate(ops) for result in op.results}
-        self.stored = rigid | flat.carried
+        self.joins = {
+            op.result: Join(op.attrs["axis"], [part for part in op.operands if not self.layouts.is_empty(part)])
+            for op in ops
+            if op.definition is views.concatenate and len(op.operands) > _MOST_CHOICES
+            if self.layouts[op.result][op.attrs["axis"]]
+        }
+        self.stored = {*rigid, *flat.carried, *self.joins}
         self.roots: dict[Value, _Root] = {}
         self.kept: dict[Value, int] = {}  # stored for the phases after this one
         self._contracts: dict[Op, bool] = {}
@@ -136,13 +158,24 @@ class _Planner:
             if value in self.places and value not in self.roots:
                 self._add(self._root(self.places[value][1]))
             if (root := self.roots.get(value)) and not root.reads:
-                root.reads = [read for read, _ in self._cone([root]).reads]
+                root.reads = [each for read, _ in self._cone([root]).reads for each in self._sources(read)]
                 pending += [read for read in root.reads if read not in self.roots]
         groups = self._groups()
+        readers: dict[Value, list[int]] = {}
         for at, group in enumerate(groups):
-            self._keep_shared(group, [later for later in groups[at + 1 :] if later[0].phase > group[0].phase])
+            chunked = dict.fromkeys(read for root in group for read in root.reads if any(self.layouts[read]))
+            for earlier in sorted({first for read in chunked for first in readers.get(read, [])[-_MOST_HANDS:]}):
+                if groups[earlier][0].grid and groups[earlier][0].phase < group[0].phase:
+                    self._hand_over(groups[earlier], group)
+            for read in chunked:
+                readers.setdefault(read, []).append(at)
         stages = [self._stage(group) for group in groups]
-        return Partition(function.name, function.params, stages, results, self.layouts.sizes)
+        return Partition(function.name, function.params, stages, self.joins, results, self.layouts.sizes)
+
+    def _sources(self, value: Value) -> list[Value]:
+        if value not in self.joins:
+            return [value]
+        return [source for part in self.joins[value].parts for source in self._sources(part)]
 
     def _add(self, root: _Root) -> None:
         self.roots |= {output.value: root for output in root.outputs}
@@ -187,9 +220,9 @@ class _Planner:
     def _result(self, value: Value) -> Value:
         """The stored tensor that is this result. Its tasks also make the program's checks."""
         is_stored = value not in self.places or self._is_read(value, ())
-        if is_stored and not self.flat.checks:
-            return value
         layout = self.layouts[value] if is_stored or any(self.layouts[value]) else self.layouts.borrowed(value)
+        if layout == self.layouts[value] and not self.flat.checks and value not in self.joins:
+            return value
         grid, checks = grid_of(layout), self.flat.checks
         conditions = [self._condition(each, grid) for check in checks for each in check.operands]
 
@@ -251,29 +284,31 @@ class _Planner:
             return {read for read in reads if any(self.layouts[read])}
         return {Merger if read in self.roots and self.roots[read].outputs[0].merger else read for read in reads}
 
-    def _keep_shared(self, group: list[_Root], later: Sequence[list[_Root]]) -> None:
-        """Store a library call's result for the later stages that need it, rather than make the call again."""
-        grid, cone = group[0].grid, self._cone(group)
-        costly = {
-            value: window
-            for value, window in cone.made
-            if grid and self.places[value][1].family is Family.LIBRARY and grid_of(self.layouts[value]) == grid
-            if window == block_window(value.shape, self.layouts[value])
-            and value not in self.kept
-            and value not in self.roots
+    def _hand_over(self, group: list[_Root], later: list[_Root]) -> None:
+        """Let `group` store what `later` would else compute from the same chunks."""
+        grid, phase, layouts = group[0].grid, group[0].phase, self.layouts
+        cone, own = self._cone(later), {value for value, _ in self._cone(group).reads}
+        at_hand = {
+            value
+            for value, _ in cone.reads
+            if value in own or not (any(layouts[value]) or value in self.joins or value in self.roots)
         }
-        if not costly:
-            return
-        before, self.kept = self.kept, self.kept | dict.fromkeys(costly, group[0].phase)
-        wanted = {value for each in later for value, _ in self._cone(each).reads if value in costly}
-        self.kept = before
-        for value in sorted(wanted, key=lambda each: self.places[each][0]):
-            layout = self.layouts[value]
-            root = _Root(
-                grid, Part([(value, costly[value])], lambda graph, xs: xs), [Output(value, layout, grid_axes(layout))]
-            )
-            root.phase = self.kept[value] = group[0].phase
-            group.append(root)
+        early, wanted = [], {value for root in later for value, _ in root.tip.needs}
+        for value in sorted({value for value, _ in cone.made}, key=lambda value: self.places[value][0]):
+            op = self.places[value][1]
+            if at_hand.issuperset(operands := [each for each in op.operands if each in cone.windows]):
+                at_hand.add(value)
+                early.append((value, op))
+            else:
+                wanted.update(operands)
+        chosen = worth_keeping(early, wanted, lambda value: grid_of(layouts[value]) == grid, layouts)
+        for value, op in early:
+            if value in chosen and value not in self.roots:
+                self._add(root := self._root(op))
+                root.phase = phase
+                group.append(root)
+            if value in chosen:
+                self.kept[value] = self.roots[value].phase
 
     def _stage(self, group: Sequence[_Root]) -> Stage:
         graph, cone = Graph(), self._cone(group)

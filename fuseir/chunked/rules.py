@@ -25,7 +25,8 @@ def infer(op: Op, layouts: Layouts) -> None:
     """Record the layouts of the op's results. Raises `UnsupportedError` if it cannot run on blocks."""
     if not layouts.remote.isdisjoint(op.inputs):
         layouts.remote.update(op.results)
-    if not any(any(layouts[value]) for value in op.inputs) or all(map(layouts.is_empty, op.results)):
+    is_cut = any(any(layouts[value]) for value in op.inputs) or views.joins_large_chunks(op, layouts)
+    if not is_cut or all(map(layouts.is_empty, op.results)):
         return
     if op.regions:
         found = _infer_regions(op, layouts)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
+import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -18,10 +20,12 @@ from fuseir.ir.convention import Convention, is_native
 from fuseir.ir.core import Function
 from fuseir.ir.printer import to_text
 from fuseir.ir.types import DType
+from fuseir.runtime import memory
 from fuseir.runtime.threads import single_threaded
 
 Slices = tuple[slice, ...]
 _MOST_KERNELS = 512
+_SHARE_FOR_THE_POOL = 10
 
 # The native code of this process, by a kernel's digest: a variant for each memory layout that its chunks have had.
 _variants: OrderedDict[str, dict[Convention, Callable[..., Any]]] = OrderedDict()
@@ -59,6 +63,7 @@ class Kernel:
             return tuple(results)
 
     def _compile(self, arguments: Sequence[Any]) -> Callable[..., Any]:
+        _respect_memory_limit()
         with _compiling:
             function, on_compile = self._local or (_parse(self.text, self.locations), lambda: None)
             convention, variants = Convention.of(function, arguments), _variants.setdefault(self.digest, {})
@@ -74,6 +79,13 @@ class Kernel:
 
 def forget_kernels() -> None:
     _variants.clear()
+
+
+def _respect_memory_limit() -> None:
+    """A worker frees memory by spilling results to disk, which does no good if the pool then keeps their blocks."""
+    with contextlib.suppress(KeyError, ValueError):  # this is no worker
+        if limit := sys.modules["distributed"].get_worker().memory_manager.memory_limit:
+            memory.limit_pool(limit // _SHARE_FOR_THE_POOL)
 
 
 def _parse(text: str, locations: Sequence[Location | None]) -> Function:

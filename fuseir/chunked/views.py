@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
+from itertools import accumulate
 from typing import Any
 
 from fuseir.chunked.blocks import Interval, Layout, Part, RigidError, Split, Window, lengths, positions, refusal, whole
@@ -13,6 +14,8 @@ from fuseir.ir.sizes import ONE, ZERO, Shape, Size, product, size, symbol
 from fuseir.ops import ordered, views
 from fuseir.ops.cotangents import replaced, slice_along
 from fuseir.ops.graph import Graph
+
+_LARGEST_JOINED_BYTES = 1 << 24
 
 
 def index_names(rank: int) -> list[str]:
@@ -45,9 +48,20 @@ def view_layout(op: Op, layouts: Layouts) -> Layout:
             cuts = _crossings(op, axis, position, split, layouts)
             # Where a tensor meets padding no cut is needed, but it is where two tensors meet.
             joins.setdefault(axis, []).extend(cuts if len(pieces) > 1 else cuts[1:-1])
+    if op.definition is views.concatenate and (op.attrs["axis"] in joins or joins_large_chunks(op, layouts)):
+        ends = accumulate(layouts.number(part.shape[op.attrs["axis"]]) or 0 for part in op.operands)
+        joins.setdefault(op.attrs["axis"], []).extend(ends)
     for axis, cuts in joins.items():
         found[axis] = [Split.at(cuts, shape[axis].evaluate(layouts.sizes))]
     return tuple(map(layouts.common, found))
+
+
+def joins_large_chunks(op: Op, layouts: Layouts) -> bool:
+    """Whether it would bring Dask arrays of one chunk each together in one large block."""
+    if op.definition is not views.concatenate or any(any(layouts[part]) for part in op.operands):
+        return False
+    is_large = (layouts.number(op.result.type.bytes) or 0) > _LARGEST_JOINED_BYTES
+    return is_large and len(layouts.remote.intersection(op.operands)) > 1
 
 
 def _crossings(op: Op, axis: int, position: Size, split: Split, layouts: Layouts) -> list[int]:

@@ -136,9 +136,17 @@ def test_chunks_of_unknown_size_are_left_to_dask():
     np.testing.assert_array_equal(lazy.compute(), X[X[:, 0] > 0, 0] * 2)
 
 
-@pytest.mark.parametrize(
-    "reduction", [np.sum, np.var, np.argmax, lambda x: x.T @ x], ids=["sum", "var", "argmax", "gram"]
-)
+STREAMED = {
+    "variance": np.var,
+    "position": np.argmax,
+    "product": lambda x: x.T @ x,
+    "two phases on a small value": lambda x: np.max(np.exp(x.sum(axis=1)) / np.exp(x.sum(axis=1)).sum()),
+    "a small value beside a reduction": lambda x: np.sum(x[:, 0] / x.max()),
+    "a checked index": lambda x: np.arange(3.0)[(x * 3).astype(int)].sum(),
+}
+
+
+@pytest.mark.parametrize("reduction", STREAMED.values(), ids=STREAMED)
 def test_a_reduction_keeps_few_chunks_alive(reduction):
     most = 0
 
@@ -157,3 +165,10 @@ def test_explain_counts_each_phase_once():
     report = fuseir.explain(lambda x: x / np.sum(x), never_computed(rows()))
     assert (report.kernels, report.breaks) == (2, ())
     assert "f64[40, 3] in 4 chunks" in str(report)
+
+
+def test_large_arrays_of_one_chunk_are_not_gathered():
+    parts = [da.full(1 << 20, float(at), chunks=-1) for at in range(5)]
+    joined = fuseir.jit(lambda parts: np.concatenate(parts) + 1, strict=True)(parts)
+    assert joined.chunks == ((1 << 20,) * 5,)
+    np.testing.assert_array_equal(joined[:: 1 << 20].compute(), [1, 2, 3, 4, 5])

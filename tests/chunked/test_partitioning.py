@@ -84,6 +84,8 @@ PROGRAMS = {
     "views": lambda x, y: (x.T, x[:, None, :] - y[None, :, :], np.broadcast_to(x, (2, 23, 6))),
     "padding": lambda x, y: np.pad(x, ((7, 2), (1, 0)), constant_values=3)[3:-6, 1:] + y,
     "joins": lambda x, y: (np.concatenate([x, W, y[3:]]), np.stack([x, y]), np.hstack([x, y]), np.roll(x, 3, 0) + y),
+    "many parts": lambda x, y: np.concatenate([x[:4], W, 2 * y, x[:0], x[::2]]) - y.sum(axis=0),
+    "small values cross phases": lambda x, y: (x.sum(axis=1) / y.max(), np.tanh(x @ W) / np.tanh(x @ W).sum()),
     "windows": lambda x, y: sliding_window_view(x, 8, axis=0).sum(axis=-1) + np.diff(y, 7, axis=0),
     "made from shapes": lambda x, y: (np.zeros_like(x), np.arange(len(x))[:, None] * y, x / len(x)),
     "writes": written,
