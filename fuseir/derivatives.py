@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import FunctionType, MethodType
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -19,6 +20,7 @@ from fuseir.errors import DTypeError, Location, ShapeError, UnsupportedError
 from fuseir.frontend import gradients
 from fuseir.frontend.arrays import Trace
 from fuseir.frontend.gradients import Call
+from fuseir.frontend.inputs import is_foreign
 from fuseir.frontend.values import HOOK, Opaque
 from fuseir.ir.convention import written_params
 from fuseir.ir.core import Function
@@ -91,7 +93,8 @@ class _Derived:
 
 def _compiled(derived: Any) -> Jit[..., Any]:
     """The same code serves `grad(f)(x)` each time that it is written."""
-    return (_compile_once if isinstance(derived.fn, Hashable) else _compile_once.__wrapped__)(derived)
+    compares_by_identity = isinstance(derived.fn, FunctionType | MethodType | Jit | CustomVjp)
+    return (_compile_once if compares_by_identity else _compile_once.__wrapped__)(derived)
 
 
 @functools.lru_cache(maxsize=32)
@@ -282,7 +285,7 @@ class CustomVjp:
         name = _name_of(self._fn)
         if not self._rules:
             raise UnsupportedError(f"cannot differentiate {name}", help="give it a derivative with .defvjp(fwd, bwd)")
-        if not isinstance(self._fn, Opaque | np.ufunc):
+        if isinstance(self._fn, FunctionType) and not is_foreign(self._fn):
             bound = inspect.signature(self._fn).bind(*args, **kwargs)
             bound.apply_defaults()
             args, kwargs = bound.args, bound.kwargs
@@ -299,7 +302,7 @@ class CustomVjp:
         return gradients.apply_custom_rule(trace, name, forward, backward, primals)
 
 
-@_traced_as(lambda trace, call, *args, **kwargs: CustomVjp(*args, **kwargs, made_in=trace))
+@_traced_as(lambda trace, call, fn, nondiff_argnums=(): CustomVjp(fn, nondiff_argnums, trace))
 def custom_vjp(fn: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> CustomVjp:
     """`fn`, with the derivative that `.defvjp(fwd, bwd)` gives it. `bwd` gets the `nondiff_argnums` first."""
     return CustomVjp(fn, nondiff_argnums)

@@ -98,7 +98,8 @@ class Backward(Replay):
         outer_sums, outer_cursors = self.sums, self.cursors
         with graph.inside(graph.new_scope(control.for_, **attrs)) as scope, self.on_trip(op, counter):
             params = iter([scope.add_param(graph.type_of(value)) for value in initial])
-            arriving, so_far = ({key: next(params) for key in keys} for keys in (slots, captured))
+            arriving = {at: next(params) for at in slots}
+            so_far = {value: next(params) for value in captured}
             self.sums, self.cursors = {}, {cursor: next(params) for cursor in cursors}
             self.reverse_region(body, arriving, so_far)
             leaving = [*(self.take(body.params[at]) for at in slots), *map(self.take, captured)]

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from fuseir.autodiff.elementwise import elementwise_vjp
 from fuseir.ir.core import Op, Value
 from fuseir.ir.sizes import ONE, ZERO, Shape
 from fuseir.ir.types import TensorType
@@ -154,7 +155,13 @@ def _through(graph: Graph, view: Op, term: Sparse) -> Sparse | None:
     definition = view.definition
     if definition is elementwise.copy:
         return term
+    if isinstance(term, Scattered) and definition is views.slice_:
+        return _scattered_in_source(graph, view, term)
     if isinstance(term, Window):
+        if definition in (elementwise.real, elementwise.imag):
+            (part,) = elementwise_vjp(graph, view, term.part)
+            assert isinstance(part, Value)
+            return Window(part, term.starts, term.steps)
         if definition is views.slice_:
             steps = views.steps_of(view.attrs["steps"], len(term.steps))
             combined = tuple(outer * inner for outer, inner in zip(steps, term.steps, strict=True))
@@ -166,6 +173,19 @@ def _through(graph: Graph, view: Op, term: Sparse) -> Sparse | None:
         if definition is views.reshape and (moved := _without_unit_axes(graph, view, term)):
             return moved
     return Rearranged(view, term) if definition in (views.reshape, views.transpose) else None
+
+
+def _scattered_in_source(graph: Graph, view: Op, term: Scattered) -> Scattered | None:
+    """The same elements in the operand of a slice, if it cuts only the indexed axes."""
+    source, starts, sizes = graph.shape(view.operands[0]), view.attrs["starts"], view.attrs["sizes"]
+    steps, count = views.steps_of(view.attrs["steps"], len(source)), len(term.indices)
+    if not views.is_whole(source[count:], starts[count:], sizes[count:], steps[count:]):
+        return None
+    indices = []
+    for index, start, length, step in zip(term.indices, starts, sizes, steps, strict=False):
+        clamped = graph.term(index).op("minimum", graph.term(graph.size(length - 1))).op("maximum", 0)
+        indices.append((clamped * step + graph.term(graph.size(start))).value)
+    return Scattered(term.values, tuple(indices))
 
 
 def _without_unit_axes(graph: Graph, view: Op, window: Window) -> Window | None:

@@ -100,7 +100,7 @@ def _like(trace: Trace, leaf: Any, value: Value) -> Any:
     if isinstance(leaf, Mixed):
         return forms.numbers(trace, leaf.kinds, value, leaf.tag)
     if isinstance(leaf, Rows):
-        return replace(leaf, array=trace.like(leaf.array, value), state=dict(leaf.state))
+        return replace(leaf, array=trace.new_array(value), state=dict(leaf.state))
     return trace.like(leaf, value)
 
 
@@ -125,6 +125,12 @@ def _lifted(trace: Trace, tree: Any, what: str) -> Any:
         raise DTypeError(f"{message}, not {found}", trace.graph.location)
 
     return map_leaves(lift, tree)
+
+
+def _refuse_run_time_lists(trace: Trace, tree: Any) -> None:
+    if any(isinstance(leaf, Rows) for leaf in leaves(tree)):
+        message = "cannot differentiate a list of run-time length here"
+        raise UnsupportedError(message, trace.graph.location, "make an array of it, with np.stack or np.array")
 
 
 def _cotangent(trace: Trace, model: Any, given: Any, what: str) -> Value | None:
@@ -162,6 +168,7 @@ class Pullback:
     def as_function(self) -> Function:
         """The whole trace and then the pullback, with a parameter more for each inexact result's cotangent."""
         graph = self._trace.graph
+        _refuse_run_time_lists(self._trace, self._primals)
 
         def cotangent(result: Value) -> Value:
             # A result's extents may depend on data, and then no parameter's shape could name them.
@@ -199,6 +206,7 @@ def linearize(
         raise DTypeError("with has_aux=True, the function must return a pair", location)
     output, aux = output if has_aux else (output, None)
     output = _lifted(trace, output, "the results to differentiate")
+    _refuse_run_time_lists(trace, output)
     results = [_value(leaf) for leaf in leaves(output)]
     aux_values = [_value(leaf) for leaf in leaves(aux) if isinstance(_stand_in(leaf), StandIn)]
     linearization = Linearization(graph, ops[start:], inputs, results, aux_values)
@@ -217,7 +225,7 @@ def value_and_gradients(
 ) -> tuple[Any, tuple[Any, ...], Any]:
     value, pullback, aux = linearize(trace, evaluate, primals, has_aux)
     if not isinstance(loss := _stand_in(value), StandIn):
-        help = "to return more than the loss, pass has_aux=True"
+        help: str | None = "to return more than the loss, pass has_aux=True"
         raise DTypeError(f"a gradient needs one real scalar, not a {type(value).__name__}", trace.graph.location, help)
     if loss.rank or loss.element.kind != "f":
         found = f"{loss.element.numpy}{f' of shape {trace.describe_dims(loss.dims)}' if loss.rank else ''}"

@@ -78,10 +78,18 @@ def _matmul_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
 
 
 def _cotangent_product(graph: Graph, a: Value, b: Value, cotangent_at: int) -> Value:
-    """`a @ b`. An outer product is elementwise, so there a zero in the cotangent can win."""
-    if graph.shape(a)[-1] == 1:
+    """`a @ b`. A product with a vector becomes loops anyway, so there a zero in the cotangent can win."""
+    left, right = graph.shape(a), graph.shape(b)
+    if left[-1] == 1:
         return graph.apply("scale", *((b, a) if cotangent_at else (a, b)))
-    return graph.apply("matmul", a, b)
+    if left[-2] == 1:
+        a = swap_last_axes(graph, a)
+    elif right[-1] == 1:
+        b = swap_last_axes(graph, b)
+    else:
+        return graph.apply("matmul", a, b)
+    terms = graph.apply("scale", *((b, a) if cotangent_at else (a, b)))
+    return graph.apply("reduce_sum", terms, axes=[terms.type.rank - (2 if left[-2] == 1 else 1)], keepdims=True)
 
 
 matmul = OpDef(

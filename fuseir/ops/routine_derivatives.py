@@ -189,7 +189,7 @@ def _fourier(call: Call, g: Term) -> Cotangents:
         axes = [options.get("axis", -1)]
     else:
         count = 2 if call.name[-1] == "2" else len(options.get("s") or range(rank))
-        axes = options.get("axes") or range(-count, 0)
+        axes = list(options.get("axes") or range(-count, 0))
     axes, norm = [axis % rank for axis in axes], options.get("norm") or "backward"
     last = axes[-1]
     if kind in ("rfft", "ihfft"):

@@ -95,6 +95,17 @@ SWEEPS = {
         %next = update %c, %s {starts = [i]}
         yield %next
       }""",
+    "gather_from_a_slice": """
+      %r = for %x {index = i, start = 2, stop = N} do(%c) {
+        %back = slice %c {starts = [N - 2], sizes = [N - 1], steps = [-1]}
+        %at = size {value = N - i}
+        %near = iota {length = 2}
+        %from = add %at, %near
+        %v = gather %back, %from
+        %s = sin %v
+        %next = update %c, %s {starts = [i - 1]}
+        yield %next
+      }""",
     "gather_and_scatter": """
       %r = for %x {index = i, start = 2, stop = N} do(%c) {
         %at = size {value = i}

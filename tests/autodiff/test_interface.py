@@ -137,6 +137,11 @@ def test_a_branch_not_chosen_leaks_no_nan():
     assert grad(f)(X)[1] == second(X)[1] == 0
 
 
+def test_rows_that_are_masked_out_may_hold_nans():
+    rows = np.array([[1, 2], [np.nan, 1]])
+    assert_array_equal(grad(lambda w: np.where(np.isnan(rows[:, 0]), 0, rows @ w).sum())(np.ones(2)), [1, 2])
+
+
 def test_complex_arguments():
     z = np.array([1 + 2j, 3 - 1j])
     assert_allclose(grad(lambda z: np.sum(np.abs(z) ** 2))(z), 2 * z.conj())
