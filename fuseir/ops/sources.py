@@ -55,7 +55,7 @@ iota = OpDef(
 
 
 def _unspecified(shape: Shape, dtype: DType) -> Any:
-    return np.zeros(shape, dtype.numpy)  # type: ignore[call-overload]
+    return np.zeros(shape, dtype.numpy)
 
 
 empty = OpDef(
