@@ -61,6 +61,18 @@ class Guards:
 
     def symbol_for(self, value: Value, name: str = "k") -> Size:
         """An `i64[]` as a size. Sums are seen through, so that `a[i : i + 3]` has length 3."""
+        offset = 0
+        while (op := value.op) and op.definition in (elementwise.add, elementwise.sub):
+            left, right = op.operands
+            if (step := self.graph.scalar_constant(right)) is not None:
+                value, offset = left, offset + int(step) * (1 if op.definition is elementwise.add else -1)
+            elif op.definition is elementwise.add and (step := self.graph.scalar_constant(left)) is not None:
+                value, offset = right, offset + int(step)
+            else:
+                break
+        return self._name(value, name) + offset
+
+    def _name(self, value: Value, name: str) -> Size:
         for scope in self.graph.scopes:
             if (scope, value) in self._named:
                 return self.graph.normal(self._named[scope, value])
@@ -69,12 +81,6 @@ class Guards:
             return self.graph.normal(op.attrs["value"])
         if static and not static.varies:
             return size(int(static.hint))
-        if op and op.definition in (elementwise.add, elementwise.sub):
-            left, right = op.operands
-            if step := self.graph.scalar_constant(right):
-                return self.symbol_for(left, name) + int(step) * (1 if op.definition is elementwise.add else -1)
-            if op.definition is elementwise.add and (step := self.graph.scalar_constant(left)):
-                return self.symbol_for(right, name) + int(step)
         if static and static.on_entry and static.exact:
             return self._entry_symbol(value, int(static.hint), name)
         name = self.graph.fresh_symbol(name)
@@ -316,8 +322,8 @@ class Guards:
         self._record(-zero)
         entry = zero.symbols.intersection(self.entry_symbols)
         # A parameter's shape may hold only dims, so an entry symbol never replaces one.
-        for name in reversed(self.hints):
-            slope = zero.coefficient(name) if name in (entry or zero.symbols) else None
+        for name in filter((entry or zero.symbols).__contains__, reversed(self.hints)):
+            slope = zero.coefficient(name)
             if slope is not None and slope.constant:
                 solution = (symbol(name) * slope - zero) // slope
                 if zero.substitute({name: solution}) == 0:
