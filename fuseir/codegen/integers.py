@@ -134,6 +134,12 @@ class Integers:
             yield counter
         out.do(f"br label %{latch}")
         out.start_block(latch)
-        out.do(f"%{following} = add nsw i64 {counter}, {step}")
+        if step > 1 and exact and not out.module.target.is_x86:
+            out.do(f"%{following} = add nsw i64 {counter}, {step}")
+        else:
+            # Hiding the counter keeps LLVM from strength-reducing the loop, which is a third of its
+            # compile time. Addresses are already a hoisted base plus the counter, which x86 takes as it is.
+            stepped = out.value(f"add i64 {counter}, {step}")
+            out.do(f'%{following} = call i64 asm "", "=r,0"(i64 {stepped}) memory(none)')
         out.branch(out.value(f"icmp {'ne' if exact else 'slt'} i64 %{following}, {stop}"), head, done)
         out.start_block(done)

@@ -110,7 +110,12 @@ def is_native(array: np.ndarray[Any, Any]) -> bool:
 
 def _is_packed(array: np.ndarray[Any, Any], order: Sequence[int], packing: Packing) -> bool:
     """The stride of an axis of length 1, and any stride of an empty array, is never looked at."""
-    if packing is Packing.STRIDED or array.size == 0 or not order:
+    if array.size == 0 or not order:
+        return True
+    telling = [abs(array.strides[axis]) for axis in order if array.shape[axis] > 1 and array.strides[axis]]
+    if telling != sorted(telling, reverse=True):
+        return False
+    if packing is Packing.STRIDED:
         return True
     if packing is Packing.ROWS:
         return bool(array.shape[order[-1]] == 1 or array.strides[order[-1]] == array.itemsize)
