@@ -110,4 +110,4 @@ def positions(graph: Graph, window: Window, axis: int) -> Value:
 
 def refusal(op: Op, reason: str) -> UnsupportedError:
     help = "rechunk so that this axis is one chunk, or leave the step to Dask"
-    return UnsupportedError(f"cannot partition {op.name}: {reason}", op.location, help)
+    return UnsupportedError(f"cannot partition {op.attrs.get('name', op.name)}: {reason}", op.location, help)

@@ -159,7 +159,7 @@ class _Flattener(Rewriter[_LaidOutGraph]):
             conditions = [graph.constant(False)]
         conditions = [each for each in conditions if not graph.scalars.get(each)]
         for skipped in self.skipped:
-            conditions = [graph.apply("or", skipped, each) for each in conditions]
+            conditions = [skipped if each in graph.scalars else graph.apply("or", skipped, each) for each in conditions]
         if any(each in graph.scalars for each in conditions):
             message = control.fill_in(attrs["message"], [each.evaluate(sizes) for each in attrs["shown"]])
             raise RUN_TIME_ERRORS[attrs["error"]](message, op.location)

@@ -23,8 +23,8 @@ from fuseir.chunked.blocks import (
     block_window,
     grid_axes,
     grid_of,
-    whole,
 )
+from fuseir.chunked.checks import checks_part
 from fuseir.chunked.closing import close
 from fuseir.chunked.cones import Cone
 from fuseir.chunked.flatten import Flat, flatten
@@ -33,7 +33,7 @@ from fuseir.chunked.partials import Merger, partial_of
 from fuseir.chunked.signatures import signature_of
 from fuseir.ir.core import Family, Function, Op, Value
 from fuseir.ir.types import TensorType
-from fuseir.ops import control, reductions, views
+from fuseir.ops import control, views
 from fuseir.ops.graph import Graph
 
 # A task that concatenates along a cut axis computes every part and chooses, so many parts are joined by the graph.
@@ -223,29 +223,12 @@ class _Planner:
         layout = self.layouts[value] if is_stored or any(self.layouts[value]) else self.layouts.borrowed(value)
         if layout == self.layouts[value] and not self.flat.checks and value not in self.joins:
             return value
-        grid, checks = grid_of(layout), self.flat.checks
-        conditions = [self._condition(each, grid) for check in checks for each in check.operands]
-
-        def build(graph: Graph, xs: list[Value]) -> list[Value]:
-            tested = iter(xs[1:])
-            for check in checks:
-                graph.location = check.location
-                graph.emit(
-                    control.check, [graph.apply("reduce_all", next(tested)) for _ in check.operands], check.attrs
-                )
-            return xs[:1]
-
-        result = Value(value.type)
-        tip = Part([(value, block_window(value.shape, layout)), *conditions], build)
+        grid, result = grid_of(layout), Value(value.type)
+        checks = checks_part(self.flat.checks, grid, self.layouts)
+        needs = [(value, block_window(value.shape, layout)), *checks.needs]
+        tip = Part(needs, lambda graph, xs: [xs[0], *checks.build(graph, xs[1:])])
         self._add(_Root(grid, tip, [Output(result, layout, grid_axes(layout))]))
         return result
-
-    def _condition(self, value: Value, grid: Grid) -> tuple[Value, Window]:
-        """A block tests only its own elements if it can, since to wait for all would keep every chunk in memory."""
-        every = views.made_by(value, reductions.reduce_all)
-        if grid and every and grid_of(self.layouts[tested := every.operands[0]]) == grid:
-            return tested, block_window(tested.shape, self.layouts[tested])
-        return value, whole(value.shape)
 
     # Stages
 

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import ast
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import Any
 
 from fuseir.chunked import ChunkedCall, is_dask_array, unfit
-from fuseir.errors import Location, UnsupportedError
+from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays.inputs import LazyArray
 from fuseir.frontend.capture import Capture, Failure, Guards, capture
 from fuseir.frontend.inputs import PREFIX, Guard
-from fuseir.frontend.source import definition_of
 from fuseir.pipeline import Options
 
 _CHUNKING = f"{PREFIX}chunking"
@@ -59,16 +57,14 @@ def compiles_whole(found: Capture) -> bool:
         return False
 
 
-def failure(function: FunctionType, found: Capture, error: UnsupportedError) -> Failure:
+def failure(function: FunctionType, arguments: dict[str, Any], found: Capture, error: UnsupportedError) -> Failure:
     """A break at the expression that cannot be partitioned, for calls that are chunked as this one is."""
     inputs = zip((origin.code for origin in found.origins), found.inputs, strict=True)
-    try:
-        body = definition_of(function.__code__, function.__globals__).body
-    except UnsupportedError:
-        body = []
-    is_here = error.location and error.location.file == function.__code__.co_filename
-    trail = _trail(body, error.location) if error.location and is_here else []
-    return Failure(error, _chunked_alike(found.guards, inputs), trail)
+    guards = _chunked_alike(found.guards, inputs)
+    again = capture(function, arguments, example=_example, refusal=error)
+    return (
+        dataclasses.replace(again, error=error, guards=guards) if isinstance(again, Failure) else Failure(error, guards)
+    )
 
 
 def _chunking(value: Any) -> Any:
@@ -83,20 +79,3 @@ def _chunked_alike(guards: Guards, named: Iterable[tuple[str, Any]]) -> Guards:
         if is_dask_array(value)
     ]
     return Guards([*guards.steps, *tests], {**guards.constants, _CHUNKING: _chunking}) if tests else guards
-
-
-def _trail(nodes: Sequence[ast.AST], place: Location) -> list[ast.AST]:
-    """The node at this place and those around it, innermost first. A nested function is not entered."""
-    for node in nodes:
-        if isinstance(node, ast.FunctionDef | ast.Lambda | ast.ClassDef):
-            continue
-        if isinstance(node, ast.stmt | ast.expr) and _stands_at(node, place):
-            return [node]
-        if inner := _trail(list(ast.iter_child_nodes(node)), place):
-            return [*inner, node] if isinstance(node, ast.stmt | ast.expr) else inner
-    return []
-
-
-def _stands_at(node: ast.stmt | ast.expr, place: Location) -> bool:
-    ends_there = node.end_lineno != node.lineno or node.end_col_offset == node.col_offset + place.length
-    return (node.lineno, node.col_offset + 1) == (place.line, place.column) and ends_there

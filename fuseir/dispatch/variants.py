@@ -141,13 +141,14 @@ class Variants:
             if isinstance(outcome.error, UnsupportedError):
                 return self._split(outcome)
             return functools.partial(self._raise_for_real, outcome)
-        if self._is_part and not causes.has_array_work(outcome):
+        # In Python, even `np.asarray(x)` would gather a Dask array.
+        is_lazy = lazy.is_lazy(outcome)
+        if self._is_part and not (is_lazy or causes.has_array_work(outcome)):
             return self._in_python(outcome.on_arguments, function)
         try:
-            is_lazy = lazy.is_lazy(outcome)
             chunked = lazy.chunked_call(outcome, family.options, family.count, self._is_part) if is_lazy else None
         except UnsupportedError as error:
-            return self._split(lazy.failure(function, outcome, error))
+            return self._split(lazy.failure(function, arguments, outcome, error))
         if family.on_capture:
             family.on_capture(outcome)
             return self._in_python(None, function)

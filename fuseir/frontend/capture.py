@@ -54,17 +54,19 @@ def capture(
     arguments: dict[str, Any],
     earlier_variants: int = 0,
     example: Callable[[Any], Any] | None = None,
+    refusal: UnsupportedError | None = None,
 ) -> Capture | Failure:
     """`arguments` has a value for each of the function's parameters. Nothing is run, and nothing is changed.
 
     `example` may replace each object that is read with another, such as a NumPy array for a lazy one.
+    `refusal` is raised when the evaluation reaches its place.
     """
     shared: Any = ()
     precautions, tried, failures = Precautions(), [], []
     with np.errstate(all="ignore"):
         while True:
             ev, on_arguments = Evaluator(Trace(shared=shared), earlier_variants, precautions), []
-            ev.inputs.example = example
+            ev.inputs.example, ev.refusal = example, refusal
             try:
                 values = {name: ev.inputs.load(value, name, name) for name, value in arguments.items()}
                 on_arguments = [step for step in ev.inputs.steps if _is_on_an_argument(step, arguments)]

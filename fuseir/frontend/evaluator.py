@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
@@ -55,6 +55,7 @@ class Evaluator:
         self.rooms = Rooms(self)
         self.errors: dict[str, BaseException] = {}  # what the program raises, by the message of its `check`
         self.failed_in_callee = False
+        self.refusal: UnsupportedError | None = None  # of a later pass; raised here, it becomes a break like any other
         self._statements = 0
 
     @property
@@ -64,7 +65,10 @@ class Evaluator:
     def evaluate(self, node: ast.expr) -> Any:
         try:
             handler: Callable[[Evaluator, Any], Any] = expressions.HANDLERS.get(type(node), expressions.unknown)
-            return handler(self, node)
+            value = handler(self, node)
+            if self.refusal:
+                self._refuse(self.refusal, [node])
+            return value
         except Exception as error:
             self._note(error, node)
             raise
@@ -80,12 +84,19 @@ class Evaluator:
                 statements.if_(self, node, rest)
             else:
                 statements.HANDLERS.get(type(node), statements.unknown)(self, node)
+            if self.refusal:
+                self._refuse(self.refusal, ast.walk(node))
         except Exception as error:
             self._note(error, node)
             raise
 
     def locate(self, node: ast.expr | ast.stmt) -> None:
         self.graph.location = self.frames[-1].definition.location(node)
+
+    def _refuse(self, refusal: UnsupportedError, nodes: Iterable[ast.AST]) -> None:
+        places = (self.frame.definition.location(each) for each in nodes if isinstance(each, ast.expr | ast.stmt))
+        if refusal.location in places:
+            raise UnsupportedError(refusal.message, refusal.location, refusal.help)
 
     def _note(self, error: Exception, node: ast.expr | ast.stmt) -> None:
         """Keep on the error the outermost function's nodes that it passes through."""

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 PREFIX = "_f_"  # keeps generated names apart from the function's parameters
 _LONGEST_LIST_OF_INPUTS = 64
 _LONGEST_CONTAINER = 10_000
-_LIBRARIES = frozenset({"numpy", "scipy"})
+_LIBRARIES = frozenset({"numpy", "scipy", "dask"})
 
 
 class Origin(NamedTuple):
@@ -73,7 +73,7 @@ class External:
 
 
 def is_foreign(owner: Any) -> bool:
-    """Whether a module, function or class is NumPy's, SciPy's or Python's. Those are taken never to change."""
+    """Whether a module, function or class is NumPy's, SciPy's, Dask's or Python's. Those are taken never to change."""
     name = owner.__name__ if isinstance(owner, ModuleType) else getattr(owner, "__module__", None)
     if isinstance(owner, FunctionType):
         name = owner.__globals__.get("__name__")

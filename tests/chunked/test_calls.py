@@ -172,3 +172,26 @@ def test_large_arrays_of_one_chunk_are_not_gathered():
     joined = fuseir.jit(lambda parts: np.concatenate(parts) + 1, strict=True)(parts)
     assert joined.chunks == ((1 << 20,) * 5,)
     np.testing.assert_array_equal(joined[:: 1 << 20].compute(), [1, 2, 3, 4, 5])
+
+
+def running_total(x):
+    x = np.asarray(x)
+    return np.cumsum(np.asarray(x * 2), axis=0)
+
+
+def test_a_break_in_a_helper_gathers_nothing():
+    compiled = fuseir.jit(lambda x: running_total(x + 1) / 2)
+    assert isinstance(compiled(never_computed(rows())), da.Array)
+    np.testing.assert_allclose(compiled(rows()).compute(), np.cumsum(X + 1, axis=0))
+
+
+def test_a_raise_is_met_when_its_chunk_is_computed():
+    def checked_root(x):
+        if np.any(x < 0):
+            raise ValueError("a negative element")
+        return np.sqrt(x)
+
+    lazy = fuseir.jit(checked_root, strict=True)(rows(np.arange(39.0, -1, -1) - 1))
+    np.testing.assert_array_equal(lazy[:7].compute(), np.sqrt(np.arange(38.0, 31, -1)))
+    with pytest.raises(ValueError, match="a negative element"):
+        lazy.compute()
