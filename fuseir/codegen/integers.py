@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import contextmanager
 
 from fuseir.codegen.writer import FunctionWriter
@@ -74,6 +74,15 @@ class Integers:
             total = self.op("add", total, term, lanes) if total else term
         assert total
         return total
+
+    def divide_early(self, size: Size, fixed: Set[str]) -> None:
+        """Compute here the parts that only `fixed` symbols decide. Later uses find them; LLVM hoists no division."""
+        for atom in (atom for monomial in size.terms for atom in monomial if isinstance(atom, Compound)):
+            if atom.symbols <= fixed:
+                self._atom(atom, 1)
+            else:
+                self.divide_early(atom.left, fixed)
+                self.divide_early(atom.right, fixed)
 
     def holds(self, nonnegative: Iterable[Size], lanes: int = 1) -> str:
         verdict = None

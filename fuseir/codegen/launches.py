@@ -91,6 +91,7 @@ def _run_by_size(host: Host, tasks: Sequence[_Task]) -> None:
 
 def _prepare(host: Host, nest: Nest) -> _Task:
     context = Context.of(nest)
+    host.integers.symbols |= {name: host.value(width) for name, width in nest.widths.items()}
     memory = host.out.stack_slot(f"[{context.slots} x i64]")
     stored = {item.buffer for item in walk(nest.finish) if isinstance(item, Store)}
     host.write(memory, FRAME_SLOT, "ptr %frame")

@@ -10,7 +10,7 @@ from fuseir.codegen.padding import PaddedTrip
 from fuseir.codegen.polling import Poller
 from fuseir.codegen.statements import Lanes, StatementWriter, find_neighbours
 from fuseir.codegen.vectors import Vec
-from fuseir.ir.sizes import Compound, Size
+from fuseir.ir.sizes import Size
 from fuseir.ir.types import DType
 from fuseir.ops import elementwise
 from fuseir.ops.reductions import identity_of
@@ -169,9 +169,7 @@ class LoopWriter(StatementWriter):
             if isinstance(statement, Load | Store | Prefetch) and size is statement.index[0]:
                 self.pointer(statement.buffer, fixed)
             return
-        for atom in (atom for monomial in size.terms for atom in monomial if isinstance(atom, Compound)):
-            if (whole := Size({(atom,): 1})).symbols.isdisjoint(moving):
-                self.integers.value(whole)
+        self.integers.divide_early(size, size.symbols - moving)
 
     # A reduction along the lanes keeps a vector of running values, and folds it when the loop ends.
 

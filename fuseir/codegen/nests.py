@@ -81,6 +81,8 @@ def emit_nest_function(module: ModuleWriter, items: Sequence[Item], context: Con
             addresses[buffer] = slot_address(out, "%context", slot) if buffer.is_scalar else read(slot, "ptr")
     heap = _place_scratch(writer, [buffer for buffer in buffers if buffer.role is Role.SCRATCH], addresses)
     is_large = _choose_streams(writer, stores)
+    for size in dict.fromkeys(sizes_in(items)):
+        integers.divide_early(size, context.symbols.keys())
 
     def leave_unless_ok(status: str) -> None:
         out.jump_if(out.value(f"icmp ne i32 {status}, {Status.OK}"), "leave")

@@ -10,6 +10,7 @@ from fuseir.ir.sizes import ZERO
 from fuseir.ir.types import TensorType
 from fuseir.ops import views
 from fuseir.ops.graph import Graph
+from fuseir.ops.reductions import axes_of, reduced_shape
 from fuseir.ops.viewed_writes import THROUGH_VIEW
 from fuseir.passes.dead_code import remove_dead_code
 from fuseir.passes.simplify import Simplifier
@@ -36,7 +37,18 @@ class _DecomposingGraph(Graph):
             simpler = definition.decompose(self, *operands, **self.canonical(definition, attrs or {}))
             if simpler:
                 return (simpler,)
+        if definition.family is Family.REDUCE:
+            return (self.reduce_once(definition, operands[0], self.canonical(definition, attrs or {})),)
         return super().emit(definition, operands, attrs, regions)
+
+    def reduce_once(self, definition: OpDef, x: Value, attrs: dict[str, Any]) -> Value:
+        """`x.mean(axis)` and `x.var(axis)` take the same sum, one with `keepdims` and one without."""
+        key = (definition, x, axes_of(attrs["axes"], x.type.rank))
+        for scope in self.scopes:
+            if key in scope.known:
+                return self.reshape(scope.known[key][0], reduced_shape(x.shape, **attrs))
+        self.scopes[-1].known[key] = super().emit(definition, [x], attrs)
+        return self.scopes[-1].known[key][0]
 
 
 class _Decomposer(Simplifier):

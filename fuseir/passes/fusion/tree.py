@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import methodcaller
 
 from fuseir.ir.sizes import Size, ceil_div, maximum, minimum, product, symbol
@@ -22,6 +22,7 @@ class Branch:
     extent: Size
     capacity: Size  # the most that the extent can be; it mentions no loop variable
     children: list[Branch | Stage]
+    widths: dict[str, Size] = field(default_factory=dict)  # at the root: the symbols for the widths of blocks
 
     def stages(self) -> list[Stage]:
         return [
@@ -33,6 +34,7 @@ def build_tree(group: Group[Stage]) -> Branch:
     """Rewrites the stages in the variables of the loops that they end up in."""
     builder = _TreeBuilder()
     root = builder.branch(group, outermost=True)
+    root.widths = builder.widths
     for stage, renaming in builder.renamings.items():
         stage.body = [statement.map_sizes(methodcaller("substitute", renaming)) for statement in stage.body]
     return root
@@ -42,6 +44,7 @@ class _TreeBuilder:
     def __init__(self) -> None:
         self.renamings: dict[Stage, dict[str, Size]] = {}
         self.capacities: dict[str, Size] = {}
+        self.widths: dict[str, Size] = {}
 
     def branch(self, group: Group[Stage], outermost: bool) -> Branch:
         members = [(node, node.schedule, offer) for node, offer in group.offers.items() if node.schedule and offer]
@@ -49,6 +52,8 @@ class _TreeBuilder:
         var, extent = loop.var, lead.extents[loop.var]
         if loop.block:
             width = _block_width(lead, loop, outermost)
+            if width.constant is None:
+                self.widths[f"{var}.width"], width = width, symbol(f"{var}.width")
             var, count = f"{var}.block", ceil_div(extent, width)
             for _, schedule, offer in members:
                 self.enter_block(schedule, offer.var, symbol(var) * width, width, extent)

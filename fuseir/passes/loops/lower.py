@@ -16,6 +16,7 @@ from fuseir.passes.fusion.tree import Branch
 from fuseir.passes.loops.borders import split_at_borders
 from fuseir.passes.loops.collapse import collapse
 from fuseir.passes.loops.ir import Call, Control, Kernel, Loop, Nest, Program, Scalars, Step, Swap
+from fuseir.passes.loops.merge import merge_neighbours
 from fuseir.passes.loops.nests import build_nest, flatten
 from fuseir.passes.loops.prefetch import add_prefetches
 from fuseir.passes.loops.straight_line import resolve
@@ -67,10 +68,13 @@ class _Lowering:
         members = set(stages)
         internal = {stage.store.buffer for stage in stages if self.users[stage.store.buffer] <= members}
         nest = build_nest(tree, sum((self.plan.work[stage] for stage in stages), ZERO), internal)
-        body = tile_transposes(collapse(nest.body))
+        facts = stages[0].facts.child()
+        for name, width in nest.widths.items():
+            facts.declare(name, 1, width)
+        body = merge_neighbours(tile_transposes(collapse(nest.body), facts))
         extent = next((item.stop for item in body if isinstance(item, Loop) and item.divided), nest.extent)
-        body = stream_results(vectorize(split_at_borders(body, stages[0].facts), self.vector_bytes))
-        finish = vectorize(collapse(nest.finish), self.vector_bytes)
+        body = stream_results(vectorize(split_at_borders(body, facts), self.vector_bytes))
+        finish = vectorize(merge_neighbours(collapse(nest.finish)), self.vector_bytes)
         return subdivide(replace(nest, body=add_prefetches(body), extent=extent, finish=finish))
 
     def control(self, op: Op) -> Control:

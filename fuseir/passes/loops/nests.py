@@ -39,7 +39,7 @@ class _NestBuilder:
         self.loops = {branch: Loop(branch.var, branch.extent, []) for path in self.paths.values() for branch in path}
         self.before: dict[Branch, list[Item]] = defaultdict(list)
         self.after: dict[Branch, list[Item]] = defaultdict(list)
-        self.nest = Nest([], root.extent, ZERO, _MOST_CHUNKS)
+        self.nest = Nest([], root.extent, ZERO, _MOST_CHUNKS, widths=root.widths)
         self.shrink_storage(internal)
 
     def find_paths(self, branch: Branch, path: list[Branch]) -> None:
@@ -135,7 +135,7 @@ class _NestBuilder:
 
     def combine_chunks(self, total: Accumulator, store: Store, precise: bool) -> None:
         """Each chunk leaves its own total, and one thread joins them in order."""
-        nest, kept = self.nest, total.value.type
+        nest, kept = self.nest, total.value.type.substitute(self.root.widths)
         most = _MOST_PARTIAL_SCALARS if (kept.count.constant or 1 << 30) <= _SHORT_SUM else _MOST_PARTIAL_ROWS
         nest.most_chunks = min(nest.most_chunks, most)
         partial = Buffer(TensorType(kept.dtype, (size(most), *kept.shape)), Role.TEMPORARY, "partial")

@@ -88,7 +88,8 @@ class _Printer:
             head = ""
 
     def nest(self, nest: ir.Nest) -> Iterator[str]:
-        yield from (f"scratch {self.declared(b)}" for b in ir.buffers_in(nest.items) if b.role is Role.SCRATCH)
+        yield from (_tidy(f"{name} = {width}") for name, width in nest.widths.items())
+        yield from (_tidy(f"scratch {self.declared(b)}") for b in ir.buffers_in(nest.items) if b.role is Role.SCRATCH)
         yield from self.items(nest.body)
         if nest.finish:
             yield from _braced("after all chunks", self.items(nest.finish))

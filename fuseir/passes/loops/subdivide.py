@@ -9,8 +9,8 @@ from fuseir.passes.loops.ir import Load, Loop, Nest, Store, walk
 
 
 def subdivide(nest: Nest) -> Nest:
-    outer = nest.body[0]
-    if len(nest.body) > 1 or not isinstance(outer, Loop) or not outer.divided:
+    outer = nest.body[0] if len(nest.body) == 1 else None
+    if not isinstance(outer, Loop) or not outer.divided:
         return nest
     loops = [item for item in outer.body if isinstance(item, Loop)]
     if len(loops) != 1 or loops[0].ordered or outer.var in loops[0].stop.symbols or loops[0].stop.constant is not None:

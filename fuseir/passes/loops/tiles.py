@@ -19,16 +19,16 @@ TILE = 64
 _PITCH = TILE + 8  # keeps a column of the tile off any one cache set
 
 
-def tile_transposes(items: list[Item]) -> list[Item]:
+def tile_transposes(items: list[Item], facts: Facts) -> list[Item]:
     stored = {item.buffer for item in walk(items) if isinstance(item, Store)}
 
     def visit(items: list[Item]) -> list[Item]:
-        return [_tile(item.map_items(visit), stored) if isinstance(item, Loop) else item for item in items]
+        return [_tile(item.map_items(visit), stored, facts) if isinstance(item, Loop) else item for item in items]
 
     return visit(items)
 
 
-def _tile(outer: Loop, stored: set[Buffer]) -> Loop:
+def _tile(outer: Loop, stored: set[Buffer], facts: Facts) -> Loop:
     inner = outer.body[0] if len(outer.body) == 1 else None
     if not isinstance(inner, Loop) or not inner.is_innermost or outer.divided or outer.before_run or inner.before_run:
         return outer
@@ -41,7 +41,7 @@ def _tile(outer: Loop, stored: set[Buffer]) -> Loop:
         return plain and stride is not None and abs(estimate(stride)) >= TILE and offset.coefficient(outer.var) == 1
 
     crossed = [item for item in inner.body if isinstance(item, Load) and is_crossed(item)]
-    if not crossed or outer.var in inner.stop.symbols or not Facts().proves(TILE - inner.stop):
+    if not crossed or outer.var in inner.stop.symbols or not facts.proves(TILE - inner.stop):
         return outer
     var = f"{outer.var}.tile"
     first = symbol(var) * TILE
