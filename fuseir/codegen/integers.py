@@ -75,14 +75,14 @@ class Integers:
         assert total
         return total
 
-    def divide_early(self, size: Size, fixed: Set[str]) -> None:
-        """Compute here the parts that only `fixed` symbols decide. Later uses find them; LLVM hoists no division."""
+    def compute_early(self, size: Size, moving: Set[str]) -> None:
+        """Compute here the parts that no `moving` symbol changes. Later uses find them; LLVM hoists no division."""
         for atom in (atom for monomial in size.terms for atom in monomial if isinstance(atom, Compound)):
-            if atom.symbols <= fixed:
+            if atom.symbols.isdisjoint(moving):
                 self._atom(atom, 1)
             else:
-                self.divide_early(atom.left, fixed)
-                self.divide_early(atom.right, fixed)
+                self.compute_early(atom.left, moving)
+                self.compute_early(atom.right, moving)
 
     def holds(self, nonnegative: Iterable[Size], lanes: int = 1) -> str:
         verdict = None

@@ -27,6 +27,8 @@ from fuseir.passes.loops.ir import (
     Statement,
     Store,
     cost_of,
+    sizes_in,
+    symbols_bound_in,
 )
 
 # Trips between `before_run` and `after_run`. Pairwise summation adds this many terms in a row too.
@@ -58,7 +60,7 @@ class LoopWriter(StatementWriter):
         elif loop.subdivided:
             start, stop = self.part(start, stop, _LINE if loop.is_innermost else 1)
         with self.unless_empty(start, stop):
-            body = self.hoist_invariants(loop) if loop.is_innermost else loop.body
+            body = self.hoist_invariants(loop) if loop.is_innermost else self.hoist_sizes(loop)
             run = _RUN * loop.widths[0]
             if not loop.before_run:
                 self.trips(loop, body, start, stop)
@@ -142,6 +144,12 @@ class LoopWriter(StatementWriter):
             with self.integers.counting(start, stop, width, exact=not loop.pads_tail) as counter:
                 yield counter
 
+    def hoist_sizes(self, loop: Loop) -> list[Item]:
+        moving = symbols_bound_in([loop])
+        for size in dict.fromkeys(sizes_in(loop.body)):
+            self.integers.compute_early(size, moving)
+        return loop.body
+
     def hoist_invariants(self, loop: Loop) -> list[Item]:
         """Emit what no trip changes, and return the rest."""
         stored = {item.buffer for item in loop.body if isinstance(item, Store)}
@@ -169,7 +177,7 @@ class LoopWriter(StatementWriter):
             if isinstance(statement, Load | Store | Prefetch) and size is statement.index[0]:
                 self.pointer(statement.buffer, fixed)
             return
-        self.integers.divide_early(size, size.symbols - moving)
+        self.integers.compute_early(size, moving)
 
     # A reduction along the lanes keeps a vector of running values, and folds it when the loop ends.
 

@@ -94,7 +94,11 @@ class Memory:
         """Read `length` adjacent elements, and pick those at `positions`."""
         width = part_count(dtype)
         type = _vector(length * width, element_type(dtype))
-        span = self._read(type, pointer, dtype, constant)
+        if constant or self.out.module.target.vector_bytes != 32:
+            span = self._read(type, pointer, dtype, constant)
+        else:
+            # Else LLVM turns a load, a blend and a store into AVX2's masked store, which is very slow on AMD.
+            span = self.out.value(f"load volatile {type}, ptr {pointer}, align {dtype.real.bytes}")
         if width == 1 and list(positions) == list(range(length)):
             return self._from_memory(dtype, length, [span])
         parts = [self.shuffle(type, span, "poison", (at * width + part for at in positions)) for part in range(width)]

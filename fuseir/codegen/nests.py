@@ -11,7 +11,18 @@ from fuseir.codegen.polling import Poller
 from fuseir.codegen.writer import HOT, FunctionWriter, ModuleWriter
 from fuseir.ir.frame import Status
 from fuseir.passes.buffers import Buffer, Role
-from fuseir.passes.loops.ir import CHUNK, CHUNKS, Item, Loop, Name, Nest, Store, buffers_in, sizes_in, walk
+from fuseir.passes.loops.ir import (
+    CHUNK,
+    CHUNKS,
+    Item,
+    Loop,
+    Nest,
+    Store,
+    buffers_in,
+    sizes_in,
+    symbols_bound_in,
+    walk,
+)
 
 # The trips of the divided loop in each chunk, the number of chunks, the log2 of the parts of a subdivided loop,
 # and the frame.
@@ -35,9 +46,7 @@ class Context:
         items = nest.items
         buffers = [buffer for buffer in buffers_in(items) if buffer.role is not Role.CONSTANT]
         sizes = [*sizes_in(items), *(extent for buffer in buffers for extent in buffer.type.shape)]
-        bound = {
-            each.var if isinstance(each, Loop) else each.symbol for each in walk(items) if isinstance(each, Loop | Name)
-        }
+        bound = symbols_bound_in(items)
         names = dict.fromkeys(name for size in sizes for name in sorted(size.symbols - bound - {CHUNK, CHUNKS}))
         symbols = {name: at for at, name in enumerate(names, start=FRAME_SLOT + 1)}
         slot, slots = FRAME_SLOT + 1 + len(symbols), {}
@@ -81,8 +90,6 @@ def emit_nest_function(module: ModuleWriter, items: Sequence[Item], context: Con
             addresses[buffer] = slot_address(out, "%context", slot) if buffer.is_scalar else read(slot, "ptr")
     heap = _place_scratch(writer, [buffer for buffer in buffers if buffer.role is Role.SCRATCH], addresses)
     is_large = _choose_streams(writer, stores)
-    for size in dict.fromkeys(sizes_in(items)):
-        integers.divide_early(size, context.symbols.keys())
 
     def leave_unless_ok(status: str) -> None:
         out.jump_if(out.value(f"icmp ne i32 {status}, {Status.OK}"), "leave")

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fuseir.ir.facts import Facts
 from fuseir.ir.sizes import Size, maximum, minimum, symbol
-from fuseir.passes.loops.ir import Choose, Constant, Item, Loop, Name, Register, substitute, walk
+from fuseir.passes.loops.ir import Choose, Constant, Item, Loop, Register, substitute, symbols_bound_in, walk
 from fuseir.passes.loops.straight_line import resolve
 
 # Each split copies the loop's body.
@@ -52,7 +52,7 @@ def _split(loop: Loop, facts: Facts, copies: int) -> list[Item]:
 def _borders(loop: Loop) -> set[Size]:
     """Where a choice flips. In an outer loop, padding with a constant costs one blend, so it is left alone."""
     items = list(walk(loop.body))
-    inner = {item.var if isinstance(item, Loop) else item.symbol for item in items if isinstance(item, Loop | Name)}
+    inner = symbols_bound_in(loop.body)
     constants: set[Register] = {item.result for item in items if isinstance(item, Constant)}
     is_long = any(isinstance(item, Loop) and item.stop.constant is None for item in items)
     borders = set()

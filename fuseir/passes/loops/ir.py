@@ -153,6 +153,12 @@ def sizes_in(items: Iterable[Item]) -> Iterator[Size]:
         yield from (item.start, item.stop) if isinstance(item, Loop) else item.sizes
 
 
+def symbols_bound_in(items: Iterable[Item]) -> set[str]:
+    return {
+        item.var if isinstance(item, Loop) else item.symbol for item in walk(items) if isinstance(item, Loop | Name)
+    }
+
+
 def buffers_in(items: Iterable[Item]) -> list[Buffer]:
     return list(dict.fromkeys(item.buffer for item in walk(items) if isinstance(item, Load | Store)))
 
