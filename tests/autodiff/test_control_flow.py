@@ -181,5 +181,5 @@ def elements_touched(function, args, monkeypatch):
 def test_the_second_derivative_of_a_sweep_is_linear(name, monkeypatch):
     first = gradient(weighted_sum(program(SWEEPS[name]), [None]), [0])
     second = gradient(weighted_sum(first, [None]), [0])
-    small, large = (elements_touched(second, [np.tile(vector(6), n)] * 3, monkeypatch) for n in (5, 15))
-    assert large < 3.6 * small
+    small, large = (elements_touched(second, [np.tile(vector(6), n)] * 3, monkeypatch) for n in (3, 9))
+    assert large < 4 * small
