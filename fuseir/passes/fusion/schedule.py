@@ -13,7 +13,7 @@ from fuseir.passes.fusion.stage import Access, Stage, estimate
 # The innermost loops, until they cover this many elements, stay innermost and in memory order.
 _SHORTEST_RUN = 64
 # Block widths in elements: a row of accumulators stays in L1, and so do the lines that a transpose crosses.
-_COLUMN_BLOCK, _TRANSPOSE_BLOCK = 1024, 64
+_COLUMN_BLOCK, TILE = 1024, 64
 # Reads against the grain go through a tile, and writes cannot.
 _WRITE_WEIGHT = 32
 _FEWEST_COLUMNS_TO_DIVIDE, _FEWEST_TRIPS_TO_DIVIDE = 128, 4
@@ -78,10 +78,19 @@ def schedule(stage: Stage) -> Schedule:
     block = 0
     if run and not serial.issubset(run):
         block = _COLUMN_BLOCK
-    elif run and any(stride.get(order[-1], 0) >= _SHORTEST_RUN and 1 in stride.values() for stride, _ in strides):
-        block = _TRANSPOSE_BLOCK
+    elif run and (across := _crossing(order[-1], [stride for stride, _ in strides])):
+        block = TILE
+        if across not in run:
+            order.insert(-len(run), across)
+            order.remove(across)
     written = [stage.written_range(axis) for axis in range(len(store.index))]
     return Schedule(stage, set(run), block, {var: stage.extents[var] for var in order}, stage.accesses(), written)
+
+
+def _crossing(innermost: str, strides: list[dict[str, int]]) -> str | None:
+    """The contiguous variable of an operand that the innermost loop reads against the grain."""
+    crossed = (stride for stride in strides if stride.get(innermost, 0) >= _SHORTEST_RUN)
+    return next((var for stride in crossed for var, step in stride.items() if step == 1), None)
 
 
 def _is_scatter(stage: Stage) -> bool:

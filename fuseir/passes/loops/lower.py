@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from fuseir.ir.core import Family, Op, Region
 from fuseir.ir.sizes import ZERO, Size
@@ -14,8 +16,10 @@ from fuseir.passes.fusion.inline import Source
 from fuseir.passes.fusion.stage import Stage
 from fuseir.passes.fusion.tree import Branch
 from fuseir.passes.loops.borders import split_at_borders
+from fuseir.passes.loops.carry import carry_in_registers
 from fuseir.passes.loops.collapse import collapse
-from fuseir.passes.loops.ir import Call, Control, Kernel, Loop, Nest, Program, Scalars, Step, Swap
+from fuseir.passes.loops.ir import Call, Control, Item, Kernel, Loop, Nest, Program, Scalars, Step, Swap
+from fuseir.passes.loops.jam import jam_rows
 from fuseir.passes.loops.merge import merge_neighbours
 from fuseir.passes.loops.nests import build_nest, flatten
 from fuseir.passes.loops.prefetch import add_prefetches
@@ -71,11 +75,22 @@ class _Lowering:
         facts = stages[0].facts.child()
         for name, width in nest.widths.items():
             facts.declare(name, 1, width)
-        body = merge_neighbours(tile_transposes(collapse(nest.body), facts))
+        body = collapse(nest.body)
         extent = next((item.stop for item in body if isinstance(item, Loop) and item.divided), nest.extent)
-        body = stream_results(vectorize(split_at_borders(body, facts), self.vector_bytes))
+        refinements: list[Callable[[list[Item]], list[Item]]] = [
+            partial(tile_transposes, facts=facts),
+            merge_neighbours,
+            jam_rows,
+            partial(split_at_borders, facts=facts),
+            carry_in_registers,
+            partial(vectorize, vector_bytes=self.vector_bytes),
+            stream_results,
+            add_prefetches,
+        ]
+        for refine in refinements:
+            body = refine(body)
         finish = vectorize(merge_neighbours(collapse(nest.finish)), self.vector_bytes)
-        return subdivide(replace(nest, body=add_prefetches(body), extent=extent, finish=finish))
+        return subdivide(replace(nest, body=body, extent=extent, finish=finish))
 
     def control(self, op: Op) -> Control:
         slots = [self.buffers[result] for result in op.results]

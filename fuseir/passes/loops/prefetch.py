@@ -18,6 +18,7 @@ from fuseir.passes.loops.ir import Item, Load, Loop, Prefetch, cost_of
 _MOST_BYTES_AHEAD = 128 * 1024
 # A smaller array is likely in the cache already.
 _CACHED_BYTES = 4 * 1024 * 1024
+_MOST_STREAMS = 8
 
 
 class _Read(NamedTuple):
@@ -29,8 +30,10 @@ def add_prefetches(items: list[Item]) -> list[Item]:
     """The loops are changed in place."""
     reads: dict[Buffer, list[_Read]] = defaultdict(list)
     for path in _vector_loops(items, ()):
-        loads = {each.buffer: each.index[0] for each in path[-1].body if isinstance(each, Load) and not each.when}
-        for buffer, offset in loads.items():
+        loads = {
+            (each.buffer, each.index[0]): None for each in path[-1].body if isinstance(each, Load) and not each.when
+        }
+        for buffer, offset in list(loads)[:_MOST_STREAMS]:
             if buffer.role is not Role.SCRATCH and offset.coefficient(path[-1].var) == 1 and len(path) > 1:
                 reads[buffer].append(_Read(path, offset))
     for buffer, passes in reads.items():

@@ -12,10 +12,10 @@ from fuseir.ir.facts import Facts
 from fuseir.ir.sizes import ceil_div, minimum, symbol
 from fuseir.ir.types import tensor
 from fuseir.passes.buffers import Buffer, Role
+from fuseir.passes.fusion.schedule import TILE
 from fuseir.passes.fusion.stage import estimate
 from fuseir.passes.loops.ir import Item, Load, Loop, Register, Store, substitute, walk
 
-TILE = 64
 _PITCH = TILE + 8  # keeps a column of the tile off any one cache set
 
 

@@ -28,7 +28,7 @@ from fuseir.passes.loops.ir import (
 )
 from fuseir.passes.loops.straight_line import forward_stores, resolve, with_fresh_names
 
-_SHORT_LOOP = 16
+SHORT_LOOP = 16
 _MOST_UNROLLED_COST = 700
 # Additions have a latency of about four, so a light reduction needs as many independent vectors.
 _ACCUMULATORS, _LIGHT_BODY = 4, 16
@@ -88,7 +88,7 @@ def _trips(loop: Loop) -> int | None:
 def _is_worth_unrolling(loop: Loop, lanes: int) -> bool:
     inner = [item for item in walk(loop.body) if isinstance(item, Loop)]
     trips = [_trips(each) for each in inner]
-    if any(count is None or count > _SHORT_LOOP for count in trips) or any(each.before_run for each in inner):
+    if any(count is None or count > SHORT_LOOP for count in trips) or any(each.before_run for each in inner):
         return False
     fills_vectors = all(not (_trips(each) or 0) % lanes and not each.ordered for each in inner if each.is_innermost)
     has_room = _trips(loop) is None or (_trips(loop) or 0) >= lanes
