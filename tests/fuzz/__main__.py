@@ -13,7 +13,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from tests.fuzz import numpy_oracle, numpy_programs, programs, reduction
+from tests.fuzz import numpy_oracle, numpy_programs, programs, reduction, variations
 from tests.fuzz.numpy_oracle import NumpyCase
 from tests.fuzz.prober import Prober
 
@@ -27,10 +27,14 @@ def main():
     parser.add_argument("--reduce", type=int, default=3, help="how many finds of each kind to reduce and save")
     parser.add_argument("--numpy", action="store_true", help="NumPy functions under jit, in place of IR")
     parser.add_argument("--quick", action="store_true", help="skip LLVM's optimisations and the check of each pass")
+    parser.add_argument("--large", action="store_true", help=variations.as_if_large.__doc__)
+    parser.add_argument("--wide", action="store_true", help=variations.widest_vectors.__doc__)
     parser.add_argument("--out", type=Path, default=Path("build/finds"))
     options = parser.parse_args()
     os.environ.setdefault("FUSEIR_NUM_THREADS", "3")
-    probe, kinds, done = Prober(options.quick), Counter(), 0
+    patches = [variations.unoptimised] * options.quick + [variations.as_if_large] * options.large
+    patches += [variations.widest_vectors] * options.wide
+    probe, kinds, done = Prober(patches, not options.quick), Counter(), 0
     for path in options.files:
         finding = probe(path.read_text())
         print(f"{path}: {finding or 'passes'}")
@@ -43,7 +47,7 @@ def main():
             kinds[finding.kind] += 1
             print(f"seed {seed}: {finding}".splitlines()[0][:200], flush=True)
             if kinds[finding.kind] <= options.reduce:
-                _save(case, finding, options.out / f"{seed}{case.suffix}", Prober(options.quick))
+                _save(case, finding, options.out / f"{seed}{case.suffix}", Prober(patches, not options.quick))
     if not options.files:
         print(f"{done} programs from seed {options.first}: {probe.compared} agreed, in {probe.runs} runs", dict(kinds))
     return bool(kinds)

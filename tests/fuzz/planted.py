@@ -14,6 +14,7 @@ from fuseir.passes.fusion.share import Sharing
 from fuseir.passes.liveness import Liveness
 from tests.fuzz.prober import Prober
 from tests.fuzz.programs import random_case
+from tests.fuzz.variations import unoptimised
 
 _MOST_PROGRAMS = 2000
 
@@ -72,7 +73,7 @@ BUGS = [
 
 def hunt(bug):
     """The first program that runs wrongly with the bug and rightly without. A compiler's own assertion is no catch."""
-    planted, sound = Prober(is_quick=True, plant=bug), Prober(is_quick=True)
+    planted, sound = Prober([unoptimised, bug]), Prober([unoptimised])
     try:
         for seed in range(_MOST_PROGRAMS):
             text = random_case(random.Random(seed)).text()

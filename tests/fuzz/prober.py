@@ -1,27 +1,24 @@
 """Checks cases out of harm's way."""
 
-import functools
 import multiprocessing
-import re
-
-from llvmlite import binding as llvm
+from contextlib import ExitStack
+from unittest import mock
 
 from fuseir.ir.convention import Convention
-from fuseir.runtime import cache, entry, host, objects
+from fuseir.runtime import blas, cache, entry, host, objects
 from tests.fuzz import numpy_oracle, oracle
 from tests.fuzz.cases import Case
 from tests.fuzz.numpy_oracle import NumpyCase
 
 _NOTHING = "define i32 @run(ptr %frame) { ret i32 0 }"
-_FLOAT_LOAD = re.compile(r"load (float|double),")
 _PATIENCE = 120  # seconds for one program
 
 
 class Prober:
     """Checks cases in another process, which a crash or a hang may end."""
 
-    def __init__(self, is_quick, plant=None):
-        self.is_quick, self.plant, self.process = is_quick, plant, None
+    def __init__(self, patches, each_pass=False):
+        self.patches, self.each_pass, self.process = patches, each_pass, None
         self.runs = self.compared = 0
 
     def __call__(self, text):
@@ -29,7 +26,7 @@ class Prober:
         if self.process is None:
             self.pipe, theirs = multiprocessing.Pipe()
             self.process = multiprocessing.get_context("fork").Process(
-                target=_serve, args=(theirs, self.is_quick, self.plant), daemon=True
+                target=_serve, args=(theirs, self.patches, self.each_pass), daemon=True
             )
             self.process.start()
             theirs.close()
@@ -56,33 +53,19 @@ class Prober:
         return oracle.Finding(kind, f"exit code {self.close()}")
 
 
-def _stop_optimising():
-    """LLVM then takes a fifth of the time."""
-    compile_object = objects.compile_object
-
-    @functools.cache
-    def target_machine(target):
-        return llvm.Target.from_triple(target.triple).create_target_machine(
-            target.cpu, target.features, opt=0, reloc="pic", codemodel="small"
-        )
-
-    # Its quick instruction selector folds the load of one float into a blend, which reads four.
-    objects.compile_object = lambda text, target: compile_object(_FLOAT_LOAD.sub(r"load volatile \1,", text), target)
-    objects.target_machine = target_machine
-
-
-def _serve(pipe, is_quick, plant):
+def _serve(pipe, patches, each_pass):
+    blas.products()
     entry.load(objects.compile_object(_NOTHING, host.host_target()), Convention((), ()), fail=None, library=None)
-    cache.store = lambda *_: None  # the runtime is in place, and no program comes twice
-    if is_quick:
-        _stop_optimising()
-    if plant:
-        cache.load = lambda _: None
-        plant().start()
-    while True:
-        text = pipe.recv()
-        case = NumpyCase.read(text) if text.startswith("#") else Case.read(text)
-        try:
-            pipe.send(numpy_oracle.check(case) if isinstance(case, NumpyCase) else oracle.check(case, not is_quick))
-        except oracle.Finding as finding:
-            pipe.send(finding)
+    # The runtime is in place. No program comes twice, and the cache's key knows nothing of the patches.
+    with mock.patch.multiple(cache, load=lambda _: None, store=lambda *_: None), ExitStack() as stack:
+        for patch in patches:
+            stack.enter_context(patch())
+        while True:
+            text = pipe.recv()
+            try:
+                if text.startswith(NumpyCase.comment):
+                    pipe.send(numpy_oracle.check(NumpyCase.read(text)))
+                else:
+                    pipe.send(oracle.check(Case.read(text), each_pass))
+            except oracle.Finding as finding:
+                pipe.send(finding)

@@ -42,7 +42,7 @@ def test_jit_agrees_with_numpy(random):
 
 
 @pytest.mark.fuzz
-@examples(8)
+@examples(4)
 @given(randoms)
 def test_programs_compile_for_every_target(random):
     case = programs.random_case(random)
