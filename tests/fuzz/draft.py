@@ -11,12 +11,12 @@ import numpy as np
 
 from fuseir.errors import DTypeError, ShapeError
 from fuseir.ir.core import Family
-from fuseir.ir.sizes import ONE, size, symbol
+from fuseir.ir.sizes import ONE, product, size, symbol
 from fuseir.ir.types import DType, TensorType
 from fuseir.ops import OPS
 from fuseir.ops.graph import Graph
 
-LITERAL_EXTENTS = [1, 2, 2, 3, 3, 3, 4, 4, 5, 7, 8, 9, 10, 15, 16, 17, 31, 32, 33, 64, 65, 130]
+LITERAL_EXTENTS = [1, 2, 2, 3, 3, 3, 4, 4, 5, 7, 8, 9, 10, 15, 16, 17, 31, 32, 33, 64, 65, 128, 130, 256, 1100]
 DTYPES = [*[DType.F32] * 9, *[DType.F64] * 5, *[DType.I32, DType.I64, DType.U8] * 2, *DType]
 SYMBOLS = "NMK"
 WHOLE_BOUND = 4  # of the parameters named w0, w1, ...
@@ -53,6 +53,8 @@ class Draft:
         elif self.chance(0.02):
             self.extents[random.randrange(3)] = size(0)
         self.extents = self.extents[: random.choice([1, 2, 2, 2, 3, 3])]
+        while _is_too_large(product(self.extents)):
+            self.extents.pop()
         self.add(self.parameter(self.dtype, self.extents))
         if conditions := [extent - self.least for extent in self.extents if extent.name and self.least]:
             self.graph.emit(OPS["assume"], (), {"nonnegative": list(dict.fromkeys(conditions))})
@@ -84,6 +86,8 @@ class Draft:
         return self.dtype if self.chance(0.5) else self.random.choice(DTYPES)
 
     def parameter(self, dtype, shape):
+        if _is_too_large(product(shape)):
+            raise AbandonedError
         params = self.graph.scopes[0].params
         is_whole = self.chance(0.6)
         value = self.graph.parameter(TensorType(dtype, tuple(shape)), f"{'w' if is_whole else 'x'}{len(params)}")
@@ -115,7 +119,7 @@ class Draft:
 
     def apply(self, name, /, *operands, **attrs):
         result = self.graph.apply(name, *operands, **attrs)
-        if result.type.rank > 4 or result.type.count.evaluate(dict.fromkeys(result.type.symbols, 8)) > _MOST_ELEMENTS:
+        if result.type.rank > 4 or _is_too_large(result.type.count):
             self.graph.scopes[-1].ops.pop()
             raise AbandonedError
         self.used.update(operands)
@@ -184,3 +188,7 @@ class Draft:
 
 def _stretches(source, shape):
     return len(source) <= len(shape) and all(a in (b, 1) for a, b in zip(source[::-1], shape[::-1], strict=False))
+
+
+def _is_too_large(count):
+    return count.evaluate(dict.fromkeys(count.symbols, 8)) > _MOST_ELEMENTS
