@@ -281,7 +281,7 @@ class CustomVjp:
 
     def __fuseir_stage__(self, trace: Trace, call: Call, /, *args: Any, **kwargs: Any) -> Any:
         if not gradients.is_differentiating():
-            return call(self._fn, *args, **kwargs)
+            return gradients.without_custom_rule(trace, lambda: call(self._fn, *args, **kwargs))
         name = _name_of(self._fn)
         if not self._rules:
             raise UnsupportedError(f"cannot differentiate {name}", help="give it a derivative with .defvjp(fwd, bwd)")

@@ -14,7 +14,7 @@ from fuseir.autodiff import Linearization, new_input
 from fuseir.autodiff.activity import active_values, is_differentiable
 from fuseir.errors import DTypeError, UnsupportedError
 from fuseir.frontend import forms
-from fuseir.frontend.arrays import Array, StandIn, Trace
+from fuseir.frontend.arrays import Array, Scalar, StandIn, Trace
 from fuseir.frontend.arrays.views import retype
 from fuseir.frontend.values import Mixed, Opaque, Rows
 from fuseir.ir.core import Function, Region, Value
@@ -242,6 +242,23 @@ def stop_gradient(trace: Trace, x: Any) -> Any:
 
 
 # custom_vjp
+
+
+def without_custom_rule(trace: Trace, evaluate: Callable[[], Any]) -> Any:
+    """What `evaluate()` gives, marked so that a derivative of the finished module cannot ignore the rule."""
+    mark = trace.mark()
+    output = evaluate()
+    arrays = [leaf for leaf in leaves(output) if isinstance(leaf, Array)]
+    # A result that is a view of an argument has to stay one, so it goes unmarked.
+    for buffer in dict.fromkeys(array.buffer for array in arrays if array.buffer.serial >= mark.serial):
+        if is_differentiable(buffer.value) and not buffer.param:
+            trace.assign(buffer, trace.graph.apply("hide_gradient", buffer.value))
+
+    def marked(leaf: Any) -> Any:
+        is_scalar = isinstance(leaf, Scalar) and _is_inexact(leaf)
+        return trace.like(leaf, trace.graph.apply("hide_gradient", leaf.value)) if is_scalar else leaf
+
+    return map_leaves(marked, output)
 
 
 def apply_custom_rule(

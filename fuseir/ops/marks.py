@@ -13,7 +13,7 @@ from fuseir.ir.rewriter import Rewriter
 from fuseir.ir.sizes import Shape, symbol
 from fuseir.ir.types import TensorType
 from fuseir.ops.cotangents import Cotangent, Missing
-from fuseir.ops.elementwise import binary
+from fuseir.ops.elementwise import binary, elementwise
 from fuseir.ops.rules import INEXACT
 
 if TYPE_CHECKING:
@@ -28,6 +28,18 @@ borrow_gradient = binary(
     lambda x, lender: np.copy(x),
     decompose=lambda graph, x, lender: x,
     partials=lambda x, lender, y: [None, 1],
+    cost=0,
+)
+
+hide_gradient = elementwise(
+    "hide_gradient",
+    "The operand. Differentiating it is an error: it marks a `custom_vjp` function that was traced without its rule.",
+    INEXACT,
+    np.copy,
+    decompose=lambda graph, x: x,
+    vjp=lambda graph, op, cotangent: [
+        Missing("a module that calls a custom_vjp function", "trace fuseir.grad of the Python function instead")
+    ],
     cost=0,
 )
 

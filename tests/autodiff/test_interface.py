@@ -176,6 +176,15 @@ def test_custom_vjp_in_a_loop():
     assert_allclose(grad(f)(np.array([3.0, 0.5, 0.5, 8])), [0.0625, 0, 0, 0])
 
 
+def test_a_module_does_not_ignore_a_custom_rule():
+    def f(x):
+        return np.sum(limited(1.5, x, x)[0])
+
+    with pytest.raises(UnsupportedError, match="custom_vjp"):
+        grad(fuseir.trace(f, X))
+    assert_allclose(fuseir.interpret(str(fuseir.trace(grad(f), X)), X), [0.5, -1, 1.5])
+
+
 def test_a_module():
     module = fuseir.parse("func @f(%x: f64[N], %y: f64[N]) { %p = mul %x, %y  %s = reduce_sum %p  return %s }")
     backward = value_and_grad(module, (1, 0))
