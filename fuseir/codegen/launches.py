@@ -21,8 +21,8 @@ from fuseir.codegen.writer import COLD, FunctionWriter, ModuleWriter
 from fuseir.ir.sizes import ZERO
 from fuseir.passes.loops.ir import Kernel, Loop, Nest, Store, walk
 
-# In additions. Less work than the first is done before another thread could start on it.
-_WORK_FOR_THREADS, _WORK_FOR_CHUNK = 1 << 17, 1 << 16
+# In additions. Less work than the first is done before another thread could start; less than the second is not cut.
+_WORK_FOR_THREADS, _WORK_FOR_CHUNK = 3 << 15, 1 << 16
 _TASK_SLOTS = 3
 _MOST_PARTS_LOG2 = 4
 
@@ -126,8 +126,10 @@ def _divider(module: ModuleWriter) -> str:
     out = FunctionWriter(module)
     integers = Integers(out)
     module.declare("declare i64 @llvm.ctlz.i64(i64, i1)")
-    shares = integers.op("lshr", "%work", str(_WORK_FOR_CHUNK.bit_length()))
+    shares = integers.op("lshr", "%work", str(_WORK_FOR_CHUNK.bit_length() - 1))
     wanted = integers.op("sub", "64", out.value(f"call i64 @llvm.ctlz.i64(i64 {shares}, i1 false)"))
+    # More work gives both more chunks and longer ones: the count grows as its two-thirds power.
+    wanted = integers.op("lshr", integers.op("mul", integers.op("add", wanted, "1"), "43"), "6")
     exponent = integers.op("min", wanted, "%most")
     trips = integers.op("add", integers.op("ashr", integers.op("sub", "%extent", "1"), exponent), "%granule")
     trips = integers.op("max", integers.op("and", trips, integers.op("sub", "0", "%granule")), "1")

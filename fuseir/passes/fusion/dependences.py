@@ -49,7 +49,7 @@ class Dependences(Generic[T]):
             history.readers.append(node)
         for buffer in dict.fromkeys(access.buffer for access in node.accesses if access.writes):
             history = self._history[buffer]
-            if axes := self._continues(history, node):
+            if not buffer.is_scalar and (axes := self._continues(history, node)):
                 siblings.append(history.writers[-1])
                 history.writers.append(node)
                 history.axes = axes
