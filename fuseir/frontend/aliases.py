@@ -47,6 +47,7 @@ class Aliases:
         self.listed: set[Buffer] = set()  # a list of run-time length holds a copy
         self.stale: set[Buffer] = set()
         self.owing: list[Buffer] = []
+        self.read: list[Buffer] = []
         trace.on_read, trace.on_write = self._read, self._write
 
     def save(self) -> Saved:
@@ -62,6 +63,7 @@ class Aliases:
         return sorted((each for each in self.partners.get(buffer, ()) if each.param), key=lambda each: each.serial)
 
     def _read(self, buffer: Buffer) -> None:
+        self.read.append(buffer)
         if buffer in self.stale:
             raise IrregularError("this array may have been written under another name, depending on the path taken")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import itertools
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fuseir.errors import UnsupportedError
-from fuseir.frontend import branches, containers, iteration, library, objects, operators
+from fuseir.frontend import branches, containers, iteration, library, objects, operators, substitutes
 from fuseir.frontend.arrays import Array, Helper, Number, StandIn
 from fuseir.frontend.values import (
     UNBOUND,
@@ -28,6 +29,7 @@ from fuseir.frontend.values import (
     ProgramError,
     Range,
     Stream,
+    is_constant,
     kind_of,
     rows_of,
 )
@@ -176,6 +178,32 @@ def _sorted(ev: Evaluator, iterable: Any, /, key: Any = None, reverse: Any = Fal
     return sorted(items, key=None if key is None else ev.native(key), reverse=bool(reverse))
 
 
+@_for(copy.copy)
+def _copy(ev: Evaluator, value: Any) -> Any:
+    if type(value) in (list, dict):
+        return ev.call(type(value), value)
+    return value if type(value) is tuple or is_constant(value) else _in_library(ev, copy.copy, value)
+
+
+@_for(copy.deepcopy)
+def _deepcopy(ev: Evaluator, root: Any) -> Any:
+    copies: dict[int, Any] = {}
+
+    def of(value: Any) -> Any:
+        if id(value) not in copies:
+            if type(value) is dict:
+                copies[id(value)] = {key: of(item) for key, item in value.items()}
+            elif type(value) in (list, tuple) and not rows_of(value):
+                copies[id(value)] = type(value)(map(of, value))
+            elif isinstance(value, StandIn) or is_constant(value):
+                copies[id(value)] = _copy(ev, value)
+            else:
+                raise UnsupportedError("a deep copy of this value cannot be compiled")
+        return copies[id(value)]
+
+    return of(root)
+
+
 _for(tuple)(lambda ev, iterable=(): tuple(iteration.unpack(ev, iterable)))
 _for(set)(lambda ev, iterable=(): set(operators.constant(ev, iteration.unpack(ev, iterable))))
 _for(slice)(lambda ev, *bounds: slice(*bounds))
@@ -242,10 +270,13 @@ def _unrolled(function: Any, iterables: slice) -> None:
 
 
 _unrolled(itertools.chain, slice(None))
-for _function in (itertools.pairwise, itertools.combinations, itertools.permutations, itertools.islice):
+for _function in (itertools.combinations, itertools.permutations, itertools.islice):
     _unrolled(_function, slice(1))
 _for(reversed)(lambda ev, iterable: iteration.stream(ev, [iterable], lambda: iteration.backwards(ev, iterable)))
 _for(iter)(lambda ev, iterable: iteration.stream(ev, [iterable], lambda: iteration.items_of(ev, iterable)))
+
+for _function, _substitute in substitutes.SUBSTITUTES.items():
+    _for(_function)(lambda ev, /, *args, _use=_substitute, **kwargs: ev.call(_use, *args, **kwargs))
 
 # Folds
 

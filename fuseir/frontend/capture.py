@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fuseir.errors import FuseIRError, Location, UnsupportedError
-from fuseir.frontend.arrays import Retrace, Trace, Traced
+from fuseir.frontend.arrays import DynamicValueError, Retrace, Trace, Traced
 from fuseir.frontend.evaluator import Evaluator
 from fuseir.frontend.inputs import Guard, Origin, Read
 from fuseir.frontend.results import Results
@@ -88,7 +88,7 @@ def _remedies(ev: Evaluator, error: Exception) -> Iterator[Precautions]:
         yield replace(taken, keeps_views=True)
     if isinstance(error, UnsupportedError) and ev.state.has_rows:
         yield replace(taken, unrolls_lists=True, prefers_regions=False)
-    if isinstance(error, IrregularError) and ev.state.has_unrolled:
+    if isinstance(error, DynamicValueError) or (isinstance(error, IrregularError) and ev.state.has_unrolled):
         yield replace(taken, unrolls_lists=False, prefers_regions=True)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,19 @@ import numpy as np
 from fuseir.errors import UnsupportedError
 from fuseir.frontend import branches, iteration, library, objects, operators, rows
 from fuseir.frontend.arrays import Array, DynamicValueError, Helper, Number, Scalar, StandIn
-from fuseir.frontend.values import Choice, Instance, Mixed, Opaque, Range, is_constant, kind_of, parts, rows_of
+from fuseir.frontend.values import (
+    Choice,
+    Instance,
+    Mixed,
+    Opaque,
+    ProgramError,
+    Range,
+    is_constant,
+    kind_of,
+    parts,
+    rows_of,
+)
+from fuseir.ir.types import DType
 
 if TYPE_CHECKING:
     from fuseir.frontend.evaluator import Evaluator
@@ -19,6 +32,7 @@ if TYPE_CHECKING:
 _READERS = {"copy", "index", "count", "keys", "values", "items", "get"}
 _WRITERS = {"append", "extend", "insert", "pop", "reverse", "sort", "clear", "update", "setdefault", "add", "discard"}
 _VALUES = (frozenset, str, bytes, range, int, float, complex, np.dtype, np.generic)
+_MOST_KEYS = 8
 _KEYED = {"get", "pop", "setdefault", "add", "discard"}
 
 
@@ -35,6 +49,11 @@ def get_item(ev: Evaluator, owner: Any, key: Any) -> Any:
         return branches.split(ev, key, lambda option: get_item(ev, owner, option))
     if listed := rows_of(owner):
         return rows.get_item(ev, listed, key)
+    if choice := _among_keys(ev, owner, key):
+        options = {each: owner[each] for each in choice[0].options}
+        # Arrays are left apart, so that a write goes to the one that was picked.
+        are_arrays = all(isinstance(each, Array) for each in options.values())
+        return Choice(choice[0].tag, options) if are_arrays else get_item(ev, owner, choice[0])
     if isinstance(owner, dict):
         return owner[operators.constant(ev, key)]
     if isinstance(owner, Opaque):
@@ -45,6 +64,25 @@ def get_item(ev: Evaluator, owner: Any, key: Any) -> Any:
         if isinstance(key, slice) or not (table := rows.from_numbers(ev, owner)):
             raise
         return rows.get_item(ev, table, key)
+
+
+def _among_keys(ev: Evaluator, owner: Any, key: Any) -> list[Choice]:
+    """An index into a short list or dict, as a choice between its keys, if unrolling could not make it known."""
+    is_short = type(owner) in (list, tuple, dict) and 0 < len(owner) <= _MOST_KEYS and not rows_of(owner)
+    is_integer = isinstance(key, (Number, Scalar)) and key.element.kind in "iu"
+    if not (ev.precautions.prefers_regions and is_short and is_integer) or ev.trace.is_static(key):
+        return []
+    graph, tag = ev.graph, key.value_as(DType.I64)
+    keys = [each for each in owner if type(each) is int] if isinstance(owner, dict) else list(range(len(owner)))
+    if len(keys) < len(owner):
+        return []
+    if not isinstance(owner, dict):
+        tag = graph.apply("where", graph.apply("lt", tag, 0), graph.apply("add", tag, len(owner)), tag)
+    found = functools.reduce(functools.partial(graph.apply, "or"), (graph.apply("eq", tag, each) for each in keys))
+    branches.require(
+        ev, ProgramError(KeyError() if isinstance(owner, dict) else IndexError("index out of range")), found
+    )
+    return [Choice(tag, {each: each for each in keys})]
 
 
 def _index(key: Any) -> Any:
@@ -60,17 +98,21 @@ def set_item(ev: Evaluator, owner: Any, key: Any, value: Any) -> None:
         branches.split(ev, owner, lambda option: set_item(ev, option, key, value))
     elif isinstance(owner, Instance):
         objects.call_method(ev, owner, "__setitem__", key, value)
+    elif isinstance(key := _index(key), Choice):
+        branches.split(ev, key, lambda option: set_item(ev, owner, option, value))
+    elif isinstance(owner, list) and (choice := _among_keys(ev, owner, key)):
+        set_item(ev, owner, choice[0], value)
     elif isinstance(owner, dict):
         key = operators.constant(ev, key)
         if key not in owner or owner[key] is not value:
             ev.state.before_change(owner)
             owner[key] = value
     elif listed := rows_of(owner):
-        rows.set_item(ev, owner, listed, _index(key), value)
+        rows.set_item(ev, owner, listed, key, value)
     elif isinstance(key, slice):
         ev.state.before_change(owner, resized=True)
         owner[key] = iteration.unpack(ev, value)
-    elif owner[key := _index(key)] is not value or not isinstance(owner, list):
+    elif owner[key] is not value or not isinstance(owner, list):
         ev.state.before_change(owner)
         owner[key] = value
 
@@ -105,6 +147,8 @@ def operate(ev: Evaluator, name: str, left: Any, right: Any, in_place: bool) -> 
     if in_place and name == "add" and isinstance(left, list):
         ev.call(left.extend, right)
         return left
+    if name == "add" and type(left) is type(right) is list and (rows_of(left) or rows_of(right)):
+        return operate(ev, name, ev.call(list, left), right, in_place=True)
     if any(isinstance(x, Opaque) or rows_of(x) for x in (left, right)):
         raise UnsupportedError("this operation on a value of run-time length cannot be compiled")
     if in_place and isinstance(left, (list, dict, set)):
@@ -160,7 +204,9 @@ def call_method(ev: Evaluator, method: Any, args: Sequence[Any], kwargs: dict[st
         return iteration.for_each(ev, list(args[0]) if args[0] is owner else args[0], owner.append)  # type: ignore[union-attr]
     if name == "append" and rows.append(ev, owner, *args):
         return None
-    if rows_of(owner):
+    if (listed := rows_of(owner)) and name == "pop" and not args:
+        return rows.pop(ev, listed)
+    if listed:
         raise UnsupportedError(f"the method {name} of a list of run-time length cannot be compiled")
     if name in _KEYED and args and not isinstance(owner, list):
         args = [operators.constant(ev, args[0]), *args[1:]]

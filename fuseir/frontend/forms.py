@@ -210,7 +210,7 @@ class Group(Form):
         model, items = self.model, [form.unpack(source) for form in self.forms]
         made: Any
         if isinstance(model, Rows):
-            made = Rows(items[0], model.kinds, items[1], model.nested, {"count": items[2]})
+            made = Rows(items[0], model.kinds, items[1], model.nested, {"count": items[2]}, model.fields)
         elif isinstance(model, (Instance, dict)):
             made = dict(zip(self.layout[1], items, strict=True))  # type: ignore[index]
             made = Instance(model.cls, stored=made) if isinstance(model, Instance) else type(model)(made)
@@ -229,7 +229,7 @@ def layout_of(value: Any) -> Hashable:
     if isinstance(value, Instance) and not value.origin:
         return value.cls, tuple(value.stored)
     if isinstance(value, Rows):
-        return Rows, value.kinds, value.nested
+        return Rows, value.kinds, value.nested, value.fields
     return slice if isinstance(value, slice) else None
 
 

@@ -21,6 +21,7 @@ import numpy as np
 from fuseir.errors import UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import Array, is_input
+from fuseir.frontend.arrays.inputs import LazyArray
 from fuseir.frontend.values import (
     HOOK,
     UNBOUND,
@@ -152,7 +153,7 @@ class Inputs:
         if real is UNBOUND:
             self.guard(f"{origin.code} is {self.name_of(real)}", origin.label)
             return real
-        if cls is not bool and is_input(real) and (cls is np.ndarray or not fixed):
+        if cls is not bool and is_input(real) and (cls in (np.ndarray, LazyArray) or not fixed):
             return self._leaf(real, origin)
         if id(real) in self._seen:
             _, first, value = self._seen[id(real)]

@@ -83,6 +83,7 @@ def items_of(ev: Evaluator, iterable: Any) -> Items:
         return counted(trace.size(listed.state["count"]), lambda at: rows.get_item(ev, listed, trace.number(at)))
     if isinstance(iterable, Stream):
         if not iterable.items:
+            ev.state.generators_run_ahead += 1
             return items_of(ev, ev.call(list, iterable))
         return items_of(ev, _consume(ev, iterable).items())  # type: ignore[misc]
     if isinstance(iterable, Instance):

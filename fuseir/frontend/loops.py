@@ -12,6 +12,7 @@ from fuseir.frontend import branches, carrying, expressions, iteration, names, s
 from fuseir.frontend.arrays import DynamicValueError
 from fuseir.frontend.iteration import Span
 from fuseir.frontend.names import Names
+from fuseir.frontend.state import Snapshot
 from fuseir.frontend.values import DEAD, DONE, RUNNING, SKIP, STOP, IrregularError
 
 if TYPE_CHECKING:
@@ -66,7 +67,21 @@ class Loop:
 
 
 def for_(ev: Evaluator, node: ast.For) -> None:
-    items = iteration.items_of(ev, ev.evaluate(node.iter))
+    iterable = ev.evaluate(node.iter)
+    ahead, first_read = ev.state.generators_run_ahead, len(ev.aliases.read)
+    items = iteration.items_of(ev, iterable)
+    if ev.state.generators_run_ahead == ahead:
+        return _over(ev, node, items)
+    # Python would make each item just before its trip, so the body must leave alone what the items are made from.
+    read = set(ev.aliases.read[first_read:])
+    named = names.reads(node.iter) | ev.frame.definition.liveness.always
+    with Snapshot(ev) as start:
+        _over(ev, node, items)
+        if start.has_changed(named) or not read.isdisjoint(start.written()):
+            raise UnsupportedError("a loop that changes what its generator reads cannot be compiled")
+
+
+def _over(ev: Evaluator, node: ast.For, items: iteration.Items) -> None:
     loop = Loop(ev, node, items if isinstance(items, Span) else None)
     count = ev.graph.normal(items.trips).constant if isinstance(items, Span) else None
     is_short = count is not None and (

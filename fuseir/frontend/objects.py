@@ -169,6 +169,8 @@ def call_method(ev: Evaluator, owner: Instance, name: str, /, *args: Any, **kwar
 
 
 def set_attribute(ev: Evaluator, owner: Any, name: str, value: Any) -> None:
+    if type(owner) is Array and name == "shape":
+        return _set_shape(ev, owner, value)
     if isinstance(owner, Array) and name in ("real", "imag", "flat"):
         return operators.apply(ev, setattr, (owner, name, value), {})  # type: ignore[no-any-return]
     if not isinstance(owner, Instance):
@@ -180,6 +182,15 @@ def set_attribute(ev: Evaluator, owner: Any, name: str, value: Any) -> None:
         ev.call(found.fset, owner, value)
     else:
         store_attribute(ev, owner, name, value)
+
+
+def _set_shape(ev: Evaluator, array: Array, shape: Any) -> None:
+    """The object itself changes, which no region can undo, and which the caller must not see."""
+    view = ev.call(np.reshape, array, shape)
+    is_ours = id(array) not in ev.inputs.origins and not any(each.is_old(array) for each in ev.state.open)
+    if not is_ours or view.buffer is not array.buffer or ev.aliases.partners.get(array.buffer):
+        raise UnsupportedError("this assignment to `shape` cannot be compiled", help="use `reshape`")
+    vars(array).update(vars(view))
 
 
 def store_attribute(ev: Evaluator, owner: Any, name: str, value: Any) -> None:

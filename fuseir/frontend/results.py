@@ -42,7 +42,11 @@ def _as_list(array: Any, kinds: Sequence[Kind], tags: Any) -> list[Any]:
     return [array[at, ...] for at in range(len(array))]
 
 
-def _as_number(types: dict[int, type], tag: int, number: Any) -> Any:
+def _as_tuples(array: Any, types: Sequence[type]) -> list[Any]:
+    return [tuple(_as_number(types, at, number) for at, number in enumerate(row)) for row in array]
+
+
+def _as_number(types: Any, tag: int, number: Any) -> Any:
     return types[tag](number if issubclass(types[tag], (complex, np.complexfloating)) else number.real)
 
 
@@ -158,11 +162,13 @@ class Results:
 
     def _mutable(self, value: Any) -> str:
         inputs = self.inputs
-        if (listed := rows_of(value)) and not listed.nested:
+        if (listed := rows_of(value)) and (listed.fields or not listed.nested):
             array, tags = (
                 "None" if each is None else self._leaf(rows.filled(self.ev, listed, each).copied())
                 for each in (listed.array, listed.tags)
             )
+            if listed.fields:
+                return self._call(_as_tuples, array, inputs.name_of([kind.python_type for kind in listed.fields]))
             return self._call(_as_list, array, inputs.name_of(listed.kinds), tags)
         if isinstance(value, (list, set)):
             return (

@@ -27,6 +27,7 @@ class ItemType:
     dims: Shape
     kinds: tuple[Kind, ...]
     nested: bool
+    fields: tuple[Kind, ...] = ()
 
 
 @dataclass
@@ -62,9 +63,11 @@ class Growth:
 
 def _as_row(ev: Evaluator, item: Any) -> tuple[Any, ItemType]:
     nested = isinstance(item, (list, tuple))
+    fields = tuple(kind for each in item if (kind := kind_of(each))) if type(item) is tuple else ()
+    fields = fields if fields and len(fields) == len(item) else ()
     item = ev.call(np.array, item) if nested else item
     if isinstance(item, Array):
-        return item, ItemType(item.element, item.dims, (), nested)
+        return item, ItemType(item.element, item.dims, (), nested, fields)
     if not (isinstance(item, Mixed) or kind_of(item)):
         raise IrregularError("a list of run-time length can hold only numbers and arrays")
     kinds = forms.join_numbers([item]).kinds
@@ -76,7 +79,7 @@ def _holding(kinds: Sequence[Kind]) -> DType:
 
 
 def _type_of(rows: Rows) -> ItemType:
-    return ItemType(rows.array.element, rows.array.dims[1:], rows.kinds, rows.nested)
+    return ItemType(rows.array.element, rows.array.dims[1:], rows.kinds, rows.nested, rows.fields)
 
 
 def _common(ev: Evaluator, a: ItemType, b: ItemType) -> ItemType:
@@ -88,7 +91,9 @@ def _common(ev: Evaluator, a: ItemType, b: ItemType) -> ItemType:
     if not ev.trace.same_dims(a.dims, b.dims):
         raise IrregularError("the items of a list of run-time length must have one shape")
     dtype = DType.of(np.result_type(a.dtype.numpy, b.dtype.numpy))
-    return ItemType(dtype, tuple(map(ev.graph.normal, a.dims)), (), a.nested or b.nested)
+    return ItemType(
+        dtype, tuple(map(ev.graph.normal, a.dims)), (), a.nested or b.nested, a.fields if a.fields == b.fields else ()
+    )
 
 
 def append(ev: Evaluator, items: Any, item: Any) -> bool:
@@ -124,7 +129,7 @@ def reserve(ev: Evaluator, demand: Demand) -> None:
     capacity = more + (old.array.dims[0] if old else len(plain))
     array = trace.new_array(graph.apply("empty", shape=(capacity, *type.dims), dtype=type.dtype))
     tags = trace.new_array(graph.apply("empty", shape=[capacity], dtype=DType.I8)) if len(type.kinds) > 1 else None
-    rows = Rows(array, type.kinds, tags, type.nested, {"count": old.state["count"] if old else 0})
+    rows = Rows(array, type.kinds, tags, type.nested, {"count": old.state["count"] if old else 0}, type.fields)
     if old:
         _write(ev, array, ZERO, old.array.value)
         if tags is not None:
@@ -217,16 +222,26 @@ def get_item(ev: Evaluator, rows: Rows, key: Any) -> Any:
     if isinstance(key, slice):
         array, tags = (x if x is None else filled(ev, rows, x)[key].copied() for x in (rows.array, rows.tags))
         assert array is not None
-        return [Rows(array, rows.kinds, tags, rows.nested, {"count": array.shape[0]})]
-    if rows.nested:
+        return [Rows(array, rows.kinds, tags, rows.nested, {"count": array.shape[0]}, rows.fields)]
+    if rows.nested and not rows.fields:
         raise IrregularError("an item of a list of lists of run-time length cannot be compiled")
     at = ev.trace.number(ev.trace.size(key))
     item = filled(ev, rows, rows.array)[at]
+    if rows.fields:
+        return tuple(kind.make(ev.trace, item[column].value) for column, kind in enumerate(rows.fields))
     if rows.kinds:
         tag = item.value if rows.tags is None else filled(ev, rows, rows.tags)[at].value_as(DType.I64)
         return forms.numbers(ev.trace, rows.kinds, item.value, tag)
     item = ev.trace.new_array(item.value)
     ev.aliases.listed.add(item.buffer)
+    return item
+
+
+def pop(ev: Evaluator, rows: Rows) -> Any:
+    last = _count(ev, rows) - 1
+    ev.trace.ensure([last], "IndexError", "pop from empty list")
+    item = get_item(ev, rows, ev.trace.number(last))
+    rows.state["count"] = ev.trace.number(last)
     return item
 
 

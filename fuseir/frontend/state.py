@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import BuiltinFunctionType
@@ -47,6 +48,7 @@ class State:
         self.unrolls_at: int | None = None  # the depth of the frame whose loops must all be unrolled
         self.has_rows = False  # a loop has made a list of run-time length
         self.has_unrolled = False
+        self.generators_run_ahead = 0
         self._frozen: dict[int, Any] = {}
         self._implied: dict[tuple[int, bool], tuple[Any, Sequence[tuple[Any, bool]]]] = {}
 
@@ -142,6 +144,22 @@ class Snapshot:
             elif not isinstance(store, set) or store != old:
                 raise IrregularError(f"a {type(store).__name__} cannot change its size under a run-time condition")
         return found
+
+    def has_changed(self, variables: Iterable[str]) -> bool:
+        """Whether one of these variables of the current frame has been assigned, or what it leads to changed."""
+        now = self.ev.frame.variables
+        before, seen = self.stores[id(now)][1], set()
+        pending = [before[name] for name in variables if name in before]
+        if any(now.get(name) is not before.get(name) for name in variables):
+            return True
+        while pending:
+            if id(value := pending.pop()) not in seen and not isinstance(value, (Frame, StandIn)):
+                seen.add(id(value))
+                old = parts(self.stores[id(value)][1]) if id(value) in self.stores else parts(value)
+                if len(old) != len(parts(value)) or not all(map(operator.is_, old, parts(value))):
+                    return True
+                pending += _inside(value)
+        return False
 
     def before(self, place: Place) -> Any:
         old = self.stores[place.store][1]

@@ -231,6 +231,7 @@ class Rows(Opaque):
     tags: Array | None  # which of those each item has, if there are several
     nested: bool  # the items were lists or tuples, which only NumPy may now look at
     state: dict[str, Any]  # holds the count, for regions to carry
+    fields: tuple[Kind, ...] = ()  # if each item is a tuple of numbers, their types; then it can be read again
 
     def describe(self) -> str:
         return "a list of run-time length"

@@ -511,6 +511,48 @@ def a_chosen_row_is_written(a):
     best_row(a)[1:] = 0
 
 
+@case((noise(10, 10) > 0.7,), (noise(10, 10, seed=1) > 0.8,), variants=1)
+def a_stack_of_pairs(is_open):
+    seen, stack, visited = np.zeros_like(is_open), [(0, 0)], []
+    while stack:
+        i, j = stack.pop()
+        if i < 10 and j < 10 and is_open[i, j] and not seen[i, j]:
+            seen[i, j] = True
+            visited.append((i, j * 0.5))
+            stack += [(i + 1, j), (i, j + 1)]
+    return seen, visited
+
+
+@case((noise(9), 300), (noise(9), 301))
+def two_buffers_in_a_list(u, steps):
+    buffers, counts = [u, u.copy()], [0, 0, 0]
+    for t in range(steps):
+        source = buffers[t % 2]
+        buffers[(t + 1) % 2][1:-1] = 0.5 * (source[2:] + source[:-2])
+        counts[int(source[4] * 100) % 3] += 1
+    return buffers[steps % 2], counts
+
+
+@case((noise(6, 5),))
+def functions_that_stand_for_loops(x):
+    total = sum(i * j * v for (i, j), v in np.ndenumerate(x))
+    for halvings in itertools.count(1):  # noqa: B007
+        total /= 2
+        if total < 1:
+            break
+    gaps = [0.0] + [b - a for a, b in itertools.pairwise(x[0])]
+    return halvings, gaps, list(itertools.accumulate(x)), np.apply_along_axis(lambda r: np.outer(r, r[:2]), 0, x)
+
+
+@case((X,), strict=False)
+def a_generator_sees_what_the_loop_writes(x):
+    total = x * 0
+    for y in (x * k for k in (1, 2, 3)):
+        x += 1
+        total += y
+    return total
+
+
 @pytest.mark.parametrize(("function", "calls", "variants", "options"), CASES)
 def test_matches_python(function, calls, variants, options):
     jitted = agrees(function, *calls, **options)

@@ -29,6 +29,8 @@ STATEMENTS = [
     "{n} = max({n}, {number})",
     "{n} = {number} if {test} else {number} * 0.5",
     "k += 1",
+    "{x} = [{y}, {z}][({index}) % 2]",
+    "{n} = items.pop() if items else 2",
     "items.append({number})",
     "box['v'] = {y} + {n}",
     "{x} = box['v'] - 1",
@@ -56,9 +58,7 @@ class Writer:
         x, y, z = self.random.sample(ARRAYS, 3)
         index = choose(["0", "k % 4", *(f"{each} % 4" for each in indices)])
         number = choose(["0", "1.5", f"{z}[{index}]", f"{y}.max()", choose(NUMBERS), "k", f"half[{index}]"])
-        test = choose(
-            [f"{y}[{index}] > {z}[1]", f"{choose(NUMBERS)} < {z}[2]", f"({index}) % 2", f"{z}[0] > 0 and k < 3"]
-        )
+        test = choose([f"{y}[{index}] > {z}[1]", f"s < {z}[2]", f"({index}) % 2", f"{z}[0] > t and k < 3"])
         return template.format(x=x, y=y, z=z, n=choose(NUMBERS), index=index, number=number, test=test)
 
     def result(self):
