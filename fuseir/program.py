@@ -177,6 +177,8 @@ def _converted(param: Value, argument: Any, written: bool) -> Any:
             raise RangeError(f"does not fit in {dtype}") from None
     if type(argument) is not np.ndarray and isinstance(argument, np.ndarray) and hasattr(argument, "mask"):
         raise DTypeError("cannot be a masked array", help="pass its .filled(), or its data and mask apart")
+    if hasattr(argument, "__dask_graph__"):
+        raise DTypeError("cannot be a Dask array", help="pass its .compute(), or use fuseir.jit, which stays lazy")
     try:
         array = np.asarray(argument)
     except (ValueError, TypeError):

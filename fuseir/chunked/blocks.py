@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-from fuseir.errors import UnsupportedError
+from fuseir.errors import Location, UnsupportedError
 from fuseir.ir.core import Op, Value
 from fuseir.ir.sizes import ONE, ZERO, Shape, Size, symbol
 from fuseir.ops.graph import Graph
@@ -62,6 +62,7 @@ class Part:
 
     needs: Sequence[tuple[Value, Window]]
     build: Callable[[Graph, list[Value]], Sequence[Value]]
+    location: Location | None = None
 
 
 class RigidError(Exception):
@@ -91,7 +92,7 @@ def block_symbols(axis: int) -> tuple[str, str]:
 def grid_axes(layout: Layout, grid: Grid | None = None) -> tuple[int | None, ...]:
     """For each axis of a tensor, the axis of the grid that it is cut along. The default is its own grid."""
     own = iter(range(len(layout)))
-    return tuple(split and (next(own) if grid is None else grid.index(split)) for split in layout)
+    return tuple(None if not split else next(own) if grid is None else grid.index(split) for split in layout)
 
 
 def block_window(shape: Shape, layout: Layout, grid: Grid | None = None) -> Window:

@@ -34,6 +34,8 @@ def unfit(array: Any) -> str | None:
     """Why a Dask array cannot be compiled for, if it cannot."""
     if any(math.isnan(extent) for extent in array.shape):
         return "has chunks of unknown size (its compute_chunk_sizes() finds them)"
+    if array.dtype.kind not in "biufc" or array.dtype.char in "gG":
+        return f"holds {array.dtype}"
     return None if type(array._meta) is np.ndarray else f"has chunks of type {type(array._meta).__name__}"
 
 
@@ -96,7 +98,7 @@ class ChunkedCall:
             return None
         division = self.division
         arrays = [
-            _placeholder(each.dtype, each.shape) if at in self.remote else np.asarray(each)
+            _placeholder(each.dtype.newbyteorder("="), each.shape) if at in self.remote else np.asarray(each)
             for at, each in enumerate(arguments)
         ]
         try:
@@ -138,8 +140,8 @@ class ChunkedCall:
             return NotImplemented
         from fuseir.chunked import graph
 
-        division, (plan, early) = self.division, found
-        results = graph.lazy_results(*plan, arguments)
+        division, ((plan, kernels), early) = self.division, found
+        results = graph.lazy_results(plan, kernels, arguments)
         passings, count = self.convention.results, len(self.convention.results)
         for at, value in zip(division.early, early, strict=True):
             results.insert(at, _held(value, passings[at].holder))

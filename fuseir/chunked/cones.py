@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from fuseir.chunked.blocks import Interval, Part, RigidError, Window, lengths, whole
 from fuseir.chunked.layouts import Layouts
+from fuseir.errors import Location
 from fuseir.ir.core import Op, Value
 from fuseir.ir.sizes import maximum, minimum
 from fuseir.ops.graph import Graph
@@ -82,14 +83,14 @@ class Cone:
         for (value, window), local in reads.items():
             built.setdefault(value, {})[window] = local
 
-        def run(part: Part) -> Sequence[Value]:
+        def run(part: Part, location: Location | None) -> Sequence[Value]:
+            graph.location = location
             return part.build(graph, [self._crop(graph, value, window, built[value]) for value, window in part.needs])
 
         for _, op, part, given in sorted(self._steps, key=lambda step: step[0]):
-            graph.location = op.location
-            for (value, window), local in zip(given, run(part), strict=True):
+            for (value, window), local in zip(given, run(part, op.location), strict=True):
                 built.setdefault(value, {})[window] = fitted(graph, local, window)
-        return [run(tip) for tip in self.tips]
+        return [run(tip, tip.location) for tip in self.tips]
 
     def _crop(self, graph: Graph, value: Value, asked: Window, built: Mapping[Window, Value]) -> Value:
         window = self._essential(value, asked)

@@ -193,7 +193,8 @@ class _Flattener(Rewriter[_LaidOutGraph]):
             return self._choose(op, operands[0])
         if op.definition is control.while_ or attrs["until"] is not None:
             raise UnsupportedError(f"{reason.message}, and only the data can tell how many trips it makes", op.location)
-        trips = range(*(attrs[key].evaluate(graph.layouts.sizes) for key in ("start", "stop")), attrs["step"])
+        start, stop = (attrs[key].evaluate(graph.layouts.sizes) for key in ("start", "stop"))
+        trips = range(start, stop, attrs["step"])
         self.trips += len(trips)
         if self.trips > MOST_UNROLLED_TRIPS:
             raise UnsupportedError(f"{reason.message}, and it makes more than {MOST_UNROLLED_TRIPS} trips", op.location)

@@ -16,7 +16,7 @@ import dask.array as da
 import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-from dask.task_spec import Alias, DataNode, Task, TaskRef
+from dask.task_spec import DataNode, Task, TaskRef
 
 from fuseir.chunked import tasks
 from fuseir.chunked.blocks import Window
@@ -58,8 +58,8 @@ def overwrite(array: Any, contents: Any) -> None:
 class _Builder:
     def __init__(self, partition: Partition, kernels: Sequence[tasks.Kernel], arguments: Sequence[Any]) -> None:
         self.partition = partition
-        self.inputs = [each for each in arguments if isinstance(each, da.Array)]
-        self.tasks: dict[Key, Any] = {}
+        self.inputs: list[Any] = [each for each in arguments if isinstance(each, da.Array)]
+        self.tasks: dict[Any, Any] = {}
         self.blocks: dict[Value, _Blocks] = {}
         self.local: dict[Value, Any] = {}
         for param, argument in zip(partition.params, arguments, strict=True):
@@ -68,9 +68,8 @@ class _Builder:
                 self.blocks[param] = _Blocks(argument.name, bounds)
             else:
                 self.local[param] = np.asarray(argument, param.type.dtype.numpy)
-        self.token = tokenize(
-            kernels, partition.fingerprint, [each.name for each in self.inputs], [*self.local.values()]
-        )
+        data = [self.blocks[param].name if param in self.blocks else self.local[param] for param in partition.params]
+        self.token = tokenize(kernels, partition.fingerprint, data)
 
     def name(self, prefix: str, *parts: Any) -> str:
         """Equal calls give equal names, so that Dask can share their work."""
@@ -172,7 +171,7 @@ class _Builder:
 
     def send(self, value: Value, slices: tasks.Slices) -> TaskRef:
         """Each part of a NumPy argument goes into the graph once, however many tasks read it."""
-        key = (self.name("argument", self.partition.params.index(value)), *_ends(slices))
+        key: Key = (self.name("argument", self.partition.params.index(value)), *_ends(slices))
         if key not in self.tasks:
             self.tasks[key] = DataNode(key, self.local[value][(*slices, ...)].copy())
         return TaskRef(key)
@@ -190,11 +189,11 @@ class _Builder:
         for number, value in enumerate(self.partition.results):
             blocks, name = self.blocks[value], self.name(self.partition.name, "result", number)
             indices = _indices([len(each) - 1 for each in blocks.bounds])
-            layer = MaterializedLayer({(name, *at): Alias((name, *at), (blocks.name, *at)) for at in indices})
+            layer = MaterializedLayer({(name, *at): (blocks.name, *at) for at in indices})
             own = HighLevelGraph({**graph.layers, name: layer}, {**graph.dependencies, name: {work}})
             chunks = tuple(tuple(map(operator.sub, each[1:], each)) for each in blocks.bounds)
             meta = np.empty((0,) * len(chunks), value.type.dtype.numpy)
-            arrays.append(da.Array(own, name, chunks, meta=meta))
+            arrays.append(da.Array(own, name, chunks, meta=meta))  # type: ignore[no-untyped-call]
         return arrays
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -202,20 +202,24 @@ class _Planner:
         return bool(grid) or is_remote_scalar
 
     def _root(self, op: Op) -> _Root:
+        grid, tip, outputs = self._work(op)
+        return _Root(grid, replace(tip, location=op.location), outputs)
+
+    def _work(self, op: Op) -> tuple[Grid, Part, list[Output]]:
         layouts, value = self.layouts, op.results[0]
         if op.regions:
             grid = rules.region_grid(op, layouts)
             outputs = [Output(each, layouts[each], grid_axes(layouts[each], grid)) for each in op.results]
-            return _Root(grid, rules.region_part(op, layouts, grid)[0], outputs)
+            return grid, rules.region_part(op, layouts, grid)[0], outputs
         if self._is_partial(op):
             signature = signature_of(op, layouts)
             loops = signature.loop_layout(layouts)
             tip, merger = partial_of(signature, block_window(signature.extents, loops))
             axes = tuple(None if loop is None else grid_axes(loops)[loop] for loop in signature.result)
-            return _Root(grid_of(loops), tip, [Output(value, layouts[value], axes, merger)])
+            return grid_of(loops), tip, [Output(value, layouts[value], axes, merger)]
         tip, given = rules.part_of(op, value, block_window(value.shape, layouts[value]), layouts)
         outputs = [Output(each, layouts[each], grid_axes(layouts[each])) for each, _ in given]
-        return _Root(grid_of(layouts[value]), tip, outputs)
+        return grid_of(layouts[value]), tip, outputs
 
     def _result(self, value: Value) -> Value:
         """The stored tensor that is this result. Its tasks also make the program's checks."""

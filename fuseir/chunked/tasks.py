@@ -100,14 +100,14 @@ def _parse(text: str, locations: Sequence[Location | None]) -> Function:
     return function
 
 
-def cut(block: Any, shape: tuple[int, ...], slices: Slices | None, copy: bool = False) -> Any:
+def cut(block: Any, shape: tuple[int, ...], slices: Slices, copy: bool = False) -> Any:
     """Part of a chunk. A copy lets the rest of the chunk go."""
     if type(block) not in (np.ndarray, np.memmap) and not isinstance(block, np.generic | bool | int | float | complex):
         raise DTypeError(f"a chunk is a {type(block).__name__}, and not a NumPy array")
-    array = np.asarray(block)
+    array: Any = np.asarray(block)
     if array.shape != shape:
         raise ShapeError(f"a chunk has the shape {array.shape}, and its Dask array declares {shape}")
-    array = array if slices is None else array[(*slices, ...)]
+    array = array[(*slices, ...)]
     return array.copy() if copy else array
 
 

@@ -52,6 +52,17 @@ def test_equal_calls_have_equal_keys_and_others_do_not():
     compiled = fuseir.jit(lambda x, w, k: x[k:] * w)
     names = [compiled(rows(), np.full(3, w), k).name for w, k in [(1.0, 2), (1.0, 2), (2.0, 2), (1.0, 3)]]
     assert names[0] == names[1] and len(set(names)) == 3
+    difference, lazy = fuseir.jit(lambda a, b: a - b), da.ones(3)
+    assert difference(lazy, np.zeros(3)).name != difference(np.zeros(3), lazy).name
+
+
+def test_a_lazy_scalar_is_never_written():
+    def doubled(total):
+        total *= 2
+        return total
+
+    total = rows().sum()
+    assert dask.compute(fuseir.jit(doubled, strict=True)(total), total) == (2 * total.compute(), total.compute())
 
 
 def test_a_later_write_to_a_numpy_argument_changes_nothing():
@@ -165,6 +176,12 @@ def test_explain_counts_each_phase_once():
     report = fuseir.explain(lambda x: x / np.sum(x), never_computed(rows()))
     assert (report.kernels, report.breaks) == (2, ())
     assert "f64[40, 3] in 4 chunks" in str(report)
+    assert all(op.line for kernel in report.kernel_details for op in kernel.ops)
+
+
+def test_a_text_program_does_not_gather():
+    with pytest.raises(fuseir.DTypeError, match="Dask array"):
+        fuseir.compile("func @f(%x: f64[N, 3]) {\n  %y = neg %x\n  return %y\n}")(rows())
 
 
 def test_large_arrays_of_one_chunk_are_not_gathered():

@@ -18,7 +18,7 @@ MEMORY_LIMIT = 300 << 20
 
 @pytest.fixture(scope="module")
 def client():
-    no_disk = {"distributed.worker.memory.target": False, "distributed.worker.memory.spill": False}
+    no_disk = {f"distributed.worker.memory.{limit}": False for limit in ("target", "spill", "pause")}
     options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": MEMORY_LIMIT}
     with (
         dask.config.set(no_disk),

@@ -85,8 +85,7 @@ class Inputs:
             array = self._member(entry, name, group) if group else self._array(entry, name)
             entry.standin, array.input = array, entry
         elif type(obj) is LazyArray:
-            entry.standin = array = self._lazy(entry, name)
-            array.input = entry
+            entry.standin = self._lazy(entry, name)
         else:
             entry.standin = self._scalar(obj, name, Direct(entry.position))
         self.all.append(entry)
@@ -128,7 +127,7 @@ class Inputs:
             array.weights = tuple(weight * bool(jump) for weight, jump in zip(array.weights, real.strides, strict=True))
         return array
 
-    def _lazy(self, entry: Input, name: str) -> Array:
+    def _lazy(self, entry: Input, name: str) -> StandIn:
         trace, lazy = self.trace, entry.real
         dims = tuple(
             size(extent)
@@ -138,8 +137,10 @@ class Inputs:
         )
         passing = Passing(DType.of(lazy.dtype), tuple(range(len(dims))))
         param = self._parameter(TensorType(passing.dtype, dims), name, Direct(entry.position), passing)
+        if not dims:  # it is what a reduction gives, so `+=` must not change it
+            return Scalar(trace, param)
         array = trace.new_array(param)
-        array.buffer.param = param
+        array.buffer.param, array.input = param, entry
         return array
 
     def _member(self, entry: Input, name: str, group: Group) -> Array:
