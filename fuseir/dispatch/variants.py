@@ -161,6 +161,12 @@ class Variants:
             )
         except UnsupportedError as error:
             return self._split(Failure(error, outcome.on_arguments))
+        except Exception as error:
+            if family.strict or isinstance(error, (FuseIRError, MemoryError)):
+                raise
+            message = f"{function.__qualname__} runs as plain Python, because of a fault in the compiler: {error!r}"
+            family.warn("fault", message, function)
+            return self._in_python(outcome.guards, function)
         family.compiles += executable.compiled
         family.programs += 1
         family.causes += [cause] if cause else []

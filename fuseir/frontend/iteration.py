@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, ItemsView, Iterator, Sequence, ValuesView
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -65,8 +65,13 @@ def as_index(value: Any) -> Any:
 
 def items_of(ev: Evaluator, iterable: Any) -> Items:
     trace = ev.trace
-    if isinstance(iterable, Span):
+    if isinstance(iterable, (Span, _Lazy)):
         return iterable
+    if isinstance(iterable, list):
+        ev.state.iterated.append((iterable, length_of(iterable)))
+    if isinstance(iterable, (ItemsView, ValuesView)) and (mapping := getattr(iterable, "mapping", None)):
+        keys, has_keys = list(mapping), isinstance(iterable, ItemsView)
+        return _Lazy(len(keys), lambda at: (keys[at], mapping[keys[at]]) if has_keys else mapping[keys[at]])
     if isinstance(iterable, (range, Range)):
         start, stop, step = iterable.start, iterable.stop, iterable.step
         try:
@@ -94,6 +99,11 @@ def items_of(ev: Evaluator, iterable: Any) -> Items:
     if isinstance(iterable, set) and len(iterable) > 1:
         raise UnsupportedError("a loop over a set cannot be compiled, since its order may vary")
     return iterable if isinstance(iterable, (list, tuple)) else list(iterable)
+
+
+def length_of(items: list[Any]) -> Any:
+    listed = rows_of(items)
+    return listed.state["count"] if listed else len(items)
 
 
 def _consume(ev: Evaluator, stream: Stream) -> Stream:
@@ -150,8 +160,8 @@ def stream(ev: Evaluator, sources: Sequence[Any], items: Callable[[], Items]) ->
 def zipped(ev: Evaluator, iterables: Sequence[Any], strict: bool) -> Items:
     columns = [items_of(ev, each) for each in iterables]
     spans = [each for each in columns if isinstance(each, Span)]
-    if not spans:
-        return list(zip(*columns, strict=strict))
+    if not columns:
+        return []
     lengths = [each.length(ev) if isinstance(each, Span) else size(len(each)) for each in columns]
     length = lengths[0]
     for other in lengths[1:]:
@@ -171,6 +181,9 @@ class _Lazy(Sequence[Any]):
 
     def __len__(self) -> int:
         return self._count
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._item, range(self._count))
 
     def __getitem__(self, at: Any) -> Any:
         return self._item(range(self._count)[at])

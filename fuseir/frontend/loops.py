@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from fuseir.errors import UnsupportedError
 from fuseir.frontend import branches, carrying, expressions, iteration, names, statements
 from fuseir.frontend.arrays import DynamicValueError
+from fuseir.frontend.forms import is_same
 from fuseir.frontend.iteration import Span
 from fuseir.frontend.names import Names
 from fuseir.frontend.state import Snapshot
@@ -67,18 +68,21 @@ class Loop:
 
 
 def for_(ev: Evaluator, node: ast.For) -> None:
-    iterable = ev.evaluate(node.iter)
-    ahead, first_read = ev.state.generators_run_ahead, len(ev.aliases.read)
+    """Python finds each item just before its trip, so the body must leave alone what is worked out beforehand."""
+    iterable, state = ev.evaluate(node.iter), ev.state
+    ahead, first_read, first_list = state.generators_run_ahead, len(ev.aliases.read), len(state.iterated)
     items = iteration.items_of(ev, iterable)
-    if ev.state.generators_run_ahead == ahead:
-        return _over(ev, node, items)
-    # Python would make each item just before its trip, so the body must leave alone what the items are made from.
-    read = set(ev.aliases.read[first_read:])
-    named = names.reads(node.iter) | ev.frame.definition.liveness.always
-    with Snapshot(ev) as start:
+    lists, read = state.iterated[first_list:], set(ev.aliases.read[first_read:])
+    if state.generators_run_ahead == ahead:
         _over(ev, node, items)
-        if start.has_changed(named) or not read.isdisjoint(start.written()):
-            raise UnsupportedError("a loop that changes what its generator reads cannot be compiled")
+    else:
+        with Snapshot(ev) as start:
+            _over(ev, node, items)
+            named = names.reads(node.iter) | ev.frame.definition.liveness.always
+            if start.has_changed(named) or not read.isdisjoint(start.written()):
+                raise UnsupportedError("a loop that changes what its generator reads cannot be compiled")
+    if not all(is_same(iteration.length_of(each), length) for each, length in lists):
+        raise UnsupportedError("a loop that changes the length of the list that it goes through cannot be compiled")
 
 
 def _over(ev: Evaluator, node: ast.For, items: iteration.Items) -> None:

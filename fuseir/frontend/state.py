@@ -49,6 +49,7 @@ class State:
         self.has_rows = False  # a loop has made a list of run-time length
         self.has_unrolled = False
         self.generators_run_ahead = 0
+        self.iterated: list[tuple[list[Any], Any]] = []  # lists that were gone through, with their lengths then
         self._frozen: dict[int, Any] = {}
         self._implied: dict[tuple[int, bool], tuple[Any, Sequence[tuple[Any, bool]]]] = {}
 

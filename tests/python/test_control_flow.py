@@ -553,6 +553,28 @@ def a_generator_sees_what_the_loop_writes(x):
     return total
 
 
+@case((np.array([1, 2, 3, 4, 5, 6, 7, 8, 9, 0]),), strict=False)
+def a_list_grows_while_it_is_gone_through(successor):
+    queue, depth = [successor[0]], np.zeros_like(successor) * 2
+    for node in queue:
+        for _ in range(min(node, 1)):
+            queue.append(successor[node])
+            depth[successor[node]] = depth[node] + 1
+    return depth
+
+
+@case((X,))
+def items_are_replaced_while_they_are_gone_through(x):
+    items, table = [x, x, x], {"a": x, "b": x}
+    for at, (item, factor) in enumerate(zip(items, (2, 3), strict=False)):
+        items[at + 1] = item * factor
+    for value in table.values():
+        table["b"] = value + 1
+        table["b"] += table["a"]
+        table["a"] = value * 2
+    return items, table
+
+
 @pytest.mark.parametrize(("function", "calls", "variants", "options"), CASES)
 def test_matches_python(function, calls, variants, options):
     jitted = agrees(function, *calls, **options)

@@ -148,6 +148,14 @@ def test_cloudpickle_takes_a_notebook_function_to_another_process():
     assert run.stdout.strip() == b"[3. 3.]", run.stderr
 
 
+def test_a_fault_in_the_compiler_leaves_the_function_working(monkeypatch):
+    monkeypatch.setattr(pipeline, "build", lambda *_: {}["missing"])
+    with pytest.warns(FallbackWarning, match="fault in the compiler"):
+        assert_same(fuseir.jit(plain)(X), X + 1)
+    with pytest.raises(KeyError):
+        fuseir.jit(plain, strict=True)(X)
+
+
 def test_disable(monkeypatch):
     monkeypatch.setenv("FUSEIR_DISABLE", "1")
     jitted = fuseir.jit(lambda x: print(x) or x * 2, strict=True)
