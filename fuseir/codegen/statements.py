@@ -22,6 +22,7 @@ from fuseir.passes.loops.ir import Choose, Compute, Constant, Load, Name, Positi
 
 # What a guarded load reads when it is out of bounds. It is as long as the widest span, either way from its middle.
 _NOWHERE_BYTES = 8192
+_MOST_CONSTANTS = 2048
 
 
 @dataclass
@@ -55,6 +56,14 @@ class StatementWriter:
             return self.vectors.constant(self.constants[register], vec.dtype, lanes)
         return self.splat(vec, lanes)
 
+    def from_pool(self, register: Register, lanes: int) -> Vec:
+        """LLVM searches a function's constants one by one, so thousands of them take it quadratic time."""
+        if register not in self.constants or register.dtype not in (DType.F32, DType.F64):
+            return self.widened(register, lanes)
+        number = self.values[register]
+        loaded = self.out.value(f"load volatile {number.type}, ptr {self.out.module.pooled(number.typed)}")
+        return self.splat(Vec(number.dtype, 1, (loaded,)), lanes)
+
     def splat(self, vec: Vec, lanes: int) -> Vec:
         if vec.dtype is not DType.BOOL or lanes == 1:
             return self.vectors.splat(vec, lanes)
@@ -67,7 +76,8 @@ class StatementWriter:
         integers = self.integers
         varies = any(self.values[operand].lanes > 1 for operand in statement.operands)
         lanes = self.lanes.count if varies or (integers.varying and any(map(integers.varies, statement.sizes))) else 1
-        operands = [self.widened(operand, lanes) for operand in statement.operands]
+        pools = len(self.constants) > _MOST_CONSTANTS and isinstance(statement, Compute) and statement.op.cost == 1
+        operands = [(self.from_pool if pools else self.widened)(operand, lanes) for operand in statement.operands]
         match statement:
             case Compute():
                 self.values[statement.result] = self.vectors.apply(statement.op, operands, statement.attrs)

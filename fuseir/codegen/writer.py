@@ -15,6 +15,7 @@ class ModuleWriter:
     def __init__(self, target: Target, fast_math: bool = False) -> None:
         self.target, self.fast_math = target, fast_math
         self._declarations: dict[str, None] = {}
+        self._numbers: dict[str, int] = {}
         self._definitions: dict[tuple[str, str], str] = {}
 
     def declare(self, line: str) -> None:
@@ -25,7 +26,16 @@ class ModuleWriter:
         """Add a function or global, and return its name. Equal definitions are compiled once."""
         return self._definitions.setdefault((before_name, after_name), f"@{stem}{len(self._definitions)}")
 
+    def pooled(self, typed_number: str) -> str:
+        """The address of a number in the module's own table."""
+        position = self._numbers.setdefault(typed_number, len(self._numbers))
+        return f"getelementptr (i64, ptr @numbers, i64 {position})"
+
     def text(self) -> str:
+        if self._numbers:
+            types = [f"{{{number.split()[0]}, [0 x i64]}}" for number in self._numbers]
+            entries = (f"{type} {{{number}, [0 x i64] []}}" for type, number in zip(types, self._numbers, strict=True))
+            self.declare(f"@numbers = internal global {{{', '.join(types)}}} {{{', '.join(entries)}}}")
         definitions = [f"{before}{name}{after}" for (before, after), name in self._definitions.items()]
         return "\n".join([f'target triple = "{self.target.triple}"', *definitions, *self._declarations, ""])
 
