@@ -246,12 +246,10 @@ def stop_gradient(trace: Trace, x: Any) -> Any:
 
 def without_custom_rule(trace: Trace, evaluate: Callable[[], Any]) -> Any:
     """What `evaluate()` gives, marked so that a derivative of the finished module cannot ignore the rule."""
-    mark = trace.mark()
     output = evaluate()
-    arrays = [leaf for leaf in leaves(output) if isinstance(leaf, Array)]
-    # A result that is a view of an argument has to stay one, so it goes unmarked.
-    for buffer in dict.fromkeys(array.buffer for array in arrays if array.buffer.serial >= mark.serial):
-        if is_differentiable(buffer.value) and not buffer.param:
+    # A result that is a view of an argument has to stay one, so the mark goes on the buffer under it.
+    for buffer in dict.fromkeys(leaf.buffer for leaf in leaves(output) if isinstance(leaf, Array)):
+        if is_differentiable(buffer.value):
             trace.assign(buffer, trace.graph.apply("hide_gradient", buffer.value))
 
     def marked(leaf: Any) -> Any:

@@ -232,3 +232,24 @@ def test_never_a_silent_zero(fn, x):
     for attempt in grad(fn), jit(lambda x: grad(fn)(x)):
         with pytest.raises(UnsupportedError, match=r"test_interface\.py:\d+"):
             attempt(x)
+
+
+def test_a_rule_on_the_identity_is_never_lost():
+    @fuseir.custom_vjp
+    def reverse(x):
+        return x
+
+    reverse.defvjp(lambda x: (x, None), lambda _, cotangent: (-cotangent,))
+
+    def f(x, steps):
+        total = 0.0
+        for _ in range(steps):
+            total = total + reverse(x).sum()
+        return total
+
+    x = np.ones(5)
+    x.flags.writeable = False
+    assert fuseir.jit(f, strict=True)(x, 30) == 150
+    assert_allclose(grad(f)(x, 30), np.full(5, -30.0))
+    with pytest.raises(fuseir.UnsupportedError, match="custom_vjp"):
+        grad(fuseir.trace(f, x, 30))
