@@ -78,4 +78,4 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Module:
     outcome = lazy.capture_call(function, Signature(function).bind(*args, **kwargs))
     if isinstance(outcome, Failure):
         raise outcome.error
-    return Module(remove_dead_code(outcome.traced.function))
+    return Module(remove_dead_code(outcome.traced.standalone()))

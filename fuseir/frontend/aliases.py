@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from fuseir.frontend.arrays import Array, Buffer, Trace
 from fuseir.frontend.forms import Packed
-from fuseir.frontend.values import IrregularError, LostViewError
+from fuseir.frontend.values import DoubtError, IrregularError, LostViewError
 from fuseir.ir.core import Value
 from fuseir.ir.types import DType
 from fuseir.ops import control
@@ -47,6 +47,7 @@ class Aliases:
         self.listed: set[Buffer] = set()  # a list of run-time length holds a copy
         self.stale: set[Buffer] = set()
         self.owing: list[Buffer] = []
+        self.has_doubt = False  # some partners are there only because a loop may make no trip
         self.read: list[Buffer] = []
         trace.on_read, trace.on_write = self._read, self._write
 
@@ -72,6 +73,8 @@ class Aliases:
         partners = self.partners.get(buffer, set())
         if buffer in self.listed or not partners.isdisjoint(self.listed):
             raise IrregularError("an array cannot be written after it was put in a list of run-time length")
+        if partners and self.has_doubt:
+            raise DoubtError("this write may reach an array from before a loop")
         self.insist_on_whole(buffer)
         if not partners.isdisjoint(self.owing):
             raise IrregularError("this write may reach one of several arrays, depending on the path taken")

@@ -201,7 +201,9 @@ def _deepcopy(ev: Evaluator, root: Any) -> Any:
                 raise UnsupportedError("a deep copy of this value cannot be compiled")
         return copies[id(value)]
 
-    return of(root)
+    made = of(root)
+    ev.inputs.guard_distinct([array for array in ev.inputs.arrays if id(array) in copies])
+    return made
 
 
 _for(tuple)(lambda ev, iterable=(): tuple(iteration.unpack(ev, iterable)))

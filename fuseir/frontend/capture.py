@@ -15,7 +15,7 @@ from fuseir.frontend.arrays import DynamicValueError, Retrace, Trace, Traced
 from fuseir.frontend.evaluator import Evaluator
 from fuseir.frontend.inputs import Guard, Origin, Read
 from fuseir.frontend.results import Results
-from fuseir.frontend.values import IrregularError, LostViewError, Precautions, ProgramError
+from fuseir.frontend.values import DoubtError, IrregularError, LostViewError, Precautions, ProgramError
 
 
 @dataclass(frozen=True)
@@ -78,12 +78,15 @@ def capture(
                 tried.append(precautions)
                 untried = [each for each in _remedies(ev, error) if each not in tried]
                 if not untried:
-                    return next((each for each in failures if not isinstance(each.error, LostViewError)), failures[0])
+                    real = (each for each in failures if not isinstance(each.error, (DoubtError, LostViewError)))
+                    return next(real, failures[-1])
                 precautions = untried[0]
 
 
 def _remedies(ev: Evaluator, error: Exception) -> Iterator[Precautions]:
     taken = ev.precautions
+    if isinstance(error, (DoubtError, LostViewError, IrregularError)) and ev.aliases.has_doubt:
+        yield replace(taken, assumes_trips=True)
     if isinstance(error, LostViewError):
         yield replace(taken, keeps_views=True)
     if isinstance(error, UnsupportedError) and ev.state.has_rows:

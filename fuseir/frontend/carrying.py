@@ -236,8 +236,11 @@ class _Pass:
         ev, graph, plan, span = self.ev, self.ev.graph, self.plan, self.loop.span
         graph.location = self.search.location
         # A loop that is known to run leaves what its body leaves, and not perhaps what was there before.
-        is_sharper = self.exit_facts != plan.facts or any(map(self._narrows, plan.forms))
-        enters = branches.truth(ev, self.loop.enters(), specialise=is_sharper)
+        aliases_less = self.exit_facts != plan.facts
+        is_worth_a_guard = (aliases_less and ev.precautions.assumes_trips) or any(map(self._narrows, plan.forms))
+        enters = branches.truth(ev, self.loop.enters(), specialise=is_worth_a_guard)
+        if aliases_less and not isinstance(enters, bool) and not is_worth_a_guard:
+            ev.aliases.has_doubt = True
         if enters is False:
             return
         body = self.scope.close(self.yielded.values)

@@ -134,6 +134,15 @@ class Inputs:
     def guard_type(self, origin: Origin, cls: type) -> None:
         self.guard(f"{self.name_of(type)}({origin.code}) is {self.name_of(cls)}", f"the type of {origin.label}")
 
+    def guard_distinct(self, arrays: Sequence[Array]) -> None:
+        """Each read of an array gives a stand-in of its own, even if it finds the same object."""
+        origins, reals = [self.origins[id(array)] for array in arrays], dict(self.leaves)
+        if len({id(reals[origin]) for origin in origins}) < len(origins):
+            raise UnsupportedError("a deep copy of a container that holds one array twice cannot be compiled")
+        if len(origins) > 1:
+            identities = ", ".join(f"{self.name_of(id)}({origin.code})" for origin in origins)
+            self.guard(f"{self.name_of(len)}({{{identities}}}) == {len(origins)}", "which arrays are one object")
+
     def adopt(self, real: Any) -> Any:
         """The value for an object that every call will find to be this same object."""
         return self.load(real, self.name_of(real), getattr(real, "__name__", type(real).__name__))

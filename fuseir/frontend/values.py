@@ -29,14 +29,19 @@ class IrregularError(UnsupportedError):
     """The paths through a loop or branch differ by more than a region can carry. Unrolling may help."""
 
 
+class DoubtError(UnsupportedError):
+    """It would help to know whether an earlier loop runs at all. Another trace may ask."""
+
+
 class LostViewError(UnsupportedError):
     """A region carried a view of an input as a copy, and the difference shows. Another trace may keep the view."""
 
 
 @dataclass(frozen=True)
 class Precautions:
-    """Ways of tracing that give worse code, for when the usual ones fail."""
+    """Ways of tracing that give worse code or more variants, for when the usual ones fail."""
 
+    assumes_trips: bool = False  # a guard says whether a loop runs at all, so that fewer arrays may alias
     keeps_views: bool = False
     unrolls_lists: bool = False  # no list has a run-time length
     prefers_regions: bool = False  # a loop is unrolled only if it has to be

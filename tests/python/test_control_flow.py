@@ -306,6 +306,23 @@ def swaps_in_nested_loops(u, outer, inner):
     return u
 
 
+@case(*[(X, X * 2, n) for n in (5, 0, 1, 1000)], variants=1)
+def no_trip_leaves_the_arguments_themselves(x, v, steps):
+    for _ in range(steps):
+        v = v - 0.01 * x
+        x = x + 0.01 * v
+    return x, v
+
+
+@case((X, 5), (X, 0))
+def a_write_after_a_loop_that_may_not_run(x, steps):
+    y = x
+    for _ in range(steps):
+        y = y * 2
+    y += 1
+    return x + y
+
+
 @case((noise(9), 5))
 def only_the_first_trip_writes_the_argument(u, steps):
     for _ in range(steps):
@@ -399,14 +416,14 @@ def a_table_indexed_by_data(moves):
     return position
 
 
-@case((noise(16) + 0j,), (noise(32) + 0j,))
+@case((noise(16),))
 def shapes_that_change_are_unrolled(x):
-    x = x.reshape(1, -1)
-    while x.shape[0] < x.size:
-        even, odd = x[:, : x.shape[1] // 2], x[:, x.shape[1] // 2 :]
-        factor = np.exp(-1j * np.pi * np.arange(x.shape[0]) / x.shape[0])[:, None]
-        x = np.vstack([even + factor * odd, even - factor * odd])
-    return x.ravel()
+    details = []
+    while len(x) > 1:
+        pairs = x.reshape(-1, 2)
+        details.append(pairs[:, 0] - pairs[:, 1])
+        x = pairs.mean(axis=1)
+    return x, details
 
 
 @case((X, [X, X * 2, X * 3], 3))

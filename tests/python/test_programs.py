@@ -28,50 +28,54 @@ def spd(n):
 # Partial differential equations
 
 
+def smooth_into(target, source):
+    target[1:-1, 1:-1] = (source[:-2, 1:-1] + source[2:, 1:-1] + source[1:-1, :-2] + source[1:-1, 2:]) / 4
+
+
 @program(5, noise(12, 13), noise(12, 13, seed=1))
-def jacobi_2d(steps, A, B):
-    for _ in range(1, steps):
-        B[1:-1, 1:-1] = 0.2 * (A[1:-1, 1:-1] + A[1:-1, :-2] + A[1:-1, 2:] + A[2:, 1:-1] + A[:-2, 1:-1])
-        A[1:-1, 1:-1] = 0.2 * (B[1:-1, 1:-1] + B[1:-1, :-2] + B[1:-1, 2:] + B[2:, 1:-1] + B[:-2, 1:-1])
+def jacobi_between_two_grids(steps, even, odd):
+    for _ in range(steps):
+        smooth_into(odd, even)
+        smooth_into(even, odd)
 
 
-@program(4, 11, noise(11, 11))
-def seidel_2d(steps, N, A):
-    for _ in range(0, steps - 1):
-        for i in range(1, N - 1):
-            A[i, 1:-1] += A[i - 1, :-2] + A[i - 1, 1:-1] + A[i - 1, 2:] + A[i, 2:] + A[i + 1, :-2] + A[i + 1, 1:-1]
-            for j in range(1, N - 1):
-                A[i, j] += A[i, j - 1]
-                A[i, j] /= 9.0
+@program(4, 11, noise(11, 11), 1.5)
+def over_relaxation(sweeps, n, grid, omega):
+    for _ in range(sweeps):
+        for row in range(1, n - 1):
+            vertical = grid[row - 1] + grid[row + 1]
+            for column in range(1, n - 1):
+                mean = (vertical[column] + grid[row, column - 1] + grid[row, column + 1]) / 4
+                grid[row, column] += omega * (mean - grid[row, column])
 
 
-@program(6, noise(10, 12), noise(10, 12, seed=1), noise(10, 12, seed=2), noise(6))
-def fdtd_2d(steps, ex, ey, hz, source):
-    for t in range(steps):
-        ey[0, :] = source[t]
-        ey[1:, :] -= 0.5 * (hz[1:, :] - hz[:-1, :])
-        ex[:, 1:] -= 0.5 * (hz[:, 1:] - hz[:, :-1])
-        hz[:-1, :-1] -= 0.7 * (ex[:-1, 1:] - ex[:-1, :-1] + ey[1:, :-1] - ey[:-1, :-1])
+@program(noise(10, 12), np.zeros((11, 12)), np.zeros((10, 13)), noise(6))
+def sound_on_a_staggered_grid(pressure, down, across, pulse):
+    for sample in pulse:
+        pressure[5, 5:7] += sample
+        down[1:-1] -= 0.4 * np.diff(pressure, axis=0)
+        across[:, 1:-1] -= 0.4 * (pressure[:, 1:] - pressure[:, :-1])
+        pressure -= 0.4 * (down[1:] - down[:-1] + across[:, 1:] - across[:, :-1])
 
 
-@program(3, 10, noise(10, 10))
-def alternating_directions(steps, N, u):
-    v, p, q = (np.empty(u.shape, dtype=u.dtype) for _ in range(3))
-    dx, dt = 1.0 / N, 1.0 / steps
-    mul = 2.0 * dt / (dx * dx)
-    a = c = -mul / 2.0
-    b = 1.0 + mul
-    for _ in range(1, steps + 1):
-        v[0, 1 : N - 1] = 1.0
-        p[1 : N - 1, 0] = 0.0
-        q[1 : N - 1, 0] = v[0, 1 : N - 1]
-        for j in range(1, N - 1):
-            p[1 : N - 1, j] = -c / (a * p[1 : N - 1, j - 1] + b)
-            q[1 : N - 1, j] = (u[j, 0 : N - 2] + u[j, 2:N] - a * q[1 : N - 1, j - 1]) / (a * p[1 : N - 1, j - 1] + b)
-        v[N - 1, 1 : N - 1] = 1.0
-        for j in range(N - 2, 0, -1):
-            v[j, 1 : N - 1] = p[1 : N - 1, j] * v[j + 1, 1 : N - 1] + q[1 : N - 1, j]
-        u[1:-1, 1:-1] = v[1:-1, 1:-1].T
+def solve_rows(rhs, r):
+    n = rhs.shape[1]
+    ratio, x = np.empty(n), rhs.copy()
+    ratio[0] = -r / (1 + 2 * r)
+    x[:, 0] /= 1 + 2 * r
+    for k in range(1, n):
+        pivot = 1 + 2 * r + r * ratio[k - 1]
+        ratio[k] = -r / pivot
+        x[:, k] = (x[:, k] + r * x[:, k - 1]) / pivot
+    for k in range(n - 2, -1, -1):
+        x[:, k] -= ratio[k] * x[:, k + 1]
+    return x
+
+
+@program(noise(10, 12), 3, 0.3)
+def alternating_directions(u, steps, r):
+    for _ in range(steps):
+        u[...] = solve_rows(solve_rows(u, r).T, r).T
     return u
 
 
@@ -134,13 +138,11 @@ def multigrid(f, cycles):
 
 
 @program(spd(10))
-def lu_in_place(A):
-    for i in range(A.shape[0]):
-        for j in range(i):
-            A[i, j] -= A[i, :j] @ A[:j, j]
-            A[i, j] /= A[j, j]
-        for j in range(i, A.shape[0]):
-            A[i, j] -= A[i, :i] @ A[:i, j]
+def crout_in_place(m):
+    for k in range(len(m)):
+        for row in range(k, len(m)):
+            m[row, k] -= np.dot(m[row, :k], m[:k, k])
+        m[k, k + 1 :] = (m[k, k + 1 :] - m[k, :k] @ m[:k, k + 1 :]) / m[k, k]
 
 
 @program(normal(10, 10), normal(10))
@@ -173,17 +175,16 @@ def householder_qr(A):
     return Q, np.triu(R)
 
 
-@program(0.5 ** np.arange(1, 13))
-def durbin(r):
-    y = np.empty_like(r)
-    alpha, beta = -r[0], 1.0
-    y[0] = -r[0]
-    for k in range(1, r.shape[0]):
-        beta *= 1.0 - alpha * alpha
-        alpha = -(r[k] + np.dot(np.flip(r[:k]), y[:k])) / beta
-        y[:k] += alpha * np.flip(y[:k])
-        y[k] = alpha
-    return y
+@program(0.5 ** np.arange(13.0) + 0.01)
+def linear_prediction(autocorrelation):
+    order, error = len(autocorrelation) - 1, autocorrelation[0]
+    taps = np.zeros(order)
+    for m in range(order):
+        reflection = (autocorrelation[m + 1] - taps[:m] @ autocorrelation[m:0:-1]) / error
+        taps[:m] -= reflection * taps[:m][::-1]
+        taps[m] = reflection
+        error *= 1 - reflection**2
+    return taps, error
 
 
 @program(spd(12), normal(12))
@@ -228,15 +229,12 @@ def sparse_matrix_times_vector(rows, columns, values, x):
     return y
 
 
-@program(1.5, 1.2, noise(9, 11), noise(9, 9, seed=1), noise(9, 11, seed=2))
-def symmetric_multiply(alpha, beta, C, A, B):
-    temp = np.empty((C.shape[1],), dtype=C.dtype)
-    C *= beta
-    for i in range(C.shape[0]):
-        for j in range(C.shape[1]):
-            C[:i, j] += alpha * B[i, j] * A[i, :i]
-            temp[j] = B[:i, j] @ A[i, :i]
-        C[i, :] += alpha * B[i, :] * A[i, i] + alpha * temp
+@program(noise(9, 9), noise(9, 11, seed=2), 0.9)
+def update_a_lower_triangle(covariance, samples, decay):
+    for row in range(covariance.shape[0]):
+        covariance[row, : row + 1] *= decay
+        for t in range(samples.shape[1]):
+            covariance[row, : row + 1] += (1 - decay) * samples[row, t] * samples[: row + 1, t]
 
 
 @program(noise(16) + 1j * noise(16, seed=1))
@@ -265,26 +263,23 @@ def iterative_fft(a):
 
 
 def accelerations(position, mass, softening):
-    x, y, z = position[:, 0:1], position[:, 1:2], position[:, 2:3]
-    dx, dy, dz = x.T - x, y.T - y, z.T - z
-    inverse = dx**2 + dy**2 + dz**2 + softening**2
-    inverse[inverse > 0] = inverse[inverse > 0] ** (-1.5)
-    return np.hstack(((dx * inverse) @ mass, (dy * inverse) @ mass, (dz * inverse) @ mass))
+    offsets = position[None, :, :] - position[:, None, :]
+    pull = (offsets**2).sum(axis=-1)
+    apart = pull > 0
+    pull[apart] = (pull[apart] + softening**2) ** -1.5
+    return np.einsum("ijk,ij->ik", offsets, pull * mass.T)
 
 
 @program(noise(20, 1), normal(20, 3), normal(20, 3, seed=1), 10, 0.01)
 def n_body(mass, position, velocity, steps, dt):
-    velocity -= np.mean(mass * velocity, axis=0) / np.mean(mass)
-    acceleration = accelerations(position, mass, 0.1)
-    energy = np.ndarray(steps + 1, dtype=np.float64)
-    energy[0] = 0.5 * np.sum(mass * velocity**2)
-    for i in range(steps):
-        velocity += acceleration * dt / 2.0
-        position += velocity * dt
-        acceleration = accelerations(position, mass, 0.1)
-        velocity += acceleration * dt / 2.0
-        energy[i + 1] = 0.5 * np.sum(mass * velocity**2)
-    return energy
+    momentum, kick = np.ndarray((steps, 3)), dt / 2 * accelerations(position, mass, 0.1)
+    for step in range(steps):
+        velocity += kick
+        position += dt * velocity
+        kick = dt / 2 * accelerations(position, mass, 0.1)
+        velocity += kick
+        momentum[step] = (mass * velocity).sum(axis=0)
+    return momentum
 
 
 @program(noise(18, 2) * 5, 5.0, 2.5)
@@ -352,25 +347,26 @@ def edit_distance(a, b):
     return table[-1, -1]
 
 
-def pairs_up(a, b):
-    if a + b == 3:
-        return 1
-    return 0
+def bond(a, b):
+    if a == b:
+        return 0
+    return 2 if a + b == 3 else 1
 
 
-@program(12, rng.integers(0, 4, 12).astype(np.int32))
-def nussinov(N, sequence):
-    table = np.zeros((N, N), np.int32)
-    for i in range(N - 1, -1, -1):
-        for j in range(i + 1, N):
-            if j - 1 >= 0:
-                table[i, j] = max(table[i, j], table[i, j - 1])
-            if j - 1 >= 0 and i + 1 < N:
-                bonus = pairs_up(sequence[i], sequence[j]) if i < j - 1 else 0
-                table[i, j] = max(table[i, j], table[i + 1, j - 1] + bonus)
-            for k in range(i + 1, j):
-                table[i, j] = max(table[i, j], table[i, k] + table[k + 1, j])
-    return table
+@program(rng.integers(0, 4, 12).astype(np.int32))
+def best_folding(bases):
+    n = len(bases)
+    score = np.zeros((n, n), np.int32)
+    for width in range(1, n):
+        for left in range(n - width):
+            right = left + width
+            best = bond(bases[left], bases[right])
+            if width > 1 and best:
+                best += score[left + 1, right - 1]
+            for cut in range(left, right):
+                best = max(best, score[left, cut] + score[cut + 1, right])
+            score[left, right] = best
+    return score
 
 
 @program(rng.integers(1, 9, 10), noise(10), 25)
@@ -426,18 +422,31 @@ def insertion_sort_and_sieve(a, n):
 
 
 @program(rng.integers(0, 256, 20).astype(np.uint8))
-def crc16(data, poly=0x8408):
-    crc = 0xFFFF
-    for b in data:
-        byte = 0xFF & int(b)
+def checksum(message, polynomial=0x1021):
+    register = 0x1D0F
+    for byte in message:
+        register ^= int(byte) << 8
         for _ in range(8):
-            if (crc & 0x0001) ^ (byte & 0x0001):
-                crc = (crc >> 1) ^ poly
-            else:
-                crc >>= 1
-            byte >>= 1
-    crc = ~crc & 0xFFFF
-    return ((crc << 8) | ((crc >> 8) & 0xFF)) & 0xFFFF
+            register <<= 1
+            if register & 0x10000:
+                register = (register ^ polynomial) & 0xFFFF
+    return register
+
+
+@program(12, 10, 20)
+def points_drop_out_as_they_escape(width, height, most):
+    c = np.linspace(-2, 0.6, width) + 1j * np.linspace(-1, 1, height)[:, None]
+    c.shape = (c.size,)
+    z, left, escaped_at = c.copy(), np.arange(c.size), np.zeros(c.size, int)
+    for step in range(1, most):
+        if len(left) == 0:
+            break
+        z *= z
+        z += c[left]
+        out = np.abs(z) > 2
+        escaped_at[left[out]] = step
+        z, left = z[~out], left[~out]
+    return escaped_at.reshape(height, width)
 
 
 # Images
@@ -489,18 +498,16 @@ def mandelbrot(width, height, most):
     return counts
 
 
-@program(normal(2, 9, 9, 3, dtype="f4"), normal(2, 2, 3, 4, dtype="f4"), tolerance=1e-5)
-def convolution_and_pooling(x, weights):
-    K = weights.shape[0]
-    out = np.empty((x.shape[0], x.shape[1] - K + 1, x.shape[2] - K + 1, weights.shape[3]), dtype=np.float32)
-    for i in range(out.shape[1]):
-        for j in range(out.shape[2]):
-            out[:, i, j, :] = np.sum(x[:, i : i + K, j : j + K, :, np.newaxis] * weights[np.newaxis], axis=(1, 2, 3))
-    pooled = np.empty([out.shape[0], out.shape[1] // 2, out.shape[2] // 2, out.shape[3]], dtype=x.dtype)
-    for i in range(out.shape[1] // 2):
-        for j in range(out.shape[2] // 2):
-            pooled[:, i, j, :] = np.max(out[:, 2 * i : 2 * i + 2, 2 * j : 2 * j + 2, :], axis=(1, 2))
-    return pooled
+@program(normal(2, 3, 9, 9, dtype="f4"), normal(4, 3, 2, 2, dtype="f4"), 2, tolerance=1e-5)
+def strided_convolution_and_pooling(images, filters, stride):
+    count, _, size, _ = filters.shape
+    side = (images.shape[-1] - size) // stride + 1
+    features = np.zeros((len(images), count, side, side), images.dtype)
+    for y in range(side):
+        for x in range(side):
+            patch = images[:, None, :, y * stride : y * stride + size, x * stride : x * stride + size]
+            features[..., y, x] = np.maximum((patch * filters).sum(axis=(2, 3, 4)), 0)
+    return features.reshape(len(images), count, side // 2, 2, side // 2, 2).max(axis=(3, 5))
 
 
 # Statistics and learning
@@ -532,19 +539,16 @@ def kalman_filter(measurements, F, H):
 
 
 @program(normal(20, 9), 5)
-def correlation_and_rolling_windows(data, window):
-    data -= data.mean(axis=0)
-    spread = np.std(data, axis=0)
-    spread[spread <= 0.1] = 1.0
-    data /= np.sqrt(len(data)) * spread
-    M = data.shape[1]
-    corr = np.eye(M, dtype=data.dtype)
-    for i in range(M - 1):
-        corr[i + 1 : M, i] = corr[i, i + 1 : M] = data[:, i] @ data[:, i + 1 : M]
-    rolling = np.full(len(data), np.nan)
-    for t in range(window - 1, len(data)):
-        rolling[t] = data[t - window + 1 : t + 1, 0].std(ddof=1)
-    return corr, rolling
+def distances_and_rolling_windows(series, window):
+    series -= np.median(series, axis=0)
+    count = series.shape[1]
+    gaps = np.zeros((count, count))
+    for first in range(count):
+        gaps[first, :first] = gaps[:first, first] = np.abs(series[:, :first] - series[:, [first]]).mean(axis=0)
+    rolling = np.full(len(series), np.nan)
+    for t in range(window - 1, len(series)):
+        rolling[t] = series[t - window + 1 : t + 1, 0].std(ddof=1)
+    return gaps, rolling
 
 
 @program(noise(60) - 0.5, noise(60, seed=1), 9)

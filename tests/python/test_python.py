@@ -1,5 +1,6 @@
 """Python around the arrays: helpers, objects, containers, and what is read from outside."""
 
+import copy
 import dataclasses
 import enum
 import functools
@@ -172,6 +173,19 @@ def test_a_store_is_seen_through_another_name_for_the_object():
 
     one, other = {"k": X}, {"k": X}
     agrees(f, (one, other, X), (one, one, X), (one, other, X))
+
+
+def test_copies_of_containers():
+    def f(params):
+        deep, shallow = copy.deepcopy(params), copy.copy(params)
+        deep["w"] += 1
+        shallow["more"][0] *= 2
+        shallow["new"] = 1
+        return deep, shallow
+
+    shared = X.copy()
+    agrees(f, ({"w": shared, "same": shared, "more": [X.copy()]},), strict=False)
+    agrees(f, ({"w": X.copy(), "more": [X.copy()]},))
 
 
 def test_identity_of_arguments_is_guarded():
