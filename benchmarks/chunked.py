@@ -99,9 +99,8 @@ def stream(options: argparse.Namespace) -> None:
         assert set(client.nthreads()) == workers, "a worker was restarted"
         peaks = client.run(lambda dask_worker: max(dask_worker.monitor.quantities["memory"]))
     np.testing.assert_allclose([square, variance, largest.min()], [1 / 3, 1 / 12, 1], rtol=1e-3)
-    print(
-        f"{total >> 20} MiB in {seconds:.1f} s; peak {max(peaks.values()) >> 20} of {STREAMING_LIMIT >> 20} MiB a worker"
-    )
+    peak = max(peaks.values())
+    print(f"{total >> 20} MiB in {seconds:.1f} s; a worker's peak is {peak >> 20} of {STREAMING_LIMIT >> 20} MiB")
 
 
 def main() -> None:
