@@ -95,7 +95,7 @@ class Evaluator:
 
     def _refuse(self, refusal: UnsupportedError, nodes: Iterable[ast.AST]) -> None:
         places = (self.frame.definition.location(each) for each in nodes if isinstance(each, ast.expr | ast.stmt))
-        if refusal.location in places:
+        if any(place == refusal.location for place in places):
             raise UnsupportedError(refusal.message, refusal.location, refusal.help)
 
     def _note(self, error: Exception, node: ast.expr | ast.stmt) -> None:
