@@ -18,7 +18,8 @@ from fuseir.ir.builder import Builder
 from fuseir.ir.convention import written_params
 from fuseir.ir.core import Family, Function, Op, Value
 from fuseir.ir.rewriter import Rewriter
-from fuseir.ops import library
+from fuseir.ops import library, sources
+from fuseir.ops.graph import Graph
 
 Array = np.ndarray[Any, Any]
 
@@ -43,6 +44,9 @@ def check_against_interpreter(
         if (got.dtype.name, got.shape) != (want.dtype.name, want.shape):
             raise MismatchError(f"{name} of @{function.name} is {_type(got)}, but the interpreter gives {_type(want)}")
     errors = [_distance(got, want) for got, want in zip(found, expected, strict=True)]
+    if any(error.any() for error in errors) and (filled := with_empties_filled(function)):
+        pairs = zip(errors, *map(outputs, filled), strict=True)
+        errors = [np.where(_distance(a, b), 0, error) for error, a, b in pairs]
     if not any(error.any() for error in errors):
         return True
     noisy = _Noise(fast_math).function(function)
@@ -79,6 +83,23 @@ def _spread(noisy: Array, expected: Array) -> float:
 def with_reference(op: Op, reference: Callable[..., Any]) -> Op:
     """The same op, which the interpreter computes in another way."""
     return dataclasses.replace(op, definition=dataclasses.replace(op.definition, reference=reference))
+
+
+def with_empties_filled(function: Function) -> list[Function]:
+    """Two copies whose results differ where they depend on elements that were never written."""
+    has_empties = any(op.definition is sources.empty for op in function.body.walk())
+    return [_Filler(fill).function(function) for fill in (0, 1)] if has_empties else []
+
+
+class _Filler(Rewriter[Graph]):
+    def __init__(self, fill: int) -> None:
+        super().__init__(Graph())
+        self.fill = fill
+
+    def rewrite(self, op: Op, operands: list[Value], attrs: dict[str, Any]) -> Sequence[Value]:
+        if op.definition is sources.empty:
+            return [self.builder.full(attrs["shape"], self.fill, attrs["dtype"])]
+        return super().rewrite(op, operands, attrs)
 
 
 class _Noise(Rewriter[Builder]):

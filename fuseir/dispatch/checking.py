@@ -10,15 +10,18 @@ import copy
 import dataclasses
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
+from fuseir import pipeline
 from fuseir.errors import MismatchError
 from fuseir.frontend import entry
 from fuseir.frontend.capture import Capture
 from fuseir.frontend.values import is_namedtuple
+from fuseir.tolerance import with_empties_filled
 
 Leaves = dict[str, Any]
 _MARGIN = 8
@@ -36,6 +39,7 @@ class Checked:
         self.function, self.variant, self.read = signature.function, variant, entry.input_reader(signature, capture)
         for each in (self.variant, self.read):
             entry.set_otherwise(each, lambda *_, **__: _REFUSED)
+        self.signature, self.capture = signature, dataclasses.replace(capture, inputs=[])
         self.labels = [each.label for each in capture.origins]
         self.owners = entry.input_reader(signature, dataclasses.replace(capture, origins=capture.stores_to))
         ops = list(capture.traced.function.body.walk())
@@ -64,9 +68,15 @@ class Checked:
                 return {}
             return _observed(returned, {k: changed.get(id(x), x) for k, x in arrays.items()}, owners)
 
+        def rerun(variant: FunctionType) -> Leaves:
+            before.restore()
+            return _observed(variant(*args, **kwargs), arrays, owners)
+
         try:
             with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
                 expected = reference(None)
+                if _difference(found, expected, None) and self._with_empties_filled:
+                    _excuse_unwritten(found, expected, *map(rerun, self._with_empties_filled))
                 if _difference(found, expected, None):
                     others = None if self.is_exact else [reference(_widened), reference(_nudged), reference(_nudged)]
                     if problem := _difference(found, expected, others):
@@ -74,6 +84,20 @@ class Checked:
         finally:
             after.restore()
         return result
+
+    @cached_property
+    def _with_empties_filled(self) -> list[FunctionType]:
+        traced = self.capture.traced
+        built = (pipeline.build(f, traced.convention, pipeline.Options()) for f in with_empties_filled(traced.function))
+        return [entry.compiled_entry(self.signature, self.capture, traced.adapt(each.call)) for each in built]
+
+
+def _excuse_unwritten(found: Leaves, expected: Leaves, one: Leaves, other: Leaves) -> None:
+    """Elements that change with the contents of `np.empty` are right whatever they hold."""
+    for path, got in found.items():
+        if isinstance(got, np.ndarray) and all(np.shape(run.get(path)) == got.shape for run in (expected, one, other)):
+            a, b = one[path], other[path]
+            np.copyto(got, expected[path], "unsafe", where=(a != b) & ((a == a) | (b == b)))
 
 
 class _Saved:

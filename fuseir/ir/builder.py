@@ -40,6 +40,7 @@ class Builder:
         self.location: Location | None = None  # given to each new op
         self.scopes = [Scope(Facts())]
         self.equalities: dict[str, Size] = {}
+        self._in_equalities: set[str] = set()
         self._symbols: dict[str, int] = {}
 
     @property
@@ -68,7 +69,10 @@ class Builder:
     def equate(self, name: str, value: SizeLike) -> None:
         """Replace a dim from here on. Ops built earlier keep it until the function is copied."""
         replacement = {name: self.normal(size(value))}
-        self.equalities = {key: old.substitute(replacement) for key, old in self.equalities.items()} | replacement
+        if name in self._in_equalities:
+            self.equalities = {key: old.substitute(replacement) for key, old in self.equalities.items()}
+        self.equalities |= replacement
+        self._in_equalities |= replacement[name].symbols
 
     def normal(self, expression: Size) -> Size:
         return expression.substitute(self.equalities)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -137,14 +138,17 @@ argsort = OpDef(
 )
 
 # Text may name only these, so that running a file can do nothing but compute.
-_LINALG = "cholesky det eigh eigvalsh inv matrix_power pinv qr slogdet solve svd svdvals"
+_LINALG = "cholesky cond det eigh eigvalsh inv lstsq matrix_power matrix_rank pinv qr slogdet solve svd svdvals"
 _FFT = "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn hfft ihfft"
 _PLAIN = (
     "argpartition convolve correlate interp median nanmedian nanpercentile nanquantile partition percentile polyfit "
     "quantile searchsorted"
 )
+_MATH = "comb factorial fsum gamma lcm ldexp lgamma perm remainder"
 ROUTINES = frozenset(
-    [*(f"linalg.{name}" for name in _LINALG.split()), *(f"fft.{name}" for name in _FFT.split()), *_PLAIN.split()]
+    prefix + name
+    for prefix, names in {"linalg.": _LINALG, "fft.": _FFT, "math.": _MATH, "": _PLAIN}.items()
+    for name in names.split()
 )
 
 
@@ -161,7 +165,14 @@ def _routine_type(
 
 
 def _call_routine(*arrays: Any, name: str, results: Sequence[TensorType], options: str) -> Any:
-    return attrgetter(name)(np)(*arrays, **ast.literal_eval(options))
+    if name.startswith("math."):
+        exact = getattr(math, name.removeprefix("math."))(*(array.tolist() for array in arrays))
+        return np.int64(exact) if isinstance(exact, int) else np.float64(exact)
+    found = attrgetter(name)(np)(*arrays, **ast.literal_eval(options))
+    if name == "linalg.lstsq":
+        # NumPy leaves the residuals out unless the rank is full, but a result's shape cannot depend on data.
+        return found[0], np.resize(found[1], found[0].shape[1:] or 1), *found[2:]
+    return found
 
 
 routine = OpDef(

@@ -174,3 +174,12 @@ def test_heavy_libraries_load_only_when_needed(tmp_path):
         "print(sorted({'lark', 'rich', 'dask', 'scipy'} & set(sys.modules)))\n"
     )
     assert subprocess.run([sys.executable, script], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+def test_a_traced_module_returns_views_as_the_function_does():
+    def views(x):
+        y = x * 2
+        return x.T, y, y[::2], y
+
+    x = np.arange(6.0).reshape(3, 2)
+    np.testing.assert_equal(fuseir.interpret(fuseir.trace(views, x), x), views(x))

@@ -224,6 +224,7 @@ def compare(compiled, make_variables, exact=False):
             assert_same_value(mine, reference, exact)
             if isinstance(reference, np.ndarray):
                 assert memory_order(mine) == memory_order(reference), "memory order"
+                assert mine.flags.c_contiguous or not reference.flags.c_contiguous, "gaps"
                 assert mine.flags.writeable or not reference.flags.writeable, "read-only"
                 assert [mine is x for x in ours.values()] == [reference is x for x in theirs.values()], "identity"
         assert sharing(got, ours.values()) == sharing(want, theirs.values()), "aliasing"

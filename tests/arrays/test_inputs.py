@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import fuseir
 from fuseir.errors import RangeError, UnsupportedError
 from tests.arrays.differential import Compiled, check, compare
 
@@ -105,3 +106,11 @@ def test_memory_order_follows_each_call(code):
             compare(
                 compiled, lambda at=layout: {"a": at(np.arange(64.0).reshape(8, 8)), "b": np.ones((4, 4), order="F")}
             )
+
+
+def test_a_view_of_a_temporary_keeps_its_strides():
+    def views(x):
+        return (x * 2)[::-1], (x + 1)[:, 0], (x * 1j).real
+
+    x = np.ones((3, 4))
+    assert [each.strides for each in fuseir.jit(views, strict=True)(x)] == [each.strides for each in views(x)]

@@ -57,6 +57,12 @@ def test_run_saves_what_was_written_in_place(cli):
     assert {name: value.tolist() for name, value in np.load("o.npz").items()} == {"arr_0": 4.5, "arg_0": [0, 1.5, 3]}
 
 
+def test_check_passes_over_elements_that_were_never_written(cli, tmp_path):
+    script = tmp_path / "shift.py"
+    script.write_text("import numpy as np\ndef f(x):\n    y = np.empty_like(x)\n    y[99:] = x[:-99]\n    return y\n")
+    assert "matches NumPy" in cli("run", f"{script}:f", "--arg", "f32[500]", "--check").out
+
+
 def test_check_fails_on_a_wrong_result(cli, monkeypatch):
     monkeypatch.setattr("fuseir.pipeline.build", lambda *_: Executable(lambda x: (x,), True))
     assert "differs from the interpreter" in cli("run", "-", "--check", stdin=REDUNDANT, status=1).err

@@ -184,6 +184,15 @@ class Array(NumPyStandIn):
     def is_dense(self, order: Order) -> bool:
         return layout.is_dense(self.trace, self.dims, self.element_strides(), order)
 
+    @property
+    def is_plainly_dense(self) -> bool:
+        """Whether it has the strides of a new array in its order, whatever its extents turn out to be."""
+        if not self.steps:
+            return True
+        normal, dense = self.trace.graph.normal, layout.dense_strides(self.dims, self.order)
+        strides = zip(self.dims, self.element_strides(), dense, strict=True)
+        return all(extent == 1 or normal(own) == normal(wanted) for extent, own, wanted in strides)
+
     def order_for(self, letter: str | None) -> Order:
         """What NumPy's `order` argument means for a copy of this array."""
         forward = layout.c_order(self.rank)

@@ -45,6 +45,8 @@ class Guards:
         self.loops: dict[str, tuple[Size, Size]] = {}  # the least and greatest value of each index
         self.entry_symbols: dict[str, Value] = {}
         self._conditions: dict[Size, int] = {}  # `key + value >= 0`
+        self._conditions_on: dict[str, dict[Size, None]] = {}  # the keys that hold each symbol
+        self._ages: dict[str, int] = {}  # the place of each name in `hints`
         self._statics: dict[Value, Static | None] = {}
         self._named: dict[tuple[Scope, Value], Size] = {}
         self._bound: dict[str, Value] = {}
@@ -53,7 +55,7 @@ class Guards:
 
     def new_dim(self, name: str, hint: int) -> Size:
         name = self.graph.fresh_symbol(name)
-        self.hints[name] = hint
+        self.hints[name], self._ages[name] = hint, len(self._ages)
         return symbol(name)
 
     def scalar_input(self, param: Value, hint: Any) -> None:
@@ -91,10 +93,14 @@ class Guards:
     def _entry_symbol(self, value: Value, hint: int, name: str) -> Size:
         key = (self.graph.scopes[0], value)
         if key not in self._named:
-            name = self.graph.fresh_symbol(name)
-            self.hints[name], self.entry_symbols[name], self._named[key] = hint, value, symbol(name)
+            self._named[key] = self.new_dim(name, hint)
+            name = str(self._named[key])
+            self.entry_symbols[name] = value
             self.graph.facts.declare(name)
         return self._named[key]
+
+    def _oldest_first(self, names: Iterable[str]) -> list[str]:
+        return sorted(filter(self.hints.__contains__, names), key=self._ages.__getitem__)
 
     def hint(self, expression: SizeLike) -> int | None:
         expression = size(expression)
@@ -136,7 +142,7 @@ class Guards:
         gap = self.graph.normal(size(a) - b)
         if self.hint(gap) is None:
             first: dict[int, Size] = {}
-            hinted = [name for name in self.hints if name in gap.symbols]
+            hinted = self._oldest_first(gap.symbols)
             alike = {name: first.setdefault(self.hints[name], symbol(name)) for name in hinted}
             if gap.substitute(alike) == 0:
                 return all(self.equal(symbol(name), other) for name, other in alike.items())
@@ -159,7 +165,7 @@ class Guards:
 
     def fix(self, expression: SizeLike) -> int:
         expression = self.graph.normal(size(expression))
-        for name in sorted(expression.symbols.difference(self.hints)):
+        for name in sorted(name for name in expression.symbols if name not in self.hints):
             if name not in self._bound:
                 self.needs_run_time_value()
             expression = expression.substitute({name: int(self.fix_value(self._bound[name]))})
@@ -311,6 +317,8 @@ class Guards:
             offset = condition.terms.get((), 0)
             varying = condition - offset
             self._conditions[varying] = min(offset, self._conditions.get(varying, offset))
+            for name in varying.symbols:
+                self._conditions_on.setdefault(name, {})[varying] = None
             self._teach(condition)
 
     def _teach(self, condition: Size) -> None:
@@ -320,17 +328,16 @@ class Guards:
     def _equate(self, zero: Size) -> None:
         self._record(zero)
         self._record(-zero)
-        entry = zero.symbols.intersection(self.entry_symbols)
+        entry = [name for name in zero.symbols if name in self.entry_symbols]
         # A parameter's shape may hold only dims, so an entry symbol never replaces one.
-        for name in filter((entry or zero.symbols).__contains__, reversed(self.hints)):
+        for name in reversed(self._oldest_first(entry or zero.symbols)):
             slope = zero.coefficient(name)
             if slope is not None and slope.constant:
                 solution = (symbol(name) * slope - zero) // slope
                 if zero.substitute({name: solution}) == 0:
                     self.graph.equate(name, solution)
-                    for varying, offset in self._conditions.items():
-                        if name in varying.symbols:
-                            self._teach(self.graph.normal(varying + offset))
+                    for varying in self._conditions_on[name]:
+                        self._teach(self.graph.normal(varying + self._conditions[varying]))
                     if not entry:
                         self._teach(solution)
                     return

@@ -114,6 +114,7 @@ class Traced:
     convention: Convention
     outputs: tuple[Output, ...]  # for each leaf: an input, or an item of what the adapted call returns
     adapter: Adapter | None
+    standalone: Callable[[], Function]  # the same function, but that it returns each leaf itself
 
     def prepare(self, inputs: Sequence[Any]) -> list[Any] | None:
         """The arguments that `function` itself takes. None if the inputs are not of the traced kind."""
@@ -155,7 +156,7 @@ class _Results:
             return self.add(leaf.value, Passing(leaf.element, leaf.order))
         if leaf.input:
             base = Output(True, leaf.input.position)
-        elif self.sharers[buffer] == 1 and leaf.writeable:
+        elif self.sharers[buffer] == 1 and leaf.writeable and leaf.is_plainly_dense:
             # Nothing else can see the rest of the buffer, so it need not be computed.
             return self.add(
                 leaf.value, Passing(leaf.element, leaf.order if leaf.steps else buffer.order), buffer.swapped
@@ -200,4 +201,10 @@ def finish(trace: Trace, name: str, leaves: Sequence[StandIn]) -> Traced:
     )
     is_direct = adapter.sources == tuple(map(Direct, range(len(inputs.all))))
     is_needed = not is_direct or adapter.locked or adapter.swapped or adapter.views
-    return Traced(function, Convention(params, tuple(results.passings)), outputs, adapter if is_needed else None)
+    return Traced(
+        function,
+        Convention(params, tuple(results.passings)),
+        outputs,
+        adapter if is_needed else None,
+        lambda: trace.guarded(graph.finish(name, [leaf.value for leaf in leaves])),
+    )

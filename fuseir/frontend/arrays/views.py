@@ -28,7 +28,7 @@ class Step(ABC):
 
     def write(self, graph: Graph, parent: Value, part: Value) -> Value:
         """The parent, with `part` in the place of what `read` gives."""
-        raise NotImplementedError("NumPy makes this kind of view read-only")
+        raise UnsupportedError("cannot compile a write to a view whose elements may overlap", graph.location)
 
     def strides(self, parent: Shape) -> Shape:
         return parent
@@ -171,7 +171,9 @@ class Broadcast(Step):
         return tuple(ZERO if stretched else stride for stride, stretched in zip(aligned, self.stretched, strict=True))
 
     def replay(self, parent: RealArray, sizes: Mapping[str, int]) -> RealArray:
-        return np.broadcast_to(parent, _evaluate(self.dims, sizes))
+        view = np.broadcast_to(parent, _evaluate(self.dims, sizes))
+        view.flags.writeable = parent.flags.writeable
+        return view
 
 
 @dataclass(frozen=True)
@@ -283,7 +285,7 @@ class Restrided(Strided):
         return np.lib.stride_tricks.as_strided(parent, _evaluate(self.dims, sizes), strides)
 
     def write(self, graph: Graph, parent: Value, part: Value) -> Value:
-        raise UnsupportedError("cannot compile a write through as_strided", graph.location)
+        return Step.write(self, graph, parent, part)
 
 
 def merged(steps: Sequence[Step]) -> Sequence[Step]:

@@ -153,7 +153,8 @@ class Flat(Helper):
         return (self[position] for position in range(self._array.size))
 
     def __getitem__(self, key: Any) -> Any:
-        return self.as_array()[key]
+        picked = self.as_array()[key]
+        return picked.copied() if type(picked) is Array else picked
 
     def __setitem__(self, key: Any, value: Any) -> None:
         array, trace = self._array, self._array.trace

@@ -85,7 +85,8 @@ def _clip(
             return np.positive(x, out=out)
         return np.maximum(x, low, out=out) if high is None else np.minimum(x, high, out=out)
     operands = [x, trace.lift(low), trace.lift(high)]
-    clipped = elementwise(trace, "clip", _clipped, operands, [DType.of(promoted(operands))] * 3)
+    formula = _clipped if all(extent == 1 for bound in operands[1:] for extent in bound.dims) else _clipped_by_arrays
+    clipped = elementwise(trace, "clip", formula, operands, [DType.of(promoted(operands))] * 3)
     return deliver(trace, clipped, out, "same_kind")
 
 
@@ -96,6 +97,10 @@ def _is_python_int(x: Any) -> bool:
 def _clipped(x: Term, low: Term, high: Term) -> Term:
     # The order of the operands decides the sign of a zero that equals a bound.
     return NUMPY["minimum"](high, NUMPY["maximum"](low, x))  # type: ignore[no-any-return]
+
+
+def _clipped_by_arrays(x: Term, low: Term, high: Term) -> Term:
+    return NUMPY["minimum"](NUMPY["maximum"](x, low), high)  # type: ignore[no-any-return]
 
 
 @table("round", "around", ".round")

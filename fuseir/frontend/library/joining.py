@@ -284,7 +284,10 @@ def roll(trace: Trace, a: Any, shift: Any, axis: Any = None) -> Array:
         raise trace.error("ValueError", "`shift` and `axis` cannot be broadcast together")
     rolled = array
     for at in range(count):
-        each, by = axis_of(trace, axes[at % len(axes)], array.rank), trace.size(shifts[at % len(shifts)])
+        each, given = axis_of(trace, axes[at % len(axes)], array.rank), shifts[at % len(shifts)]
+        if not isinstance(given, int | Size) and trace.lift(given).element.kind not in "iu":
+            trace.unsupported("a shift that is not an integer")
+        by = trace.size(given)
         extent = array.dims[each]
         if trace.decide(by) and trace.decide(extent - by):
             cut = extent - by

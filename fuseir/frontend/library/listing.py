@@ -18,7 +18,8 @@ for assignment. Arithmetic, reductions and assignment on `x[mask]` fuse with the
 Any other use of it, like `nonzero`, `unique` and `bincount`, gives an array whose length depends on
 the data. That compiles too, but it ends a kernel.
 
-Only the last section, and large matrix products, leave the compiled loops.
+Only the last section, large matrix products and the rarest of Python's `math` (`gamma`, `fsum`,
+`comb`) leave the compiled loops.
 
 ## Where compiled code differs
 
@@ -26,8 +27,8 @@ Only the last section, and large matrix products, leave the compiled loops.
   an int that depends on the data is not checked.
 - `**` on Python numbers that depend on the data raises `ValueError` where Python would change the
   result's type: for a root of a negative float, and for a negative power of an int.
-- A view of an array made inside the function comes back as a dense copy, unless another result
-  shares its memory.
+- A result that is a gapless view of an array made inside the function owns its memory, so the rest
+  of that array cannot be reached through `.base`.
 - A function that needs the value of a Python number, such as `math.factorial` or the `q` of
   `np.percentile`, compiles again for each value.
 

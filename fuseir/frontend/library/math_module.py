@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import cmath
 import math
+from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
-from fuseir.frontend.arrays import Number, Trace
+from fuseir.frontend.arrays import Array, Number, Trace
 from fuseir.frontend.library import formulas
 from fuseir.frontend.library.numbers import eagerly, python_int, scalar_operand
 from fuseir.frontend.library.table import Implementation, Table, is_concrete
-from fuseir.ir.types import DType
+from fuseir.ir.core import Value
+from fuseir.ir.types import DType, TensorType
+from fuseir.ops import library
 from fuseir.ops.term import Term
 
 table = Table("Python's math")
@@ -115,10 +118,40 @@ def _prod(trace: Trace, factors: Any, *, start: Any = 1) -> Any:
     return math.prod(factors, start=start)
 
 
-def _with_fixed_arguments(function: Any, trace: Trace, /, *args: Any) -> Any:
-    fixed = trace.concrete(args)
-    with trace.asking_numpy():
-        return function(*fixed)
+def _counting(name: str, trace: Trace, /, *args: Any) -> Any:
+    """The result may pass 64 bits, which Python can hold only if the arguments are fixed."""
+    terms = [_integer(trace, each) for each in args]
+    if all(trace.static(term.value) for term in terms):
+        with trace.asking_numpy():
+            return getattr(math, name)(*trace.concrete(args))
+    return _by_python(name, trace, [term.value for term in terms], DType.I64)
+
+
+def _by_python(name: str, trace: Trace, operands: Sequence[Value], dtype: DType = DType.F64) -> Number:
+    attrs = {"name": f"math.{name}", "results": [TensorType(dtype)]}
+    return Number(trace, trace.graph.emit(library.routine, operands, attrs)[0])
+
+
+def _rare_function(name: str, trace: Trace, /, *args: Any) -> Number:
+    return _by_python(name, trace, [_double(trace, x).value for x in args])
+
+
+def _fsum(trace: Trace, terms: Any) -> Number:
+    vector = trace.array(terms if isinstance(terms, Array) else list(terms))
+    if vector.rank != 1 or vector.element.kind == "c":
+        trace.unsupported("fsum of anything but real numbers")
+    return _by_python("fsum", trace, [vector.value_as(DType.F64)])
+
+
+def _ldexp(trace: Trace, x: Any, i: Any) -> Number:
+    if trace.lift(i).python_type is not int:
+        trace.unsupported("ldexp with an exponent that is not a Python int")
+    return _by_python("ldexp", trace, [_double(trace, x).value, _integer(trace, i).value])
+
+
+def _frexp(trace: Trace, x: Any) -> tuple[Any, Any]:
+    fraction, exponent = formulas.NUMPY["frexp"](_double(trace, x))
+    return Number(trace, fraction.value), python_int(trace, exponent.value)
 
 
 def _complex_function(name: str, trace: Trace, z: Any) -> Number:
@@ -137,20 +170,12 @@ for _name in ("floor", "ceil", "trunc"):
     _register(f"math.{_name}", partial(_rounding, _name))
 for _name in ("fabs", "degrees", "radians", "modf", "nextafter"):
     _register(f"math.{_name}", partial(_by_formula, _name))
-for _function in (_hypot, _dist, _isclose, _isqrt, _gcd, _prod):
+for _function in (_hypot, _dist, _isclose, _isqrt, _gcd, _prod, _ldexp, _frexp):
     _register(f"math.{_function.__name__[1:]}", _function)
-for _name in (
-    "comb",
-    "factorial",
-    "frexp",
-    "fsum",
-    "gamma",
-    "lcm",
-    "ldexp",
-    "lgamma",
-    "perm",
-    "remainder",
-):
-    table(f"math.{_name}")(partial(_with_fixed_arguments, getattr(math, _name)))
+for _name in ("comb", "factorial", "lcm", "perm"):
+    _register(f"math.{_name}", partial(_counting, _name))
+for _name in ("gamma", "lgamma", "remainder"):
+    _register(f"math.{_name}", partial(_rare_function, _name))
+table("math.fsum")(_fsum)
 for _name in ("exp", "log", "sqrt", "sin", "cos", "sinh", "cosh", "tanh", "phase", "isnan", "isinf", "isfinite"):
     _register(f"cmath.{_name}", partial(_complex_function, _name))

@@ -31,7 +31,11 @@ def _indices(trace: Trace, indices: Any, extent: Size, mode: Any = "raise") -> A
 @table("take", ".take")
 def take(trace: Trace, a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
     array, axis = along(trace, a, axis)
-    return deliver(trace, array[(*(slice(None),) * axis, _indices(trace, indices, array.dims[axis], mode))].copy(), out)
+    picks = _indices(trace, indices, array.dims[axis], mode)
+    if any(trace.equal(extent, 0) for extent in array.dims[:axis]):  # NumPy never looks at the indices
+        dims = (*array.dims[:axis], *picks.dims, *array.dims[axis + 1 :])
+        return deliver(trace, trace.new_array(trace.graph.full(dims, 0, array.element), dtype=array.dtype), out)
+    return deliver(trace, array[(*(slice(None),) * axis, picks)].copy(), out)
 
 
 @table("put", ".put")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -160,10 +160,13 @@ def extreme(
     initial: Any = None,
     where: Any = True,
 ) -> Any:
-    graph, reduction = trace.graph, Reduction.of(trace, a, axis, keepdims, where)
+    graph, array = trace.graph, trace.array(a)
+    if array.element.kind == "c":
+        if skip_nan or initial is not None or where is not True:
+            trace.unsupported(f"this {combiner} of complex numbers")
+        return deliver(trace, _complex_extreme(combiner, array, axis, keepdims), out)
+    reduction = Reduction.of(trace, array, axis, keepdims, where)
     x, selected = reduction.x, reduction.mask
-    if x.dtype.kind == "c":
-        trace.unsupported(f"the {combiner} of complex numbers")
     if initial is None and where is not True:
         raise trace.error("ValueError", f"{combiner} has no identity, so `where` needs `initial`")
     skip_nan = skip_nan and x.dtype.kind == "f"
@@ -184,6 +187,28 @@ def extreme(
     if selected is not None:
         trace.check(graph.apply("reduce_any", selected.value), "ValueError", f"the {combiner} of a zero-size array")
     return reduction.deliver((reduction.count() > 0).where(combined, math.nan) if skip_nan else combined, out)
+
+
+def _winners(z: Any, largest: bool, axis: int | None) -> Any:
+    """Where the extreme complex numbers are. They are ranked by real part first, and any NaN wins."""
+    real, imag = (z.real, z.imag) if largest else (-z.real, -z.imag)
+    best = real == real.max(axis, keepdims=True)
+    best &= imag == np.where(best, imag, -math.inf).max(axis, keepdims=True)
+    return np.where(np.isnan(z).any(axis, keepdims=True), np.isnan(z), best)
+
+
+def _complex_extreme(combiner: str, z: Array, axis: Any, keepdims: Any) -> Any:
+    whole = Reduction.of(z.trace, z.copied(z.order), axis, keepdims)
+    rows = merged_first(z, whole.axes)
+    picked: Any = np.take_along_axis(rows, _winners(rows, combiner == "maximum", 0).argmax(0, keepdims=True), 0)
+    return whole.wrap(z.trace.graph.reshape(picked.value, reduced_shape(z.dims, whole.axes, whole.keepdims)))
+
+
+def merged_first(array: Array, axes: Sequence[int]) -> Any:
+    """The elements with these axes as one, which comes first."""
+    graph, dims, others = array.trace.graph, array.dims, [axis for axis in range(array.rank) if axis not in axes]
+    merged = (product(dims[axis] for axis in axes), *(dims[axis] for axis in others))
+    return array.trace.new_array(graph.reshape(graph.transpose(array.value, [*axes, *others]), merged))
 
 
 def logical(
@@ -241,10 +266,12 @@ def _position(
 ) -> Any:
     array = trace.array(a)
     axis = None if axis is None or not array.rank else axis_of(trace, axis, array.rank)
+    if array.element.kind == "c":
+        if skip_nan:
+            trace.unsupported(f"nan{name} of complex numbers")
+        array, name = trace.array(_winners(array, name == "argmax", axis)), "argmax"
     reduction = Reduction.of(trace, trace.new_array(array.value), axis, keepdims, skip_nan=skip_nan)
     x = reduction.x
-    if x.dtype.kind == "c":
-        trace.unsupported(f"{name} of complex numbers")
     reduction.ensure_not_empty(name)
     if reduction.mask is not None:
         trace.check((reduction.count() > 0).value, "ValueError", "All-NaN slice encountered")

@@ -45,7 +45,9 @@ def routine(
     types = [TensorType(trace.element_type(each.dtype), shape) for each, shape in zip(models, shapes, strict=True)]
     attrs = {"name": name, "results": types, "options": repr(options)}
     results = [trace.result(value) for value in trace.graph.emit(library.routine, [x.value for x in arrays], attrs)]
-    return type(model)(*results) if isinstance(model, tuple) else results[0]
+    if not isinstance(model, tuple):
+        return results[0]
+    return getattr(model, "_make", tuple)(results)
 
 
 # Sorting and searching
@@ -284,6 +286,31 @@ def _sides(trace: Trace, a: Any) -> tuple[Array, Shape, Size, Size, Size]:
 def _pinv(trace: Trace, a: Any, rcond: Any = None, hermitian: Any = False) -> Any:
     array, stack, rows, columns, _ = _sides(trace, a)
     return routine(trace, "linalg.pinv", [array], [(*stack, columns, rows)], rcond=rcond, hermitian=hermitian)
+
+
+@table("numpy.linalg.lstsq")
+def _lstsq(trace: Trace, a: Any, b: Any, rcond: Any = None) -> Any:
+    (matrix, stack, rows, columns, short), sides = _sides(trace, a), trace.array(b)
+    if stack or sides.rank not in (1, 2) or not trace.unify(rows, sides.dims[0]):
+        trace.unsupported("linear algebra on an array of this shape")
+    shapes = [(columns, *sides.dims[1:]), sides.dims[1:] or (ONE,), (), (short,)]
+    solution, residuals, rank, singular = routine(trace, "linalg.lstsq", [matrix, sides], shapes, rcond=rcond)
+    has_residuals = (rank == trace.number(columns)) & (rank < trace.number(rows))
+    return solution, residuals[: has_residuals * np.int64(1) * residuals.size], rank, singular
+
+
+@table("numpy.linalg.matrix_rank")
+def _matrix_rank(trace: Trace, a: Any, tol: Any = None, hermitian: Any = False) -> Any:
+    array, stack, *_ = _sides(trace, a)
+    if tol is not None and trace.lift(tol).rank:
+        trace.unsupported("matrix_rank with an array of tolerances")
+    return routine(trace, "linalg.matrix_rank", [array], [stack], tol=tol, hermitian=hermitian)
+
+
+@table("numpy.linalg.cond")
+def _cond(trace: Trace, x: Any, p: Any = None) -> Any:
+    array, stack, *_ = _sides(trace, x)
+    return routine(trace, "linalg.cond", [array], [stack], p=p)
 
 
 @table("numpy.linalg.qr")

@@ -228,12 +228,12 @@ def stretched(array: Array, dims: Shape) -> Array:
     array.trace.ensure_broadcasts(array.dims, dims, "broadcast_to")
     added = len(dims) - array.rank
     flags = (*(True,) * added, *(extent == 1 for extent in array.dims))
-    return _read_only(array.through(Broadcast(dims, flags), dims, (0,) * added + array.telling_weights))
+    return array.through(Broadcast(dims, flags), dims, (0,) * added + array.telling_weights)
 
 
 @table("broadcast_to")
 def _broadcast_to(trace: Trace, array: Any, shape: Any, subok: bool = False) -> Array:
-    return stretched(trace.array(array), dims_of(trace, shape))
+    return _read_only(stretched(trace.array(array), dims_of(trace, shape)))
 
 
 @table("broadcast_arrays")

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fuseir.frontend.arrays import Array, Trace, indexing
 from fuseir.frontend.library import reductions
+from fuseir.frontend.library.creation import counted
+from fuseir.frontend.library.shapes import stretched
 from fuseir.frontend.library.table import Table, axis_of, deliver, promoted
 from fuseir.frontend.library.ufuncs import apply_ufunc, loop_types
+from fuseir.ir.sizes import Size, product
 from fuseir.ir.types import DType
 from fuseir.ops import control
+from fuseir.ops.reductions import reduced_shape
 
 table = Table("Ufunc methods")
 
@@ -23,6 +28,41 @@ _BITWISE = {np.bitwise_or: np.logical_or, np.bitwise_and: np.logical_and, np.bit
 
 def _on(ufunc: np.ufunc, array: Array) -> Any:
     return _BITWISE.get(ufunc, ufunc) if array.element is DType.BOOL else ufunc  # type: ignore[call-overload]
+
+
+def _stepped(start: Array, count: Size, step: Callable[[Any, Any], None]) -> Array:
+    """A copy of `start` after `step(copy, k)` has written to it, for each k below `count` in turn."""
+    trace, graph, first = start.trace, start.trace.graph, start.value
+    if trace.equal(count, 0):
+        return start.copied()
+    loop = {"index": graph.fresh_symbol("step"), "stop": count}
+    with graph.inside(graph.new_scope(control.for_, **loop)) as scope:
+        state = trace.new_array(scope.add_param(graph.type_of(first)))
+        step(state, trace.loop_index(str(loop["index"]), 0, count, 1))
+        body = scope.close([state.value])
+    return trace.new_array(graph.emit(control.for_, [first], loop, [body])[0])
+
+
+def _in_loop_type(method: Any, x: Array, axis: Any, dtype: Any) -> Any:
+    """`x` in the type that a ufunc's method works in. NumPy's complaints about the call come from here."""
+    with x.trace.asking_numpy():
+        sample = method(np.ones((1,) * x.rank, x.element.numpy), axis, dtype)
+    return x.trace.array(x, sample.dtype)
+
+
+def _reduce_in_turn(ufunc: np.ufunc, x: Array, axis: Any, dtype: Any, keepdims: Any, initial: Any) -> Any:
+    trace = x.trace
+    x = _in_loop_type(ufunc.reduce, x, trace.concrete(axis), dtype)
+    whole = reductions.Reduction.of(trace, x.copied(x.order), axis, keepdims)
+    rows = reductions.merged_first(x, whole.axes)
+    if initial is None and ufunc.identity is None:
+        whole.ensure_not_empty(f"{ufunc.__name__}.reduce")
+        start, rows = rows[0, ...], rows[1:]
+    else:
+        initial = ufunc.reduce(np.empty(0, x.dtype), 0, x.dtype) if initial is None else initial
+        start = np.broadcast_to(trace.array(initial, x.dtype), rows.shape[1:])
+    result = _stepped(start, rows.dims[0], lambda total, at: ufunc(total, rows[at], out=total))
+    return whole.wrap(trace.graph.reshape(result.value, reduced_shape(x.dims, whole.axes, whole.keepdims)))
 
 
 @table("ufunc.reduce")
@@ -52,7 +92,9 @@ def _reduce(
             return deliver(trace, x.astype(bool).sum(axis, keepdims=keepdims, where=where) % 2 == 1, out)
         if ufunc is np.logaddexp and where is True and x.element.kind == "f":
             return deliver(trace, log_sum_exp(x, axis, keepdims), out)
-    trace.unsupported(f"this {ufunc.__name__}.reduce")
+    if where is not True or out is not None:
+        trace.unsupported(f"this {ufunc.__name__}.reduce")
+    return _reduce_in_turn(ufunc, x, axis, dtype, keepdims, initial)
 
 
 def log_sum_exp(x: Any, axis: Any, keepdims: Any) -> Any:
@@ -76,7 +118,12 @@ def _accumulate(trace: Trace, ufunc: np.ufunc, array: Any, axis: Any = 0, dtype:
         return reductions.scan(_LOGICAL[ufunc], False, trace, x, axis, bool, out)
     keeps_type = ufunc in (np.maximum, np.minimum)
     if ufunc not in _COMBINERS or (keeps_type and x.element.kind == "c"):
-        trace.unsupported(f"{ufunc.__name__}.accumulate")
+        if out is not None:
+            trace.unsupported(f"{ufunc.__name__}.accumulate with `out`")
+        rows = _in_loop_type(ufunc.accumulate, x, axis, dtype).moved(axis, 0)
+        steps = trace.greatest(rows.dims[0] - 1, 0)
+        running = _stepped(rows, steps, lambda done, at: ufunc(done[at], rows[at + 1], out=done[at + 1, ...]))
+        return running.moved(0, axis).copied(x.order)
     return reductions.scan(
         _COMBINERS[ufunc], False, trace, x, axis, x.dtype if keeps_type and dtype is None else dtype, out
     )
@@ -92,13 +139,12 @@ def _reduceat(trace: Trace, ufunc: np.ufunc, array: Any, indices: Any, axis: Any
     indexing.ensure_inside(trace, starts.value, rows.dims[0], "IndexError", "an index is out of bounds for size {}")
     stops = np.maximum(np.append(starts[1:], trace.number(rows.dims[0])), starts + 1)
     element = reductions.accumulator(trace, x.element, dtype or (None if ufunc in (np.add, np.multiply) else x.dtype))
-    empty = graph.apply("empty", shape=(count, *rows.dims[1:]), dtype=element)
-    loop = {"index": graph.fresh_symbol("segment"), "stop": count}
-    with graph.inside(graph.new_scope(control.for_, **loop)) as scope:
-        result, at = trace.new_array(scope.add_param(empty.type)), trace.loop_index(str(loop["index"]), 0, count, 1)
+    empty = trace.new_array(graph.apply("empty", shape=(count, *rows.dims[1:]), dtype=element))
+
+    def reduce_segment(result: Array, at: Any) -> None:
         result[at] = _reduce(trace, ufunc, rows[starts[at] : stops[at]], 0, element.numpy)
-        body = scope.close([result.value])
-    return trace.new_array(graph.emit(control.for_, [empty], loop, [body])[0]).moved(0, axis).copied(x.order)
+
+    return _stepped(empty, count, reduce_segment).moved(0, axis).copied(x.order)
 
 
 @table("ufunc.outer")
@@ -110,21 +156,30 @@ def _outer(trace: Trace, ufunc: np.ufunc, a: Any, b: Any, /, *, out: Any = None,
 
 
 @table("ufunc.at")
-def _at(trace: Trace, ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> None:
-    combiners: dict[Any, str] = {**_COMBINERS, np.subtract: "sub"}
-    if isinstance(a, Array) and a.element is DType.BOOL:
-        combiners |= _LOGICAL
-        ufunc = _on(ufunc, a)
-    if (
-        not isinstance(a, Array)
-        or ufunc not in combiners
-        or (a.element.kind == "c" and combiners[ufunc].startswith("m") and ufunc is not np.multiply)
-    ):
+def _at(trace: Trace, ufunc: np.ufunc, a: Any, indices: Any, /, *others: Any) -> None:
+    if not isinstance(a, Array) or len(others) != ufunc.nin - 1 or ufunc.nout != 1 or ufunc.signature:
         trace.unsupported(f"this {ufunc.__name__}.at")
-    operand = trace.lift(b)
-    loop_types(trace, ufunc, [a, operand], [None], None, "unsafe")
-    # NumPy computes each step in the wider type. Only a result that rounds or wraps alike can skip that.
-    kinds = {a.element.kind, promoted([a, operand]).kind}
-    if len(kinds) > 1 or (promoted([a, operand]) != a.dtype and "f" not in kinds and combiners[ufunc].endswith("mum")):
-        trace.unsupported(f"{ufunc.__name__}.at of {operand.element.numpy} into {a.dtype}")
-    indexing.update(a, indices, combiners[ufunc], operand)
+    operands = [trace.lift(each) for each in others]
+    loop_types(trace, ufunc, [a, *operands], [None], None, "unsafe")
+    if combiner := _scatter_combiner(ufunc, a, promoted([a, *operands])):
+        indexing.update(a, indices, combiner, operands[0])
+        return
+    a.ensure_writeable()
+    places = trace.array(counted(trace, product(a.dims)).reshaped(a.dims)[indices])
+    columns = [stretched(trace.array(each), places.dims).flattened() for each in operands]
+    places = places.flattened()
+
+    def combine(flat: Array, at: Any) -> None:
+        cell = flat[places[at], ...]
+        ufunc(cell, *(column[at] for column in columns), out=cell, casting="unsafe")
+
+    a.write(trace.graph.reshape(_stepped(a.flattened(), places.dims[0], combine).value, a.dims))
+
+
+def _scatter_combiner(ufunc: np.ufunc, a: Array, wide: np.dtype[Any]) -> str | None:
+    """NumPy computes each step in the wider type. Only a result that rounds or wraps alike can skip that."""
+    combiners: dict[Any, str] = {**_COMBINERS, np.subtract: "sub", **(_LOGICAL if a.element is DType.BOOL else {})}
+    combiner = combiners.get(_on(ufunc, a))
+    if combiner in ("maximum", "minimum") and (wide.kind == "c" or (wide != a.dtype and wide.kind != "f")):
+        return None
+    return combiner if wide.kind == a.element.kind else None
