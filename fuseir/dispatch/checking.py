@@ -95,7 +95,9 @@ class Checked:
 def _excuse_unwritten(found: Leaves, expected: Leaves, one: Leaves, other: Leaves) -> None:
     """Elements that change with the contents of `np.empty` are right whatever they hold."""
     for path, got in found.items():
-        if isinstance(got, np.ndarray) and all(np.shape(run.get(path, 0)) == got.shape for run in (expected, one, other)):
+        if isinstance(got, np.ndarray) and all(
+            np.shape(run.get(path, 0)) == got.shape for run in (expected, one, other)
+        ):
             a, b = one[path], other[path]
             np.copyto(got, expected[path], "unsafe", where=(a != b) & ((a == a) | (b == b)))
 
