@@ -114,7 +114,7 @@ class Traced:
     convention: Convention
     outputs: tuple[Output, ...]  # for each leaf: an input, or an item of what the adapted call returns
     adapter: Adapter | None
-    standalone: Callable[[], Function]  # the same function, but that it returns each leaf itself
+    standalone: Callable[..., Function]  # the same function, but that it returns each leaf itself, or those given
 
     def prepare(self, inputs: Sequence[Any]) -> list[Any] | None:
         """The arguments that `function` itself takes. None if the inputs are not of the traced kind."""
@@ -206,5 +206,5 @@ def finish(trace: Trace, name: str, leaves: Sequence[StandIn]) -> Traced:
         Convention(params, tuple(results.passings)),
         outputs,
         adapter if is_needed else None,
-        lambda: trace.guarded(graph.finish(name, [leaf.value for leaf in leaves])),
+        lambda returned=leaves: trace.guarded(graph.finish(name, [leaf.value for leaf in returned])),
     )
