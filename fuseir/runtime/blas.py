@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import os
 import sys
 from collections.abc import Sequence
@@ -26,6 +27,9 @@ _LETTERS = {DType.F32: "s", DType.F64: "d", DType.C64: "c", DType.C128: "z"}
 _SPELLINGS = ["scipy_{}64_", "{}64_", "{}$NEWLAPACK$ILP64"]
 if sys.platform == "linux":
     _SPELLINGS += ["scipy_{}", "{}"]  # there, a 64-bit argument passes for a 32-bit one
+
+_MOST_CALLERS = 64  # as in `native/matmul.ll`
+_PREFETCHED_BYTES = 2 << 20
 
 
 @once
@@ -57,6 +61,7 @@ def _share_threads(part: NativePart, spelling: str) -> None:
     # Tiles come in powers of two, so other numbers of cores need smaller ones to stay evenly busy.
     cpus = limits.usable_cpus()
     part.word("fuseir_blas_tiles").value = cpus if cpus.bit_count() == 1 else 2 * cpus
+    _map_work_buffers(min(cpus, _MOST_CALLERS))
 
     def end_other_threads_holds() -> None:
         if former := part.word("fuseir_blas_former_threads").value:
@@ -65,6 +70,19 @@ def _share_threads(part: NativePart, spelling: str) -> None:
             part.word(f"fuseir_blas_{name}").value = 0
 
     os.register_at_fork(after_in_child=end_other_threads_holds)
+
+
+def _map_work_buffers(count: int) -> None:
+    """OpenBLAS's kernels prefetch past the part of their buffer that they have filled. While those pages are
+    unmapped, each prefetch walks the page table, and a mid-sized product runs at a third of its speed.
+    Reading a byte of each maps the shared zero page, which takes no memory.
+    """
+    alloc, free = _find("{}", "blas_memory_alloc"), _find("{}", "blas_memory_free")
+    if alloc and free:
+        buffers = [ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(alloc)(0) for _ in range(count)]
+        for buffer in filter(None, buffers):
+            bytes(memoryview((ctypes.c_char * _PREFETCHED_BYTES).from_address(buffer)).cast("B")[:: mmap.PAGESIZE])
+            ctypes.CFUNCTYPE(None, ctypes.c_void_p)(free)(buffer)
 
 
 def _find(spelling: str, name: str) -> int:
