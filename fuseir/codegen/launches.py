@@ -12,6 +12,7 @@ from fuseir.codegen.nests import (
     CHUNKS_SLOT,
     FRAME_SLOT,
     PARTS_SLOT,
+    STREAM_SLOT,
     TRIPS_SLOT,
     Context,
     emit_nest_function,
@@ -24,6 +25,8 @@ from fuseir.passes.loops.ir import Kernel, Loop, Nest, Store, walk
 # In additions. Less work than the first is done before another thread could start; less than the second is not cut.
 _WORK_FOR_THREADS, _WORK_FOR_CHUNK = 3 << 15, 1 << 16
 _TASK_SLOTS = 3
+# Results this large would only push everything else out of the cache.
+_STREAM_BYTES = 8 * 1024 * 1024
 _MOST_PARTS_LOG2 = 4
 
 
@@ -39,7 +42,9 @@ def emit_kernel(host: Host, kernel: Kernel) -> list[str]:
     """Returns the names of the functions that hold its loops."""
     functions = []
     for nests in (kernel.batch, *([nest] for nest in kernel.epilogues)):
-        tasks = [_prepare(host, nest) for nest in nests]
+        large = host.integers.holds([sum((nest.streamed_bytes for nest in nests), ZERO) - _STREAM_BYTES])
+        stream_mask = host.integers.select(large, str(host.module.target.vector_bytes - 1), "-1")
+        tasks = [_prepare(host, nest, stream_mask) for nest in nests]
         work = sum((nest.work for nest in nests), ZERO).constant
         (_run_alone if work is not None and work < _WORK_FOR_THREADS else _run_by_size)(host, tasks)
         for task in tasks:
@@ -89,12 +94,14 @@ def _run_by_size(host: Host, tasks: Sequence[_Task]) -> None:
     out.start_block(done)
 
 
-def _prepare(host: Host, nest: Nest) -> _Task:
+def _prepare(host: Host, nest: Nest, stream_mask: str) -> _Task:
     context = Context.of(nest)
-    host.integers.symbols |= {name: host.value(width) for name, width in nest.widths.items()}
+    for name, size in nest.given.items():
+        host.integers.symbols[name] = host.value(size)
     memory = host.out.stack_slot(f"[{context.slots} x i64]")
     stored = {item.buffer for item in walk(nest.finish) if isinstance(item, Store)}
     host.write(memory, FRAME_SLOT, "ptr %frame")
+    host.write(memory, STREAM_SLOT, f"i64 {stream_mask}")
     for name, slot in context.symbols.items():
         host.write(memory, slot, f"i64 {host.integers.symbols[name]}")
     for buffer, slot in context.buffers.items():

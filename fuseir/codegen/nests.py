@@ -25,12 +25,10 @@ from fuseir.passes.loops.ir import (
 )
 
 # The trips of the divided loop in each chunk, the number of chunks, the log2 of the parts of a subdivided loop,
-# and the frame.
-TRIPS_SLOT, CHUNKS_SLOT, PARTS_SLOT, FRAME_SLOT = range(4)
+# the address bits that forbid a streaming store, and the frame.
+TRIPS_SLOT, CHUNKS_SLOT, PARTS_SLOT, STREAM_SLOT, FRAME_SLOT = range(5)
 _ELEMENTS_BETWEEN_POLLS = 1 << 21
 _STACK_SCRATCH_BYTES = 32 * 1024
-# A result this large would only push everything else out of the cache.
-_STREAM_BYTES = 8 * 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,10 @@ class Context:
     def of(nest: Nest) -> Context:
         items = nest.items
         buffers = [buffer for buffer in buffers_in(items) if buffer.role is not Role.CONSTANT]
-        sizes = [*sizes_in(items), *(extent for buffer in buffers for extent in buffer.type.shape)]
+        sizes = [
+            *sizes_in(items),
+            *(extent for buffer in buffers if buffer.role is Role.SCRATCH for extent in buffer.type.shape),
+        ]
         bound = symbols_bound_in(items)
         names = dict.fromkeys(name for size in sizes for name in sorted(size.symbols - bound - {CHUNK, CHUNKS}))
         symbols = {name: at for at, name in enumerate(names, start=FRAME_SLOT + 1)}
@@ -89,7 +90,8 @@ def emit_nest_function(module: ModuleWriter, items: Sequence[Item], context: Con
             slot = context.buffers[buffer]
             addresses[buffer] = slot_address(out, "%context", slot) if buffer.is_scalar else read(slot, "ptr")
     heap = _place_scratch(writer, [buffer for buffer in buffers if buffer.role is Role.SCRATCH], addresses)
-    is_large = _choose_streams(writer, stores)
+    if module.target.is_x86 and any(store.streams for store in stores):
+        writer.stream_mask = read(STREAM_SLOT)
 
     def leave_unless_ok(status: str) -> None:
         out.jump_if(out.value(f"icmp ne i32 {status}, {Status.OK}"), "leave")
@@ -100,8 +102,8 @@ def emit_nest_function(module: ModuleWriter, items: Sequence[Item], context: Con
     out.do("br label %leave")
     out.start_block("leave")
 
-    if is_large:
-        with out.when(is_large, likely=False):
+    if writer.stream_mask:
+        with out.when(integers.op("icmp ne", writer.stream_mask, "-1"), likely=False):
             out.do("fence seq_cst")  # streaming stores are not ordered with the one that reports the chunk done
     if heap:
         with out.when(out.value(f"icmp ne ptr {heap}, null"), likely=False):
@@ -140,14 +142,3 @@ def _place_scratch(writer: LoopWriter, scratch: Sequence[Buffer], addresses: dic
     for buffer, offset in offsets.items():
         addresses[buffer] = out.value(f"getelementptr i8, ptr {base}, i64 {offset}")
     return heap
-
-
-def _choose_streams(writer: LoopWriter, stores: Sequence[Store]) -> str | None:
-    """Give each buffer that may be large a mask of the address bits that forbid streaming. Returns whether any is."""
-    integers, target, any_large = writer.integers, writer.out.module.target, None
-    for buffer in dict.fromkeys(store.buffer for store in stores if store.streams and target.is_x86):
-        if not storage.fits_stack(buffer, _STREAM_BYTES - 1) and buffer.role is not Role.ARGUMENT:
-            large = integers.holds([buffer.type.bytes - _STREAM_BYTES])
-            writer.stream_masks[buffer] = integers.select(large, str(target.vector_bytes - 1), "-1")
-            any_large = writer.out.pure(f"or i1 {any_large}, {large}") if any_large else large
-    return any_large

@@ -17,7 +17,7 @@ from fuseir.codegen.writer import FunctionWriter
 from fuseir.ir.sizes import Size, symbol
 from fuseir.ir.types import DType
 from fuseir.ops import elementwise
-from fuseir.passes.buffers import Buffer
+from fuseir.passes.buffers import Buffer, Role
 from fuseir.passes.loops.ir import Choose, Compute, Constant, Load, Name, Position, Prefetch, Register, Statement, Store
 
 # What a guarded load reads when it is out of bounds. It is as long as the widest span, either way from its middle.
@@ -44,7 +44,7 @@ class StatementWriter:
         self.integers, self.memory, self.vectors = Integers(out), Memory(out), VectorEmitter(out)
         self.values: dict[Register, Vec] = {}
         self.constants: dict[Register, object] = {}
-        self.stream_masks: dict[Buffer, str] = {}
+        self.stream_mask: str | None = None
         self.lanes = Lanes()
         self.mask_type = DType.I32  # as wide as the values that the present loop chooses between
 
@@ -161,7 +161,7 @@ class StatementWriter:
             there = self.load(Load(Register(buffer.dtype), buffer, index=store.index), lanes)
             value = self.vectors.apply(store.combiner, [there, value], {})
         stride = self.stride(offset) if lanes > 1 else None
-        mask = self.stream_masks.get(buffer) if store.streams else None
+        mask = self.stream_mask if store.streams and buffer.role is not Role.ARGUMENT else None
         if stride == 1:
             self.memory.store_span([value], self.pointer(buffer, offset), stream_mask=mask)
         elif stride == -1:

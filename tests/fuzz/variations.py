@@ -35,8 +35,8 @@ def unoptimised():
 def as_if_large():
     """Small arrays take the paths of large ones: threads, streaming stores, polls, and scratch on the heap."""
     with (
-        mock.patch.multiple(launches, _WORK_FOR_THREADS=16, _WORK_FOR_CHUNK=4),
-        mock.patch.multiple(nests, _STREAM_BYTES=256, _STACK_SCRATCH_BYTES=256, _ELEMENTS_BETWEEN_POLLS=64),
+        mock.patch.multiple(launches, _WORK_FOR_THREADS=16, _WORK_FOR_CHUNK=4, _STREAM_BYTES=256),
+        mock.patch.multiple(nests, _STACK_SCRATCH_BYTES=256, _ELEMENTS_BETWEEN_POLLS=64),
     ):
         yield
 

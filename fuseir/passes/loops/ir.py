@@ -81,7 +81,7 @@ class Store(Statement):
 
     buffer: Buffer
     combiner: OpDef | None = None
-    streams: bool = False  # past the cache, if the buffer is large
+    streams: bool = False  # past the cache, if the kernel writes much
 
 
 @dataclass(eq=False)
@@ -176,7 +176,8 @@ class Nest:
     extent: Size  # of the divided loop
     work: Size  # in additions; the number of chunks follows from it alone, so no sum depends on the threads
     most_chunks: int  # a power of two
-    widths: Mapping[str, Size] = field(default_factory=dict)  # symbols of its own, for the widths of blocks
+    given: Mapping[str, Size] = field(default_factory=dict)  # symbols that the host computes for it
+    streamed_bytes: Size = ZERO
     is_subdivided: bool = False
     finish: list[Item] = field(default_factory=list)  # run once after all chunks
     partials: list[Buffer] = field(default_factory=list)  # what the chunks leave for `finish`; axis 0 is the chunk

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from fuseir.ir.core import Family, Op, Region
-from fuseir.ir.sizes import ZERO, Size
+from fuseir.ir.sizes import ZERO, Size, product
 from fuseir.ops import control
 from fuseir.passes.buffers import Buffer, View
 from fuseir.passes.fusion.fuse import Handover, Launch, Plan, Unit
@@ -18,15 +18,18 @@ from fuseir.passes.fusion.tree import Branch
 from fuseir.passes.loops.borders import split_at_borders
 from fuseir.passes.loops.carry import carry_in_registers
 from fuseir.passes.loops.collapse import collapse
-from fuseir.passes.loops.ir import Call, Control, Item, Kernel, Loop, Nest, Program, Scalars, Step, Swap
+from fuseir.passes.loops.ir import Call, Control, Item, Kernel, Loop, Nest, Program, Scalars, Step, Store, Swap, walk
 from fuseir.passes.loops.jam import jam_rows
 from fuseir.passes.loops.merge import merge_neighbours
 from fuseir.passes.loops.nests import build_nest, flatten
 from fuseir.passes.loops.prefetch import add_prefetches
+from fuseir.passes.loops.rebase import rebase
 from fuseir.passes.loops.straight_line import resolve
 from fuseir.passes.loops.subdivide import subdivide
 from fuseir.passes.loops.tiles import tile_transposes
 from fuseir.passes.loops.vectorize import stream_results, vectorize
+
+_SMALL_BATCH = 4
 
 
 def lower(plan: Plan, vector_bytes: int) -> Program:
@@ -53,7 +56,10 @@ class _Lowering:
 
     def step(self, unit: Unit) -> Step:
         if isinstance(unit, Launch):
-            return Kernel(list(map(self.nest, unit.trees)), list(map(self.nest, unit.epilogues)))
+            batch = list(map(self.nest, unit.trees))
+            return Kernel(
+                list(map(rebase, batch)) if len(batch) > _SMALL_BATCH else batch, list(map(self.nest, unit.epilogues))
+            )
         if isinstance(unit, Handover):
             return Swap(unit.buffers)
         if isinstance(unit, Stage):
@@ -73,7 +79,7 @@ class _Lowering:
         internal = {stage.store.buffer for stage in stages if self.users[stage.store.buffer] <= members}
         nest = build_nest(tree, sum((self.plan.work[stage] for stage in stages), ZERO), internal)
         facts = stages[0].facts.child()
-        for name, width in nest.widths.items():
+        for name, width in nest.given.items():
             facts.declare(name, 1, width)
         body = collapse(nest.body)
         extent = next((item.stop for item in body if isinstance(item, Loop) and item.divided), nest.extent)
@@ -90,7 +96,12 @@ class _Lowering:
         for refine in refinements:
             body = refine(body)
         finish = vectorize(merge_neighbours(collapse(nest.finish)), self.vector_bytes)
-        return subdivide(replace(nest, body=body, extent=extent, finish=finish))
+        streams = {item.buffer for item in walk(body) if isinstance(item, Store) and item.streams}
+        written = (pair for stage in stages for pair in self.plan.footprints[stage] if pair[0].writes)
+        streamed = sum(
+            (product(span) * each.buffer.dtype.bytes for each, span in written if each.buffer in streams), ZERO
+        )
+        return subdivide(replace(nest, body=body, streamed_bytes=streamed, extent=extent, finish=finish))
 
     def control(self, op: Op) -> Control:
         slots = [self.buffers[result] for result in op.results]

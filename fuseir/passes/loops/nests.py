@@ -39,7 +39,7 @@ class _NestBuilder:
         self.loops = {branch: Loop(branch.var, branch.extent, []) for path in self.paths.values() for branch in path}
         self.before: dict[Branch, list[Item]] = defaultdict(list)
         self.after: dict[Branch, list[Item]] = defaultdict(list)
-        self.nest = Nest([], root.extent, ZERO, _MOST_CHUNKS, widths=root.widths)
+        self.nest = Nest([], root.extent, ZERO, _MOST_CHUNKS, given=root.widths)
         self.shrink_storage(internal)
 
     def find_paths(self, branch: Branch, path: list[Branch]) -> None:

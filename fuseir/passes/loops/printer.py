@@ -88,7 +88,7 @@ class _Printer:
             head = ""
 
     def nest(self, nest: ir.Nest) -> Iterator[str]:
-        yield from (_tidy(f"{name} = {width}") for name, width in nest.widths.items())
+        yield from (_tidy(f"{name} = {width}") for name, width in nest.given.items())
         yield from (_tidy(f"scratch {self.declared(b)}") for b in ir.buffers_in(nest.items) if b.role is Role.SCRATCH)
         yield from self.items(nest.body)
         if nest.finish:
@@ -134,4 +134,4 @@ class _Printer:
 
 def _tidy(line: str) -> str:
     """The compiler's own symbols hold a dot, so that they never clash with a program's."""
-    return re.sub(r"\b(i|at|chunks?|threads)\.", r"\1", line)
+    return re.sub(r"\b(i|at|given|chunks?|threads)\.", r"\1", line)
