@@ -7,6 +7,7 @@ loop index or depends on data, and what cannot be proved of it is checked at run
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -23,6 +24,7 @@ from fuseir.ops import control, elementwise, sources
 from fuseir.ops.graph import Graph
 
 _LARGEST_STATIC_TABLE = 4096
+_MANY_SYMBOLS = 16
 
 
 class DynamicValueError(UnsupportedError):
@@ -46,6 +48,7 @@ class Guards:
         self.entry_symbols: dict[str, Value] = {}
         self._conditions: dict[Size, int] = {}  # `key + value >= 0`
         self._conditions_on: dict[str, dict[Size, None]] = {}  # the keys that hold each symbol
+        self._replaces: Counter[str] = Counter()  # how many others each symbol stands for
         self._ages: dict[str, int] = {}  # the place of each name in `hints`
         self._statics: dict[Value, Static | None] = {}
         self._named: dict[tuple[Scope, Value], Size] = {}
@@ -330,12 +333,15 @@ class Guards:
         self._record(-zero)
         entry = [name for name in zero.symbols if name in self.entry_symbols]
         # A parameter's shape may hold only dims, so an entry symbol never replaces one.
-        for name in reversed(self._oldest_first(entry or zero.symbols)):
+        names = reversed(self._oldest_first(entry or zero.symbols))
+        # Replacing a symbol restates all that is known of it, so one that many others equal is spared.
+        for name in sorted(names, key=lambda name: self._replaces[name] > _MANY_SYMBOLS):
             slope = zero.coefficient(name)
             if slope is not None and slope.constant:
                 solution = (symbol(name) * slope - zero) // slope
                 if zero.substitute({name: solution}) == 0:
                     self.graph.equate(name, solution)
+                    self._replaces.update(dict.fromkeys(solution.symbols, self._replaces[name] + 1))
                     for varying in self._conditions_on[name]:
                         self._teach(self.graph.normal(varying + self._conditions[varying]))
                     if not entry:
