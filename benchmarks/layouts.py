@@ -18,7 +18,7 @@ def column_sums(x):
     return np.sum(x, axis=0)
 
 
-@workload(lambda r, n: (normal(r, rows(n, 64), 64, dtype=np.float64),))
+@workload(lambda r, n: (normal(r, rows(n, 64), 64),))
 def standardise_columns(x):
     return (x - np.mean(x, axis=0)) / np.std(x, axis=0)
 

@@ -61,7 +61,7 @@ def peak_bytes(name: str, compiled: bool) -> int:
     workload = WORKLOADS[name]
     args = workload.make(np.random.default_rng(0), 1 << 24)
     fn = fuseir.jit(workload.fn, strict=True) if compiled else workload.fn
-    fn(*args)
+    fn(*workload.make(np.random.default_rng(0), 1 << 18))
     memory.release()
     Path("/proc/self/clear_refs").write_text("5")
     before = resident_bytes("VmRSS")

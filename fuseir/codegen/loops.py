@@ -32,7 +32,7 @@ from fuseir.passes.loops.ir import (
 )
 
 # Trips between `before_run` and `after_run`. Pairwise summation adds this many terms in a row too.
-_RUN = 16
+_RUN, _LONG_RUN = 16, 1 << 16
 # LLVM selects instructions a block at a time, in more than linear time.
 _STATEMENTS_PER_BLOCK = 256
 _UNROLLED_COST = 24
@@ -61,14 +61,18 @@ class LoopWriter(StatementWriter):
             start, stop = self.part(start, stop, _LINE if loop.is_innermost else 1)
         with self.unless_empty(start, stop):
             body = self.hoist_invariants(loop) if loop.is_innermost else self.hoist_sizes(loop)
-            run = _RUN * loop.widths[0]
-            if not loop.before_run:
+            run = _RUN * loop.widths[0] if loop.before_run else _LONG_RUN
+            # Such a loop stores nothing, so no size of memory bounds its length.
+            polls = loop.divided and loop.is_innermost and any(isinstance(s, Store) and s.combiner for s in body)
+            if not (loop.before_run or polls):
                 self.trips(loop, body, start, stop)
             elif ((loop.stop - loop.start).constant or run + 1) <= run:
                 self.run(loop, body, start, stop)
             else:
                 with integers.counting(start, stop, run, exact=False) as first:
                     self.run(loop, body, first, integers.op("min", integers.op("add", first, str(run)), stop))
+                    if polls:
+                        self.poller.spend(run)
 
     def part(self, start: str, stop: str, granule: int) -> tuple[str, str]:
         """This call's share of the range."""
