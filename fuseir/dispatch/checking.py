@@ -39,7 +39,9 @@ class Checked:
         self.function, self.variant, self.read = signature.function, variant, entry.input_reader(signature, capture)
         for each in (self.variant, self.read):
             entry.set_otherwise(each, lambda *_, **__: _REFUSED)
-        self.signature, self.capture = signature, dataclasses.replace(capture, inputs=[])
+        self.signature, function = signature, capture.traced.function
+        # Both fields would keep the first call's arrays alive.
+        self.capture = dataclasses.replace(capture, inputs=[], standalone=lambda: function)
         self.labels = [each.label for each in capture.origins]
         self.owners = entry.input_reader(signature, dataclasses.replace(capture, origins=capture.stores_to))
         ops = list(capture.traced.function.body.walk())

@@ -15,6 +15,7 @@ from fuseir.frontend.entry import Signature
 from fuseir.ir.convention import Convention
 from fuseir.ir.core import Function
 from fuseir.ir.printer import Module
+from fuseir.ops.marks import without_custom_rules
 from fuseir.passes.dead_code import remove_dead_code
 from fuseir.pipeline import Options
 
@@ -78,4 +79,4 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Module:
     outcome = lazy.capture_call(function, Signature(function).bind(*args, **kwargs))
     if isinstance(outcome, Failure):
         raise outcome.error
-    return Module(remove_dead_code(outcome.traced.standalone()))
+    return Module(remove_dead_code(without_custom_rules(outcome.standalone())))

@@ -14,8 +14,9 @@ from fuseir.errors import FuseIRError, Location, UnsupportedError
 from fuseir.frontend.arrays import DynamicValueError, Retrace, Trace, Traced
 from fuseir.frontend.evaluator import Evaluator
 from fuseir.frontend.inputs import Guard, Origin, Read
-from fuseir.frontend.results import Results
+from fuseir.frontend.results import Results, plain_results
 from fuseir.frontend.values import DoubtError, IrregularError, LostViewError, Precautions, ProgramError
+from fuseir.ir.core import Function
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Capture:
     stores_to: list[Origin]  # the objects from outside that those lines assign to
     errors: dict[str, BaseException]  # what the program raises when the check with this message fails
     with_room: Callable[[Callable[..., Any]], Callable[..., Any]]  # wraps the compiled call; see `rooms`
+    standalone: Callable[[], Function]  # a program that returns just what the function does
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,7 @@ def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: li
         results.stores_to,
         ev.errors,
         ev.rooms.retrier(),
+        lambda: ev.trace.guarded(ev.graph.finish(traced.function.name, [x.value for x in plain_results(ev, result)])),
     )
 
 

@@ -61,6 +61,20 @@ def _store(owner: Any, name: str, value: Any) -> None:
     (setattr if type(owner).__module__ == "types" else object.__setattr__)(owner, name, value)
 
 
+def plain_results(ev: Evaluator, value: Any) -> list[StandIn]:
+    """The arrays and numbers in a function's result, in order, for a module that has no Python around it."""
+    if isinstance(value, StandIn | np.number | np.bool | int | float | complex):
+        return [ev.trace.lift(value)]
+    if isinstance(value, Mixed):
+        return [value.shared]
+    if isinstance(value, Choice):
+        raise UnsupportedError("a module cannot return a value whose type depends on the data")
+    if listed := rows_of(value):
+        return [rows.filled(ev, listed, listed.array)]
+    inner = value.stored.values() if isinstance(value, Instance) else parts(value)
+    return [leaf for each in inner for leaf in plain_results(ev, each)]
+
+
 class Results:
     """`lines` end with a `return`. Until `resolve`, they name leaf number n as `<n>`."""
 

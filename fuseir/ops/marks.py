@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fuseir.ir.attributes import Attribute, Kind
-from fuseir.ir.core import Family, Op, OpDef, Region, Value
+from fuseir.ir.builder import Builder
+from fuseir.ir.core import Family, Function, Op, OpDef, Region, Value
 from fuseir.ir.rewriter import Rewriter
 from fuseir.ir.sizes import Shape, symbol
 from fuseir.ir.types import TensorType
@@ -77,3 +78,19 @@ def custom_rule(name: str, backward: Region) -> OpDef:
 
 def is_custom_rule(op: Op) -> bool:
     return op.name == _CUSTOM_RULE
+
+
+def without_custom_rules(function: Function) -> Function:
+    """Text cannot hold a user's rule, so this leaves each one dead."""
+    return (
+        _RuleHider(Builder(simplify=False)).function(function)
+        if any(map(is_custom_rule, function.body.walk()))
+        else function
+    )
+
+
+class _RuleHider(Rewriter[Builder]):
+    def rewrite(self, op: Op, operands: list[Value], attrs: dict[str, Any]) -> Sequence[Value]:
+        if op.definition is borrow_gradient:
+            return self.builder.emit(hide_gradient, operands[:1])
+        return super().rewrite(op, operands, attrs)

@@ -176,10 +176,20 @@ def test_heavy_libraries_load_only_when_needed(tmp_path):
     assert subprocess.run([sys.executable, script], capture_output=True, text=True, check=True).stdout == "[]\n"
 
 
-def test_a_traced_module_returns_views_as_the_function_does():
+def test_a_traced_module_returns_just_what_the_function_does():
     def views(x):
-        y = x * 2
-        return x.T, y, y[::2], y
+        y, total = x * 2, x[0]
+        for row in x:
+            total = total + row
+        return x, x.T, y, y[::2], y, total, 1.5
 
-    x = np.arange(6.0).reshape(3, 2)
+    x = np.arange(60.0).reshape(30, 2)
     np.testing.assert_equal(fuseir.interpret(fuseir.trace(views, x), x), views(x))
+
+
+def test_a_gradient_through_a_custom_rule_parses_back():
+    double = fuseir.custom_vjp(lambda x: x * 2)
+    double.defvjp(lambda x: (x * 2, None), lambda _, cotangent: (cotangent * 3,))
+    x = np.arange(3.0)
+    text = str(fuseir.trace(fuseir.grad(lambda x: (double(x) ** 2).sum()), x))
+    np.testing.assert_array_equal(fuseir.interpret(text, x), 12 * x)

@@ -114,7 +114,6 @@ class Traced:
     convention: Convention
     outputs: tuple[Output, ...]  # for each leaf: an input, or an item of what the adapted call returns
     adapter: Adapter | None
-    standalone: Callable[..., Function]  # the same function, but that it returns each leaf itself, or those given
 
     def prepare(self, inputs: Sequence[Any]) -> list[Any] | None:
         """The arguments that `function` itself takes. None if the inputs are not of the traced kind."""
@@ -201,10 +200,4 @@ def finish(trace: Trace, name: str, leaves: Sequence[StandIn]) -> Traced:
     )
     is_direct = adapter.sources == tuple(map(Direct, range(len(inputs.all))))
     is_needed = not is_direct or adapter.locked or adapter.swapped or adapter.views
-    return Traced(
-        function,
-        Convention(params, tuple(results.passings)),
-        outputs,
-        adapter if is_needed else None,
-        lambda returned=leaves: trace.guarded(graph.finish(name, [leaf.value for leaf in returned])),
-    )
+    return Traced(function, Convention(params, tuple(results.passings)), outputs, adapter if is_needed else None)

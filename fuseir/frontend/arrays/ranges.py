@@ -27,7 +27,7 @@ def range_of(guards: Guards, value: Value, depth: int = _DEEPEST) -> Range:
         return _UNKNOWN
     low, high = _from_op(guards, value.op, depth - 1) if value.op and depth else _UNKNOWN
     if dtype.bytes == 8:
-        return low, high
+        return (low, high) if dtype.kind == "i" or (low is not None and guards.decide(low)) else _UNKNOWN
     limits = np.iinfo(dtype.numpy)
     if low is not None and high is not None and guards.decide(low - limits.min) and guards.decide(limits.max - high):
         return low, high

@@ -235,9 +235,11 @@ class Reinterpret(Step):
     dtype: DType
 
     def read(self, graph: Graph, parent: Value) -> Value:
-        return graph.apply("bitcast", parent, dtype=self.dtype)
+        return graph.apply("cast" if parent.type.dtype is DType.BOOL else "bitcast", parent, dtype=self.dtype)
 
     def write(self, graph: Graph, parent: Value, part: Value) -> Value:
+        if parent.type.dtype is DType.BOOL:
+            raise UnsupportedError("cannot compile a write to the bytes of booleans", graph.location)
         return graph.apply("bitcast", part, dtype=parent.type.dtype)
 
     def replay(self, parent: RealArray, sizes: Mapping[str, int]) -> RealArray:

@@ -107,7 +107,7 @@ def _view(trace: Trace, a: Any, dtype: Any = None) -> Any:
         trace.unsupported("a view in another byte order")
     if element is array.element:
         view = array[...]
-    elif element.bytes == array.element.bytes and {element.kind, array.element.kind} <= set("iuf"):
+    elif element.bytes == array.element.bytes and element.kind in "iuf" and array.element.kind != "c":
         view = array.through(Reinterpret(element), array.dims, array.weights, element)
     else:
         trace.unsupported(f"a view of {array.dtype} as {element.numpy}")

@@ -199,7 +199,10 @@ def arange(trace: Trace, start: Any = None, stop: Any = None, step: Any = None, 
     values = positions.cast(working)
     values = values if graph.scalar_constant(gap.value) == 1 else values * gap
     starts_at_zero = graph.scalar_constant(a.value) == 0 and element.kind in "iu"
-    return trace.new_array((values if starts_at_zero else a + values).cast(element).value)
+    values = values if starts_at_zero else a + values
+    if element.kind == "f" and graph.scalar_constant(a.value) != 0:
+        values = positions.eq(1).where(b, values)  # `a + (b - a)` need not be `b`
+    return trace.new_array(values.cast(element).value)
 
 
 @table("linspace")

@@ -45,6 +45,19 @@ def _put(trace: Trace, a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     a.flat[_indices(trace, trace.array(ind).flattened(), product(a.dims), mode)] = v
 
 
+@table("place")
+def _place(trace: Trace, arr: Any, mask: Any, vals: Any) -> None:
+    chosen, values = trace.array(mask, bool).flattened(), trace.array(vals).flattened()
+    if not isinstance(arr, Array) or (isinstance(vals, Array) and not np.can_cast(vals.dtype, arr.dtype)):
+        trace.unsupported("place with these arguments")
+    if not trace.decide(values.dims[0] - 1):
+        trace.unsupported("place with values that may be empty")
+    trace.ensure_equal(chosen.dims[0], product(arr.dims), "the mask has {} elements and the array has {}")
+    turns: Any = chosen.cumsum() - 1
+    placed = np.where(chosen, values[turns % values.size].astype(arr.dtype), arr.flattened())
+    arr[...] = placed.reshape(arr.shape)
+
+
 def _along_key(trace: Trace, array: Array, indices: Any, axis: int) -> tuple[Any, ...]:
     given = trace.array(indices)
     if given.element.kind not in "iu":

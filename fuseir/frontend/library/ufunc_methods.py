@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from fuseir.frontend.arrays import Array, Trace, indexing
+from fuseir.frontend.arrays import Array, Number, StandIn, Trace, indexing
 from fuseir.frontend.library import reductions
 from fuseir.frontend.library.creation import counted
+from fuseir.frontend.library.elementwise import numpy_operand
 from fuseir.frontend.library.shapes import stretched
 from fuseir.frontend.library.table import Table, axis_of, deliver, promoted
 from fuseir.frontend.library.ufuncs import apply_ufunc, loop_types
@@ -159,9 +160,9 @@ def _outer(trace: Trace, ufunc: np.ufunc, a: Any, b: Any, /, *, out: Any = None,
 def _at(trace: Trace, ufunc: np.ufunc, a: Any, indices: Any, /, *others: Any) -> None:
     if not isinstance(a, Array) or len(others) != ufunc.nin - 1 or ufunc.nout != 1 or ufunc.signature:
         trace.unsupported(f"this {ufunc.__name__}.at")
-    operands = [trace.lift(each) for each in others]
+    operands = [x if _fits(x, a.element) else numpy_operand(trace, x) for x in map(trace.lift, others)]
     loop_types(trace, ufunc, [a, *operands], [None], None, "unsafe")
-    if combiner := _scatter_combiner(ufunc, a, promoted([a, *operands])):
+    if combiner := _scatter_combiner(ufunc, a, operands):
         indexing.update(a, indices, combiner, operands[0])
         return
     a.ensure_writeable()
@@ -176,10 +177,19 @@ def _at(trace: Trace, ufunc: np.ufunc, a: Any, indices: Any, /, *others: Any) ->
     a.write(trace.graph.reshape(_stepped(a.flattened(), places.dims[0], combine).value, a.dims))
 
 
-def _scatter_combiner(ufunc: np.ufunc, a: Array, wide: np.dtype[Any]) -> str | None:
+def _fits(operand: StandIn, element: DType) -> bool:
+    """Whether converting it loses nothing. Python's numbers are not weak here."""
+    if isinstance(operand, Number) and operand.literal is not None:
+        return bool(np.array(operand.literal).astype(element.numpy).item() == operand.literal)
+    return np.can_cast(operand.element.numpy, element.numpy)
+
+
+def _scatter_combiner(ufunc: np.ufunc, a: Array, operands: Sequence[StandIn]) -> str | None:
     """NumPy computes each step in the wider type. Only a result that rounds or wraps alike can skip that."""
     combiners: dict[Any, str] = {**_COMBINERS, np.subtract: "sub", **(_LOGICAL if a.element is DType.BOOL else {})}
-    combiner = combiners.get(_on(ufunc, a))
+    combiner, wide = combiners.get(_on(ufunc, a)), promoted([a, *operands])
+    if wide.kind == "f" and combiner in ("add", "sub", "mul") and not _fits(operands[0], a.element):
+        return None
     if combiner in ("maximum", "minimum") and (wide.kind == "c" or (wide != a.dtype and wide.kind != "f")):
         return None
     return combiner if wide.kind == a.element.kind else None
