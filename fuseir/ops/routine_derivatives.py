@@ -250,7 +250,7 @@ def _order_statistic(call: Call, g: Term) -> Cotangents:
     weight = (1 - abs(ranks - position)).op("fmax", 0).cast(g.dtype)
     by_rank = weight.op("scale", g.op("reshape", shape=(product(outer), kept, 1))).op("reduce_sum", axes=[0])
     by_x = _ranked_back(call, rows, by_rank, 1).op("reshape", shape=call.shape(moved))
-    return [by_x.op("transpose", axes=inverse_permutation(order)), *[Missing(f"np.{call.name} by q")] * len(levels)]
+    return [by_x.op("transpose", axes=inverse_permutation(order)), *[Missing(f"{call.name} by q")] * len(levels)]
 
 
 def _interp(call: Call, g: Term) -> Cotangents:
@@ -300,7 +300,7 @@ def routine_vjp(graph: Graph, op: Op, *cotangents: Value) -> list[Cotangent]:
     rule = _fourier if call.name.startswith("fft.") else _ANY_NUMBERS.get(call.name)
     rule = rule or (_REAL_NUMBERS.get(call.name) if is_real else None)
     if not rule:
-        return [Missing(f"np.{call.name}{'' if is_real else ' of complex numbers'}")] * len(op.operands)
+        return [Missing(f"{call.name}{'' if is_real else ' of complex numbers'}")] * len(op.operands)
     found = rule(call, *map(graph.term, cotangents))
     values = (each.value if isinstance(each, Term) else each for each in found)
     pairs = zip(values, call.operands, strict=True)

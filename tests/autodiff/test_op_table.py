@@ -122,6 +122,10 @@ ROUTINES_WITHOUT_DERIVATIVE = {
     "correlate",
     "linalg.matrix_power",
     "polyfit",
+    "linalg.cond",
+    "linalg.lstsq",
+    "linalg.matrix_rank",
+    *(f"math.{name}" for name in ("comb", "factorial", "fsum", "gamma", "lcm", "ldexp", "lgamma", "perm", "remainder")),
 }
 
 
