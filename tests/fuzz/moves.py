@@ -65,9 +65,9 @@ def reduction(draft):
     attrs = {"axes": None if draft.chance(0.12) else axes, "keepdims": draft.chance(0.5)}
     source = _accepted(draft, name, x)
     if name == "reduce_prod" and source.type.dtype.kind in "fc":
-        source = draft.cast(draft.apply("sign", draft.cast(source, source.type.dtype.real)), source.type.dtype)
-        if source.type.dtype.kind == "c":
-            source = draft.summable(source)
+        dtype = source.type.dtype
+        signs = draft.apply("sign", draft.cast(source, dtype.real))
+        source = draft.cast(draft.clamp(signs, -1, 1), dtype) if dtype.kind == "c" else signs
     elif not OPS[name].exact:
         source = draft.summable(source)
     if name == "reduce_var":
