@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from fuseir.autodiff.sums import covers_most
 from fuseir.ir.core import Family, Op, Region, Value
-from fuseir.ir.sizes import ONE, Shape, Size, ceil_div
+from fuseir.ir.sizes import ONE, Shape, Size, range_length
 from fuseir.ir.types import DType, TensorType
 from fuseir.ops import control, marks, views
 
@@ -41,7 +41,7 @@ class Tape:
 def planned_trips(op: Op) -> Size:
     """How often a `for` runs unless it stops early. For an empty range it may be negative."""
     step: int = op.attrs["step"]
-    return ceil_div((op.attrs["stop"] - op.attrs["start"]) * (1 if step > 0 else -1), abs(step))
+    return range_length(op.attrs["start"], op.attrs["stop"], step)
 
 
 def _is_small(value: Value) -> bool:

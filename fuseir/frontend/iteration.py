@@ -13,7 +13,7 @@ from fuseir.frontend import branches, objects, rows
 from fuseir.frontend.arrays import Array, DynamicValueError, Helper
 from fuseir.frontend.source import Definition
 from fuseir.frontend.values import Choice, Instance, IrregularError, Mixed, Opaque, Range, Stream, parts, rows_of
-from fuseir.ir.sizes import ZERO, Size, ceil_div, size
+from fuseir.ir.sizes import ZERO, Size, ceil_div, range_length, size
 
 if TYPE_CHECKING:
     from fuseir.frontend.evaluator import Evaluator
@@ -39,7 +39,7 @@ class Span:
     @property
     def trips(self) -> Size:
         """Negative for some empty spans."""
-        return ceil_div((self.stop - self.start) * (1 if self.step > 0 else -1), abs(self.step))
+        return range_length(self.start, self.stop, self.step)
 
     def length(self, ev: Evaluator) -> Size:
         return ev.trace.greatest(self.trips, 0)

@@ -239,6 +239,11 @@ def ceil_div(a: SizeLike, b: SizeLike) -> Size:
     return (size(a) + b - 1) // b
 
 
+def range_length(start: Size, stop: Size, step: int) -> Size:
+    """The length of `range(start, stop, step)`, except that an empty one may give less than zero."""
+    return ceil_div((stop - start) * (1 if step > 0 else -1), abs(step))
+
+
 def combine(kind: str, left: Size, right: Size) -> Size:
     """The expression that a `Compound` of this kind stands for."""
     return left // right if kind == "div" else _extreme(kind, left, right)

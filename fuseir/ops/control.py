@@ -10,7 +10,7 @@ from fuseir.ir.attributes import Attribute, Kind
 from fuseir.ir.builder import RegionType
 from fuseir.ir.core import Family, OpDef
 from fuseir.ir.facts import Facts
-from fuseir.ir.sizes import Size, ceil_div, maximum
+from fuseir.ir.sizes import Size
 from fuseir.ir.types import DType, TensorType
 from fuseir.ops.rules import check_scalar
 
@@ -26,10 +26,6 @@ def _check_same(what: str, found: Types, expected: Types) -> None:
 def _check_body(body: RegionType, carried: Types) -> None:
     _check_same("its body's parameters", body.params, carried)
     _check_same("what its body yields", body.results, carried)
-
-
-def trip_count(start: Size, stop: Size, step: int) -> Size:
-    return maximum(ceil_div((stop - start) * (1 if step > 0 else -1), abs(step)), 0)
 
 
 def _for_type(*carried: TensorType, regions: Sequence[RegionType], step: int, until: int | None, **_: Any) -> Types:
