@@ -85,7 +85,7 @@ class Compilation:
     @cached_property
     def program(self) -> Program:
         plan = self.plan
-        return self._run("lower", lambda: allocate(lower(plan, self.target.vector_bytes)), program_to_text)
+        return self._run("lower", lambda: allocate(lower(plan, self.target)), program_to_text)
 
     @cached_property
     def code(self) -> Code:

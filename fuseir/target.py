@@ -21,6 +21,11 @@ class Target:
         return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
 
     @property
+    def has_masks(self) -> bool:
+        """Whether a load or store can leave out any lanes, at little cost."""
+        return self.vector_bytes == 64
+
+    @property
     def has_fma(self) -> bool:
         return not self.is_x86 or self.has("fma")
 

@@ -49,7 +49,7 @@ class Integers:
     def __init__(self, out: FunctionWriter) -> None:
         self.out = out
         self.symbols: dict[str, str] = {}
-        self.varying: dict[str, str] = {}
+        self.varying: dict[str, str | None] = {}  # None for one that counts up from its value in `symbols`
 
     def varies(self, size: Size) -> bool:
         return not size.symbols.isdisjoint(self.varying)
@@ -99,6 +99,8 @@ class Integers:
         return self.select(self.op("icmp slt" if name == "min" else "icmp sgt", a, b, lanes), a, b, lanes)
 
     def select(self, condition: str, a: str, b: str, lanes: int = 1) -> str:
+        if condition in ("true", "false"):
+            return a if condition == "true" else b
         return self.out.pure(f"select {_type(lanes, 'i1')} {condition}, {_type(lanes)} {a}, {_type(lanes)} {b}")
 
     def splat(self, scalar: str, lanes: int) -> str:
@@ -107,14 +109,16 @@ class Integers:
             f"shufflevector {_type(lanes)} {first}, {_type(lanes)} poison, <{lanes} x i32> zeroinitializer"
         )
 
-    def ramp(self, first: str, lanes: int) -> str:
+    def _ramp(self, first: str, lanes: int) -> str:
         return self.op("add", self.splat(first, lanes), f"<{', '.join(f'i64 {lane}' for lane in range(lanes))}>", lanes)
 
     def _atom(self, atom: str, lanes: int) -> str:
         if not isinstance(atom, Compound):
             if lanes == 1:
                 return self.symbols[atom]
-            return self.varying.get(atom) or self.splat(self.symbols[atom], lanes)
+            if atom not in self.varying:
+                return self.splat(self.symbols[atom], lanes)
+            return self.varying[atom] or self._ramp(self.symbols[atom], lanes)
         left, right = self.value(atom.left, lanes), self.value(atom.right, lanes)
         if atom.kind != "div":
             return self.op(atom.kind, left, right, lanes)
@@ -149,6 +153,6 @@ class Integers:
             # Hiding the counter keeps LLVM from strength-reducing the loop, which is a third of its
             # compile time. Addresses are already a hoisted base plus the counter, which x86 takes as it is.
             stepped = out.value(f"add i64 {counter}, {step}")
-            out.do(f'%{following} = call i64 asm "", "=r,0"(i64 {stepped}) memory(none)')
+            out.do(f"%{following} = freeze i64 {stepped}")
         out.branch(out.value(f"icmp {'ne' if exact else 'slt'} i64 %{following}, {stop}"), head, done)
         out.start_block(done)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from fuseir.codegen.integers import known
-from fuseir.codegen.padding import PaddedTrip
+from fuseir.codegen.padding import PaddedTrip, first_lanes
 from fuseir.codegen.polling import Poller
 from fuseir.codegen.statements import Lanes, StatementWriter, find_neighbours
 from fuseir.codegen.vectors import Vec
@@ -26,6 +26,7 @@ from fuseir.passes.loops.ir import (
     Register,
     Statement,
     Store,
+    Tail,
     cost_of,
     sizes_in,
     symbols_bound_in,
@@ -42,7 +43,7 @@ _SHORT_ROW = _LINE = 64
 class LoopWriter(StatementWriter):
     chunk: tuple[str, str]  # the range of a divided loop that this call runs
     part_of: tuple[str, str]  # which part of a subdivided loop it runs, and the log2 of the number of parts
-    poller: Poller
+    poller: Poller | None = None
 
     def items(self, items: Iterable[Item]) -> None:
         for item in items:
@@ -62,17 +63,18 @@ class LoopWriter(StatementWriter):
         with self.unless_empty(start, stop):
             body = self.hoist_invariants(loop) if loop.is_innermost else self.hoist_sizes(loop)
             run = _RUN * loop.widths[0] if loop.before_run else _LONG_RUN
-            # Such a loop stores nothing, so no size of memory bounds its length.
-            polls = loop.divided and loop.is_innermost and any(isinstance(s, Store) and s.combiner for s in body)
-            if not (loop.before_run or polls):
+            # Such a loop stores nothing, so no size of memory need bound its length.
+            is_sum = loop.divided and loop.is_innermost and any(isinstance(s, Store) and s.combiner for s in body)
+            poller = self.poller if is_sum else None
+            if not (loop.before_run or poller):
                 self.trips(loop, body, start, stop)
             elif ((loop.stop - loop.start).constant or run + 1) <= run:
                 self.run(loop, body, start, stop)
             else:
                 with integers.counting(start, stop, run, exact=False) as first:
                     self.run(loop, body, first, integers.op("min", integers.op("add", first, str(run)), stop))
-                    if polls:
-                        self.poller.spend(run)
+                    if poller:
+                        poller.spend(run)
 
     def part(self, start: str, stop: str, granule: int) -> tuple[str, str]:
         """This call's share of the range."""
@@ -97,35 +99,43 @@ class LoopWriter(StatementWriter):
             with integers.counting(start, stop, 1) as integers.symbols[loop.var]:
                 self.items(body)
                 rows = [item for item in body if isinstance(item, Loop) and item.is_innermost]
-                if long := next((row for row in rows if estimate(row.stop - row.start) > _SHORT_ROW), None):
+                long = next((row for row in rows if estimate(row.stop - row.start) > _SHORT_ROW), None)
+                if long and self.poller:
                     self.poller.spend(integers.value(long.stop))
             return
         statements = [item for item in body if isinstance(item, Statement)]
+        if len(loop.widths) == 1:
+            self.vector_loop(loop, statements, start, stop, loop.widths[0])
+            return
         for width in loop.widths:
-            whole = integers.op("and", integers.op("sub", stop, start), str(-width))
-            end = integers.op("add", start, whole) if width > 1 and not loop.pads_tail else stop
+            end = self.end_of_whole(start, stop, width)
             with self.unless_empty(start, end):
                 self.vector_loop(loop, statements, start, end, width)
             start = end
+
+    def end_of_whole(self, start: str, stop: str, width: int) -> str:
+        op = self.integers.op
+        return op("add", start, op("and", op("sub", stop, start), str(-width))) if width > 1 else stop
 
     def vector_loop(self, loop: Loop, body: Sequence[Statement], start: str, stop: str, width: int) -> None:
         integers, var = self.integers, loop.var
         sums = {
             s: self.start_sum(s, width)
             for s in body
-            if width > 1 and isinstance(s, Store) and var not in s.index[0].symbols
+            if loop.widths[0] > 1 and isinstance(s, Store) and var not in s.index[0].symbols
         }
         floats = [s.result.dtype.real.bytes for s in body if isinstance(s, Definition) and s.result.dtype.kind in "fc"]
         self.mask_type = DType.I64 if 8 in floats else DType.I32 if floats else DType.I8
         for register in {r: None for s in body for r in s.operands if r in self.hoisted and width > 1}:
             self.widened(register, width)
-        makers = {each.result: each for each in body if isinstance(each, Compute)} if sums else {}
+        makers = {each.result: each for each in body if isinstance(each, Compute)} if sums and width > 1 else {}
         neighbours = find_neighbours(body, var) if width > 1 else {}
-        for counter in self.counters(loop, start, stop, width):
+        for counter, active in self.counters(loop, start, stop, width):
             self.lanes = Lanes(var, width, neighbours)
+            self.lanes.mask = first_lanes(self, active) if active else None
             integers.symbols[var] = counter
-            integers.varying = {var: integers.ramp(integers.symbols[var], width)} if width > 1 else {}
-            trip = PaddedTrip(self, stop) if loop.pads_tail else None
+            integers.varying = {var: None} if width > 1 else {}
+            trip = PaddedTrip(self, stop) if loop.tail is Tail.PADDED else None
             with trip.redirect(body) if trip else nullcontext():
                 for count, statement in enumerate((each for each in body if each not in sums), start=1):
                     self.statement(statement)
@@ -138,14 +148,26 @@ class LoopWriter(StatementWriter):
         for store, slots in sums.items():
             self.finish_sum(store, slots, width)
 
-    def counters(self, loop: Loop, start: str, stop: str, width: int) -> Iterator[str]:
+    def counters(self, loop: Loop, start: str, stop: str, width: int) -> Iterator[tuple[str, str | None]]:
+        """Where each copy of the body starts and, for a masked one, how many of its lanes are active."""
+        if loop.tail is not Tail.MASKED:
+            yield from ((counter, None) for counter in self.whole_trips(loop, start, stop, width))
+            return
+        end = self.end_of_whole(start, stop, width)
+        if (any_whole := self.integers.op("icmp slt", start, end)) != "false":
+            with self.out.when(any_whole):
+                yield from ((counter, None) for counter in self.whole_trips(loop, start, end, width))
+        with self.unless_empty(end, stop):
+            yield end, self.integers.op("sub", stop, end)
+
+    def whole_trips(self, loop: Loop, start: str, stop: str, width: int) -> Iterator[str]:
         """Once inside a loop or, for a few trips of a small body, once for each trip."""
         first, last = known(start), known(stop)
         trips = range(first, last, width) if first is not None and last is not None else None
         if trips is not None and (len(trips) == 1 or len(trips) * cost_of(loop.body) <= _UNROLLED_COST):
             yield from map(str, trips)
         else:
-            with self.integers.counting(start, stop, width, exact=not loop.pads_tail) as counter:
+            with self.integers.counting(start, stop, width, exact=loop.tail is not Tail.PADDED) as counter:
                 yield counter
 
     def hoist_sizes(self, loop: Loop) -> list[Item]:
@@ -184,6 +206,7 @@ class LoopWriter(StatementWriter):
         self.integers.compute_early(size, moving)
 
     # A reduction along the lanes keeps a vector of running values, and folds it when the loop ends.
+    # A scalar tail starts afresh too: adding its terms one by one to a large total would round worse.
 
     def start_sum(self, store: Store, width: int) -> list[str]:
         assert store.combiner
@@ -218,6 +241,8 @@ class LoopWriter(StatementWriter):
         assert store.combiner
         before = self.read_sum(store, slots, width)
         after = self.vectors.apply(store.combiner, [before, self.widened(store.operands[0], width)], {})
+        if self.lanes.mask:
+            after = self.vectors.apply(elementwise.where, [self.lanes.mask, after, before], {})
         self.write_sum(after, slots)
         if trip:
             with self.out.when(trip.is_short, likely=False):

@@ -26,7 +26,7 @@ def _vector(count: int, element: str) -> str:
     return f"<{count} x {element}>"
 
 
-def _mask(positions: Iterable[int]) -> str:
+def _positions(positions: Iterable[int]) -> str:
     entries = [f"i32 {position}" for position in positions]
     return f"{_vector(len(entries), 'i32')} <{', '.join(entries)}>"
 
@@ -45,7 +45,7 @@ class Memory:
         return self.out.pure(f"getelementptr [{dtype.bytes} x i8], ptr {pointer}, i64 {elements}")
 
     def shuffle(self, type: str, a: str, b: str, positions: Iterable[int]) -> str:
-        return self.out.pure(f"shufflevector {type} {a}, {type} {b}, {_mask(positions)}")
+        return self.out.pure(f"shufflevector {type} {a}, {type} {b}, {_positions(positions)}")
 
     def lane(self, vec: Vec, lane: int) -> Vec:
         if vec.lanes == 1:
@@ -104,6 +104,25 @@ class Memory:
         parts = [self.shuffle(type, span, "poison", (at * width + part for at in positions)) for part in range(width)]
         return self._from_memory(dtype, len(positions), parts)
 
+    def load_masked(self, dtype: DType, pointer: str, mask: Vec) -> Vec:
+        """Idle lanes read nothing, and hold zero."""
+        lanes, width = mask.lanes, part_count(dtype)
+        type, suffix, active = self._masked(dtype, mask)
+        callee = f"{type} @llvm.masked.load.{suffix}"
+        self.out.module.declare(f"declare {callee}(ptr, i32, {_vector(lanes * width, 'i1')}, {type})")
+        span = self.out.value(f"call {callee}(ptr {pointer}, i32 {dtype.real.bytes}, {active}, {type} zeroinitializer)")
+        if width == 1:
+            return self._from_memory(dtype, lanes, [span])
+        return Vec(dtype, lanes, tuple(self.shuffle(type, span, "poison", range(at, 2 * lanes, 2)) for at in range(2)))
+
+    def _masked(self, dtype: DType, mask: Vec) -> tuple[str, str, str]:
+        """The type in memory, its spelling in an intrinsic's name, and the typed mask, with a bit for each part."""
+        count, element, active = mask.lanes * part_count(dtype), element_type(dtype), mask.parts[0]
+        if count > mask.lanes:
+            active = self.shuffle(mask.type, active, "poison", (at // 2 for at in range(count)))
+        spelling = {"float": "f32", "double": "f64"}.get(element, element)
+        return _vector(count, element), f"v{count}{spelling}.p0", f"{_vector(count, 'i1')} {active}"
+
     def prefetch(self, pointer: str, size: int) -> None:
         self.out.module.declare("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
         for line in range(0, size, _CACHE_LINE):
@@ -126,7 +145,12 @@ class Memory:
                 self.out.do(f"store {element} {part}, ptr {at}, align {vec.dtype.real.bytes}")
 
     def store_span(
-        self, vecs: Sequence[Vec], pointer: str, reverse: bool = False, stream_mask: str | None = None
+        self,
+        vecs: Sequence[Vec],
+        pointer: str,
+        reverse: bool = False,
+        stream_mask: str | None = None,
+        mask: Vec | None = None,
     ) -> None:
         """Interleave the vectors into adjacent elements. It bypasses the cache if `pointer & stream_mask` is zero."""
         dtype, lanes, element = vecs[0].dtype, vecs[0].lanes, element_type(vecs[0].dtype)
@@ -141,17 +165,26 @@ class Memory:
             value = self.shuffle(
                 _vector(width, element), value, "poison", (p * lanes + n for n in order for p in range(count))
             )
-        store = f"store {_vector(count * lanes, element)} {value}, ptr {pointer}, align"
-        vector_bytes = self.out.module.target.vector_bytes
-        if not stream_mask or count * lanes * dtype.real.bytes % vector_bytes:
-            self.out.do(f"{store} {dtype.real.bytes}")
+        if mask:
+            self._store_masked(dtype, value, pointer, mask)
             return
-        out = self.out
+        out, vector_bytes = self.out, self.out.module.target.vector_bytes
+        store = f"store {_vector(count * lanes, element)} {value}, ptr {pointer}, align"
+        usual = f"{store} {dtype.real.bytes}"
+        if not stream_mask or count * lanes * dtype.real.bytes % vector_bytes:
+            out.do(usual)
+            return
         misfit = out.value(f"and i64 {out.value(f'ptrtoint ptr {pointer} to i64')}, {stream_mask}")
         streamed, cached, joined = out.fresh("streamed"), out.fresh("cached"), out.fresh("stored")
         out.branch(out.value(f"icmp eq i64 {misfit}, 0"), streamed, cached)
-        for label, suffix in ((cached, dtype.real.bytes), (streamed, f"{vector_bytes}, !nontemporal !{{i32 1}}")):
+        for label, instruction in ((cached, usual), (streamed, f"{store} {vector_bytes}, !nontemporal !{{i32 1}}")):
             out.start_block(label)
-            out.do(f"{store} {suffix}")
+            out.do(instruction)
             out.do(f"br label %{joined}")
         out.start_block(joined)
+
+    def _store_masked(self, dtype: DType, value: str, pointer: str, mask: Vec) -> None:
+        type, suffix, active = self._masked(dtype, mask)
+        callee = f"void @llvm.masked.store.{suffix}"
+        self.out.module.declare(f"declare {callee}({type}, ptr, i32, {_vector(mask.lanes * part_count(dtype), 'i1')})")
+        self.out.do(f"call {callee}({type} {value}, ptr {pointer}, i32 {dtype.real.bytes}, {active})")

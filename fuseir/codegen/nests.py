@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from fuseir.codegen import storage
 from fuseir.codegen.loops import LoopWriter
-from fuseir.codegen.polling import Poller
+from fuseir.codegen.polling import Poller, needs_polls
 from fuseir.codegen.writer import HOT, FunctionWriter, ModuleWriter
-from fuseir.ir.frame import Status
+from fuseir.ir.frame import ContextSlot, Status
 from fuseir.passes.buffers import Buffer, Role
 from fuseir.passes.loops.ir import (
     CHUNK,
@@ -24,9 +24,6 @@ from fuseir.passes.loops.ir import (
     walk,
 )
 
-# The trips of the divided loop in each chunk, the number of chunks, the log2 of the parts of a subdivided loop,
-# the address bits that forbid a streaming store, and the frame.
-TRIPS_SLOT, CHUNKS_SLOT, PARTS_SLOT, STREAM_SLOT, FRAME_SLOT = range(5)
 _ELEMENTS_BETWEEN_POLLS = 1 << 21
 _STACK_SCRATCH_BYTES = 32 * 1024
 
@@ -38,6 +35,8 @@ class Context:
     symbols: dict[str, int]
     buffers: dict[Buffer, int]
     slots: int
+    streams: bool
+    polls: bool
 
     @staticmethod
     def of(nest: Nest) -> Context:
@@ -49,12 +48,13 @@ class Context:
         ]
         bound = symbols_bound_in(items)
         names = dict.fromkeys(name for size in sizes for name in sorted(size.symbols - bound - {CHUNK, CHUNKS}))
-        symbols = {name: at for at, name in enumerate(names, start=FRAME_SLOT + 1)}
-        slot, slots = FRAME_SLOT + 1 + len(symbols), {}
+        symbols = {name: at for at, name in enumerate(names, start=len(ContextSlot))}
+        slot, slots = len(ContextSlot) + len(symbols), {}
         for buffer in buffers:
             if buffer.role is not Role.SCRATCH:
                 slots[buffer], slot = slot, slot + 1 + buffer.is_scalar
-        return Context(symbols, slots, slot)
+        streams = any(isinstance(item, Store) and item.streams for item in walk(items))
+        return Context(symbols, slots, slot, streams, needs_polls(nest))
 
 
 def slot_address(out: FunctionWriter, array: str, slot: int) -> str:
@@ -74,11 +74,11 @@ def emit_nest_function(module: ModuleWriter, items: Sequence[Item], context: Con
         return out.value(f"load {type}, ptr {slot_address(out, '%context', slot)}")
 
     integers.symbols = {name: read(slot) for name, slot in context.symbols.items()}
-    integers.symbols |= {CHUNK: "%chunk", CHUNKS: read(CHUNKS_SLOT)}
-    trips = read(TRIPS_SLOT)
+    integers.symbols |= {CHUNK: "%chunk", CHUNKS: read(ContextSlot.CHUNKS)}
+    trips = read(ContextSlot.TRIPS)
     chunk = "%chunk"
     if any(isinstance(item, Loop) and item.subdivided for item in walk(items)):
-        exponent = read(PARTS_SLOT)
+        exponent = read(ContextSlot.PARTS)
         chunk = integers.op("lshr", "%chunk", exponent)
         writer.part_of = integers.op("sub", "%chunk", integers.op("shl", chunk, exponent)), exponent
     first = integers.op("mul", chunk, trips)
@@ -91,20 +91,17 @@ def emit_nest_function(module: ModuleWriter, items: Sequence[Item], context: Con
             addresses[buffer] = slot_address(out, "%context", slot) if buffer.is_scalar else read(slot, "ptr")
     heap = _place_scratch(writer, [buffer for buffer in buffers if buffer.role is Role.SCRATCH], addresses)
     if module.target.is_x86 and any(store.streams for store in stores):
-        writer.stream_mask = read(STREAM_SLOT)
+        writer.stream_mask = read(ContextSlot.STREAM)
 
     def leave_unless_ok(status: str) -> None:
         out.jump_if(out.value(f"icmp ne i32 {status}, {Status.OK}"), "leave")
 
-    # A poll that fails also makes the launch fail, so the nest has only to stop.
-    writer.poller = Poller(out, _ELEMENTS_BETWEEN_POLLS, lambda: read(FRAME_SLOT, "ptr"), leave_unless_ok)
+    if context.polls:
+        # A poll that fails also makes the launch fail, so the nest has only to stop.
+        writer.poller = Poller(out, _ELEMENTS_BETWEEN_POLLS, lambda: read(ContextSlot.FRAME, "ptr"), leave_unless_ok)
     writer.items(items)
     out.do("br label %leave")
     out.start_block("leave")
-
-    if writer.stream_mask:
-        with out.when(integers.op("icmp ne", writer.stream_mask, "-1"), likely=False):
-            out.do("fence seq_cst")  # streaming stores are not ordered with the one that reports the chunk done
     if heap:
         with out.when(out.value(f"icmp ne ptr {heap}, null"), likely=False):
             storage.call_runtime(out, "fuseir_free", f"ptr {heap}")

@@ -33,6 +33,7 @@ class Lanes:
     count: int = 1
     neighbours: dict[Statement, list[Statement]] = field(default_factory=dict)
     pointers: dict[tuple[Buffer, Size], str] = field(default_factory=dict)  # in place of the real ones
+    mask: Vec | None = None  # of the lanes that may touch memory
     pending: dict[Statement, Vec] = field(default_factory=dict)  # stores that wait for their neighbours
 
 
@@ -88,7 +89,7 @@ class StatementWriter:
                 self.values[statement.result] = self.load(statement, lanes)
             case Store():
                 self.store(statement, operands[0])
-            case Prefetch() if lanes > 1:
+            case Prefetch() if lanes > 1 and not self.lanes.mask:
                 self.memory.prefetch(
                     self.pointer(statement.buffer, statement.index[0]), lanes * statement.buffer.dtype.bytes
                 )
@@ -140,6 +141,8 @@ class StatementWriter:
         buffer, (offset,), integers = load.buffer, load.index, self.integers
         constant, ragged = buffer in self.unchanging, any(map(integers.varies, load.when))
         stride = self.stride(offset) if lanes > 1 and not ragged else None
+        if stride is not None and self.lanes.mask:
+            return self.memory.load_masked(buffer.dtype, self.pointer(buffer, offset), self.lanes.mask)
         if stride is not None and (step := _shuffled_step(stride, buffer.dtype)):
             near = [(other.index[0] - offset).constant or 0 for other in self.lanes.neighbours.get(load, [load])]
             first = min(near) + min(0, step * (lanes - 1))
@@ -163,7 +166,7 @@ class StatementWriter:
         stride = self.stride(offset) if lanes > 1 else None
         mask = self.stream_mask if store.streams and buffer.role is not Role.ARGUMENT else None
         if stride == 1:
-            self.memory.store_span([value], self.pointer(buffer, offset), stream_mask=mask)
+            self.memory.store_span([value], self.pointer(buffer, offset), stream_mask=mask, mask=self.lanes.mask)
         elif stride == -1:
             self.memory.store_span([value], self.pointer(buffer, offset - (lanes - 1)), reverse=True)
         elif stride is not None and store.streams and len(group := self.lanes.neighbours.get(store, [])) == stride:

@@ -36,6 +36,18 @@ class Status(IntEnum):
     RAISED = -3  # a Python exception is set
 
 
+class ContextSlot(IntEnum):
+    """The first slots of a nest's context. The sizes and buffers that it takes from the host follow."""
+
+    TRIPS = 0  # of the divided loop, in each chunk
+    CHUNKS = 1
+    PARTS = 2  # the log2 of the number of parts of a subdivided loop
+    WORK = 3  # in additions
+    GRANULE = 4  # a power of two that divides TRIPS
+    STREAM = 5  # the address bits that forbid a streaming store
+    FRAME = 6
+
+
 # What the runtime offers to generated code. Each function that returns i32 returns a Status.
 RUNTIME_FUNCTIONS = {
     # (bytes) -> memory aligned to 64 bytes, or null. Any thread may call it; a negative size gives null.
@@ -47,6 +59,9 @@ RUNTIME_FUNCTIONS = {
     # (frame, tasks, task count). A task is {ptr function, ptr context, i64 chunks}. Calls each
     # `i32 function(ptr context, i64 chunk)` once for each chunk, on any thread, and without the GIL.
     "fuseir_launch": "i32 @fuseir_launch(ptr, ptr, i64)",
+    # (frame, tasks, task count, the least work for threads, log2 of the least for a chunk). Decides the chunks of
+    # one nest or more, and runs them. It finds the whole extent in TRIPS, and the log2 of a bound in CHUNKS and PARTS.
+    "fuseir_run_nests": "i32 @fuseir_run_nests(ptr, ptr, i64, i64, i64)",
     # (frame). Called now and then in long work: lets go of the GIL, and runs pending signal handlers.
     "fuseir_poll": "i32 @fuseir_poll(ptr)",
     # (frame, dtype code, m, n, k, a, a's row and column strides, b, b's row and column strides, c).

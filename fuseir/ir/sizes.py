@@ -155,7 +155,14 @@ class Size:
             return self
         if self.name is not None:
             return size(values[self.name])
-        return self.rebuild(lambda atom: _substitute_atom(atom, values))
+        terms: dict[Monomial, int] = {}
+        for monomial, c in self.terms.items():
+            if values.keys().isdisjoint(monomial) and Compound not in map(type, monomial):
+                terms[monomial] = terms.get(monomial, 0) + c
+                continue
+            for part, scale in product([_substitute_atom(atom, values) for atom in monomial]).terms.items():
+                terms[part] = terms.get(part, 0) + c * scale
+        return Size(terms)
 
     def rebuild(self, replace: Callable[[str], Size]) -> Size:
         """The same polynomial over replaced atoms."""
@@ -219,6 +226,15 @@ def shape_of(sizes: Iterable[SizeLike]) -> Shape:
     return tuple(size(each) for each in sizes)
 
 
+def total(addends: Iterable[Size]) -> Size:
+    """In linear time, which `sum` is not."""
+    terms: dict[Monomial, int] = {}
+    for addend in addends:
+        for monomial, c in addend.terms.items():
+            terms[monomial] = terms.get(monomial, 0) + c
+    return Size(terms)
+
+
 def product(factors: Iterable[SizeLike]) -> Size:
     result = ONE
     for factor in factors:
@@ -258,6 +274,8 @@ def _extreme(kind: str, a: Size, b: Size) -> Size:
 
 def _substitute_atom(atom: str, values: Mapping[str, SizeLike]) -> Size:
     if isinstance(atom, Compound):
+        if values.keys().isdisjoint(atom.symbols):
+            return _atom(atom)
         return combine(atom.kind, atom.left.substitute(values), atom.right.substitute(values))
     return size(values[atom]) if atom in values else symbol(atom)
 

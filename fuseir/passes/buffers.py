@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from fuseir.ir.convention import Packing
-from fuseir.ir.sizes import ONE, ZERO, Shape, Size, symbol
+from fuseir.ir.sizes import ONE, ZERO, Shape, Size, symbol, total
 from fuseir.ir.types import DType, TensorType, tensor
 
 
@@ -71,7 +71,7 @@ class Buffer:
         return tuple(strides)
 
     def offset(self, index: Shape) -> Size:
-        return sum((at * stride for at, stride in zip(index, self.strides, strict=True)), ZERO)
+        return total(at * stride for at, stride in zip(index, self.strides, strict=True))
 
     def __repr__(self) -> str:
         return f"{self.name}: {self.type}"

@@ -9,7 +9,7 @@ from fuseir.runtime import limits
 from fuseir.runtime.locking import once
 from fuseir.runtime.native import NativePart
 
-CORE_FILES = ("memory", "calls", "workers", "launch")
+CORE_FILES = ("memory", "calls", "workers", "launch", "divide")
 
 
 @once

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fuseir.ir.frame import RUNTIME_SLOTS
+from fuseir.ir.frame import RUNTIME_SLOTS, ContextSlot
 
 
 class Record:
@@ -29,6 +29,7 @@ FRAME = Record(
 assert len(FRAME.fields) <= RUNTIME_SLOTS
 
 TASK = Record("function", "context", "chunks")
+CONTEXT = Record(*(slot.name.lower() for slot in ContextSlot))
 
 # What the native entry knows of a program. A PASSING follows for each parameter, then for each result.
 SIGNATURE = Record("run", "params", "results", "slots", "writes")
@@ -60,6 +61,7 @@ ARRAY_FLAGS = {"OWNDATA": 0x4, "ALIGNED": 0x100, "WRITEABLE": 0x400}
 RECORDS = {
     "frame": FRAME,
     "task": TASK,
+    "context": CONTEXT,
     "signature": SIGNATURE,
     "passing": PASSING,
     "routines": ROUTINES,

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from typing import Any, Self
 
 from fuseir.ir.core import Op, OpDef
@@ -98,6 +99,14 @@ class Name(Statement):
     symbol: str
 
 
+class Tail(Enum):
+    """How a loop of one width runs a last trip that has idle lanes."""
+
+    NONE = auto()
+    MASKED = auto()  # in a second copy of the body
+    PADDED = auto()  # in the same body, on copies of its elements
+
+
 @dataclass(eq=False)
 class Loop:
     var: str
@@ -109,7 +118,7 @@ class Loop:
     subdivided: bool = False  # and of this one's too, if the divided loop around it is short
     is_edge: bool = False  # a few trips beside a border, not worth vectors
     widths: tuple[int, ...] = (1,)  # lanes: each width runs as many whole vectors as the one before has left
-    pads_tail: bool = False  # instead, the one width runs a last trip with idle lanes
+    tail: Tail = Tail.NONE
     private: list[Buffer] = field(default_factory=list)  # scratch that no value outlives one trip in
     # Run around each short run of trips. Float sums restart there, which bounds their rounding error.
     before_run: list[Item] = field(default_factory=list)

@@ -28,21 +28,22 @@ from fuseir.passes.loops.straight_line import resolve
 from fuseir.passes.loops.subdivide import subdivide
 from fuseir.passes.loops.tiles import tile_transposes
 from fuseir.passes.loops.vectorize import stream_results, vectorize
+from fuseir.target import Target
 
 _SMALL_BATCH = 4
 
 
-def lower(plan: Plan, vector_bytes: int) -> Program:
+def lower(plan: Plan, target: Target) -> Program:
     placement = plan.stages.placement
     function = placement.function
-    steps = _Lowering(plan, vector_bytes).region(function.body)
+    steps = _Lowering(plan, target).region(function.body)
     arguments = [placement.homes[param] for param in function.params]
     return Program(function.name, arguments, function.dims, steps, placement.outputs)
 
 
 class _Lowering:
-    def __init__(self, plan: Plan, vector_bytes: int) -> None:
-        self.plan, self.vector_bytes, self.buffers = plan, vector_bytes, plan.stages.buffers
+    def __init__(self, plan: Plan, target: Target) -> None:
+        self.plan, self.target, self.buffers = plan, target, plan.stages.buffers
         self.users: dict[Buffer, set[Stage | None]] = defaultdict(set)
         for stage in plan.stages.by_op.values():
             for access in stage.accesses():
@@ -89,13 +90,13 @@ class _Lowering:
             jam_rows,
             partial(split_at_borders, facts=facts),
             carry_in_registers,
-            partial(vectorize, vector_bytes=self.vector_bytes),
+            partial(vectorize, target=self.target),
             stream_results,
             add_prefetches,
         ]
         for refine in refinements:
             body = refine(body)
-        finish = vectorize(merge_neighbours(collapse(nest.finish)), self.vector_bytes)
+        finish = vectorize(merge_neighbours(collapse(nest.finish)), self.target)
         streams = {item.buffer for item in walk(body) if isinstance(item, Store) and item.streams}
         written = (pair for stage in stages for pair in self.plan.footprints[stage] if pair[0].writes)
         streamed = sum(

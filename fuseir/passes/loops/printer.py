@@ -101,7 +101,7 @@ class _Printer:
                 continue
             notes = " parallel" * (item.divided or item.subdivided) + " ordered" * item.ordered
             notes += f" lanes {list(item.widths)}" if item.widths != (1,) else ""
-            notes += " padded" * item.pads_tail
+            notes += f" {item.tail.name.lower()}" * (item.tail is not ir.Tail.NONE)
             before, after = (
                 _braced(f"{when} each run", self.items(hook)) if hook else []
                 for when, hook in (("before", item.before_run), ("after", item.after_run))

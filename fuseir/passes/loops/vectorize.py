@@ -21,12 +21,14 @@ from fuseir.passes.loops.ir import (
     Name,
     Statement,
     Store,
+    Tail,
     buffers_in,
     cost_of,
     substitute,
     walk,
 )
 from fuseir.passes.loops.straight_line import forward_stores, resolve, with_fresh_names
+from fuseir.target import Target
 
 SHORT_LOOP = 16
 _MOST_UNROLLED_COST = 700
@@ -36,13 +38,13 @@ _ACCUMULATORS, _LIGHT_BODY = 4, 16
 _LONG_CHAIN, _COSTLY_BODY, _BUSY_BODY = 20, 21, 100
 
 
-def vectorize(items: list[Item], vector_bytes: int) -> list[Item]:
-    return [_loop(item, vector_bytes) if isinstance(item, Loop) else item for item in items]
+def vectorize(items: list[Item], target: Target) -> list[Item]:
+    return [_loop(item, target) if isinstance(item, Loop) else item for item in items]
 
 
-def _loop(loop: Loop, vector_bytes: int) -> Loop:
-    inner = loop.map_items(lambda items: vectorize(items, vector_bytes))
-    lanes = _lanes(loop, vector_bytes)
+def _loop(loop: Loop, target: Target) -> Loop:
+    inner = loop.map_items(lambda items: vectorize(items, target))
+    lanes = _lanes(loop, target.vector_bytes)
     if not (loop.is_innermost or _is_worth_unrolling(loop, lanes)):
         return inner
     private = [buffer for item in walk([loop]) if isinstance(item, Loop) for buffer in item.private]
@@ -61,8 +63,11 @@ def _loop(loop: Loop, vector_bytes: int) -> Loop:
     if cost > _COSTLY_BODY and (trips is None or trips >= wide):
         is_whole = trips is not None and not trips % wide and not (loop.divided and loop.start != 0)
         if is_whole or all(_moves_by_one(item, loop.var) for item in body):
-            return replace(inner, body=body, widths=(wide,), pads_tail=not is_whole)
-    return replace(inner, body=body, widths=_widths(loop, body, lanes))
+            return replace(inner, body=body, widths=(wide,), tail=Tail.NONE if is_whole else Tail.PADDED)
+    widths = _widths(loop, body, lanes)
+    if target.has_masks and len(widths) > 1 and all(_moves_by_one(item, loop.var) for item in body):
+        return replace(inner, body=body, widths=widths[:1], tail=Tail.MASKED)
+    return replace(inner, body=body, widths=widths)
 
 
 def _moves_by_one(item: Item, var: str) -> bool:

@@ -52,6 +52,7 @@ run:
   %next = add i64 %chunk, 1
   br label %test
 done:
+  fence seq_cst ; as in `work`
   %status = call i32 @stop_status(ptr %frame)
   ret i32 %status
 }
@@ -152,6 +153,7 @@ move_on:
   %is_round = icmp eq i64 %neighbour, %self
   br i1 %is_round, label %report, label %take
 report:
+  fence seq_cst ; streaming stores are not ordered with the one that reports them
   atomicrmw sub ptr @unfinished, i64 %finished release
   ret void
 }
