@@ -12,7 +12,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from fuseir import pipeline
-from fuseir.dispatch import causes, checking, lazy
+from fuseir.dispatch import causes, checking, lazy, shortcuts
 from fuseir.errors import FuseIRError, Location, UnsupportedError
 from fuseir.executable import Executable
 from fuseir.frontend import breaks, entry
@@ -106,8 +106,8 @@ class Variants:
         self._extend = extend
         return variant
 
-    def _add_entry(self, variant: FunctionType) -> Callable[..., Any]:
-        return self._add(variant, functools.partial(entry.set_otherwise, variant))
+    def _add_entry(self, variant: FunctionType, shortcut: Callable[..., Any] | None = None) -> Callable[..., Any]:
+        return self._add(shortcut or variant, functools.partial(entry.set_otherwise, variant))
 
     def _in_python(self, guards: Guards | None, target: Callable[..., Any]) -> Callable[..., Any]:
         if guards and guards.steps:
@@ -171,11 +171,15 @@ class Variants:
         family.programs += 1
         family.causes += [cause] if cause else []
         self._latest = causes.Conditions.of(outcome)
-        variant = entry.compiled_entry(self.signature, outcome, outcome.traced.adapt(executable.call))
+        call = outcome.traced.adapt(executable.call)
+        variant = entry.compiled_entry(self.signature, outcome, call)
         if (family.check or _is_set("FUSEIR_CHECK")) and not chunked:
             checked = checking.Checked(self.signature, outcome, variant, family.options.fast_math)
             return self._add(checked, functools.partial(setattr, checked, "otherwise"))
-        return self._add_entry(variant)
+        is_direct = call is executable.call and not chunked
+        return self._add_entry(
+            variant, shortcuts.past_guards(self.signature, outcome, call, variant) if is_direct else None
+        )
 
     def _split(self, failure: Failure) -> Callable[..., Any]:
         family, error = self.family, as_unsupported(failure.error)

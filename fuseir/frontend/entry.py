@@ -17,15 +17,16 @@ from fuseir.frontend.inputs import PREFIX, Read
 from fuseir.frontend.results import RESULTS
 
 _OTHERWISE = f"{PREFIX}otherwise"
-_errstate = umath._extobj_contextvar.get
-_QUIET: list[object] = [None]  # the last floating-point error state that was found not to raise
+ERROR_STATE = umath._extobj_contextvar
+_errstate = ERROR_STATE.get
+QUIET: list[object] = [None]  # the last floating-point error state that was found not to raise
 
 
 def _numpy_has_to_run() -> bool:
     state = _errstate()
     if any(mode in ("raise", "call", "log") for mode in np.geterr().values()):
         return True
-    _QUIET[0] = state
+    QUIET[0] = state
     return False
 
 
@@ -103,7 +104,7 @@ def compiled_entry(signature: Signature, capture: Capture, call: Callable[..., A
         *capture.rebuild,
     ]
     constants = {"call": capture.with_room(call), "refused": NotImplemented, "error": FuseIRError, "own": programs_own}
-    constants |= {"errstate": _errstate, "quiet": _QUIET, "loud": _numpy_has_to_run, "plain": signature.function}
+    constants |= {"errstate": _errstate, "quiet": QUIET, "loud": _numpy_has_to_run, "plain": signature.function}
     return _guarded(signature, capture.guards, action, constants)
 
 

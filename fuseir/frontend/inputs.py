@@ -12,7 +12,7 @@ import operator
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -51,17 +51,25 @@ class Origin(NamedTuple):
     label: str  # how a message does
 
 
+# A place, and the object that was found there; `runtime/native/shortcut.ll` has the forms.
+Watch = tuple[Any, ...]
+# While these find the same objects, a step comes out as it did. None if nothing short of the step itself can tell.
+Basis = tuple[Watch, ...] | None
+
+
 @dataclass(frozen=True)
 class Read:
     name: str
     code: str
     label: str
+    basis: Basis = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
 class Guard:
     code: str
     label: str  # what has changed if it fails
+    basis: Basis = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -114,6 +122,7 @@ class Inputs:
         self._seen: dict[int, tuple[Any, Origin, Any]] = {}
         self._names: dict[int, str] = {}
         self._guarded: set[str] = set()
+        self._watched: set[str] = set()
 
     def name_of(self, constant: Any) -> str:
         """What generated code calls this object."""
@@ -126,13 +135,19 @@ class Inputs:
         """Whether it is a real object from outside that stands for itself."""
         return id(value) in self._names and _is_fixed(value)
 
-    def guard(self, code: str, label: str) -> None:
+    def guard(self, code: str, label: str, basis: Basis = None) -> None:
         if code not in self._guarded:
             self._guarded.add(code)
-            self.steps.append(Guard(code, label))
+            self.steps.append(Guard(code, label, basis))
+
+    def _basis(self, subject: str, *watches: Watch) -> Basis:
+        """For a step that depends on nothing but which object `subject` names, and on these."""
+        return watches if subject in self.constants or subject in self._watched else None
 
     def guard_type(self, origin: Origin, cls: type) -> None:
-        self.guard(f"{self.name_of(type)}({origin.code}) is {self.name_of(cls)}", f"the type of {origin.label}")
+        test = f"{self.name_of(type)}({origin.code}) is {self.name_of(cls)}"
+        # Other objects may be given another `__class__`.
+        self.guard(test, f"the type of {origin.label}", self._basis(origin.code) if cls is FunctionType else None)
 
     def guard_distinct(self, arrays: Sequence[Array]) -> None:
         """Each read of an array gives a stand-in of its own, even if it finds the same object."""
@@ -147,13 +162,14 @@ class Inputs:
         """The value for an object that every call will find to be this same object."""
         return self.load(real, self.name_of(real), getattr(real, "__name__", type(real).__name__))
 
-    def load(self, real: Any, code: str, label: str, fixed: bool = False) -> Any:
+    def load(self, real: Any, code: str, label: str, fixed: bool = False, basis: Basis = None) -> Any:
         """The value for `real`, which `code` finds. With `fixed`, a number is a constant and not an input."""
         if code not in self._loaded:
             origin = Origin(code, label)
             if not code.isidentifier():
                 origin = Origin(f"{PREFIX}v{len(self.steps)}", label)
-                self.steps.append(Read(origin.code, code, label))
+                self.steps.append(Read(origin.code, code, label, basis))
+                self._watched.update([origin.code] if basis is not None else [])
             self._loaded[code] = self._convert(self.example(real) if self.example else real, origin, fixed)
         return self._loaded[code]
 
@@ -210,14 +226,17 @@ class Inputs:
             test = f"{origin.code} is {known}"
             if not (real is None or isinstance(real, (bool, type, ModuleType, np.ufunc)) or hook_of(real)):
                 test = f"{test} or {self.name_of(same_constant)}({origin.code}, {known})"
-            self.guard(test, origin.label)
+            self.guard(test, origin.label, self._basis(origin.code))
         return real
 
     def _function(self, real: FunctionType, origin: Origin) -> Closure:
         # By its code and not its identity, so that a closure made anew for each call reuses the variant.
         if origin.code not in self.constants:
-            self.guard(f"{origin.code}.__globals__ is {self.name_of(real.__globals__)}", origin.label)
-        self.guard(f"{origin.code}.__code__ is {self.name_of(real.__code__)}", origin.label)
+            self.guard(
+                f"{origin.code}.__globals__ is {self.name_of(real.__globals__)}", origin.label, self._basis(origin.code)
+            )
+        basis = self._basis(origin.code, (real, "__code__", real.__code__))
+        self.guard(f"{origin.code}.__code__ is {self.name_of(real.__code__)}", origin.label, basis)
         closure = Closure(self.evaluator, None, real, origin)
         self._note(real, origin, closure)
         return closure
@@ -290,14 +309,18 @@ class Inputs:
                 contents = cell.cell_contents
             except ValueError:
                 raise UnsupportedError(f"the variable {name} is not assigned yet") from None
-            return self.load(contents, f"{holder}.cell_contents", name)
+            basis = self._basis(owner, (cell, "cell_contents", contents)) if _is_lasting(contents) else None
+            return self.load(contents, f"{holder}.cell_contents", name, basis=basis)
         return self.global_variable(real.__globals__, name)
 
     def global_variable(self, namespace: dict[str, Any], name: str) -> Any:
         holder = self.name_of(namespace)
+        is_plain = type(namespace) is dict
         if name in namespace:
-            return self.load(namespace[name], f"{holder}[{name!r}]", name)
-        self.guard(f"{name!r} not in {holder}", name)
+            found = namespace[name]
+            basis = ((namespace, name, found),) if is_plain and _is_lasting(found) else None
+            return self.load(found, f"{holder}[{name!r}]", name, basis=basis)
+        self.guard(f"{name!r} not in {holder}", name, ((namespace, name),) if is_plain else None)
         if not hasattr(builtins, name):
             raise ProgramError(NameError(f"name {name!r} is not defined"))
         return getattr(builtins, name)
@@ -330,6 +353,11 @@ def _is_fixed(real: Any) -> bool:
     if is_constant(real) or hook_of(real) or library.lookup_subscript(real):
         return True
     return callable(real) and not isinstance(real, (MethodType, functools.partial)) and _is_library(real)
+
+
+def _is_lasting(real: Any) -> bool:
+    """A watch keeps its object alive, so data gets none."""
+    return type(real) is FunctionType or (not is_input(real) and _is_fixed(real))
 
 
 def _is_library(real: Any) -> bool:

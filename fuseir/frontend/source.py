@@ -12,7 +12,7 @@ import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 from fuseir.errors import Location, UnsupportedError
@@ -132,7 +132,8 @@ def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
         class_name = classes[-1] if classes else None
         own = ((node, code.co_filename) for node in _candidates(code, namespace))
         candidates = itertools.chain(_received.get((code.co_qualname, code.co_firstlineno), ()), own)
-        found = next(((node, file) for node, file in candidates if _compiles_to(node, code, class_name)), None)
+        modules = [name for name in code.co_names if isinstance(namespace.get(name), ModuleType)]
+        found = next((each for each in candidates if _compiles_to(each[0], code, class_name, modules)), None)
         remember(code, found and Definition(*found, class_name))
     if definition := _definitions[id(code)][1]:
         return definition
@@ -182,8 +183,10 @@ def _named_like(code: CodeType, tree: ast.AST | None) -> Iterator[FunctionNode]:
             pending.extend(reversed(list(ast.iter_child_nodes(node))))
 
 
-def compile_function(node: FunctionNode, free: Sequence[str], file: str, class_name: str | None = None) -> CodeType:
-    """The code of a function that takes the names in `free` from a closure."""
+def compile_function(
+    node: FunctionNode, free: Sequence[str], file: str, class_name: str | None = None, modules: Sequence[str] = ()
+) -> CodeType:
+    """The code of a function that takes the names in `free` from a closure, in a file that imports `modules`."""
     statement = node if isinstance(node, ast.FunctionDef) else ast.copy_location(ast.Expr(node), node)
     body: list[ast.stmt] = [statement]
     if isinstance(node, ast.FunctionDef) and node.name not in free:
@@ -192,16 +195,20 @@ def compile_function(node: FunctionNode, free: Sequence[str], file: str, class_n
     if class_name:
         holder: Any = ast.parse(f"class {class_name}: pass").body[0]
         holder.body, outer = [outer], holder
+    # Python calls an attribute of an imported name in another way. With equal bytes, the comparison is quick.
+    imports = [ast.fix_missing_locations(ast.Import([ast.alias(name)])) for name in modules]
     with warnings.catch_warnings(action="ignore"):
-        code: CodeType = compile(ast.Module([outer], []), file, "exec", __future__.annotations.compiler_flag, True)
+        code: CodeType = compile(
+            ast.Module([*imports, outer], []), file, "exec", __future__.annotations.compiler_flag, True
+        )
     for _ in range(3 if class_name else 2):
         code = [each for each in code.co_consts if isinstance(each, CodeType)][-1]
     return code
 
 
-def _compiles_to(node: FunctionNode, code: CodeType, class_name: str | None) -> bool:
+def _compiles_to(node: FunctionNode, code: CodeType, class_name: str | None, modules: Sequence[str]) -> bool:
     try:
-        ours = compile_function(node, code.co_freevars, code.co_filename, class_name)
+        ours = compile_function(node, code.co_freevars, code.co_filename, class_name, modules)
     except (SyntaxError, ValueError, TypeError):
         return False
     if _header(ours) != _header(code):

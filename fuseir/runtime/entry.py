@@ -19,7 +19,7 @@ from fuseir.runtime.portable import portable_entry
 from fuseir.runtime.program import Fail, Library, Program
 from fuseir.runtime.records import PASSING, SIGNATURE
 
-ENTRY_FILES = ("arguments", "entry")
+ENTRY_FILES = ("arguments", "entry", "shortcut")
 
 
 def load(object_code: bytes, convention: Convention, *, fail: Fail, library: Library) -> Callable[..., Any]:
@@ -29,16 +29,20 @@ def load(object_code: bytes, convention: Convention, *, fail: Fail, library: Lib
     runs a routine, and must keep none of the arrays. The code is unloaded when the function dies.
     """
     program = Program(object_code, fail, library)
-    method = _shared_method()
-    if method is None:
-        return portable_entry(program, convention)
+    return builtin("fuseir_method", (_signature(program, convention), program)) or portable_entry(program, convention)
+
+
+def builtin(method: str, self: tuple[Any, ...]) -> Callable[..., Any] | None:
+    """The function for a PyMethodDef of the native entry, if this interpreter can use it."""
+    part = _native_entry()
+    if part is None:
+        return None
     new_builtin = capi.python_function("PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p)
-    return cast(Callable[..., Any], new_builtin(method, (_signature(program, convention), program), None))
+    return cast(Callable[..., Any], new_builtin(part.addresses[method], self, None))
 
 
 @once
-def _shared_method() -> int | None:
-    """The address of the entry's PyMethodDef, if this interpreter can use it."""
+def _native_entry() -> NativePart | None:
     if not capi.layouts_hold():
         return None
     offered = core().addresses
@@ -46,7 +50,7 @@ def _shared_method() -> int | None:
     new_capsule = capi.python_function("PyCapsule_New", c_void_p, c_void_p, c_void_p, c_void_p)
     capsule = new_capsule(offered["fuseir_memory_handler"], offered["fuseir_handler_capsule_name"], None)
     imports = offered | capi.numpy_symbols() | {"handler_capsule": capsule}
-    return NativePart(ENTRY_FILES, imports).addresses["fuseir_method"]
+    return NativePart(ENTRY_FILES, imports)
 
 
 def _signature(program: Program, convention: Convention) -> bytes:

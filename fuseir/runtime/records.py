@@ -45,6 +45,9 @@ PASSING = Record(
     "slot",
 )
 
+# The items of the tuple behind a shortcut.
+SHORTCUT = Record("call", "pick", "otherwise", "watches", "variable", "approved")
+
 # BLAS for one dtype, whose elements have `item` bytes.
 ROUTINES = Record("dtype", "item", "gemm", "gemv")
 
@@ -64,6 +67,7 @@ RECORDS = {
     "context": CONTEXT,
     "signature": SIGNATURE,
     "passing": PASSING,
+    "shortcut": SHORTCUT,
     "routines": ROUTINES,
     "span": SPAN,
     "object": OBJECT,

@@ -75,7 +75,7 @@ def test_a_program_is_a_builtin():
 
 def test_other_object_layouts_get_the_portable_entry(monkeypatch):
     monkeypatch.setitem(capi.ARRAY_FLAGS, "ALIGNED", 0x200)
-    monkeypatch.setattr(entry, "_shared_method", inspect.unwrap(entry._shared_method))
+    monkeypatch.setattr(entry, "_native_entry", inspect.unwrap(entry._native_entry))
     call = accepting([INT])
     assert isinstance(call, types.FunctionType)
     assert call(1) == ()

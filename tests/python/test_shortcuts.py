@@ -1,0 +1,121 @@
+"""A simple variant runs no Python in a call. It must notice every change that its Python guards would."""
+
+import gc
+import sys
+import weakref
+
+import numpy as np
+import pytest
+
+import fuseir
+
+X = np.array([1.0, 4.0, 9.0])
+ACTIVATION = np.sqrt
+WEIGHTS = np.ones(3)
+
+
+def helper(x):
+    return x + 1
+
+
+def activate(x):
+    return ACTIVATION(helper(x)) * len(x)
+
+
+def python_frames(function, *args):
+    entered = []
+    sys.setprofile(lambda frame, event, _: entered.append(frame.f_code.co_name) if event == "call" else None)
+    try:
+        function(*args)
+    finally:
+        sys.setprofile(None)
+    return entered
+
+
+def warmed(function, *args):
+    compiled = fuseir.jit(function, strict=True)
+    compiled(*args)
+    assert python_frames(compiled, *args) == []
+    return compiled
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda patch: patch.setitem(globals(), "ACTIVATION", np.square),
+        lambda patch: patch.setitem(globals(), "helper", lambda x: x + 5),
+        lambda patch: patch.setitem(globals(), "len", lambda _: 7),
+        lambda patch: patch.setattr(helper, "__code__", (lambda x: x * 4).__code__),
+    ],
+    ids=["a global", "a helper", "a builtin", "a helper's code"],
+)
+def test_a_change_is_seen_and_so_is_its_undoing(change, monkeypatch):
+    compiled, before = warmed(activate, X), activate(X)
+    with monkeypatch.context() as patch:
+        change(patch)
+        assert compiled(X).tolist() == activate(X).tolist() != before.tolist()
+    assert compiled(X).tolist() == before.tolist()
+
+
+def test_a_deleted_global_raises(monkeypatch):
+    compiled = warmed(activate, X)
+    monkeypatch.delitem(globals(), "ACTIVATION")
+    with pytest.raises(NameError):
+        compiled(X)
+
+
+def test_a_closures_variable_is_watched():
+    step = np.sqrt
+    compiled = warmed(lambda x: step(x), X)  # noqa: F821 (deleted below)
+    step = np.negative
+    assert compiled(X).tolist() == [-1, -4, -9]
+    del step
+    with pytest.raises(fuseir.UnsupportedError, match="not assigned"):
+        compiled(X)
+
+
+def test_numpy_runs_under_errstate():
+    compiled = warmed(lambda x: 1 / x, X)
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        compiled(X * 0)
+    assert np.isinf(compiled(X * 0)).all()
+
+
+def test_keywords_defaults_and_other_types_take_the_long_way():
+    compiled = warmed(lambda x, y=2.0: x - y, X, 1.0)
+    assert compiled(X).tolist() == [-1, 2, 7]
+    assert compiled(y=3.0, x=X).tolist() == compiled(X, y=3.0).tolist() == [-2, 1, 6]
+    assert compiled(X.astype(np.float32), 1.0).dtype == np.float32
+    with pytest.raises(TypeError):
+        compiled(X, 1.0, 2.0)
+
+
+def test_each_plain_form_of_result():
+    def bump(x):
+        x += 1
+
+    x = np.zeros(3)
+    assert warmed(bump, x)(x) is None and x.tolist() == [3, 3, 3]
+    total, doubled = warmed(lambda x: (x.sum(), x * 2), X)(X)
+    assert (total, doubled.tolist()) == (14, [2, 8, 18])
+    assert type(fuseir.jit(lambda x: (x + 1,))(X)) is tuple
+
+
+def test_an_error_comes_through():
+    compiled = warmed(lambda x, at: x[at], X, np.array([0, 1]))
+    with pytest.raises(IndexError):
+        compiled(X, np.array([0, 3]))
+
+
+def test_no_reference_is_kept_or_lost(monkeypatch):
+    compiled = warmed(activate, X)
+    counts = [sys.getrefcount(each) for each in (X, helper, helper.__code__)]
+    assert all(weakref.ref(compiled(X))() is None for _ in range(100))
+    assert counts == [sys.getrefcount(each) for each in (X, helper, helper.__code__)]
+
+    monkeypatch.setitem(globals(), "WEIGHTS", np.ones(3))
+    weighted, first = fuseir.jit(lambda x: x * WEIGHTS), weakref.ref(WEIGHTS)
+    weighted(X)
+    globals()["WEIGHTS"] = np.zeros(3)
+    gc.collect()
+    assert first() is None and not weighted(X).any()
