@@ -129,7 +129,7 @@ class LoopWriter(StatementWriter):
         for register in {r: None for s in body for r in s.operands if r in self.hoisted and width > 1}:
             self.widened(register, width)
         makers = {each.result: each for each in body if isinstance(each, Compute)} if sums and width > 1 else {}
-        neighbours = find_neighbours(body, var) if width > 1 else {}
+        neighbours = find_neighbours(body, var, self.widest_stride) if width > 1 else {}
         for counter, active in self.counters(loop, start, stop, width):
             self.lanes = Lanes(var, width, neighbours)
             self.lanes.mask = first_lanes(self, active) if active else None

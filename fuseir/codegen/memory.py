@@ -7,10 +7,14 @@ from collections.abc import Iterable, Sequence
 from fuseir.codegen.vectors import Vec, register_type
 from fuseir.codegen.writer import FunctionWriter
 from fuseir.ir.types import DType
+from fuseir.target import Target
 
-# Up to this stride, one wide access and a shuffle beat an access for each lane.
-WIDEST_SHUFFLED_STRIDE = 4
 _CACHE_LINE = 64
+
+
+def widest_shuffled_stride(target: Target) -> int:
+    """Up to this stride, whole vectors and shuffles beat an access for each lane. AVX-512 shuffles any pair at once."""
+    return 16 if target.vector_bytes == 64 else 4
 
 
 def part_count(dtype: DType) -> int:
@@ -26,7 +30,7 @@ def _vector(count: int, element: str) -> str:
     return f"<{count} x {element}>"
 
 
-def _positions(positions: Iterable[int]) -> str:
+def _positions(positions: Iterable[int | str]) -> str:
     entries = [f"i32 {position}" for position in positions]
     return f"{_vector(len(entries), 'i32')} <{', '.join(entries)}>"
 
@@ -44,7 +48,7 @@ class Memory:
             return pointer
         return self.out.pure(f"getelementptr [{dtype.bytes} x i8], ptr {pointer}, i64 {elements}")
 
-    def shuffle(self, type: str, a: str, b: str, positions: Iterable[int]) -> str:
+    def shuffle(self, type: str, a: str, b: str, positions: Iterable[int | str]) -> str:
         return self.out.pure(f"shufflevector {type} {a}, {type} {b}, {_positions(positions)}")
 
     def lane(self, vec: Vec, lane: int) -> Vec:
@@ -92,17 +96,47 @@ class Memory:
 
     def load_span(self, dtype: DType, pointer: str, length: int, positions: Sequence[int], constant: bool) -> Vec:
         """Read `length` adjacent elements, and pick those at `positions`."""
-        width = part_count(dtype)
-        type = _vector(length * width, element_type(dtype))
+        width, lanes = part_count(dtype), len(positions)
+        type, last_start = _vector(lanes, element_type(dtype)), length * width - lanes
+        if dtype.bytes == 1 and length > lanes and self.out.module.target.vector_bytes < 64:
+            # Without a byte shuffle of two vectors, LLVM's own way with interleaved bytes is better.
+            whole = _vector(length, "i8")
+            picked = self.shuffle(whole, self._read_piece(whole, pointer, dtype, constant), "poison", positions)
+            return self._from_memory(dtype, lanes, [picked])
+        pieces: dict[int, str] = {}
+
+        def source(at: int) -> tuple[str, int]:
+            start = min(at - at % lanes, last_start)  # the last piece overlaps the one before, to stay inside
+            if start not in pieces:
+                pieces[start] = self._read_piece(type, self.advance(pointer, dtype.real, start), dtype, constant)
+            return pieces[start], at - start
+
+        parts = [self._pick(type, [source(at * width + part) for at in positions]) for part in range(width)]
+        return self._from_memory(dtype, lanes, parts)
+
+    def _read_piece(self, type: str, pointer: str, dtype: DType, constant: bool) -> str:
         if constant or self.out.module.target.vector_bytes != 32:
-            span = self._read(type, pointer, dtype, constant)
-        else:
-            # Else LLVM turns a load, a blend and a store into AVX2's masked store, which is very slow on AMD.
-            span = self.out.value(f"load volatile {type}, ptr {pointer}, align {dtype.real.bytes}")
-        if width == 1 and list(positions) == list(range(length)):
-            return self._from_memory(dtype, length, [span])
-        parts = [self.shuffle(type, span, "poison", (at * width + part for at in positions)) for part in range(width)]
-        return self._from_memory(dtype, len(positions), parts)
+            return self._read(type, pointer, dtype, constant)
+        # Else LLVM turns a load, a blend and a store into AVX2's masked store, which is very slow on AMD.
+        return self.out.value(f"load volatile {type}, ptr {pointer}, align {dtype.real.bytes}")
+
+    def _pick(self, type: str, sources: Sequence[tuple[str, int]]) -> str:
+        """A vector whose lanes come from these lanes of others, by shuffles of two vectors at a time.
+
+        Given one shuffle of a wider vector, LLVM would move each lane alone.
+        """
+        lanes = len(sources)
+        while len(vectors := list(dict.fromkeys(vector for vector, _ in sources))) > 2:
+            for pair in zip(vectors[::2], vectors[1::2], strict=False):
+                joined = self._shuffle_pair(type, pair, sources)
+                sources = [(joined, at) if each[0] in pair else each for at, each in enumerate(sources)]
+        if list(sources) == [(vectors[0], at) for at in range(lanes)]:
+            return vectors[0]
+        return self._shuffle_pair(type, (*vectors, "poison")[:2], sources)
+
+    def _shuffle_pair(self, type: str, pair: Sequence[str], sources: Sequence[tuple[str, int]]) -> str:
+        picks = (pair.index(vector) * len(sources) + at if vector in pair else "poison" for vector, at in sources)
+        return self.shuffle(type, pair[0], pair[1], picks)
 
     def load_masked(self, dtype: DType, pointer: str, mask: Vec) -> Vec:
         """Idle lanes read nothing, and hold zero."""
@@ -145,46 +179,39 @@ class Memory:
                 self.out.do(f"store {element} {part}, ptr {at}, align {vec.dtype.real.bytes}")
 
     def store_span(
-        self,
-        vecs: Sequence[Vec],
-        pointer: str,
-        reverse: bool = False,
-        stream_mask: str | None = None,
-        mask: Vec | None = None,
+        self, vecs: Sequence[Vec], pointer: str, reverse: bool = False, stream_mask: str | None = None
     ) -> None:
         """Interleave the vectors into adjacent elements. It bypasses the cache if `pointer & stream_mask` is zero."""
-        dtype, lanes, element = vecs[0].dtype, vecs[0].lanes, element_type(vecs[0].dtype)
+        out, dtype, lanes = self.out, vecs[0].dtype, vecs[0].lanes
+        type, vector_bytes = _vector(lanes, element_type(dtype)), out.module.target.vector_bytes
         parts = [part for vec in vecs for part in self._to_memory(vec)]
-        count, width = len(parts), lanes
-        while len(parts) > 1:
-            pairs = zip(parts[::2], [*parts[1::2], "poison"], strict=False)
-            parts, width = [self.shuffle(_vector(width, element), a, b, range(2 * width)) for a, b in pairs], 2 * width
-        value = parts[0]
-        if count > 1 or reverse:
-            order = range(lanes)[:: -1 if reverse else 1]
-            value = self.shuffle(
-                _vector(width, element), value, "poison", (p * lanes + n for n in order for p in range(count))
-            )
-        if mask:
-            self._store_masked(dtype, value, pointer, mask)
-            return
-        out, vector_bytes = self.out, self.out.module.target.vector_bytes
-        store = f"store {_vector(count * lanes, element)} {value}, ptr {pointer}, align"
-        usual = f"{store} {dtype.real.bytes}"
-        if not stream_mask or count * lanes * dtype.real.bytes % vector_bytes:
-            out.do(usual)
+        sources = [(part, lane) for lane in range(lanes)[:: -1 if reverse else 1] for part in parts]
+        stores = [
+            f"store {type} {self._pick(type, sources[at : at + lanes])}, ptr {self.advance(pointer, dtype.real, at)}"
+            for at in range(0, len(sources), lanes)
+        ]
+
+        def emit(suffix: str) -> None:
+            for store in stores:
+                out.do(f"{store}, {suffix}")
+
+        if not stream_mask or lanes * dtype.real.bytes % vector_bytes:
+            emit(f"align {dtype.real.bytes}")
             return
         misfit = out.value(f"and i64 {out.value(f'ptrtoint ptr {pointer} to i64')}, {stream_mask}")
         streamed, cached, joined = out.fresh("streamed"), out.fresh("cached"), out.fresh("stored")
         out.branch(out.value(f"icmp eq i64 {misfit}, 0"), streamed, cached)
-        for label, instruction in ((cached, usual), (streamed, f"{store} {vector_bytes}, !nontemporal !{{i32 1}}")):
+        for label, suffix in ((cached, dtype.real.bytes), (streamed, f"{vector_bytes}, !nontemporal !{{i32 1}}")):
             out.start_block(label)
-            out.do(instruction)
+            emit(f"align {suffix}")
             out.do(f"br label %{joined}")
         out.start_block(joined)
 
-    def _store_masked(self, dtype: DType, value: str, pointer: str, mask: Vec) -> None:
+    def store_masked(self, vec: Vec, pointer: str, mask: Vec) -> None:
+        dtype, lanes, (value, *imaginary) = vec.dtype, vec.lanes, self._to_memory(vec)
+        if imaginary:
+            value = self.shuffle(vec.type, value, imaginary[0], (at // 2 + at % 2 * lanes for at in range(2 * lanes)))
         type, suffix, active = self._masked(dtype, mask)
         callee = f"void @llvm.masked.store.{suffix}"
-        self.out.module.declare(f"declare {callee}({type}, ptr, i32, {_vector(mask.lanes * part_count(dtype), 'i1')})")
+        self.out.module.declare(f"declare {callee}({type}, ptr, i32, {_vector(lanes * part_count(dtype), 'i1')})")
         self.out.do(f"call {callee}({type} {value}, ptr {pointer}, i32 {dtype.real.bytes}, {active})")

@@ -71,7 +71,7 @@ class PaddedTrip:
         memory, count = self.writer.memory, self.writer.lanes.count
         if self._can_mask(dtype):
             whole = memory.load_span(dtype, copy, count, range(count), constant=False)
-            memory.store_span([whole], real, mask=self.active_lanes())
+            memory.store_masked(whole, real, self.active_lanes())
         else:
             self._copy_bytes(real, copy, dtype)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from fuseir.codegen.integers import Integers
-from fuseir.codegen.memory import WIDEST_SHUFFLED_STRIDE, Memory, part_count
+from fuseir.codegen.memory import Memory, part_count, widest_shuffled_stride
 from fuseir.codegen.primitives import VectorEmitter
 from fuseir.codegen.vectors import Vec, register_type
 from fuseir.codegen.writer import FunctionWriter
@@ -21,7 +21,7 @@ from fuseir.passes.buffers import Buffer, Role
 from fuseir.passes.loops.ir import Choose, Compute, Constant, Load, Name, Position, Prefetch, Register, Statement, Store
 
 # What a guarded load reads when it is out of bounds. It is as long as the widest span, either way from its middle.
-_NOWHERE_BYTES = 8192
+_NOWHERE_BYTES = 1 << 15
 _MOST_CONSTANTS = 2048
 
 
@@ -47,6 +47,7 @@ class StatementWriter:
         self.constants: dict[Register, object] = {}
         self.stream_mask: str | None = None
         self.lanes = Lanes()
+        self.widest_stride = widest_shuffled_stride(out.module.target)
         self.mask_type = DType.I32  # as wide as the values that the present loop chooses between
 
     def widened(self, register: Register, lanes: int) -> Vec:
@@ -143,7 +144,7 @@ class StatementWriter:
         stride = self.stride(offset) if lanes > 1 and not ragged else None
         if stride is not None and self.lanes.mask:
             return self.memory.load_masked(buffer.dtype, self.pointer(buffer, offset), self.lanes.mask)
-        if stride is not None and (step := _shuffled_step(stride, buffer.dtype)):
+        if stride is not None and (step := _shuffled_step(stride, buffer.dtype, min(lanes, self.widest_stride))):
             near = [(other.index[0] - offset).constant or 0 for other in self.lanes.neighbours.get(load, [load])]
             first = min(near) + min(0, step * (lanes - 1))
             pointer = self.pointer(buffer, offset + first)
@@ -165,8 +166,10 @@ class StatementWriter:
             value = self.vectors.apply(store.combiner, [there, value], {})
         stride = self.stride(offset) if lanes > 1 else None
         mask = self.stream_mask if store.streams and buffer.role is not Role.ARGUMENT else None
-        if stride == 1:
-            self.memory.store_span([value], self.pointer(buffer, offset), stream_mask=mask, mask=self.lanes.mask)
+        if stride is not None and self.lanes.mask:
+            self.memory.store_masked(value, self.pointer(buffer, offset), self.lanes.mask)
+        elif stride == 1:
+            self.memory.store_span([value], self.pointer(buffer, offset), stream_mask=mask)
         elif stride == -1:
             self.memory.store_span([value], self.pointer(buffer, offset - (lanes - 1)), reverse=True)
         elif stride is not None and store.streams and len(group := self.lanes.neighbours.get(store, [])) == stride:
@@ -178,12 +181,12 @@ class StatementWriter:
             self.memory.store_each(value, self.pointers(buffer, offset, lanes))
 
 
-def _shuffled_step(stride: Size, dtype: DType) -> int | None:
+def _shuffled_step(stride: Size, dtype: DType, widest: int) -> int | None:
     step = stride.constant
-    return step if step and (abs(step) == 1 or abs(step) * part_count(dtype) <= WIDEST_SHUFFLED_STRIDE) else None
+    return step if step and (abs(step) == 1 or abs(step) * part_count(dtype) <= max(4, widest)) else None
 
 
-def find_neighbours(statements: Sequence[Statement], var: str) -> dict[Statement, list[Statement]]:
+def find_neighbours(statements: Sequence[Statement], var: str, widest: int) -> dict[Statement, list[Statement]]:
     """Accesses that interleave, such as a pixel's channels, in memory order. They share one wide access."""
     rows: dict[tuple[object, ...], dict[int, Statement]] = defaultdict(dict)
     for access in statements:
@@ -191,11 +194,7 @@ def find_neighbours(statements: Sequence[Statement], var: str) -> dict[Statement
             (offset,) = access.index
             stride = offset.coefficient(var)
             step = stride.constant if stride is not None else None
-            if (
-                step
-                and 1 < step <= WIDEST_SHUFFLED_STRIDE
-                and not any(name.startswith("at.") for name in offset.symbols)
-            ):
+            if step and 1 < step <= widest and not any(name.startswith("at.") for name in offset.symbols):
                 row, column = divmod(offset.terms.get((), 0), step)
                 rest = offset - symbol(var) * step - offset.terms.get((), 0)
                 rows[type(access), access.buffer, step, rest, row][column] = access

@@ -126,6 +126,19 @@ def test_other_constant_powers(dtype, exponent, target):
     assert errors.max() <= 2, x[errors.argmax()]
 
 
+@pytest.mark.parametrize("dtype", [DType.F16, DType.F32, DType.F64, DType.C64, DType.C128], ids=str)
+def test_an_exponent_gives_the_same_bits_whether_or_not_it_is_a_constant(dtype):
+    x = np.random.default_rng(0).uniform(0.1, 3, (2, 500)) * [[1], [1j]]
+    if dtype.kind == "c":
+        x, exponents = x.sum(0).astype(dtype.numpy), [0, 1, 2, 3, 4, 0.5, -1]
+    else:
+        x = np.concatenate([x[0].real, -x[1].imag, samples.special_values(dtype)]).astype(dtype.numpy)
+        exponents = [0, 1, 3, 4, 5, 11, 45, 63, 64, 65, -2, -3, -22, 2.5]
+    variable = OpKernel("pow", [dtype, dtype], lanes=4)
+    for y in map(dtype.numpy.type, exponents):
+        assert_same_bits(variable(x, np.full_like(x, y)), OpKernel("pow", [dtype, y], lanes=4)(x), f"** {y}", [x])
+
+
 @pytest.mark.parametrize("exponent", [0, 1, 2, 3, 0.5, -1])
 def test_constant_complex_powers(exponent):
     z, w = np.array([1 + 2j, -0.3 + 7j, -4]), np.complex128(exponent)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, reduce, wraps
+from typing import Any
 
 from fuseir.ir.types import DType
 from fuseir.ops.math import hyperbolic
@@ -81,12 +83,29 @@ def log(z: Term) -> Term:
     return join(_log_magnitude_at_edges(z, real), z.op("imag").op("atan2", z.op("real")))
 
 
+_QUICK_POWERS: dict[Any, Callable[[Term], Term]] = {
+    **{exponent: partial(power_by_constant, exponent=exponent) for exponent in range(4)},
+    0.5: lambda z: z.op("sqrt"),
+    -1: lambda z: z.eq(0).where(_NAN, 1 / z),
+}
+
+
 def power(z: Term, w: Term) -> Term:
     c, d = parts(w)
     known = c.machine.known(c) if d.machine.known(d) == 0 else None
-    if known in (0, 1, 2, 3):
-        return power_by_constant(z, int(known))
-    return z.op("sqrt") if known == 0.5 else 1 / z if known == -1 else _general_power(z, w)
+    if known in _QUICK_POWERS:
+        return _QUICK_POWERS[known](z)
+    general = _general_power(z, w)
+
+    def quick() -> Terms:
+        result = general
+        for exponent, formula in _QUICK_POWERS.items():
+            result = c.eq(exponent).where(formula(z), result)
+        return (result,)
+
+    # For the same bits as with a constant exponent.
+    is_quick = d.eq(0) & reduce(operator.or_, map(c.eq, _QUICK_POWERS))
+    return z.machine.rarely(is_quick, (general,), quick)[0]
 
 
 @_in_double

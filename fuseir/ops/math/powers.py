@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from fuseir.ir.types import DType
 from fuseir.ops.math.exponential import exp2_to_single, precise_exp
-from fuseir.ops.math.formats import choose, format_of, from_bits
+from fuseir.ops.math.formats import choose, format_of, from_bits, to_bits
 from fuseir.ops.math.logarithm import log2_of_single, precise_log
-from fuseir.ops.math.precise import exact_product, fma, horner, mul_add, pair_product, pair_quotient
+from fuseir.ops.math.precise import Pair, exact_product, fma, horner, mul_add, pair_product, pair_quotient
 from fuseir.ops.term import Term, Terms
 
 # NumPy computes the first five this way when the exponent is a scalar. The cube stays within 2 ULP.
-_BY_CONSTANT: dict[float | None, Callable[[Term], Term]] = {
+_BY_CONSTANT: dict[Any, Callable[[Term], Term]] = {
     -1: lambda x: 1 / x,
     0: lambda x: x.like(1),
     0.5: lambda x: x.op("sqrt"),
@@ -21,43 +22,79 @@ _BY_CONSTANT: dict[float | None, Callable[[Term], Term]] = {
     2: lambda x: x * x,
     3: lambda x: x * x * x,
 }
+_MOST_BY_SQUARING = 64
 
 
 def power(x: Term, y: Term) -> Term:
+    """An exponent that has a quicker way as a constant takes that way at run time too, to give the same bits."""
     known = y.machine.known(y)
     if shortcut := _BY_CONSTANT.get(known):
         return shortcut(x)
-    if known is not None and abs(known) <= 64 and known == int(known):
+    if known is not None and abs(known) <= _MOST_BY_SQUARING and known == int(known):
         return _whole_power(x, int(known))
     magnitude = _power_of_positive(abs(x), y)
+    whole = y.op("trunc").eq(y)
+    by_squaring = whole & (abs(y) <= _MOST_BY_SQUARING)
 
     def unusual() -> Terms:
-        whole = y.op("trunc").eq(y)
         odd = whole & (y * 0.5).op("trunc").ne(y * 0.5)
         result = odd.where(magnitude.op("copysign", x), magnitude)
         result = ((x < 0) & (x > -math.inf) & ~whole).where(math.nan, result)
-        result = (y.eq(0) | x.eq(1) | (x.eq(-1) & abs(y).eq(math.inf))).where(1, result)
-        # These three give NumPy's bits even if the exponent is known only at run time.
-        result = (y.eq(0.5) & (x > 0)).where(x.op("sqrt"), result)
-        return (y.eq(2).where(x * x, y.eq(-1).where(1 / x, result)),)
+        result = (x.eq(1) | (x.eq(-1) & abs(y).eq(math.inf))).where(1, result)
+        if known is not None:
+            return (result,)
+        needs_loop = by_squaring & ((y > 3) | (y < -1))
+        (result,) = x.machine.rarely(needs_loop, (result,), lambda: (_variable_whole_power(x, needs_loop.where(y, 2)),))
+        for exponent, quick in _BY_CONSTANT.items():
+            # `sqrt` differs from `pow` at -0 and minus infinity.
+            result = (y.eq(0.5) & (x > 0) if exponent == 0.5 else y.eq(exponent)).where(quick(x), result)
+        return (result,)
 
-    usual = (x > 0) & magnitude.eq(magnitude) & y.ne(2) & y.ne(0.5) & y.ne(-1)
+    usual = (x > 0) & magnitude.eq(magnitude) & ~by_squaring & y.ne(0.5)
     return x.machine.rarely(~usual, (magnitude,), unusual)[0]
+
+
+def _reciprocal(x: Term) -> Pair:
+    return pair_quotient((1, 0), (x, x.like(0)))
 
 
 def _whole_power(x: Term, exponent: int) -> Term:
     """By squaring. Each step doubles the error so far, so it works on pairs."""
-    base = pair_quotient((1, 0), (x, x.like(0))) if exponent < 0 else (x, x.like(0))
+    base = _reciprocal(x) if exponent < 0 else (x, x.like(0))
     squarings = [step for bit in f"{abs(exponent):b}"[1:] for step in ([True, False] if bit == "1" else [True])]
     result = base
     for squaring in squarings[:-1]:
         result = pair_product(result, result if squaring else base)
+    return _last_product(result, result if squarings[-1] else base, base)
+
+
+def _variable_whole_power(x: Term, y: Term) -> Term:
+    """The steps of `_whole_power`, in a loop. It squares once `reached` is the whole part of `n / scale`."""
+    base, n = _either(y < 0, _reciprocal(x), (x, x.like(0))), abs(y)
+    even = (n * 0.5).op("trunc").eq(n * 0.5)
+    before_last = even.where(n * 0.5, n - 1)
+
+    def step(reached: Term, scale: Term, head: Term, tail: Term) -> Terms:
+        squares = (n / scale).op("trunc").eq(reached)
+        product = pair_product((head, tail), _either(squares, (head, tail), base))
+        return reached + squares.where(reached, 1), squares.where(scale * 0.5, scale), *product
+
+    leading_bit = from_bits(to_bits(n) & -(1 << format_of(n).fraction_bits))
+    *_, head, tail = x.machine.repeat((x.like(1), leading_bit, *base), lambda reached, *_: reached < before_last, step)
+    return _last_product((head, tail), _either(even, (head, tail), base), base)
+
+
+def _either(condition: Term, chosen: Pair, otherwise: Pair) -> Pair:
+    return condition.where(chosen[0], otherwise[0]), condition.where(chosen[1], otherwise[1])
+
+
+def _last_product(result: Pair, factor: Pair, base: Pair) -> Term:
     # The first term alone may overflow where the sum does not, so a large result is made at half its size.
     large = abs(base[0]) > 1
-    half = choose(large, 0.5, 1, x)
-    head, tail = pair_product((result[0] * half, result[1] * half), result if squarings[-1] else base)
+    half = choose(large, 0.5, 1, base[0])
+    head, tail = pair_product((result[0] * half, result[1] * half), factor)
     total = head + tail
-    return (abs(total) > 0).where(total, head) * choose(large, 2, 1, x)  # zeros and infinities are in the first term
+    return (abs(total) > 0).where(total, head) * choose(large, 2, 1, head)  # zeros and infinities are in the head
 
 
 def _power_of_positive(x: Term, y: Term) -> Term:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import TypeVar
@@ -74,16 +75,21 @@ def with_fresh_names(statements: Iterable[Statement]) -> list[Statement]:
 
 
 def forward_stores(statements: Iterable[Statement], private: Collection[Buffer]) -> list[Item]:
-    """Keep stored values in registers. A store to a `private` buffer that nothing then loads is dropped."""
+    """Keep loaded and stored values in registers. A store to a `private` buffer that nothing then loads is dropped."""
     aliases: dict[Register, Register] = {}
     held: dict[Buffer, dict[Size, Register]] = {}
+    loaded: dict[Buffer, dict[tuple[Size, ...], Register]] = defaultdict(dict)
     result: list[Item] = []
     for statement in statements:
         statement = _renamed(statement, aliases)
-        if isinstance(statement, Load) and (known := held.get(statement.buffer, {}).get(statement.index[0])):
-            aliases[statement.result] = known
-            continue
+        if isinstance(statement, Load):
+            stored = held.get(statement.buffer, {}).get(statement.index[0])
+            known = stored or loaded[statement.buffer].setdefault(statement.sizes, statement.result)
+            if known is not statement.result:
+                aliases[statement.result] = known
+                continue
         elif isinstance(statement, Store):
+            loaded.pop(statement.buffer, None)
             (at,), elements = statement.index, held.get(statement.buffer, {})
             if statement.combiner and at in elements:
                 joined = Register(statement.buffer.dtype)
