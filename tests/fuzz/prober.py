@@ -26,7 +26,7 @@ class Prober:
         if self.process is None:
             self.pipe, theirs = multiprocessing.Pipe()
             self.process = multiprocessing.get_context("fork").Process(
-                target=_serve, args=(theirs, self.patches, self.each_pass), daemon=True
+                target=_serve, args=(theirs, self.pipe, self.patches, self.each_pass), daemon=True
             )
             self.process.start()
             theirs.close()
@@ -53,7 +53,8 @@ class Prober:
         return oracle.Finding(kind, f"exit code {self.close()}")
 
 
-def _serve(pipe, patches, each_pass):
+def _serve(pipe, parents_end, patches, each_pass):
+    parents_end.close()  # or this process would outlive a parent that is killed
     blas.products()
     entry.load(objects.compile_object(_NOTHING, host.host_target()), Convention((), ()), fail=None, library=None)
     # The runtime is in place. No program comes twice, and the cache's key knows nothing of the patches.
