@@ -34,7 +34,7 @@ from fuseir.ir.types import DType, TensorType
 if TYPE_CHECKING:
     from fuseir.frontend.arrays.trace import Trace
 
-LONGEST_LITERAL_AXIS = 16
+LONGEST_LITERAL_AXIS = 64
 _ELEMENTS = {dtype.numpy for dtype in DType} | {dtype.numpy.newbyteorder() for dtype in DType}
 
 

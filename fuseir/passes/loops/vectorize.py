@@ -60,12 +60,18 @@ def _loop(loop: Loop, target: Target) -> Loop:
     # A long chain of dependent steps, as in `exp`, leaves the CPU idle unless another runs beside it.
     has_chain = any(isinstance(item, Compute) and item.op.cost >= _LONG_CHAIN for item in body)
     wide = lanes * 2 if has_chain and cost <= _BUSY_BODY else lanes
-    if cost > _COSTLY_BODY and (trips is None or trips >= wide):
-        is_whole = trips is not None and not trips % wide and not (loop.divided and loop.start != 0)
-        if is_whole or all(_moves_by_one(item, loop.var) for item in body):
-            return replace(inner, body=body, widths=(wide,), tail=Tail.NONE if is_whole else Tail.PADDED)
+    is_contiguous = all(_moves_by_one(item, loop.var) for item in body)
+    can_mask = target.has_masks and is_contiguous
+    if cost > _COSTLY_BODY:
+        if trips and not trips % wide and not (loop.divided and loop.start != 0):
+            return replace(inner, body=body, widths=(wide,))
+        # In a short row, the copying would weigh more than a second body.
+        if is_contiguous and (trips is None or trips >= (2 * wide if can_mask else wide)):
+            return replace(inner, body=body, widths=(wide,), tail=Tail.PADDED)
     widths = _widths(loop, body, lanes)
-    if target.has_masks and len(widths) > 1 and all(_moves_by_one(item, loop.var) for item in body):
+    # A load waits long for a masked store, and a short row of accumulators is soon loaded again.
+    accumulates = any(isinstance(s, Store) and s.combiner and loop.var in s.index[0].symbols for s in body)
+    if can_mask and len(widths) > 1 and not (accumulates and trips):
         return replace(inner, body=body, widths=widths[:1], tail=Tail.MASKED)
     return replace(inner, body=body, widths=widths)
 
@@ -121,11 +127,11 @@ def _widths(loop: Loop, body: list[Item], lanes: int) -> tuple[int, ...]:
     left = _trips(loop)
     if left is None or (loop.divided and loop.start != 0):
         return (*widths, 1)
-    # A short loop that is no whole number of vectors still fills a half one.
+    # What is left of a short loop still fills a half vector, or a quarter.
     used: list[int] = []
     if cost_of(body) <= _LIGHT_BODY and not left % (2 * lanes):
         widths.insert(-1, 2 * lanes)
-    for width in dict.fromkeys([*widths, *([lanes // 2] if lanes > 2 else []), 1]):
+    for width in dict.fromkeys([*widths, *(lanes // part for part in (2, 4) if lanes >= 2 * part), 1]):
         if left >= width:
             used.append(width)
             left %= width
