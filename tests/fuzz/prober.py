@@ -62,7 +62,10 @@ def _serve(pipe, parents_end, patches, each_pass):
         for patch in patches:
             stack.enter_context(patch())
         while True:
-            text = pipe.recv()
+            try:
+                text = pipe.recv()
+            except EOFError:
+                return
             try:
                 if text.startswith(NumpyCase.comment):
                     pipe.send(numpy_oracle.check(NumpyCase.read(text)))

@@ -14,7 +14,7 @@ from fuseir.frontend.arrays.layout import Order, Weights
 from fuseir.frontend.arrays.standins import NumPyStandIn, _library
 from fuseir.frontend.arrays.views import Reshape, Step, Window, merged, retype
 from fuseir.ir.core import Value
-from fuseir.ir.sizes import ZERO, Shape, Size, product
+from fuseir.ir.sizes import ONE, ZERO, Shape, Size, product
 from fuseir.ir.types import DType
 
 if TYPE_CHECKING:
@@ -165,7 +165,14 @@ class Array(NumPyStandIn):
 
     @property
     def telling_weights(self) -> Weights:
-        return tuple(0 if extent == 1 else weight for extent, weight in zip(self.dims, self.weights, strict=True))
+        return tuple(
+            0 if self._is_one(extent) else weight for extent, weight in zip(self.dims, self.weights, strict=True)
+        )
+
+    def _is_one(self, extent: Size) -> bool:
+        """A guard may have shown it of an extent such as `n // 2`, which then keeps its form."""
+        is_plain = extent.constant is not None or extent.name is not None
+        return extent == 1 if is_plain else self.trace.graph.facts.proves_equal(extent, ONE)
 
     @property
     def order(self) -> Order:
