@@ -36,9 +36,11 @@ class Host:
         return self.integers.value(size)
 
     def read(self, array: str, slot: int, type: str = "i64") -> str:
+        self.out.break_long_block()
         return self.out.value(f"load {type}, ptr {slot_address(self.out, array, slot)}")
 
     def write(self, array: str, slot: int, typed_value: str) -> None:
+        self.out.break_long_block()
         self.out.do(f"store {typed_value}, ptr {slot_address(self.out, array, slot)}")
 
     # Buffers

@@ -34,8 +34,6 @@ from fuseir.passes.loops.ir import (
 
 # Trips between `before_run` and `after_run`. Pairwise summation adds this many terms in a row too.
 _RUN, _LONG_RUN = 16, 1 << 16
-# LLVM selects instructions a block at a time, in more than linear time.
-_STATEMENTS_PER_BLOCK = 256
 _UNROLLED_COST = 24
 _SHORT_ROW = _LINE = 64
 
@@ -51,6 +49,7 @@ class LoopWriter(StatementWriter):
                 self.loop(item)
             else:
                 self.statement(item)
+                self.out.break_long_block()
 
     def loop(self, loop: Loop) -> None:
         integers = self.integers
@@ -137,10 +136,7 @@ class LoopWriter(StatementWriter):
             integers.varying = {var: None} if width > 1 else {}
             trip = PaddedTrip(self, stop) if loop.tail is Tail.PADDED else None
             with trip.redirect(body) if trip else nullcontext():
-                for count, statement in enumerate((each for each in body if each not in sums), start=1):
-                    self.statement(statement)
-                    if count % _STATEMENTS_PER_BLOCK == 0:
-                        self.out.break_block()
+                self.items(each for each in body if each not in sums)
                 for store, slots in sums.items():
                     with self.unless_idle(store, makers, width):
                         self.add_to_sum(store, slots, width, trip)

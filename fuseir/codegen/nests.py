@@ -71,6 +71,7 @@ def emit_nest_function(module: ModuleWriter, items: Sequence[Item], context: Con
     integers = writer.integers
 
     def read(slot: int, type: str = "i64") -> str:
+        out.break_long_block()
         return out.value(f"load {type}, ptr {slot_address(out, '%context', slot)}")
 
     integers.symbols = {name: read(slot) for name, slot in context.symbols.items()}

@@ -9,6 +9,10 @@ from fuseir.target import Target
 
 # Function attributes. Code that runs once in a call is not worth LLVM's time.
 HOT, COLD = "noinline", "noinline optnone"
+# LLVM selects, schedules and allocates a block at a time, in more than linear time.
+_LONGEST_BLOCK = 600
+# Tuning for an AMD CPU, it also schedules a second time, after it has joined the blocks again.
+_LONGEST_TUNED_FUNCTION = 3000
 
 
 class ModuleWriter:
@@ -45,7 +49,7 @@ class FunctionWriter:
 
     def __init__(self, module: ModuleWriter) -> None:
         self.module = module
-        self.block = "entry"
+        self.block, self._block_start = "entry", 0
         self._stack_slots: list[str] = []
         self._lines: list[str] = []
         self._count = 0
@@ -76,7 +80,7 @@ class FunctionWriter:
         return name
 
     def start_block(self, label: str) -> None:
-        self.block = label
+        self.block, self._block_start = label, len(self._lines)
         self._lines.append(f"{label}:")
 
     @contextmanager
@@ -121,14 +125,17 @@ class FunctionWriter:
         self.do(f"ret {typed_value}")
         self.start_block(stay)
 
-    def break_block(self) -> None:
-        """Start a new block in a way that LLVM does not merge back before it selects instructions."""
+    def break_long_block(self) -> None:
+        """Start a new block, in a way that LLVM does not merge back, if this one has grown long."""
+        if len(self._lines) - self._block_start < _LONGEST_BLOCK:
+            return
         label = self.fresh("more")
         self.do(f'callbr void asm "", ""() to label %{label} []')
         self.start_block(label)
 
     def body(self) -> str:
-        return "\n".join(["{", "entry:", *self._stack_slots, *self._lines, "}"])
+        opening = '"tune-cpu"="generic" {' if len(self._lines) > _LONGEST_TUNED_FUNCTION else "{"
+        return "\n".join([opening, "entry:", *self._stack_slots, *self._lines, "}"])
 
     def finish(self, stem: str, returns: str, params: Sequence[str], attributes: str = "") -> str:
         """Add this as an internal function of the module, and return its name."""
