@@ -10,7 +10,7 @@ from fuseir.codegen.padding import PaddedTrip, first_lanes
 from fuseir.codegen.polling import Poller
 from fuseir.codegen.statements import Lanes, StatementWriter, find_neighbours
 from fuseir.codegen.vectors import Vec
-from fuseir.ir.sizes import Size
+from fuseir.ir.sizes import Size, split
 from fuseir.ir.types import DType
 from fuseir.ops import elementwise
 from fuseir.ops.reductions import identity_of
@@ -194,7 +194,7 @@ class LoopWriter(StatementWriter):
 
     def hoist_parts(self, statement: Statement, size: Size, var: str, moving: set[str]) -> None:
         """Computing them here is enough: the writer reuses a pure instruction."""
-        fixed = size.substitute({var: 0})
+        fixed, _ = split(size, var)
         if size.coefficient(var) is not None and fixed.symbols.isdisjoint(moving):
             if isinstance(statement, Load | Store | Prefetch) and size is statement.index[0]:
                 self.pointer(statement.buffer, fixed)

@@ -14,7 +14,7 @@ from fuseir.codegen.memory import Memory, part_count, widest_shuffled_stride
 from fuseir.codegen.primitives import VectorEmitter
 from fuseir.codegen.vectors import Vec, register_type
 from fuseir.codegen.writer import FunctionWriter
-from fuseir.ir.sizes import Size, symbol
+from fuseir.ir.sizes import ZERO, Size, split, symbol
 from fuseir.ir.types import DType
 from fuseir.ops import elementwise
 from fuseir.passes.buffers import Buffer, Role
@@ -119,9 +119,10 @@ class StatementWriter:
         """Of the first lane. The part that does not move with the loop is added first, so it can be hoisted."""
         if (buffer, offset) in self.lanes.pointers:
             return self.lanes.pointers[buffer, offset]
-        fixed = offset.substitute({self.lanes.var: 0}) if offset.coefficient(self.lanes.var) is not None else offset
+        is_linear = offset.coefficient(self.lanes.var) is not None
+        fixed, moving = split(offset, self.lanes.var) if is_linear else (offset, ZERO)
         pointer = self.memory.advance(self.address(buffer), buffer.dtype, self.integers.value(fixed))
-        return self.memory.advance(pointer, buffer.dtype, self.integers.value(offset - fixed))
+        return self.memory.advance(pointer, buffer.dtype, self.integers.value(moving))
 
     def pointers(self, buffer: Buffer, offset: Size, lanes: int) -> list[str]:
         if lanes == 1:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 import re
 import struct
-from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +15,7 @@ from fuseir.ir.types import DType
 _LITERAL = re.compile(r"(?:splat \(\w+ )?(-?\d+|0x[0-9A-F]{16})\)?")
 
 
-@dataclass(frozen=True)
-class Vec:
+class Vec(NamedTuple):
     """`lanes` elements. `parts` are LLVM operands: one, or a real and an imaginary one. An f16 is held as its bits."""
 
     dtype: DType
@@ -71,6 +69,8 @@ def _literal(number: Any, dtype: DType) -> str:
         return str((int(number) + half_range) % (2 * half_range) - half_range)
     if dtype is DType.F64:
         return "0x" + struct.pack(">d", number).hex().upper()
+    if dtype is DType.F32 and 1e-30 < abs(number) < 1e30:  # nothing to warn of
+        return _literal(float(np.float32(number)), DType.F64)
     with np.errstate(all="ignore"):
         rounded = dtype.numpy.type(number)
     if dtype is DType.F16:

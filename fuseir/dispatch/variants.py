@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import gc
 import os
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -28,6 +30,18 @@ os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.releas
 
 class FallbackWarning(UserWarning):
     """A function under `jit` runs as plain Python."""
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """A compilation's many small objects would set off a walk of the whole heap, which takes as long as it does."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _is_set(variable: str) -> bool:
@@ -121,7 +135,8 @@ class Variants:
             elif tried < len(chain):  # another thread has compiled in the meantime
                 action = chain[tried]
             else:
-                action = self._new_variant(args, kwargs)
+                with _without_collections():
+                    action = self._new_variant(args, kwargs)
         return action(*args, **kwargs)
 
     def _new_variant(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:

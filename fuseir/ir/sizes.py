@@ -89,12 +89,7 @@ class Size:
         other = size(other)
         if other.constant == 1 or self.constant == 1:
             return self if other.constant == 1 else other
-        terms: dict[Monomial, int] = {}
-        for left, a in self.terms.items():
-            for right, b in other.terms.items():
-                monomial = tuple(sorted(left + right))
-                terms[monomial] = terms.get(monomial, 0) + a * b
-        return Size(terms)
+        return _times(self, other)
 
     __rmul__ = __mul__
 
@@ -138,17 +133,7 @@ class Size:
 
     def coefficient(self, name: str) -> Size | None:
         """How much this grows when `name` grows by one; None unless it is linear in `name`."""
-        if name not in self.symbols:
-            return ZERO
-        slope: dict[Monomial, int] = {}
-        for monomial, c in self.terms.items():
-            if monomial.count(name) > 1 or any(
-                isinstance(atom, Compound) and name in atom.symbols for atom in monomial
-            ):
-                return None
-            if name in monomial:
-                slope[tuple(atom for atom in monomial if atom != name)] = c
-        return Size(slope)
+        return _slope(self, name) if name in self.symbols else ZERO
 
     def substitute(self, values: Mapping[str, SizeLike]) -> Size:
         if values.keys().isdisjoint(self.symbols):
@@ -211,6 +196,35 @@ def size(value: SizeLike) -> Size:
 @lru_cache(maxsize=1024)
 def _constant(value: int) -> Size:
     return Size({(): value})
+
+
+# A compilation asks the same few questions of the same few sizes many times over.
+@lru_cache(maxsize=1024)
+def _times(x: Size, y: Size) -> Size:
+    terms: dict[Monomial, int] = {}
+    for left, a in x.terms.items():
+        for right, b in y.terms.items():
+            monomial = tuple(sorted(left + right))
+            terms[monomial] = terms.get(monomial, 0) + a * b
+    return Size(terms)
+
+
+@lru_cache(maxsize=1024)
+def _slope(expression: Size, name: str) -> Size | None:
+    slope: dict[Monomial, int] = {}
+    for monomial, c in expression.terms.items():
+        if monomial.count(name) > 1 or any(isinstance(atom, Compound) and name in atom.symbols for atom in monomial):
+            return None
+        if name in monomial:
+            slope[tuple(atom for atom in monomial if atom != name)] = c
+    return Size(slope)
+
+
+@lru_cache(maxsize=1024)
+def split(expression: Size, name: str) -> tuple[Size, Size]:
+    """Its value where `name` is zero, and the rest."""
+    fixed = expression.substitute({name: 0})
+    return fixed, expression - fixed
 
 
 def _atom(atom: str) -> Size:

@@ -73,7 +73,9 @@ class TensorType:
         return frozenset().union(*(extent.symbols for extent in self.shape))
 
     def substitute(self, values: Mapping[str, SizeLike]) -> TensorType:
-        return TensorType(self.dtype, tuple(extent.substitute(values) for extent in self.shape)) if values else self
+        if not values or not self.shape:
+            return self
+        return TensorType(self.dtype, tuple([extent.substitute(values) for extent in self.shape]))
 
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
