@@ -17,9 +17,11 @@ from fuseir.pipeline import Options
 _CHUNKING = f"{PREFIX}chunking"
 
 
-def capture_call(function: FunctionType, arguments: dict[str, Any], earlier_variants: int = 0) -> Capture | Failure:
+def capture_call(
+    function: FunctionType, arguments: dict[str, Any], earlier_variants: int = 0, is_part: bool = False
+) -> Capture | Failure:
     """As `capture`, with a Dask array traced as the NumPy array that it stands for."""
-    outcome = capture(function, arguments, earlier_variants, _example)
+    outcome = capture(function, arguments, earlier_variants, _example, is_part=is_part)
     if isinstance(outcome, Failure):
         return dataclasses.replace(outcome, guards=_chunked_alike(outcome.guards, arguments.items()))
     return dataclasses.replace(outcome, inputs=[x.source if type(x) is LazyArray else x for x in outcome.inputs])

@@ -151,7 +151,7 @@ class Variants:
                 raise UnsupportedError(f"{message} ({cause})")
             family.warn("cap", f"{message} ({cause}); such calls run as plain Python", function)
             return self._in_python(None, function)
-        outcome = lazy.capture_call(function, arguments, len(self._chain))
+        outcome = lazy.capture_call(function, arguments, len(self._chain), self._is_part)
         if isinstance(outcome, Failure):
             if isinstance(outcome.error, UnsupportedError):
                 return self._split(outcome)

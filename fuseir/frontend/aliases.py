@@ -12,7 +12,7 @@ a commit, which is made, under a test of that number, when no later buffer takes
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from typing import Any, NamedTuple
 
 from fuseir.frontend.arrays import Array, Buffer, Trace
@@ -44,12 +44,12 @@ class Aliases:
         self.partners: dict[Buffer, set[Buffer]] = defaultdict(set)
         self.identities: dict[Buffer, Value] = {}
         self.parts: set[Buffer] = set()  # they may be views of an input, and not the whole of it
-        self.listed: set[Buffer] = set()  # a list of run-time length holds a copy
+        self.listed: set[Buffer] = set()  # a list of run-time length holds a copy, or a view stands for a copy
         self.stale: set[Buffer] = set()
         self.owing: list[Buffer] = []
         self.has_doubt = False  # some partners are there only because a loop may make no trip
         self.read: list[Buffer] = []
-        trace.on_read, trace.on_write = self._read, self._write
+        trace.on_read, trace.on_write, trace.on_presumption = self._read, self._write, self._presume
 
     def save(self) -> Saved:
         return Saved(frozenset(self.stale), tuple(self.owing))
@@ -72,7 +72,7 @@ class Aliases:
         self._read(buffer)
         partners = self.partners.get(buffer, set())
         if buffer in self.listed or not partners.isdisjoint(self.listed):
-            raise IrregularError("an array cannot be written after it was put in a list of run-time length")
+            raise IrregularError("this write may or may not show in a list of run-time length, or in a reshaped array")
         if partners and self.has_doubt:
             raise DoubtError("this write may reach an array from before a loop")
         self.insist_on_whole(buffer)
@@ -81,6 +81,16 @@ class Aliases:
         self.stale |= partners
         if not buffer.param and buffer not in self.owing and self.inputs_among(buffer):
             self.owing.append(buffer)
+
+    def _presume(self, buffer: Buffer) -> None:
+        self.listed.add(buffer)
+        self.parts.update([buffer] if self.inputs_among(buffer) else [])
+
+    def insist_on_apart(self, buffers: Set[Buffer]) -> None:
+        """Partners would come back as two arrays. An input is no trouble, since its partners carry an identity."""
+        made = {buffer for buffer in buffers if not buffer.param}
+        if any(not made.isdisjoint(self.partners.get(buffer, ())) for buffer in made):
+            raise IrregularError("two variables may name one array, depending on the path taken")
 
     def insist_on_whole(self, buffer: Buffer) -> None:
         if buffer in self.parts:

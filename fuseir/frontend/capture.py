@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fuseir.errors import FuseIRError, Location, UnsupportedError
-from fuseir.frontend.arrays import DynamicValueError, Retrace, Trace, Traced
+from fuseir.frontend.arrays import Array, DynamicValueError, Retrace, Trace, Traced
 from fuseir.frontend.evaluator import Evaluator
 from fuseir.frontend.inputs import Guard, Origin, Read
 from fuseir.frontend.results import Results, plain_results
@@ -57,11 +57,13 @@ def capture(
     earlier_variants: int = 0,
     example: Callable[[Any], Any] | None = None,
     refusal: UnsupportedError | None = None,
+    is_part: bool = False,
 ) -> Capture | Failure:
     """`arguments` has a value for each of the function's parameters. Nothing is run, and nothing is changed.
 
     `example` may replace each object that is read with another, such as a NumPy array for a lazy one.
     `refusal` is raised when the evaluation reaches its place.
+    `is_part` says that Python code goes on with the results, and may write through one what it reads through another.
     """
     shared: Any = ()
     precautions, tried, failures = Precautions(), [], []
@@ -72,7 +74,7 @@ def capture(
             try:
                 values = {name: ev.inputs.load(value, name, name) for name, value in arguments.items()}
                 on_arguments = [step for step in ev.inputs.steps if _is_on_an_argument(step, arguments)]
-                return _finish(ev, function, ev.run(ev.inputs.adopt(function), values), on_arguments)
+                return _finish(ev, function, ev.run(ev.inputs.adopt(function), values), on_arguments, is_part)
             except Retrace as retrace:
                 shared = retrace.shared
             except Exception as error:
@@ -112,8 +114,12 @@ def _is_on_an_argument(step: Read | Guard, arguments: dict[str, Any]) -> bool:
     return step.label.removeprefix("the type of ") in arguments and "." not in step.code
 
 
-def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: list[Read | Guard]) -> Capture:
+def _finish(
+    ev: Evaluator, function: FunctionType, result: Any, on_arguments: list[Read | Guard], is_part: bool
+) -> Capture:
     results, inputs = Results(ev, result), ev.inputs
+    if is_part:
+        ev.aliases.insist_on_apart({leaf.buffer for leaf in results.leaves if isinstance(leaf, Array)})
     for debtor in list(ev.aliases.owing):
         ev.aliases.pay(debtor)
     name = "".join(each for each in function.__name__ if each.isascii() and (each.isalnum() or each == "_"))

@@ -51,6 +51,12 @@ class Unpacking:
     freeze: Callable[[Any], None]
     buffers: list[Buffer] = field(default_factory=list)
 
+    def array(self, value: Value, order: tuple[int, ...], has_one_layout: bool) -> Array:
+        array = self.trace.new_array(value, order)
+        array.buffer.has_one_layout = has_one_layout
+        self.buffers.append(array.buffer)
+        return array
+
 
 class Form:
     """`pack` takes DEAD for a path on which the value does not matter."""
@@ -111,6 +117,7 @@ def numbers(trace: Trace, kinds: Sequence[Kind], number: Value, tag: Value) -> A
 class Arrays(Form):
     type: TensorType
     order: tuple[int, ...]
+    has_one_layout: bool
 
     def pack(self, value: Any, out: Packed) -> None:
         if value is DEAD:
@@ -122,9 +129,7 @@ class Arrays(Form):
         out.arrays.append(None if value is DEAD else value)
 
     def unpack(self, source: Unpacking) -> Any:
-        array = source.trace.new_array(next(source.values), self.order)
-        source.buffers.append(array.buffer)
-        return array
+        return source.array(next(source.values), self.order, self.has_one_layout)
 
 
 @dataclass
@@ -134,6 +139,7 @@ class Padded(Form):
     dtype: DType
     dims: tuple[Size | None, ...]
     order: tuple[int, ...]
+    has_one_layout: bool
     site: Hashable
     rooms: Rooms
 
@@ -156,9 +162,7 @@ class Padded(Form):
     def unpack(self, source: Unpacking) -> Any:
         whole, extents = next(source.values), _completed(self.dims, source)
         part = source.trace.graph.apply("slice", whole, starts=[ZERO] * len(extents), sizes=extents)
-        array = source.trace.new_array(part, self.order)
-        source.buffers.append(array.buffer)
-        return array
+        return source.array(part, self.order, self.has_one_layout)
 
 
 def _completed(sizes: Sequence[Size | None], source: Unpacking) -> list[Size]:

@@ -123,9 +123,10 @@ class Joiner:
         if not first.dtype.isnative:
             raise IrregularError("it is a byte-swapped array")
         dims = tuple(map(self._fixed, zip(*(array.dims for array in arrays), strict=True)))
+        has_one_layout = all(_lies_densely(array, order) for array in arrays)
         if all(extent is not None for extent in dims):
-            return forms.Arrays(TensorType(first.element, first.dims), order)
-        return forms.Padded(first.element, dims, order, self.location, self.ev.rooms)
+            return forms.Arrays(TensorType(first.element, first.dims), order, has_one_layout)
+        return forms.Padded(first.element, dims, order, has_one_layout, self.location, self.ev.rooms)
 
     def _views(self, arrays: Sequence[Array]) -> Form:
         windows = [window for array in arrays if (window := window_of(array))]
@@ -134,3 +135,8 @@ class Joiner:
         columns = zip(*((*window.starts, *window.sizes) for window in windows), strict=True)
         numbers = [None if len(set(column)) > 1 or self._is_hidden(column[0]) else column[0] for column in columns]
         return forms.Views(arrays[0].buffer, windows[0].steps, windows[0].axes, numbers, arrays[0])
+
+
+def _lies_densely(array: Array, order: tuple[int, ...]) -> bool:
+    has_gaps = array.input is not None and array.input.has_gaps
+    return array.buffer.has_one_layout and not has_gaps and array.order == order and array.is_plainly_dense

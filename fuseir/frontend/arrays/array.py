@@ -29,6 +29,7 @@ class Buffer:
     serial: int
     param: Value | None = None
     swapped: bool = False  # NumPy would keep it in the other byte order
+    has_one_layout: bool = True  # else NumPy's strides depend on the path taken, and `order` is only one of them
 
 
 def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -145,7 +146,9 @@ class Array(NumPyStandIn):
         long_axes = [axis for axis, extent in enumerate(own) if extent != 1]
         if [own[axis] for axis in long_axes] == [extent for extent in dims if extent != 1]:
             return self.permuted([None if extent == 1 else long_axes.pop(0) for extent in dims])
-        strides = layout.reshaped_strides(self.trace, own, self.element_strides(), dims)
+        strides: Shape | None = layout.dense_strides(dims, layout.c_order(len(dims)))
+        if not self.presumes_view():
+            strides = layout.reshaped_strides(self.trace, own, self.element_strides(), dims)
         if strides is None:
             return self.trace.new_array(self.trace.graph.reshape(self.value, dims), dtype=self.dtype)
         weights = layout.weights_of(layout.c_order(len(dims)))
@@ -179,7 +182,18 @@ class Array(NumPyStandIn):
         """The memory order of what a ufunc makes from it."""
         return layout.common_order([self.telling_weights], self.rank) if self.rank > 1 else layout.c_order(self.rank)
 
+    def presumes_view(self) -> bool:
+        """If only the run can tell whether NumPy gives a view or a copy, a view will do until somebody writes."""
+        if not self.buffer.has_one_layout:
+            self.trace.on_presumption(self.buffer)
+        return not self.buffer.has_one_layout
+
     def element_strides(self) -> Shape:
+        if not self.buffer.has_one_layout:
+            self.trace.unsupported("asking for the layout of an array whose layout depends on the path taken")
+        return self._strides()
+
+    def _strides(self) -> Shape:
         if self.input and self.input.has_gaps:
             strides = self.trace.inputs.strides_of(self.input)
         else:
@@ -197,7 +211,7 @@ class Array(NumPyStandIn):
         if not self.steps:
             return True
         normal, dense = self.trace.graph.normal, layout.dense_strides(self.dims, self.order)
-        strides = zip(self.dims, self.element_strides(), dense, strict=True)
+        strides = zip(self.dims, self._strides(), dense, strict=True)
         return all(extent == 1 or normal(own) == normal(wanted) for extent, own, wanted in strides)
 
     def order_for(self, letter: str | None) -> Order:

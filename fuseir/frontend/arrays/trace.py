@@ -39,9 +39,10 @@ class Trace(Guards):
         self.inputs = Inputs(self, literal_short_axes, shared)
         self._journal: list[tuple[Buffer, Value]] = []  # each assignment, with the value that it replaced
         self._buffers = 0
-        # Called before a buffer's contents are read, and before they are written.
+        # Called before a buffer's contents are read, before they are written, and from `Array.presumes_view`.
         self.on_read: Callable[[Buffer], None] = lambda buffer: None
         self.on_write: Callable[[Buffer], None] = lambda buffer: None
+        self.on_presumption: Callable[[Buffer], None] = lambda buffer: None
 
     def argument(self, obj: Any, name: str | None = None) -> StandIn:
         return self.inputs.add(obj, name)

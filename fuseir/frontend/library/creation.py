@@ -89,7 +89,7 @@ def cast(array: Array, dtype: Any, order: Any) -> Array:
 def _suits(array: Array, dtype: Any, order: Any) -> bool:
     if array.dtype != dtype:
         return False
-    return (order or "K").upper() in "KA" or array.is_dense(array.order_for(order))
+    return (order or "K").upper() in "KA" or array.presumes_view() or array.is_dense(array.order_for(order))
 
 
 @table("array")

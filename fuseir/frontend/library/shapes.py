@@ -87,7 +87,8 @@ def _in_order(trace: Trace, a: Any, order: Any) -> Array:
 @table("ravel", ".ravel")
 def ravel(trace: Trace, a: Any, order: Any = "C") -> Array:
     array = _in_order(trace, a, order)
-    return array.reshaped((product(array.dims),)) if array.is_dense(layout.c_order(array.rank)) else array.flattened()
+    is_view = array.presumes_view() or array.is_dense(layout.c_order(array.rank))
+    return array.reshaped((product(array.dims),)) if is_view else array.flattened()
 
 
 @table(".flatten")

@@ -31,6 +31,15 @@ class _Display(Rewriter[Graph]):
         idle = [op for op in self.position if op.definition is control.commit and op not in plan.stages.by_op]
         self.commits = {op.operands[1]: op for op in idle}
 
+    def __getitem__(self, value: Value) -> Value:
+        return super().__getitem__(self.source(value))
+
+    def source(self, value: Value) -> Value:
+        """Work that reads a commit's result may run before the commit does, and then reads what it is given."""
+        while value not in self.values and (op := self.makers.get(value)) and op.definition is control.commit:
+            value = op.operands[1]
+        return value
+
     def inline(self, region: Region, args: Sequence[Value]) -> list[Value]:
         outside = set(self.values)
         self.values.update(zip(region.params, args, strict=True))
@@ -39,7 +48,7 @@ class _Display(Rewriter[Graph]):
                 self.kernel(unit)
             elif not isinstance(unit, Handover):
                 self.show([unit if isinstance(unit, Op) else unit.op])
-        self.show([self.makers[result] for result in region.results if result not in self.values])
+        self.show([self.makers[result] for result in map(self.source, region.results) if result not in self.values])
         results = [self[result] for result in region.results]
         self.values = {old: new for old, new in self.values.items() if old in outside}
         return results
@@ -50,7 +59,7 @@ class _Display(Rewriter[Graph]):
         while stack:
             if (op := stack.pop()) not in found:
                 found.add(op)
-                stack += [self.makers[value] for value in op.operands if value not in self.values]
+                stack += [self.makers[value] for value in map(self.source, op.operands) if value not in self.values]
                 stack += [self.commits[result] for result in op.results if result in self.commits]
         shown = sorted(found, key=self.position.__getitem__)
         for op in shown:
