@@ -126,6 +126,19 @@ def test_other_constant_powers(dtype, exponent, target):
     assert errors.max() <= 2, x[errors.argmax()]
 
 
+@TARGETS
+@FLOATS
+def test_powers_where_the_shorter_logarithm_is_weakest(dtype, target):
+    skip_without_wider_type(dtype)
+    random = np.random.default_rng(0)
+    x = (random.uniform(1.35, 1.48, 200_000) * random.choice([0.5, 1], 200_000)).astype(dtype.numpy)
+    y = (random.uniform(28, 33, 200_000) * random.choice([-1, 1], 200_000)).astype(dtype.numpy)
+    kernel = OpKernel("pow", [dtype, dtype], target=target)
+    assert accuracy.ulp_errors("pow", [x, y], kernel(x, y)).max() <= 1.25
+    roots = np.arange(1, 200, dtype=dtype.numpy)
+    assert kernel(roots**2, np.full_like(roots, 1.5)).tolist() == (roots * roots * roots).tolist()
+
+
 @pytest.mark.parametrize("dtype", [DType.F16, DType.F32, DType.F64, DType.C64, DType.C128], ids=str)
 def test_an_exponent_gives_the_same_bits_whether_or_not_it_is_a_constant(dtype):
     x = np.random.default_rng(0).uniform(0.1, 3, (2, 500)) * [[1], [1j]]

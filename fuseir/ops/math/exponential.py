@@ -123,7 +123,8 @@ def ldexp(x: Term, n: Term) -> Term:
 def precise_exp(x: Term, low: Term | None = None) -> Term:
     """`exp(x + low)`, near enough to give a result that is a float exactly."""
     (head, rest), n = split_exp(x, low)
-    return ldexp(head + rest, n)
+    scaled = x.machine.attempt("scale_by_power_of_two", (head + rest, n))
+    return ldexp(head + rest, n) if scaled is None else scaled
 
 
 def expit(x: Term) -> Term:

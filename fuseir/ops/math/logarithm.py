@@ -134,6 +134,19 @@ def precise_log(x: Term, binades: Term | None = None) -> Pair:
     return (abs(e) < math.inf).where(head, e), tail
 
 
+def extended_log(x: Term) -> Pair:
+    """`log(x)` with about 7 bits more than its type, and sooner than `precise_log`. Zero and infinity give NaN."""
+    e, f = _decompose(x)
+    inverse = 1 / (f + 2)
+    s = f * inverse
+    s_error = fma(-s, f, mul_add(s, -2, f)) * inverse
+    z = s * s
+    high, low = LN2[x.dtype]
+    total, total_error = ordered_sum(e * high, s + s)
+    small = mul_add(s_error, mul_add(z, 2, 2), mul_add(e, low, total_error))
+    return ordered_sum(total, mul_add(s * z, polynomial(z, LOG_RATIO[x.dtype]), small))
+
+
 def log2_of_single(x: Term) -> Term:
     """`log2` of an f32, as an f64 good to about 37 bits."""
     e, f = (part.cast(DType.F64) for part in _decompose(x))

@@ -9,7 +9,7 @@ from typing import Any
 from fuseir.ir.types import DType
 from fuseir.ops.math.exponential import exp2_to_single, precise_exp
 from fuseir.ops.math.formats import choose, format_of, from_bits, to_bits
-from fuseir.ops.math.logarithm import log2_of_single, precise_log
+from fuseir.ops.math.logarithm import extended_log, log2_of_single, precise_log
 from fuseir.ops.math.precise import Pair, exact_product, fma, horner, mul_add, pair_product, pair_quotient
 from fuseir.ops.term import Term, Terms
 
@@ -23,6 +23,8 @@ _BY_CONSTANT: dict[Any, Callable[[Term], Term]] = {
     3: lambda x: x * x * x,
 }
 _MOST_BY_SQUARING = 64
+# Up to here, the error of `extended_log` adds less than a third of a ULP.
+_MODERATE_EXPONENT = 32
 
 
 def power(x: Term, y: Term) -> Term:
@@ -32,26 +34,37 @@ def power(x: Term, y: Term) -> Term:
         return shortcut(x)
     if known is not None and abs(known) <= _MOST_BY_SQUARING and known == int(known):
         return _whole_power(x, int(known))
-    magnitude = _power_of_positive(abs(x), y)
+    is_large = known is not None and not abs(known) <= _MODERATE_EXPONENT
+    common = _power_of_positive(abs(x), y) if is_large else _exp_of_product(y, extended_log(abs(x)))
     whole = y.op("trunc").eq(y)
-    by_squaring = whole & (abs(y) <= _MOST_BY_SQUARING)
 
     def unusual() -> Terms:
+        magnitude = common
+        if known is None:
+            (magnitude,) = x.machine.rarely(
+                ~(abs(y) <= _MODERATE_EXPONENT), (common,), lambda: (_power_of_positive(abs(x), y),)
+            )
+        # Of zero and of infinity.
+        magnitude = (x.eq(0) | abs(x).eq(math.inf)).where(
+            (y > 0).where(abs(x), (y < 0).where(1 / abs(x), y)), magnitude
+        )
         odd = whole & (y * 0.5).op("trunc").ne(y * 0.5)
         result = odd.where(magnitude.op("copysign", x), magnitude)
         result = ((x < 0) & (x > -math.inf) & ~whole).where(math.nan, result)
         result = (x.eq(1) | (x.eq(-1) & abs(y).eq(math.inf))).where(1, result)
         if known is not None:
             return (result,)
-        needs_loop = by_squaring & ((y > 3) | (y < -1))
+        needs_loop = whole & (abs(y) <= _MOST_BY_SQUARING) & ((y > 3) | (y < -1))
         (result,) = x.machine.rarely(needs_loop, (result,), lambda: (_variable_whole_power(x, needs_loop.where(y, 2)),))
         for exponent, quick in _BY_CONSTANT.items():
             # `sqrt` differs from `pow` at -0 and minus infinity.
             result = (y.eq(0.5) & (x > 0) if exponent == 0.5 else y.eq(exponent)).where(quick(x), result)
         return (result,)
 
-    usual = (x > 0) & magnitude.eq(magnitude) & ~by_squaring & y.ne(0.5)
-    return x.machine.rarely(~usual, (magnitude,), unusual)[0]
+    usual = (x > 0) & common.eq(common)
+    if known is None:
+        usual &= ~whole & y.ne(0.5) & (abs(y) <= _MODERATE_EXPONENT)
+    return x.machine.rarely(~usual, (common,), unusual)[0]
 
 
 def _reciprocal(x: Term) -> Pair:
@@ -102,8 +115,12 @@ def _power_of_positive(x: Term, y: Term) -> Term:
     if x.dtype is DType.F32:
         return exp2_to_single(log2_of_single(x) * y.cast(DType.F64))
     head, tail = precise_log(x)
-    product, error = exact_product(y, head)
-    return precise_exp(product, product.eq(0).where(0, mul_add(y, tail, error)))
+    return _exp_of_product(head.eq(0).where(0, y), (head, tail))
+
+
+def _exp_of_product(y: Term, logarithm: Pair) -> Term:
+    product, error = exact_product(y, logarithm[0])
+    return precise_exp(product, mul_add(y, logarithm[1], error))
 
 
 def _toward_one(a: Term, binades: int, root: int = 1) -> tuple[Term, Term]:
@@ -124,8 +141,13 @@ def hypot(x: Term, y: Term) -> Term:
 
 def cbrt(x: Term) -> Term:
     layout = format_of(x)
-    forth, back = _toward_one(abs(x), 90, root=3)
-    a = abs(x) * forth
+
+    def extreme() -> Terms:
+        forth, back = _toward_one(abs(x), 90, root=3)
+        is_ordinary = (abs(x) > 0) & (abs(x) < math.inf)
+        return is_ordinary.where(abs(x) * forth, 1), is_ordinary.where(back, abs(x))
+
+    a, back = x.machine.rarely(~((abs(x) >= 2.0**-45) & (abs(x) <= 2.0**45)), (abs(x), x.like(1)), extreme)
     # A float's bits are nearly its logarithm, so a third of them gives a ** (-1/3) within 4%.
     half_width = layout.width // 2
     third = (a.bitcast(layout.unsigned) >> half_width) * ((1 << half_width) // 3)
@@ -136,5 +158,4 @@ def cbrt(x: Term) -> Term:
     root = a * (inverse * inverse)
     square, square_error = exact_product(root, root)
     excess = mul_add(root, square_error, fma(root, square, -a))
-    root = mul_add(excess, inverse * inverse * (-1 / 3), root) * back
-    return ((a > 0) & (a < math.inf)).where(root.op("copysign", x), x)
+    return (mul_add(excess, inverse * inverse * (-1 / 3), root) * back).op("copysign", x)
