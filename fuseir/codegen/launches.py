@@ -96,7 +96,8 @@ def _prepare(host: Host, nest: Nest) -> _Task:
 def _collect(host: Host, task: _Task, is_one_of_few: bool) -> None:
     """A function of its own costs LLVM a millisecond or two, unless a batch can share it."""
     out, nest, finish = host.out, task.nest, task.nest.finish
-    is_inlined = is_one_of_few and all(each.is_scalar or each in nest.partials for each in buffers_in(finish))
+    scratch = [buffer for buffer in buffers_in(finish) if buffer.role is Role.SCRATCH]
+    is_inlined = is_one_of_few and all(buffer.is_scalar for buffer in scratch)
     if finish and not is_inlined:
         function = emit_nest_function(host.module, finish, task.context)
         host.pass_on(out.value(f"call i32 {function}(ptr {task.memory}, i64 0)"))
@@ -106,7 +107,7 @@ def _collect(host: Host, task: _Task, is_one_of_few: bool) -> None:
             host.copy_scalar(buffer, slot_address(out, task.memory, task.context.buffers[buffer]), host.address(buffer))
     if finish and is_inlined:
         host.integers.symbols[CHUNKS] = host.read(task.memory, ContextSlot.CHUNKS)
-        host.fixed |= {each: storage.on_stack(out, each) for each in buffers_in(finish) if each.role is Role.SCRATCH}
+        host.fixed |= {buffer: storage.on_stack(out, buffer) for buffer in scratch}
         host.writer.items(finish)
 
 

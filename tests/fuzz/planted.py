@@ -3,7 +3,6 @@
 python -m tests.fuzz.planted
 """
 
-import dataclasses
 import random
 import sys
 from unittest import mock
@@ -39,8 +38,10 @@ def a_write_is_fused_with_reads_of_what_it_overwrites():
 def tails_are_skipped():
     trips = LoopWriter.trips
 
-    def vectors_only(self, loop, *rest):
-        trips(self, dataclasses.replace(loop, widths=loop.widths[:-1] or loop.widths), *rest)
+    def vectors_only(self, loop, body, start, stop):
+        end = self.end_of_whole(start, stop, loop.widths[0])
+        with self.unless_empty(start, end):
+            trips(self, loop, body, start, end)
 
     return mock.patch.object(LoopWriter, "trips", vectors_only)
 

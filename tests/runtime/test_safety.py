@@ -44,6 +44,28 @@ def test_arrays_against_unreadable_pages(name, dtype, row, packing):
             np.testing.assert_array_equal(program(fenced), fuseir.interpret(module, x.copy()))
 
 
+@pytest.mark.parametrize("row", [2, 5, 10, 20, 40])
+@pytest.mark.parametrize("dtype", [DType.U8, DType.F32, DType.C128], ids=str)
+def test_short_rows_against_unreadable_pages(dtype, row):
+    """They are shuffled out of whole vectors, or end in a masked trip."""
+    text = f"""
+    func @f(%x: {dtype}[N, {row}]) {{
+      %s = reduce_sum %x {{axes = [1], keepdims = true}}
+      %y = add %x, %s
+      %last = slice %x {{starts = [0, {row - 1}], sizes = [N, 1]}}
+      %columns = reduce_sum %x {{axes = [0]}}
+      return %y, %last, %columns
+    }}"""
+    program = fuseir.compile(text)
+    for count in (1, 15, 16, 17, 64, 131):
+        x = np.random.default_rng(0).integers(0, 5, (count, row)).astype(dtype.numpy)
+        for at_end in (True, False):
+            fenced, _ = place(x, Passing(dtype, (0, 1)), random.Random(0), at_end)
+            expected = x + x.sum(1, x.dtype, keepdims=True), x[:, -1:], x.sum(0, x.dtype)
+            for got, want in zip(program(fenced), expected, strict=True):
+                np.testing.assert_array_equal(got, want)
+
+
 @pytest.mark.parametrize("at_end", [True, False])
 def test_the_pages_are_unreadable(at_end):
     fenced = fenced_bytes(10, at_end)
