@@ -11,8 +11,6 @@ from fuseir.target import Target
 HOT, COLD = "noinline", "noinline optnone"
 # LLVM selects, schedules and allocates a block at a time, in more than linear time.
 _LONGEST_BLOCK = 600
-# Tuning for an AMD CPU, it also schedules a second time, after it has joined the blocks again.
-_LONGEST_TUNED_FUNCTION = 3000
 
 
 class ModuleWriter:
@@ -134,7 +132,8 @@ class FunctionWriter:
         self.start_block(label)
 
     def body(self) -> str:
-        opening = '"tune-cpu"="generic" {' if len(self._lines) > _LONGEST_TUNED_FUNCTION else "{"
+        # Tuning for Zen, LLVM schedules all code a second time, in quadratic time and to no gain.
+        opening = '"tune-cpu"="generic" {' if self.module.target.cpu.startswith("znver") else "{"
         return "\n".join([opening, "entry:", *self._stack_slots, *self._lines, "}"])
 
     def finish(self, stem: str, returns: str, params: Sequence[str], attributes: str = "") -> str:

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from fuseir.ir.facts import Facts
 from fuseir.ir.types import DType
+from fuseir.ops import elementwise
 from fuseir.passes.buffers import Buffer, Role
 from fuseir.passes.loops.ir import (
     Compute,
@@ -32,7 +33,7 @@ from fuseir.target import Target
 
 SHORT_LOOP = 16
 _MOST_UNROLLED_COST = 700
-# Additions have a latency of about four, so a light reduction needs as many independent vectors.
+# A step waits about four cycles for the last, so a light reduction needs as many independent vectors.
 _ACCUMULATORS, _LIGHT_BODY = 4, 16
 # Costs in additions. A costly body is emitted only once, since each copy takes LLVM milliseconds.
 _LONG_CHAIN, _COSTLY_BODY, _BUSY_BODY = 20, 21, 100
@@ -68,7 +69,7 @@ def _loop(loop: Loop, target: Target) -> Loop:
         # In a short row, the copying would weigh more than a second body.
         if is_contiguous and (trips is None or trips >= (2 * wide if can_mask else wide)):
             return replace(inner, body=body, widths=(wide,), tail=Tail.PADDED)
-    widths = _widths(loop, body, lanes)
+    widths = _widths(loop, body, lanes, target)
     # A load waits long for a masked store, and a short row of accumulators is soon loaded again.
     accumulates = any(isinstance(s, Store) and s.combiner and loop.var in s.index[0].symbols for s in body)
     if can_mask and len(widths) > 1 and not (accumulates and trips):
@@ -121,9 +122,11 @@ def _unrolled(items: list[Item]) -> Iterator[Statement]:
             yield from _unrolled(substitute(item.body, {item.var: item.start + trip}))
 
 
-def _widths(loop: Loop, body: list[Item], lanes: int) -> tuple[int, ...]:
-    reduces = any(isinstance(item, Store) and loop.var not in item.index[0].symbols for item in body)
-    widths = [lanes * _ACCUMULATORS] * (reduces and cost_of(body) <= _LIGHT_BODY) + [lanes]
+def _widths(loop: Loop, body: list[Item], lanes: int, target: Target) -> tuple[int, ...]:
+    combiners = {s.combiner for s in body if isinstance(s, Store) and loop.var not in s.index[0].symbols}
+    # Two of the widest vectors add as fast as the second-level cache delivers, and compile sooner.
+    accumulators = 2 if combiners == {elementwise.add} and target.vector_bytes == 64 else _ACCUMULATORS
+    widths = [lanes * accumulators] * (bool(combiners) and cost_of(body) <= _LIGHT_BODY) + [lanes]
     left = _trips(loop)
     if left is None or (loop.divided and loop.start != 0):
         return (*widths, 1)
