@@ -15,6 +15,7 @@ from tests.fuzz.oracle import Finding, difference
 
 _HEADER, _SIGNATURE = "# fuzz: ", "def fuzzed(a, b, k, t, seen):"
 _INEXACT_WORDS = ("exp", "tanh", "mean", "var", "sqrt")
+_MOST_LOOKS = 200_000
 _serial_numbers = itertools.count()
 
 
@@ -72,7 +73,7 @@ class Outcome:
     arguments: list
     results: tuple = ()
     error: Exception | None = None
-    is_bounded: bool = True  # no variable grew large
+    is_bounded: bool = True  # no variable grew large, and it ended soon
     is_exact: bool = True  # every float was a small multiple of 1/16, so that no sum was rounded
 
 
@@ -90,6 +91,7 @@ def run_plain(case, call):
     def watch(frame, event, _):
         if frame.f_code.co_name != "fuzzed":
             return None
+        looked = len(bounded)
         for value in frame.f_locals.values():
             if isinstance(value, int | float | np.ndarray | np.generic):
                 values = np.asarray(value, complex if np.iscomplexobj(value) else float)
@@ -97,7 +99,8 @@ def run_plain(case, call):
                 most = 64 if getattr(value, "dtype", None) == np.float16 else 1000
                 is_float = np.asarray(value).dtype.kind in "fc"
                 exact.append(not is_float or np.all((abs(values) <= most) & (values * 16 == np.round(values * 16))))
-        if not all(bounded):
+        bounded.append(len(bounded) < _MOST_LOOKS)  # a reduced loop may have lost its increment
+        if not all(bounded[looked:]):
             raise OverflowError
         return watch
 
