@@ -140,6 +140,11 @@ def unpack(ev: Evaluator, iterable: Any) -> list[Any]:
 
 def for_each(ev: Evaluator, iterable: Any, emit: Any) -> None:
     """Hand each item to a callable, in a loop region if their number is not known."""
+    with ev.state.holding(emit):
+        _hand_out(ev, iterable, emit)
+
+
+def _hand_out(ev: Evaluator, iterable: Any, emit: Any) -> None:
     if isinstance(iterable, Stream) and iterable.push:
         _consume(ev, iterable).push(emit)  # type: ignore[misc]
     elif isinstance(iterable, Choice):

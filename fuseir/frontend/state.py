@@ -50,6 +50,7 @@ class State:
         self.has_unrolled = False
         self.generators_run_ahead = 0
         self.iterated: list[tuple[list[Any], Any]] = []  # lists that were gone through, with their lengths then
+        self.held: list[Any] = []  # what the evaluator itself holds, and no variable may lead to
         self._frozen: dict[int, Any] = {}
         self._implied: dict[tuple[int, bool], tuple[Any, Sequence[tuple[Any, bool]]]] = {}
 
@@ -80,6 +81,15 @@ class State:
         finally:
             self.unrolls_at = before
 
+    @contextmanager
+    def holding(self, value: Any) -> Iterator[None]:
+        """Let the regions that open meanwhile see what changes in it, such as the running total of `sum`."""
+        self.held.append(value)
+        try:
+            yield
+        finally:
+            self.held.pop()
+
     def implies(self, condition: Any, outcome: bool, consequences: Sequence[tuple[Any, bool]]) -> None:
         if isinstance(condition, StandIn) and not any(condition is each for each, _ in consequences):
             self._implied[id(condition), outcome] = condition, consequences
@@ -103,7 +113,8 @@ class Snapshot:
         self._variables: set[int] = set()
         self._attributes: dict[int, Instance] = {}
         inputs = evaluator.inputs
-        self.take([*evaluator.frames, *inputs.instances, *(each.copy for each in inputs.containers.values())])
+        containers = (each.copy for each in inputs.containers.values())
+        self.take([*evaluator.frames, *evaluator.state.held, *inputs.instances, *containers])
 
     def __enter__(self) -> Snapshot:
         self.ev.state.open.append(self)

@@ -633,3 +633,25 @@ def test_the_programs_own_exception_keeps_its_type_and_arguments():
     with pytest.raises(KeyError) as raised:
         positive(X)
     assert raised.value.args == ("x", 3)
+
+
+def by_sign(x, chosen, otherwise):
+    return chosen if x.sum() > 0 else otherwise
+
+
+@pytest.mark.parametrize(
+    "consume",
+    [
+        lambda a, b: sum(by_sign(a, a, b)),
+        lambda a, b: max(by_sign(a, a[0], b)),
+        lambda a, b: len(list(by_sign(a, (1, 2), (3, 4, 5)))),
+        lambda a, b: sum(by_sign(a, (1.0, 2.0), (3.0, 4.0, 5.0))) * b,
+        lambda a, b: all(by_sign(a, (1, 2), (3, 0, 5))) * b,
+        lambda a, b: sum(filter(lambda x: x.sum() > 0, [a, -a, a * 2])),
+        lambda a, b: len(list(filter(lambda x: x.sum() > 0, [a, -a, a * 2]))) * b,
+        lambda a, b: sum(x for x in by_sign(a, a, b)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::fuseir.FallbackWarning")
+def test_what_a_builtin_gathers_follows_the_path_taken(consume):
+    agrees(consume, (noise(2, 3), noise(2)), (-noise(2, 3), noise(2)), strict=False)
