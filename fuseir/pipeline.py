@@ -129,6 +129,8 @@ def build(function: Function, convention: Convention, options: Options) -> Execu
     ]
     if payload := cache.load(key):
         return Image.from_bytes(payload).load(convention, list(places), compiled=False)
+    # Such a fault in tracing would compile without complaint, to code that reads unwritten memory.
+    assert not function.body.captures, "a value is used outside the region that makes it"
     code = Compilation(function, convention, options, target).code
     image = Image.of(objects.compile_object(code.llvm, target), code.checks, code.routines, places)
     cache.store(key, image.to_bytes())

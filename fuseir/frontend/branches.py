@@ -97,8 +97,8 @@ def connect(ev: Evaluator, is_and: bool, tests: Sequence[Action]) -> Any:
     return joined
 
 
-def split(ev: Evaluator, choice: Choice, action: Callable[[Any], Any]) -> Any:
-    """Apply `action` to whichever option holds."""
+def split(ev: Evaluator, choice: Choice, action: Callable[[Any], Any], *given: Any) -> Any:
+    """Apply `action` to whichever option holds. `given` are the other values that it may change."""
     options = list(choice.options.items())
 
     def act(option: Any) -> Any:
@@ -114,7 +114,8 @@ def split(ev: Evaluator, choice: Choice, action: Callable[[Any], Any]) -> Any:
         holds = Number(ev.trace, ev.graph.apply("eq", choice.tag, key))
         return branch(ev, holds, lambda: act(option), lambda: from_(at + 1), specialise=False)
 
-    return from_(0)
+    with ev.state.holding((choice, *given)):
+        return from_(0)
 
 
 def exclude(ev: Evaluator, choice: Choice, option: Any, error: Exception) -> Any:

@@ -95,11 +95,11 @@ def set_item(ev: Evaluator, owner: Any, key: Any, value: Any) -> None:
             value = value.shared
         operators.apply(ev, operator.setitem, (owner, _index(key), value), {})
     elif isinstance(owner, Choice):
-        branches.split(ev, owner, lambda option: set_item(ev, option, key, value))
+        branches.split(ev, owner, lambda option: set_item(ev, option, key, value), value)
     elif isinstance(owner, Instance):
         objects.call_method(ev, owner, "__setitem__", key, value)
     elif isinstance(key := _index(key), Choice):
-        branches.split(ev, key, lambda option: set_item(ev, owner, option, value))
+        branches.split(ev, key, lambda option: set_item(ev, owner, option, value), owner, value)
     elif isinstance(owner, list) and (choice := _among_keys(ev, owner, key)):
         set_item(ev, owner, choice[0], value)
     elif isinstance(owner, dict):

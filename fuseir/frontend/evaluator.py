@@ -124,7 +124,9 @@ class Evaluator:
         if kind is Instance:
             return objects.call_method(self, function, "__call__", *args, **kwargs)
         if isinstance(function, Choice):
-            return branches.split(self, function, lambda option: self.call(option, *args, **kwargs))
+            return branches.split(
+                self, function, lambda option: self.call(option, *args, **kwargs), *args, *kwargs.values()
+            )
         if special := builtin.lookup(function):
             return special(self, *args, **kwargs)
         if implementation := library.lookup(function):

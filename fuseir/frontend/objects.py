@@ -106,7 +106,10 @@ def _is_method(choice: Choice, name: str) -> bool:
 
 
 def _call_on_each(ev: Evaluator, choice: Choice, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    return branches.split(ev, choice, lambda option: ev.call(get_attribute(ev, option, name), *args, **kwargs))
+    def call(option: Any) -> Any:
+        return ev.call(get_attribute(ev, option, name), *args, **kwargs)
+
+    return branches.split(ev, choice, call, *args, *kwargs.values())
 
 
 def _of_namedtuple(ev: Evaluator, owner: Any, name: str) -> Any:

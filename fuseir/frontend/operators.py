@@ -48,9 +48,9 @@ def binary(ev: Evaluator, name: str, left: Any, right: Any, in_place: bool = Fal
             raise
     left, right = _beside(left, right), _beside(right, left)
     if isinstance(left, Choice):
-        return branches.split(ev, left, lambda x: binary(ev, name, x, x if right is left else right, in_place))
+        return branches.split(ev, left, lambda x: binary(ev, name, x, x if right is left else right, in_place), right)
     if isinstance(right, Choice):
-        return branches.split(ev, right, lambda x: binary(ev, name, left, x, in_place))
+        return branches.split(ev, right, lambda x: binary(ev, name, left, x, in_place), left)
     if isinstance(left, Instance) or isinstance(right, Instance):
         return _overloaded(ev, name, left, right, in_place)
     is_numeric = [isinstance(x, (StandIn, np.generic)) or type(x) in _NUMBERS for x in (left, right)]

@@ -655,3 +655,20 @@ def by_sign(x, chosen, otherwise):
 @pytest.mark.filterwarnings("ignore::fuseir.FallbackWarning")
 def test_what_a_builtin_gathers_follows_the_path_taken(consume):
     agrees(consume, (noise(2, 3), noise(2)), (-noise(2, 3), noise(2)), strict=False)
+
+
+def add_to_entry(table, x):
+    table["total"] = table["total"] + x
+    return table["total"]
+
+
+def scale_entry(table, x):
+    table["total"] = table["total"] * x
+    return table["total"]
+
+
+def test_each_choice_of_function_gets_its_argument_unchanged():
+    def apply(a, b):
+        return by_sign(a, add_to_entry, scale_entry)({"total": b}, a)
+
+    agrees(apply, (noise(3), noise(3, seed=1)), (-noise(3), noise(3, seed=1)))
