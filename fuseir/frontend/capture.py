@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fuseir.errors import FuseIRError, Location, UnsupportedError
-from fuseir.frontend.arrays import Array, DynamicValueError, Retrace, Trace, Traced
+from fuseir.frontend.arrays import DynamicValueError, Retrace, Trace, Traced
 from fuseir.frontend.evaluator import Evaluator
 from fuseir.frontend.inputs import Guard, Origin, Read
 from fuseir.frontend.results import Results, plain_results
@@ -91,6 +91,8 @@ def _remedies(ev: Evaluator, error: Exception) -> Iterator[Precautions]:
     taken = ev.precautions
     if isinstance(error, (DoubtError, LostViewError, IrregularError)) and ev.aliases.has_doubt:
         yield replace(taken, assumes_trips=True)
+    if isinstance(error, UnsupportedError) and ev.trace.has_merged_orders:
+        yield replace(taken, keeps_orders=True)
     if isinstance(error, LostViewError):
         yield replace(taken, keeps_views=True)
     if isinstance(error, UnsupportedError) and ev.state.has_rows:
@@ -119,7 +121,7 @@ def _finish(
 ) -> Capture:
     results, inputs = Results(ev, result), ev.inputs
     if is_part:
-        ev.aliases.insist_on_apart({leaf.buffer for leaf in results.leaves if isinstance(leaf, Array)})
+        results.insist_on_identities()
     for debtor in list(ev.aliases.owing):
         ev.aliases.pay(debtor)
     name = "".join(each for each in function.__name__ if each.isascii() and (each.isalnum() or each == "_"))

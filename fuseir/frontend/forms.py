@@ -48,7 +48,7 @@ class Packed:
 class Unpacking:
     trace: Trace
     values: Iterator[Value]
-    freeze: Callable[[Any], None]
+    freeze: Callable[[Any, Sequence[Any]], None]
     buffers: list[Buffer] = field(default_factory=list)
 
     def array(self, value: Value, order: tuple[int, ...], has_one_layout: bool) -> Array:
@@ -202,7 +202,7 @@ def window_of(array: Array) -> Window | None:
 class Group(Form):
     layout: Hashable
     forms: list[Form]
-    model: Any = field(compare=False)
+    sources: Sequence[Any] = field(compare=False)
 
     def pack(self, value: Any, out: Packed) -> None:
         if value is not DEAD and layout_of(value) != self.layout:
@@ -211,7 +211,7 @@ class Group(Form):
             form.pack(item, out)
 
     def unpack(self, source: Unpacking) -> Any:
-        model, items = self.model, [form.unpack(source) for form in self.forms]
+        model, items = self.sources[0], [form.unpack(source) for form in self.forms]
         made: Any
         if isinstance(model, Rows):
             made = Rows(items[0], model.kinds, items[1], model.nested, {"count": items[2]}, model.fields)
@@ -220,7 +220,7 @@ class Group(Form):
             made = Instance(model.cls, stored=made) if isinstance(model, Instance) else type(model)(made)
         else:
             made = slice(*items) if isinstance(model, slice) else rebuilt(model, items)
-        source.freeze(made)
+        source.freeze(made, self.sources)
         return made
 
 

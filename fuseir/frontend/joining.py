@@ -93,7 +93,7 @@ class Joiner:
             one, other = window_of(a), window_of(b)
             is_parallel = one and other and (one.steps, one.axes) == (other.steps, other.axes)
             return is_same(a, b) or bool(is_parallel and (a.buffer, a.writeable) == (b.buffer, b.writeable))
-        if (a.dtype, a.rank) != (b.dtype, b.rank):
+        if (a.dtype, a.rank) != (b.dtype, b.rank) or (self.ev.precautions.keeps_orders and a.order != b.order):
             return False
         known = [pair for pair in zip(a.dims, b.dims, strict=True) if not any(map(self._is_hidden, pair))]
         return self.elastic or self.trace.same_dims([x for x, _ in known], [y for _, y in known])
@@ -110,7 +110,7 @@ class Joiner:
             if self.snapshot.is_old(value) and not isinstance(value, (tuple, slice)):
                 self.ev.state.freeze(value)
         columns = zip(*map(forms.items_of, values), strict=True)
-        return forms.Group(layout, [self.form_of(column) for column in columns], first)
+        return forms.Group(layout, [self.form_of(column) for column in columns], values)
 
     def _fixed(self, extents: Sequence[Size]) -> Size | None:
         """The size that they all are, if it can be named outside the region."""
@@ -123,7 +123,8 @@ class Joiner:
         if not first.dtype.isnative:
             raise IrregularError("it is a byte-swapped array")
         dims = tuple(map(self._fixed, zip(*(array.dims for array in arrays), strict=True)))
-        has_one_layout = all(_lies_densely(array, order) for array in arrays)
+        self.trace.has_merged_orders |= any(array.order != order for array in arrays)
+        has_one_layout = all(map(_lies_densely, arrays))
         if all(extent is not None for extent in dims):
             return forms.Arrays(TensorType(first.element, first.dims), order, has_one_layout)
         return forms.Padded(first.element, dims, order, has_one_layout, self.location, self.ev.rooms)
@@ -137,6 +138,6 @@ class Joiner:
         return forms.Views(arrays[0].buffer, windows[0].steps, windows[0].axes, numbers, arrays[0])
 
 
-def _lies_densely(array: Array, order: tuple[int, ...]) -> bool:
+def _lies_densely(array: Array) -> bool:
     has_gaps = array.input is not None and array.input.has_gaps
-    return array.buffer.has_one_layout and not has_gaps and array.order == order and array.is_plainly_dense
+    return array.buffer.has_one_layout and not has_gaps and array.is_plainly_dense

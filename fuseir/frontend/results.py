@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from fuseir.frontend.values import (
     UNBOUND,
     Choice,
     Instance,
+    IrregularError,
     Kind,
     Missing,
     Mixed,
@@ -94,6 +96,18 @@ class Results:
             return self.inputs.leaves[output.index][0].code if output.from_input else f"{RESULTS}[{output.index}]"
 
         return [_LEAF.sub(code, line) for line in self.lines]
+
+    def insist_on_identities(self) -> None:
+        """For results that Python code goes on with. It could tell a merged value from what it stands for."""
+        arrays = [leaf for leaf in self.leaves if isinstance(leaf, Array)]
+        self.ev.aliases.insist_on_apart({array.buffer for array in arrays})
+        for array in arrays:
+            array.insist_on_order()
+        if not all(array.buffer.has_one_layout for array in arrays):
+            raise IrregularError("this array has gaps or none, depending on the path taken")
+        claims = Counter(source for key in self._made for source in self.ev.state.sources_of(key))
+        if any(count > 1 or source in self.inputs.origins for source, count in claims.items()):
+            raise IrregularError("two variables may name one container, depending on the path taken")
 
     def _stores(self) -> list[str]:
         inputs, lines = self.inputs, []

@@ -52,6 +52,7 @@ class State:
         self.iterated: list[tuple[list[Any], Any]] = []  # lists that were gone through, with their lengths then
         self.held: list[Any] = []  # what the evaluator itself holds, and no variable may lead to
         self._frozen: dict[int, Any] = {}
+        self._sources: dict[int, Sequence[Any]] = {}
         self._implied: dict[tuple[int, bool], tuple[Any, Sequence[tuple[Any, bool]]]] = {}
 
     def admit(self, external: Any) -> None:
@@ -59,9 +60,19 @@ class State:
         for snapshot in self.open:
             snapshot.take([external])
 
-    def freeze(self, container: Any) -> None:
-        """Another object may stand for the same container, and would not see a change."""
+    def freeze(self, container: Any, sources: Sequence[Any] = ()) -> None:
+        """Another object may stand for the same container, and would not see a change. It may be any of `sources`."""
         self._frozen[id(container)] = container
+        if sources:
+            self._sources[id(container)] = sources
+
+    def sources_of(self, key: int) -> set[int]:
+        """The ids of the containers that the one with this id may really be."""
+        found, pending = set(), [key]
+        while pending:
+            found.add(pending[-1])
+            pending += {id(each) for each in self._sources.get(pending.pop(), ())} - found
+        return found
 
     def is_frozen(self, container: Any) -> bool:
         return id(container) in self._frozen

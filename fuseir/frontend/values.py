@@ -43,6 +43,7 @@ class Precautions:
 
     assumes_trips: bool = False  # a guard says whether a loop runs at all, so that fewer arrays may alias
     keeps_views: bool = False
+    keeps_orders: bool = False  # arrays of two memory orders are not merged into one
     unrolls_lists: bool = False  # no list has a run-time length
     prefers_regions: bool = False  # a loop is unrolled only if it has to be
 

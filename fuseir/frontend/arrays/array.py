@@ -29,7 +29,7 @@ class Buffer:
     serial: int
     param: Value | None = None
     swapped: bool = False  # NumPy would keep it in the other byte order
-    has_one_layout: bool = True  # else NumPy's strides depend on the path taken, and `order` is only one of them
+    has_one_layout: bool = True  # else NumPy's array has gaps on some paths
 
 
 def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -188,7 +188,13 @@ class Array(NumPyStandIn):
             self.trace.on_presumption(self.buffer)
         return not self.buffer.has_one_layout
 
+    def insist_on_order(self) -> None:
+        """For when values, and not only speed, depend on the memory order."""
+        if self.trace.has_merged_orders and self.buffer.value.type.rank > 1 and not self.input:
+            self.trace.unsupported("asking for the memory order of an array, where that may depend on the path taken")
+
     def element_strides(self) -> Shape:
+        self.insist_on_order()
         if not self.buffer.has_one_layout:
             self.trace.unsupported("asking for the layout of an array whose layout depends on the path taken")
         return self._strides()

@@ -81,6 +81,8 @@ def _reshape_method(trace: Trace, a: Any, *shape: Any, order: Any = "C", copy: A
 
 def _in_order(trace: Trace, a: Any, order: Any) -> Array:
     array = trace.array(a)
+    if str(order).upper() == "K":
+        array.insist_on_order()
     return array if array.rank == 1 else array.permuted(array.order_for(order or "C"))
 
 
