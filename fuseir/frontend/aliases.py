@@ -45,6 +45,7 @@ class Aliases:
         self.identities: dict[Buffer, Value] = {}
         self.parts: set[Buffer] = set()  # they may be views of an input, and not the whole of it
         self.listed: set[Buffer] = set()  # a list of run-time length holds a copy, or a view stands for a copy
+        self.lists_shared_items = False  # such a list holds a copy of something that has other names, or holds it twice
         self.stale: set[Buffer] = set()
         self.owing: list[Buffer] = []
         self.has_doubt = False  # some partners are there only because a loop may make no trip
@@ -81,6 +82,10 @@ class Aliases:
         self.stale |= partners
         if not buffer.param and buffer not in self.owing and self.inputs_among(buffer):
             self.owing.append(buffer)
+
+    def enlist(self, buffer: Buffer, is_old: bool) -> None:
+        self.lists_shared_items |= bool(is_old or buffer.param or buffer in self.listed or self.partners.get(buffer))
+        self.listed.add(buffer)
 
     def _presume(self, buffer: Buffer) -> None:
         self.listed.add(buffer)

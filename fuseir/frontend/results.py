@@ -86,6 +86,7 @@ class Results:
         self.lines: list[str] = []
         self.stores_to: list[Origin] = []
         self._made: dict[int, str] = {}
+        self._lists_arrays = False  # in a list of run-time length
         returned = self._code(result)
         stores = self._stores()
         self.lines += [*stores, f"return {returned}"]
@@ -99,12 +100,15 @@ class Results:
 
     def insist_on_identities(self) -> None:
         """For results that Python code goes on with. It could tell a merged value from what it stands for."""
-        arrays = [leaf for leaf in self.leaves if isinstance(leaf, Array)]
-        self.ev.aliases.insist_on_apart({array.buffer for array in arrays})
+        aliases, arrays = self.ev.aliases, [leaf for leaf in self.leaves if isinstance(leaf, Array)]
+        aliases.insist_on_apart({array.buffer for array in arrays})
         for array in arrays:
             array.insist_on_order()
         if not all(array.buffer.has_one_layout for array in arrays):
             raise IrregularError("this array has gaps or none, depending on the path taken")
+        is_held = aliases.lists_shared_items or any(array.buffer in aliases.listed for array in arrays)
+        if self._lists_arrays and is_held:
+            raise IrregularError("a list of run-time length holds arrays that have other names")
         claims = Counter(source for key in self._made for source in self.ev.state.sources_of(key))
         if any(count > 1 or source in self.inputs.origins for source, count in claims.items()):
             raise IrregularError("two variables may name one container, depending on the path taken")
@@ -197,6 +201,7 @@ class Results:
             )
             if listed.fields:
                 return self._call(_as_tuples, array, inputs.name_of([kind.python_type for kind in listed.fields]))
+            self._lists_arrays |= not listed.kinds
             return self._call(_as_list, array, inputs.name_of(listed.kinds), tags)
         if isinstance(value, (list, set)):
             return (

@@ -149,7 +149,8 @@ def _write(ev: Evaluator, array: Array, at: Size, part: Value) -> None:
 def _put(ev: Evaluator, rows: Rows, at: Size, item: Any) -> None:
     graph = ev.graph
     if isinstance(item, Array):
-        ev.aliases.listed.add(item.buffer)
+        growth = ev.state.growth
+        ev.aliases.enlist(item.buffer, is_old=bool(growth) and growth[-1].start.is_old_buffer(item.buffer))
         values = [item.value]
     else:
         forms.Numbers(rows.kinds, rows.array.element).pack(item, packed := forms.Packed(ev.trace))

@@ -66,9 +66,38 @@ def order_outlasts_a_break(a, b):
     return x * 1
 
 
+def list_holds_one_array_many_times(a, b):
+    shared, items = b * 1, []
+    for _ in a:
+        items.append(shared)
+    repr(a)
+    items[0] += 1
+    return items[1] * 1
+
+
+def list_holds_views_of_an_argument(a, b):
+    views = [a[at : at + 1] for at in range(len(a))]
+    repr(a)
+    a += 1
+    return views[1] * 1
+
+
+def last_item_keeps_its_name(a, b):
+    items = []
+    for factor in a:
+        last = b * factor
+        items.append(last)
+    repr(a)
+    last += 1
+    return items[-1] * 1
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        list_holds_one_array_many_times,
+        list_holds_views_of_an_argument,
+        last_item_keeps_its_name,
         write_through_a_chosen_list,
         read_through_a_chosen_list,
         read_through_a_chosen_object,
