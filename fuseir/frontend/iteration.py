@@ -81,7 +81,8 @@ def items_of(ev: Evaluator, iterable: Any) -> Items:
             ev.graph.require([stride - 1], "ValueError", "compiled code needs a run-time step to be positive")
             return counted(ceil_div(trace.size(stop) - first, stride), lambda at: trace.number(first + at * stride))
     if isinstance(iterable, Helper) and hasattr(iterable, "as_array"):
-        iterable = iterable.as_array()
+        # Each item is read on its own trip, since an earlier trip may have written it.
+        return counted(iterable.as_array().length(), lambda at: iterable.as_array()[trace.number(at)])
     if isinstance(iterable, Array):
         return counted(iterable.length(), lambda at: iterable[trace.number(at)])
     if listed := rows_of(iterable):

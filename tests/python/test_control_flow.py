@@ -672,3 +672,14 @@ def test_each_choice_of_function_gets_its_argument_unchanged():
         return by_sign(a, add_to_entry, scale_entry)({"total": b}, a)
 
     agrees(apply, (noise(3), noise(3, seed=1)), (-noise(3), noise(3, seed=1)))
+
+
+def test_flat_sees_what_earlier_trips_wrote():
+    def total(x):
+        result = 0
+        for index, value in np.ndenumerate(x):
+            x[-1, -1] += index[0]
+            result += value
+        return result
+
+    agrees(total, (noise(4, 5),))
