@@ -683,3 +683,13 @@ def test_flat_sees_what_earlier_trips_wrote():
         return result
 
     agrees(total, (noise(4, 5),))
+
+
+@pytest.mark.parametrize("number", [np.int64(288), np.uint16(200), np.float64(-129.5), np.float32("nan")])
+def test_a_numpy_scalar_that_does_not_fit_a_signed_array_raises(number):
+    def store(out, values):
+        for at in range(len(values)):
+            out[at] = values[at]
+
+    agrees(store, (np.zeros(2, np.int8), np.array([5, 7], number.dtype)))
+    agrees(store, (np.zeros(2, np.int8), np.array([5, number], number.dtype)), raises=True)

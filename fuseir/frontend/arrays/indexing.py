@@ -75,9 +75,19 @@ def write(array: Array, key: Any, value: Any) -> None:
     if not parsed.arrays:
         if parsed.is_element and isinstance(value, Array | list | tuple) and trace.lift(value).rank:
             raise trace.error("ValueError", "setting an array element with a sequence")
-        assign(view, value)
+        assign(view, as_item(trace, value, view.element))
     elif not ((mask := parsed.only_mask) and _write_where(view, *mask, value)):
         scatter(view, parsed.indices(), parsed.place, value)
+
+
+def as_item(trace: Trace, value: Any, dtype: DType) -> Any:
+    """NumPy stores one of its scalars in a signed array as a Python int, so one that does not fit raises."""
+    scalar = trace.lift(value) if isinstance(value, np.generic) else value
+    return scalar.as_int() if isinstance(scalar, Scalar) and _may_not_fit(scalar.element, dtype) else value
+
+
+def _may_not_fit(source: DType, target: DType) -> bool:
+    return target.kind == "i" and source.kind in "iuf" and not np.can_cast(source.numpy, target.numpy)
 
 
 def assign(view: Array, value: Any) -> None:

@@ -211,6 +211,9 @@ class Scalar(NumPyStandIn):
     def concrete(self) -> Any:
         return self.trace.fix_value(self.value)[()]
 
+    def as_int(self) -> Any:
+        return _library().call(self.trace, int, self)
+
     def __getitem__(self, key: Any) -> Any:
         return self.trace.array(self)[key]
 

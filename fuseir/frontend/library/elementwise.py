@@ -273,4 +273,5 @@ def _putmask(trace: Trace, a: Any, /, mask: Any, values: Any) -> None:
 def _fill(trace: Trace, a: Any, value: Any) -> None:
     if trace.lift(value).rank:
         raise trace.error("ValueError", "setting an array element with a sequence")
-    indexing.assign(_destination(trace, a), value)
+    destination = _destination(trace, a)
+    indexing.assign(destination, indexing.as_item(trace, value, destination.element))
