@@ -76,7 +76,8 @@ class _ProgramEmitter:
         for output, passing, slot in zip(program.outputs, self.convention.results, self.frame.results, strict=True):
             if passing.holder is not Holder.ARRAY:
                 host.fixed[output.buffer] = host.read("%frame", slot, "ptr")
-        symbols[THREADS] = storage.call_runtime(out, "fuseir_threads")
+        if any(isinstance(step, Kernel) for step in walk_steps(program.steps)):
+            symbols[THREADS] = storage.call_runtime(out, "fuseir_threads")
 
     def leave(self) -> None:
         host = self.host

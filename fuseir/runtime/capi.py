@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fuseir.ir.types import DType
-from fuseir.runtime.records import ARRAY, ARRAY_FLAGS, OBJECT
+from fuseir.runtime.records import ARRAY, ARRAY_FLAGS, OBJECT, TUPLE, TUPLE_ITEMS
 
 # Places in NumPy's table of C functions, which are fixed for all of NumPy 2.
 _NUMPY_FUNCTIONS = {
@@ -45,7 +45,13 @@ def layouts_hold() -> bool:
     # The sizes come first, so that nothing below reads past an object.
     if object.__basicsize__ != _WORD * OBJECT.places()["value"] or np.ndarray.__basicsize__ < _WORD * len(ARRAY.fields):
         return False
-    return _scalars_hold() and _arrays_hold()
+    return _tuples_hold() and _scalars_hold() and _arrays_hold()
+
+
+def _tuples_hold() -> bool:
+    sample = (int, float, str)
+    items = [_word(id(sample), TUPLE_ITEMS + at) for at in range(len(sample))]
+    return _word(id(sample), TUPLE.places()["length"]) == len(sample) and items == list(map(id, sample))
 
 
 def _scalars_hold() -> bool:

@@ -56,6 +56,8 @@ SPAN = Record("start", "end", "written")
 
 # CPython's and NumPy's objects. `capi.layouts_hold` checks these before any native code relies on them.
 OBJECT = Record("references", "type", "value")
+TUPLE = Record("references", "type", "length")
+TUPLE_ITEMS = tuple.__basicsize__ // 8  # the place of the first
 ARRAY = Record(
     "references", "type", "data", "rank", "shape", "strides", "base", "dtype", "flags", "weak", "buffer", "handler"
 )
@@ -71,6 +73,7 @@ RECORDS = {
     "routines": ROUTINES,
     "span": SPAN,
     "object": OBJECT,
+    "tuple": TUPLE,
     "array": ARRAY,
 }
 

@@ -18,7 +18,7 @@ from fuseir.runtime.host import host_target
 from fuseir.runtime.limits import MOST_THREADS
 from fuseir.runtime.loader import LoadedCode
 from fuseir.runtime.objects import compile_object
-from fuseir.runtime.records import ARRAY_FLAGS, FALLBACK_ROUTINE, RECORDS
+from fuseir.runtime.records import ARRAY_FLAGS, FALLBACK_ROUTINE, RECORDS, TUPLE_ITEMS
 from fuseir.target import Target
 
 _EXPORT = re.compile(r"^(?:define \w+ )?@(fuseir_\w+)", re.MULTILINE)
@@ -75,6 +75,7 @@ def _constants(target: Target) -> dict[str, int | str]:
         **{status.name: status.value for status in Status},
         **{dtype.name: code for dtype, code in DTYPE_CODES.items()},
         **ARRAY_FLAGS,
+        "TUPLE_ITEMS": TUPLE_ITEMS,
         "MOST_THREADS": MOST_THREADS,
         "FALLBACK_ROUTINE": FALLBACK_ROUTINE,
         "CLOCK_MONOTONIC": time.CLOCK_MONOTONIC,

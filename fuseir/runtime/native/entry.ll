@@ -5,7 +5,6 @@ declare i32 @fuseir_run(ptr, ptr, ptr)
 declare void @fuseir_free(ptr)
 
 declare ptr @PyTuple_New(i64)
-declare ptr @PyTuple_GetItem(ptr, i64)
 declare i32 @PyTuple_SetItem(ptr, i64, ptr)
 declare ptr @PyBytes_AsString(ptr)
 declare ptr @PyBool_FromLong(i64)
@@ -22,12 +21,18 @@ declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
 @name = private constant [9 x i8] c"compiled\00"
 @fuseir_method = constant {ptr, ptr, i32, ptr} {ptr @name, ptr @enter, i32 128, ptr null} ; METH_FASTCALL
 
+define internal ptr @item(ptr %tuple, i64 %index) alwaysinline {
+  %items = call ptr @at(ptr %tuple, i64 $TUPLE_ITEMS)
+  %found = call ptr @pointer(ptr %items, i64 %index)
+  ret ptr %found
+}
+
 ; A call's working memory is the frame, then two words for each argument and result that may be a
 ; scalar, then a span for each argument.
 define internal ptr @enter(ptr %self, ptr %arguments, i64 %count) {
 entry:
   %stack = alloca [512 x i64], align 16
-  %table = call ptr @PyTuple_GetItem(ptr %self, i64 0)
+  %table = call ptr @item(ptr %self, i64 0)
   %signature = call ptr @PyBytes_AsString(ptr %table)
   %params = call i64 @word(ptr %signature, i64 $signature.params)
   %is_counted = icmp eq i64 %count, %params
@@ -57,7 +62,7 @@ call:
   %frame = phi ptr [%stack, %measure], [%allocated, %heap]
   %scalars = call ptr @at(ptr %frame, i64 %slots)
   %spans = call ptr @at(ptr %frame, i64 %before_spans)
-  %program = call ptr @PyTuple_GetItem(ptr %self, i64 1)
+  %program = call ptr @item(ptr %self, i64 1)
   %outcome = call ptr @call_program(ptr %program, ptr %signature, ptr %arguments, ptr %frame, ptr %scalars, ptr %spans)
   br i1 %fits, label %done, label %free
 free:

@@ -3,12 +3,13 @@
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
 declare ptr @PyObject_GetAttr(ptr, ptr)
 declare ptr @PyDict_GetItemWithError(ptr, ptr)
+declare ptr @PyFunction_GetCode(ptr)
 declare ptr @PyList_GetItem(ptr, i64)
-declare i64 @PyTuple_Size(ptr)
 declare i32 @PyContextVar_Get(ptr, ptr, ptr)
 declare void @PyErr_Clear()
 
 @PyDict_Type = external global i8
+@PyFunction_Type = external global i8
 @_Py_NoneStruct = external global i8
 
 @fuseir_shortcut_method = constant {ptr, ptr, i32, ptr} {
@@ -18,17 +19,17 @@ declare void @PyErr_Clear()
 define internal ptr @take_shortcut(ptr %self, ptr %arguments, i64 %count, ptr %keywords) {
 entry:
   %room = alloca ptr
-  %watches = call ptr @PyTuple_GetItem(ptr %self, i64 $shortcut.watches)
-  %watch_count = call i64 @PyTuple_Size(ptr %watches)
+  %watches = call ptr @item(ptr %self, i64 $shortcut.watches)
+  %watch_count = call i64 @word(ptr %watches, i64 $tuple.length)
   %is_positional = icmp eq ptr %keywords, null
   br i1 %is_positional, label %context, label %long_way
 context:
-  %variable = call ptr @PyTuple_GetItem(ptr %self, i64 $shortcut.variable)
+  %variable = call ptr @item(ptr %self, i64 $shortcut.variable)
   store ptr null, ptr %room
   call i32 @PyContextVar_Get(ptr %variable, ptr null, ptr %room)
   %state = load ptr, ptr %room
   call void @Py_DecRef(ptr %state) ; the context keeps it alive
-  %approved = call ptr @PyTuple_GetItem(ptr %self, i64 $shortcut.approved)
+  %approved = call ptr @item(ptr %self, i64 $shortcut.approved)
   %wanted = call ptr @PyList_GetItem(ptr %approved, i64 0)
   %is_approved = icmp eq ptr %state, %wanted
   br i1 %is_approved, label %test, label %long_way
@@ -37,12 +38,12 @@ test:
   %more = icmp slt i64 %index, %watch_count
   br i1 %more, label %look, label %run
 look:
-  %watch = call ptr @PyTuple_GetItem(ptr %watches, i64 %index)
+  %watch = call ptr @item(ptr %watches, i64 %index)
   %holds = call i1 @is_unchanged(ptr %watch)
   %next = add i64 %index, 1
   br i1 %holds, label %test, label %long_way
 run:
-  %call = call ptr @PyTuple_GetItem(ptr %self, i64 $shortcut.call)
+  %call = call ptr @item(ptr %self, i64 $shortcut.call)
   %results = call ptr @PyObject_Vectorcall(ptr %call, ptr %arguments, i64 %count, ptr null)
   %raised = icmp eq ptr %results, null
   br i1 %raised, label %failed, label %ran
@@ -55,7 +56,7 @@ refused:
   call void @Py_DecRef(ptr %results)
   br label %long_way
 choose:
-  %pick = call ptr @PyTuple_GetItem(ptr %self, i64 $shortcut.pick)
+  %pick = call ptr @item(ptr %self, i64 $shortcut.pick)
   %gives_none = icmp eq ptr %pick, @_Py_NoneStruct
   br i1 %gives_none, label %none, label %some
 none:
@@ -71,20 +72,27 @@ done:
   ret ptr %result
 long_way:
   call void @PyErr_Clear() ; a lookup that failed here fails there too, and is handled
-  %otherwise = call ptr @PyTuple_GetItem(ptr %self, i64 $shortcut.otherwise)
+  %otherwise = call ptr @item(ptr %self, i64 $shortcut.otherwise)
   %outcome = call ptr @PyObject_Vectorcall(ptr %otherwise, ptr %arguments, i64 %count, ptr %keywords)
   ret ptr %outcome
 }
 
 ; A watch is a dict, a key and, unless the key is to be absent, its value; or an object, a name and its attribute.
+; Of a function, only `__code__` is watched.
 define internal i1 @is_unchanged(ptr %watch) alwaysinline {
 entry:
-  %owner = call ptr @PyTuple_GetItem(ptr %watch, i64 0)
-  %name = call ptr @PyTuple_GetItem(ptr %watch, i64 1)
+  %owner = call ptr @item(ptr %watch, i64 0)
+  %name = call ptr @item(ptr %watch, i64 1)
   %type = call ptr @pointer(ptr %owner, i64 $object.type)
   %is_dict = icmp eq ptr %type, @PyDict_Type
-  br i1 %is_dict, label %item, label %attribute
-item:
+  br i1 %is_dict, label %entry_of_dict, label %not_dict
+not_dict:
+  %is_function = icmp eq ptr %type, @PyFunction_Type
+  br i1 %is_function, label %code, label %attribute
+code:
+  %code_found = call ptr @PyFunction_GetCode(ptr %owner)
+  br label %found
+entry_of_dict:
   %item_found = call ptr @PyDict_GetItemWithError(ptr %owner, ptr %name)
   br label %found
 attribute:
@@ -92,12 +100,12 @@ attribute:
   call void @Py_DecRef(ptr %attribute_found) ; only its address is compared, and the watch keeps the right one alive
   br label %found
 found:
-  %value = phi ptr [%item_found, %item], [%attribute_found, %attribute]
-  %length = call i64 @PyTuple_Size(ptr %watch)
+  %value = phi ptr [%item_found, %entry_of_dict], [%code_found, %code], [%attribute_found, %attribute]
+  %length = call i64 @word(ptr %watch, i64 $tuple.length)
   %has_value = icmp eq i64 %length, 3
   br i1 %has_value, label %compare, label %absent
 compare:
-  %expected = call ptr @PyTuple_GetItem(ptr %watch, i64 2)
+  %expected = call ptr @item(ptr %watch, i64 2)
   %is_same = icmp eq ptr %value, %expected
   ret i1 %is_same
 absent:
