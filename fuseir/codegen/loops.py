@@ -206,8 +206,11 @@ class LoopWriter(StatementWriter):
 
     def start_sum(self, store: Store, width: int) -> list[str]:
         assert store.combiner
+        dtype = store.buffer.dtype
+        # Adding -0 is no operation at all, so LLVM drops it from a lone trip. The total still starts from 0.
+        is_float_sum = store.combiner is elementwise.add and dtype.kind == "f"
         identity = self.vectors.constant(
-            identity_of(store.combiner.name, store.buffer.dtype), store.buffer.dtype, width
+            -0.0 if is_float_sum else identity_of(store.combiner.name, dtype), dtype, width
         )
         slots = [self.out.stack_slot(identity.type) for _ in identity.parts]
         self.write_sum(identity, slots)

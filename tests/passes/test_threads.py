@@ -51,3 +51,21 @@ def test_a_row_divided_by_its_own_first_element(thread_counts):
     expected = x / x[:, :1]
     fuseir.jit(normalise, strict=True)(x)
     np.testing.assert_array_equal(x, expected)
+
+
+@pytest.mark.parametrize("count", [0, 1, 17, 256, 257, 1000])
+def test_roots_put_off_for_a_batch_land_in_their_places(count, thread_counts):
+    program = fuseir.compile("""
+    func @f(%x: f64[N, 1, 32], %y: f64[M, 32]) {
+      %gaps = sub %x, %y
+      %squares = square %gaps
+      %sums = reduce_sum %squares {axes = [2]}
+      %largest = reduce_max %gaps {axes = [2]}
+      %roots = sqrt %sums
+      %distances = add %roots, %largest
+      return %distances
+    }""")
+    x, y = (np.random.default_rng(0).integers(-9, 9, shape).astype(float) for shape in ((3, 1, 32), (count, 32)))
+    for each in thread_counts:
+        fuseir.set_num_threads(each)
+        np.testing.assert_array_equal(program(x, y), np.sqrt(np.square(x - y).sum(2)) + (x - y).max(2))

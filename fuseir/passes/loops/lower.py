@@ -18,6 +18,7 @@ from fuseir.passes.fusion.tree import Branch
 from fuseir.passes.loops.borders import split_at_borders
 from fuseir.passes.loops.carry import carry_in_registers
 from fuseir.passes.loops.collapse import collapse
+from fuseir.passes.loops.defer import defer_epilogues
 from fuseir.passes.loops.ir import Call, Control, Item, Kernel, Loop, Nest, Program, Scalars, Step, Store, Swap, walk
 from fuseir.passes.loops.jam import jam_rows
 from fuseir.passes.loops.merge import merge_neighbours
@@ -88,6 +89,7 @@ class _Lowering:
             partial(tile_transposes, facts=facts),
             merge_neighbours,
             jam_rows,
+            defer_epilogues,
             partial(split_at_borders, facts=facts),
             carry_in_registers,
             partial(vectorize, target=self.target),
