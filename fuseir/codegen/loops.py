@@ -150,9 +150,8 @@ class LoopWriter(StatementWriter):
             yield from ((counter, None) for counter in self.whole_trips(loop, start, stop, width))
             return
         end = self.end_of_whole(start, stop, width)
-        if (any_whole := self.integers.op("icmp slt", start, end)) != "false":
-            with self.out.when(any_whole):
-                yield from ((counter, None) for counter in self.whole_trips(loop, start, end, width))
+        with self.unless_empty(start, end):
+            yield from ((counter, None) for counter in self.whole_trips(loop, start, end, width))
         with self.unless_empty(end, stop):
             yield end, self.integers.op("sub", stop, end)
 

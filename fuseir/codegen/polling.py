@@ -9,8 +9,7 @@ from fuseir.codegen.writer import FunctionWriter
 from fuseir.ir.convention import Packing
 from fuseir.passes.buffers import Role
 from fuseir.passes.loops.ir import Item, Load, Loop, Nest, Store
-
-_SHORT_LOOP = 16
+from fuseir.passes.loops.vectorize import SHORT_LOOP
 
 
 def needs_polls(nest: Nest) -> bool:
@@ -29,7 +28,7 @@ def _is_bounded_by_memory(items: Sequence[Item], around: frozenset[str]) -> bool
 
 
 def _unless_short(loop: Loop) -> set[str]:
-    return set() if ((loop.stop - loop.start).constant or _SHORT_LOOP + 1) <= _SHORT_LOOP else {loop.var}
+    return set() if ((loop.stop - loop.start).constant or SHORT_LOOP + 1) <= SHORT_LOOP else {loop.var}
 
 
 def _has_an_axis_for_each(access: Load | Store, variables: frozenset[str]) -> bool:

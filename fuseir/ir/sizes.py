@@ -140,20 +140,17 @@ class Size:
             return self
         if self.name is not None:
             return size(values[self.name])
-        terms: dict[Monomial, int] = {}
-        for monomial, c in self.terms.items():
-            if values.keys().isdisjoint(monomial) and Compound not in map(type, monomial):
-                terms[monomial] = terms.get(monomial, 0) + c
-                continue
-            for part, scale in product([_substitute_atom(atom, values) for atom in monomial]).terms.items():
-                terms[part] = terms.get(part, 0) + c * scale
-        return Size(terms)
+        return self.rebuild(
+            lambda atom: _substitute_atom(atom, values),
+            keeps=lambda monomial: values.keys().isdisjoint(monomial) and Compound not in map(type, monomial),
+        )
 
-    def rebuild(self, replace: Callable[[str], Size]) -> Size:
-        """The same polynomial over replaced atoms."""
+    def rebuild(self, replace: Callable[[str], Size], keeps: Callable[[Monomial], bool] = lambda _: False) -> Size:
+        """The same polynomial over replaced atoms. `keeps` spares the terms that would come out as they are."""
         terms: dict[Monomial, int] = {}
         for monomial, c in self.terms.items():
-            for part, scale in product(map(replace, monomial)).terms.items():
+            parts = {monomial: 1} if keeps(monomial) else product(map(replace, monomial)).terms
+            for part, scale in parts.items():
                 terms[part] = terms.get(part, 0) + c * scale
         return Size(terms)
 

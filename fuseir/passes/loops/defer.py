@@ -9,6 +9,7 @@ from fuseir.ir.sizes import ceil_div, minimum, symbol
 from fuseir.ir.types import tensor
 from fuseir.passes.buffers import Buffer, Role
 from fuseir.passes.loops.ir import Compute, Item, Load, Loop, Name, Register, Store, buffers_in, substitute, walk
+from fuseir.passes.loops.vectorize import SHORT_LOOP
 
 _BLOCK = 256
 _LEAST_COST = 4  # of one op: a root or a division
@@ -24,8 +25,11 @@ def _defer(loop: Loop) -> Loop:
         return loop
     end = 1 + max(at for at, item in enumerate(loop.body) if isinstance(item, Loop))
     head, tail = loop.body[:end], loop.body[end:]
-    handed = [buffer for buffer in buffers_in(tail) if buffer in _written(head)]
-    if not _is_worthwhile(head, tail) or not _is_separable(head, tail, handed):
+    if not _is_worthwhile(head, tail):
+        return loop
+    written = _written(head)
+    handed = [buffer for buffer in buffers_in(tail) if buffer in written]
+    if not _is_separable(head, tail, handed):
         return loop
     var, place = f"{loop.var}.batch", (symbol(loop.var),)
     first = symbol(var) * _BLOCK
@@ -49,7 +53,7 @@ def _is_worthwhile(head: Sequence[Item], tail: Sequence[Item]) -> bool:
     """A row that fills no vector is unrolled instead, and then the whole body runs in vectors."""
     lengths = [item.stop.constant or 0 for item in walk(head) if isinstance(item, Loop)]
     is_costly = any(isinstance(item, Compute) and item.op.cost >= _LEAST_COST for item in tail)
-    return is_costly and all(16 <= length <= _LONGEST_REDUCTION for length in lengths)
+    return is_costly and all(SHORT_LOOP <= length <= _LONGEST_REDUCTION for length in lengths)
 
 
 def _is_separable(head: Sequence[Item], tail: Sequence[Item], handed: Sequence[Buffer]) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from fuseir.ir.core import Family, Op, Region
-from fuseir.ir.sizes import ZERO, Size, product
+from fuseir.ir.sizes import ZERO, Size, product, total
 from fuseir.ops import control
 from fuseir.passes.buffers import Buffer, View
 from fuseir.passes.fusion.fuse import Handover, Launch, Plan, Unit
@@ -79,7 +79,7 @@ class _Lowering:
         stages = tree.stages()
         members = set(stages)
         internal = {stage.store.buffer for stage in stages if self.users[stage.store.buffer] <= members}
-        nest = build_nest(tree, sum((self.plan.work[stage] for stage in stages), ZERO), internal)
+        nest = build_nest(tree, total(self.plan.work[stage] for stage in stages), internal)
         facts = stages[0].facts.child()
         for name, width in nest.given.items():
             facts.declare(name, 1, width)
@@ -101,9 +101,7 @@ class _Lowering:
         finish = vectorize(merge_neighbours(collapse(nest.finish)), self.target)
         streams = {item.buffer for item in walk(body) if isinstance(item, Store) and item.streams}
         written = (pair for stage in stages for pair in self.plan.footprints[stage] if pair[0].writes)
-        streamed = sum(
-            (product(span) * each.buffer.dtype.bytes for each, span in written if each.buffer in streams), ZERO
-        )
+        streamed = total(product(span) * each.buffer.dtype.bytes for each, span in written if each.buffer in streams)
         return subdivide(replace(nest, body=body, streamed_bytes=streamed, extent=extent, finish=finish))
 
     def control(self, op: Op) -> Control:
