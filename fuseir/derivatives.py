@@ -20,8 +20,8 @@ from fuseir.errors import DTypeError, Location, ShapeError, UnsupportedError
 from fuseir.frontend import gradients
 from fuseir.frontend.arrays import Trace
 from fuseir.frontend.gradients import Call
-from fuseir.frontend.inputs import is_foreign
-from fuseir.frontend.values import HOOK, Opaque
+from fuseir.frontend.model.outside import is_foreign
+from fuseir.frontend.model.values import HOOK, Opaque
 from fuseir.ir.convention import written_params
 from fuseir.ir.core import Function
 from fuseir.ir.printer import Module

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
-from fuseir.codegen.program import Code, emit_program
+from fuseir.codegen.cpu.program import Code, emit_program
 from fuseir.executable import Executable, Image
 from fuseir.ir.convention import Convention
 from fuseir.ir.core import Function
 from fuseir.ir.printer import to_text
+from fuseir.loop_ir.nodes import Program
+from fuseir.loop_ir.printer import program_to_text
 from fuseir.passes.bufferize import bufferize
 from fuseir.passes.dead_code import remove_dead_code
 from fuseir.passes.decompose import decompose
@@ -22,9 +24,7 @@ from fuseir.passes.fusion.inline import split_into_stages
 from fuseir.passes.guard_bounds import guard_bounds
 from fuseir.passes.hoist import hoist_invariants
 from fuseir.passes.loops.allocate import allocate
-from fuseir.passes.loops.ir import Program
 from fuseir.passes.loops.lower import lower
-from fuseir.passes.loops.printer import program_to_text
 from fuseir.passes.simplify import simplify
 from fuseir.passes.sink_views import sink_views
 from fuseir.passes.summarise import summarise

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fuseir.codegen.primitives import VectorEmitter
-from fuseir.codegen.vectors import Vec, register_type
-from fuseir.codegen.writer import FunctionWriter, ModuleWriter
+from fuseir.codegen.llvm.primitives import VectorEmitter
+from fuseir.codegen.llvm.vectors import Vec, register_type
+from fuseir.codegen.llvm.writer import FunctionWriter, ModuleWriter
 from fuseir.ir.types import DType, TensorType
 from fuseir.ops import OPS
 from fuseir.runtime.host import current_target

@@ -20,7 +20,7 @@ from fuseir import pipeline
 from fuseir.errors import MismatchError
 from fuseir.frontend import entry
 from fuseir.frontend.capture import Capture
-from fuseir.frontend.values import is_namedtuple
+from fuseir.frontend.model.values import is_namedtuple
 from fuseir.tolerance import with_empties_filled
 
 Leaves = dict[str, Any]

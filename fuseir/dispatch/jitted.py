@@ -14,8 +14,8 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 from fuseir.chunked import forget_kernels
 from fuseir.dispatch.variants import Family, Variants
 from fuseir.errors import DTypeError, UnsupportedError
-from fuseir.frontend import source
-from fuseir.frontend.inputs import hook_of, is_foreign
+from fuseir.frontend.model.outside import hook_of, is_foreign
+from fuseir.frontend.syntax import source
 from fuseir.pipeline import Options
 
 P = ParamSpec("P")

@@ -9,9 +9,9 @@ from typing import Any
 
 from fuseir.chunked import ChunkedCall, is_dask_array, unfit
 from fuseir.errors import UnsupportedError
-from fuseir.frontend.arrays.inputs import LazyArray
+from fuseir.frontend.arrays.parameters import LazyArray
 from fuseir.frontend.capture import Capture, Failure, Guards, capture
-from fuseir.frontend.inputs import PREFIX, Guard
+from fuseir.frontend.model.outside import PREFIX, Guard
 from fuseir.pipeline import Options
 
 _CHUNKING = f"{PREFIX}chunking"

@@ -17,9 +17,10 @@ from fuseir import pipeline
 from fuseir.dispatch import causes, checking, lazy, shortcuts
 from fuseir.errors import FuseIRError, Location, UnsupportedError
 from fuseir.executable import Executable
-from fuseir.frontend import breaks, entry
+from fuseir.frontend import entry
+from fuseir.frontend.breaks import segments
 from fuseir.frontend.capture import Capture, Failure, Guards, as_unsupported
-from fuseir.frontend.inputs import hook_of, is_foreign
+from fuseir.frontend.model.outside import hook_of, is_foreign
 
 MOST_VARIANTS = 32
 
@@ -201,7 +202,7 @@ class Variants:
         if family.strict:
             raise error.with_traceback(None) from error.__cause__
         family.breaks[error.location, error.message] = None
-        residual = breaks.split(self.function, failure, lambda part: Variants(part, family, True), family.callee)
+        residual = segments.split(self.function, failure, lambda part: Variants(part, family, True), family.callee)
         variant = self._in_python(failure.guards, residual or self.function)
         return variant if self._is_part else functools.partial(self._warn_if_all_in_python, variant, error)
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from fuseir.errors import FuseIRError, Location, UnsupportedError
 from fuseir.frontend.arrays import DynamicValueError, Retrace, Trace, Traced
-from fuseir.frontend.evaluator import Evaluator
-from fuseir.frontend.inputs import Guard, Origin, Read
+from fuseir.frontend.evaluator.evaluator import Evaluator
+from fuseir.frontend.model.outside import Guard, Origin, Read
+from fuseir.frontend.model.values import DoubtError, IrregularError, LostViewError, Precautions, ProgramError
 from fuseir.frontend.results import Results, plain_results
-from fuseir.frontend.values import DoubtError, IrregularError, LostViewError, Precautions, ProgramError
 from fuseir.ir.core import Function
 
 

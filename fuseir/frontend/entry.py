@@ -13,7 +13,7 @@ from numpy._core import umath
 
 from fuseir.errors import FuseIRError
 from fuseir.frontend.capture import Capture, Guards
-from fuseir.frontend.inputs import PREFIX, Read
+from fuseir.frontend.model.outside import PREFIX, Read
 from fuseir.frontend.results import RESULTS
 
 _OTHERWISE = f"{PREFIX}otherwise"

@@ -13,10 +13,10 @@ import numpy as np
 from fuseir.autodiff import Linearization, new_input
 from fuseir.autodiff.activity import active_values, is_differentiable
 from fuseir.errors import DTypeError, UnsupportedError
-from fuseir.frontend import forms
 from fuseir.frontend.arrays import Array, Scalar, StandIn, Trace
 from fuseir.frontend.arrays.views import retype
-from fuseir.frontend.values import Mixed, Opaque, Rows
+from fuseir.frontend.model.values import Mixed, Opaque, Rows
+from fuseir.frontend.regions import packing as forms
 from fuseir.ir.core import Function, Region, Value
 from fuseir.ir.sizes import symbol
 from fuseir.ir.types import tensor

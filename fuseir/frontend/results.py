@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fuseir.errors import UnsupportedError
-from fuseir.frontend import branches, rows
 from fuseir.frontend.arrays import Array, Number, Output, StandIn
-from fuseir.frontend.inputs import PREFIX, Origin
-from fuseir.frontend.values import (
+from fuseir.frontend.model.outside import PREFIX, Origin
+from fuseir.frontend.model.values import (
     UNBOUND,
     Choice,
     Instance,
@@ -27,9 +26,11 @@ from fuseir.frontend.values import (
     parts,
     rows_of,
 )
+from fuseir.frontend.regions import branches
+from fuseir.frontend.regions import dynamic_lists as rows
 
 if TYPE_CHECKING:
-    from fuseir.frontend.evaluator import Evaluator
+    from fuseir.frontend.evaluator.evaluator import Evaluator
 
 RESULTS = f"{PREFIX}results"  # the tuple that the compiled code gives
 _LEAF = re.compile(r"<(\d+)>")

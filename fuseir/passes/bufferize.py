@@ -16,20 +16,11 @@ from fuseir.ir.builder import Scope
 from fuseir.ir.convention import Convention, Holder, Passing
 from fuseir.ir.core import Family, Function, Op, Region, Value
 from fuseir.ir.rewriter import Rewriter
-from fuseir.ir.sizes import Shape
+from fuseir.loop_ir.buffers import Buffer, Output, Role
 from fuseir.ops import control, views
 from fuseir.ops.graph import Graph
 from fuseir.passes import rotation
-from fuseir.passes.buffers import Buffer, Role
 from fuseir.passes.liveness import Liveness, argument_slot, is_committed_next, origin, written_arguments
-
-
-@dataclass(frozen=True)
-class Output:
-    """A result's shape may be a reshape or a transpose of its buffer's."""
-
-    buffer: Buffer
-    shape: Shape
 
 
 @dataclass(frozen=True)

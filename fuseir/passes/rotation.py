@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from fuseir.passes.buffers import Buffer, Role
+from fuseir.loop_ir.buffers import Buffer, Role
 
 _FEWEST_ELEMENTS = 128  # below this, a copy is as quick and the array can stay on the stack
 

@@ -7,7 +7,7 @@ import random
 import sys
 from unittest import mock
 
-from fuseir.codegen.loops import LoopWriter
+from fuseir.codegen.cpu.loops import LoopWriter
 from fuseir.passes.fusion import inline
 from fuseir.passes.fusion.share import Sharing
 from fuseir.passes.liveness import Liveness

@@ -5,7 +5,7 @@ import re
 from contextlib import contextmanager
 from unittest import mock
 
-from fuseir.codegen import launches, nests
+from fuseir.codegen.cpu import launches, nests
 from fuseir.runtime import objects
 from fuseir.runtime.locking import llvm
 from fuseir.target import Target

@@ -1,7 +1,7 @@
 import numpy as np
 
 import fuseir
-from fuseir.codegen import statements
+from fuseir.codegen.cpu import statements
 
 
 def test_constants_from_the_pool_keep_their_bits(monkeypatch):

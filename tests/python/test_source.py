@@ -8,7 +8,7 @@ import pytest
 
 import fuseir
 from fuseir.dispatch import FallbackWarning
-from fuseir.frontend.source import definition_of
+from fuseir.frontend.syntax.source import definition_of
 from tests.python.support import agrees, assert_same, noise
 
 X = noise(12)

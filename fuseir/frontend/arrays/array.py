@@ -18,7 +18,7 @@ from fuseir.ir.sizes import ONE, ZERO, Shape, Size, product
 from fuseir.ir.types import DType
 
 if TYPE_CHECKING:
-    from fuseir.frontend.arrays.inputs import Input
+    from fuseir.frontend.arrays.parameters import Input
     from fuseir.frontend.arrays.trace import Trace
 
 
@@ -236,12 +236,12 @@ class Array(NumPyStandIn):
     # Python's protocols
 
     def __getitem__(self, key: Any) -> Any:
-        from fuseir.frontend.arrays.indexing import read
+        from fuseir.frontend.library.indexing import read
 
         return read(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        from fuseir.frontend.arrays.indexing import write
+        from fuseir.frontend.library.indexing import write
 
         write(self, key, value)
 

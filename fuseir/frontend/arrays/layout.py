@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from fuseir.ir.sizes import ONE, ZERO, Shape, Size, product
 
 if TYPE_CHECKING:
-    from fuseir.frontend.arrays.guards import Guards
+    from fuseir.frontend.arrays.sizes import Guards
 
 Order = tuple[int, ...]
 Weights = tuple[float, ...]

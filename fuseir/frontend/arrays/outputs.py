@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fuseir.frontend.arrays.array import Array, Buffer
-from fuseir.frontend.arrays.inputs import LazyArray
-from fuseir.frontend.arrays.sources import Copy, Direct, Group, Sharing, Source, overlapping, overlaps_itself
+from fuseir.frontend.arrays.overlap import Copy, Direct, Group, Sharing, Source, overlapping, overlaps_itself
+from fuseir.frontend.arrays.parameters import LazyArray
 from fuseir.frontend.arrays.standins import Number, StandIn
 from fuseir.frontend.arrays.views import Step, Strided
 from fuseir.ir.convention import Convention, Holder, Passing, written_params

@@ -13,10 +13,10 @@ import numpy as np
 from fuseir.errors import RUN_TIME_ERRORS, BoundsError, FuseIRError, ShapeError
 from fuseir.frontend.arrays import layout, outputs
 from fuseir.frontend.arrays.array import Array, Buffer
-from fuseir.frontend.arrays.guards import Guards
-from fuseir.frontend.arrays.inputs import Inputs, is_input
 from fuseir.frontend.arrays.layout import Order
-from fuseir.frontend.arrays.sources import Group
+from fuseir.frontend.arrays.overlap import Group
+from fuseir.frontend.arrays.parameters import Inputs, is_input
+from fuseir.frontend.arrays.sizes import Guards
 from fuseir.frontend.arrays.standins import ELEMENT_TYPES, Helper, Number, Scalar, StandIn
 from fuseir.frontend.arrays.views import retype, stretch
 from fuseir.ir.core import Value

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fuseir.frontend.arrays import Array, Number, StandIn, Trace, layout
-from fuseir.frontend.arrays.selection import Selection
 from fuseir.frontend.library.numbers import python_int
+from fuseir.frontend.library.selection import Selection
 from fuseir.frontend.library.table import Table, dims_of, integer, promoted
 from fuseir.ir.sizes import Shape, Size, ceil_div
 from fuseir.ir.types import DType

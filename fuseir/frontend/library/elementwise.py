@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fuseir.frontend.arrays import Array, Number, StandIn, Trace, indexing
+from fuseir.frontend.arrays import Array, Number, StandIn, Trace
 from fuseir.frontend.arrays.views import Part
+from fuseir.frontend.library import indexing
 from fuseir.frontend.library.formulas import NUMPY
 from fuseir.frontend.library.shapes import cycled
 from fuseir.frontend.library.table import Table, deliver, integer, promoted, traceable

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from fuseir.frontend.arrays import Array, Trace, layout
-from fuseir.frontend.arrays.indexing import checked_index, gather
 from fuseir.frontend.library.creation import counted
+from fuseir.frontend.library.indexing import checked_index, gather
 from fuseir.frontend.library.shapes import at_least
 from fuseir.frontend.library.table import (
     Table,

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fuseir.frontend.arrays import Array, StandIn, Trace, layout
-from fuseir.frontend.arrays.indexing import gather
 from fuseir.frontend.library.creation import counted
+from fuseir.frontend.library.indexing import gather
 from fuseir.frontend.library.joining import join
 from fuseir.frontend.library.table import Table, is_sequence
 from fuseir.ir.sizes import ONE, ZERO, Size

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fuseir.frontend.arrays import Array, Trace, indexing
+from fuseir.frontend.arrays import Array, Trace
+from fuseir.frontend.library import indexing
 from fuseir.frontend.library.creation import counted
 from fuseir.frontend.library.table import Table, along, deliver, dims_of, promoted
 from fuseir.ir.sizes import Size, maximum, product

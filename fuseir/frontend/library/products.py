@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from fuseir.frontend.arrays import Array, Trace, layout
-from fuseir.frontend.arrays.selection import Selection, shared_selection
 from fuseir.frontend.arrays.views import retype
 from fuseir.frontend.library.contraction import Factor, contract
 from fuseir.frontend.library.joining import stack
+from fuseir.frontend.library.selection import Selection, shared_selection
 from fuseir.frontend.library.shapes import diagonal_view
 from fuseir.frontend.library.table import Table, axes_of, axis_of, deliver, integer, is_sequence, promoted
 from fuseir.ir.sizes import Size

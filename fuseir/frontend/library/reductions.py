@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fuseir.frontend.arrays import Array, Number, Scalar, Trace
-from fuseir.frontend.arrays.selection import Selection
+from fuseir.frontend.library.selection import Selection
 from fuseir.frontend.library.table import Table, along, axes_of, axis_of, deliver
 from fuseir.frontend.library.ufuncs import mask_for
 from fuseir.ir.core import Value

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fuseir.frontend.arrays import Array, Number, StandIn, Trace, indexing
-from fuseir.frontend.library import reductions
+from fuseir.frontend.arrays import Array, Number, StandIn, Trace
+from fuseir.frontend.library import indexing, reductions
 from fuseir.frontend.library.creation import counted
 from fuseir.frontend.library.elementwise import numpy_operand
 from fuseir.frontend.library.shapes import stretched

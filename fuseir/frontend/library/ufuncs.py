@@ -12,12 +12,12 @@ import numpy as np
 
 from fuseir.errors import DTypeError
 from fuseir.frontend.arrays import Array, Number, StandIn, Trace, layout
-from fuseir.frontend.arrays.ranges import range_of
-from fuseir.frontend.arrays.selection import Selection, shared_selection, unpacked_operands
 from fuseir.frontend.arrays.standins import ELEMENT_TYPES
 from fuseir.frontend.arrays.views import stretch
 from fuseir.frontend.library import formulas
 from fuseir.frontend.library.formulas import Formula
+from fuseir.frontend.library.ranges import range_of
+from fuseir.frontend.library.selection import Selection, shared_selection, unpacked_operands
 from fuseir.frontend.library.table import Table
 from fuseir.ir.core import Value
 from fuseir.ir.sizes import Shape

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 from fuseir.ir.core import Family, Op, Value
 from fuseir.ir.sizes import ZERO, Shape, Size, symbol
+from fuseir.loop_ir.buffers import Buffer
+from fuseir.loop_ir.nodes import Choose, Compute, Constant, Definition, Load, Name, Position, Register, Store
 from fuseir.ops import OPS, sources, views
 from fuseir.ops.reductions import axes_of, identity_of
 from fuseir.ops.viewed_writes import underlying_index, viewed_shape
-from fuseir.passes.buffers import Buffer
 from fuseir.passes.fusion.stage import Stage
-from fuseir.passes.loops.ir import Choose, Compute, Constant, Definition, Load, Name, Position, Register, Store
 
 
 @dataclass(slots=True)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from fuseir.passes.buffers import Buffer
+from fuseir.loop_ir.buffers import Buffer
 from fuseir.passes.fusion.schedule import Schedule
 from fuseir.passes.fusion.stage import Access
 

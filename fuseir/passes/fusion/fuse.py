@@ -10,8 +10,9 @@ from typing import Any
 from fuseir.ir.core import Family, Op, Region
 from fuseir.ir.sizes import Shape, Size, product
 from fuseir.ir.types import DType, TensorType
+from fuseir.loop_ir.buffers import Buffer, Role
+from fuseir.loop_ir.nodes import Load
 from fuseir.ops import control, library
-from fuseir.passes.buffers import Buffer, Role
 from fuseir.passes.fusion.dependences import Node
 from fuseir.passes.fusion.inline import Stages
 from fuseir.passes.fusion.schedule import schedule
@@ -19,7 +20,6 @@ from fuseir.passes.fusion.share import Group, Sharing
 from fuseir.passes.fusion.stage import Access, Stage, estimate
 from fuseir.passes.fusion.tree import Branch, build_tree
 from fuseir.passes.liveness import written_arguments
-from fuseir.passes.loops.ir import Load
 
 _FEW_ELEMENTS = 127
 

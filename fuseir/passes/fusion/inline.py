@@ -13,14 +13,14 @@ from itertools import count
 
 from fuseir.ir.core import Family, Op, Piece, Value
 from fuseir.ir.sizes import ZERO, Shape, symbol
+from fuseir.loop_ir.buffers import Buffer
+from fuseir.loop_ir.nodes import Load
 from fuseir.ops import control, views
 from fuseir.ops.reductions import axes_of
 from fuseir.passes.bufferize import Placement
-from fuseir.passes.buffers import Buffer
 from fuseir.passes.fusion.body import Element, build_body
 from fuseir.passes.fusion.stage import Stage, reads_ahead_safely
 from fuseir.passes.fusion.survey import RECOMPUTE_FOR_BROADCAST, RECOMPUTE_FOR_READS, Survey, is_table
-from fuseir.passes.loops.ir import Load
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from fuseir.ir.sizes import Size, symbol
-from fuseir.passes.buffers import Buffer
+from fuseir.loop_ir.buffers import Buffer
 from fuseir.passes.fusion.dependences import Dependences, Node
 from fuseir.passes.fusion.schedule import Offer
 from fuseir.passes.fusion.stage import Access

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from fuseir.ir.core import Op
 from fuseir.ir.facts import Facts
 from fuseir.ir.sizes import Shape, Size, product, symbol
-from fuseir.passes.buffers import Buffer
-from fuseir.passes.loops.ir import Load, Statement, Store, cost_of
+from fuseir.loop_ir.buffers import Buffer
+from fuseir.loop_ir.nodes import Load, Statement, Store, cost_of
 
 # Schedules take a symbolic size for this much. No size of an actual call is used, so one
 # compilation serves all sizes, and a result never depends on which call came first.

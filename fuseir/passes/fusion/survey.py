@@ -8,9 +8,9 @@ from collections import defaultdict
 
 from fuseir.ir.core import Family, Op, Region, Value
 from fuseir.ir.facts import Facts
+from fuseir.loop_ir.buffers import Buffer
 from fuseir.ops import control, sources, views
 from fuseir.passes.bufferize import Placement
-from fuseir.passes.buffers import Buffer
 from fuseir.passes.liveness import written_arguments
 
 # The most that a value may cost, loads included, and still be computed for each of several

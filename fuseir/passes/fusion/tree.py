@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from operator import methodcaller
 
 from fuseir.ir.sizes import Size, ceil_div, maximum, minimum, product, symbol
+from fuseir.loop_ir.nodes import THREADS
 from fuseir.passes.fusion.dependences import Node
 from fuseir.passes.fusion.schedule import Offer, Schedule
 from fuseir.passes.fusion.share import Group, Sharing
 from fuseir.passes.fusion.stage import Access, Stage, estimate
-from fuseir.passes.loops.ir import THREADS
 
 _CACHE_LINE = 16  # elements, if they are f32
 

@@ -1,1 +1,1 @@
-"""Loop IR, and the passes that make and refine it."""
+"""Lowering to loop IR, for any machine."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from fuseir.passes.buffers import Buffer, Role
-from fuseir.passes.loops.ir import (
+from fuseir.loop_ir.buffers import Buffer, Role
+from fuseir.loop_ir.nodes import (
     Allocate,
     Call,
     Control,

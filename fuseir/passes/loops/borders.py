@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fuseir.ir.facts import Facts
 from fuseir.ir.sizes import Size, maximum, minimum, symbol
-from fuseir.passes.loops.ir import Choose, Constant, Item, Loop, Register, substitute, symbols_bound_in, walk
+from fuseir.loop_ir.nodes import Choose, Constant, Item, Loop, Register, substitute, symbols_bound_in, walk
 from fuseir.passes.loops.straight_line import resolve
 
 # Each split copies the loop's body.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from fuseir.ir.sizes import ZERO, Size
-from fuseir.passes.loops.ir import Item, Loop, sizes_in, substitute
+from fuseir.loop_ir.nodes import Item, Loop, sizes_in, substitute
 
 
 def collapse(items: list[Item]) -> list[Item]:

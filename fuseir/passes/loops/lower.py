@@ -9,26 +9,26 @@ from functools import partial
 
 from fuseir.ir.core import Family, Op, Region
 from fuseir.ir.sizes import ZERO, Size, product, total
+from fuseir.loop_ir.buffers import Buffer, View
+from fuseir.loop_ir.nodes import Call, Control, Item, Kernel, Loop, Nest, Program, Scalars, Step, Store, Swap, walk
 from fuseir.ops import control
-from fuseir.passes.buffers import Buffer, View
+from fuseir.passes.cpu.carry import carry_in_registers
+from fuseir.passes.cpu.defer import defer_epilogues
+from fuseir.passes.cpu.jam import jam_rows
+from fuseir.passes.cpu.prefetch import add_prefetches
+from fuseir.passes.cpu.rebase import rebase
+from fuseir.passes.cpu.subdivide import subdivide
+from fuseir.passes.cpu.tiles import tile_transposes
+from fuseir.passes.cpu.vectorize import stream_results, vectorize
 from fuseir.passes.fusion.fuse import Handover, Launch, Plan, Unit
 from fuseir.passes.fusion.inline import Source
 from fuseir.passes.fusion.stage import Stage
 from fuseir.passes.fusion.tree import Branch
 from fuseir.passes.loops.borders import split_at_borders
-from fuseir.passes.loops.carry import carry_in_registers
 from fuseir.passes.loops.collapse import collapse
-from fuseir.passes.loops.defer import defer_epilogues
-from fuseir.passes.loops.ir import Call, Control, Item, Kernel, Loop, Nest, Program, Scalars, Step, Store, Swap, walk
-from fuseir.passes.loops.jam import jam_rows
 from fuseir.passes.loops.merge import merge_neighbours
 from fuseir.passes.loops.nests import build_nest, flatten
-from fuseir.passes.loops.prefetch import add_prefetches
-from fuseir.passes.loops.rebase import rebase
 from fuseir.passes.loops.straight_line import resolve
-from fuseir.passes.loops.subdivide import subdivide
-from fuseir.passes.loops.tiles import tile_transposes
-from fuseir.passes.loops.vectorize import stream_results, vectorize
 from fuseir.target import Target
 
 _SMALL_BATCH = 4

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from fuseir.ir.sizes import symbol
-from fuseir.passes.loops.ir import Item, Load, Loop, Store, substitute
+from fuseir.loop_ir.nodes import Item, Load, Loop, Store, substitute
 
 
 def merge_neighbours(items: list[Item]) -> list[Item]:

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from fuseir.ir.sizes import ZERO, Size, product, size, symbol
 from fuseir.ir.types import TensorType
+from fuseir.loop_ir.buffers import Buffer, Role
+from fuseir.loop_ir.nodes import CHUNK, CHUNKS, Item, Load, Loop, Nest, Statement, Store
 from fuseir.ops import elementwise
-from fuseir.passes.buffers import Buffer, Role
 from fuseir.passes.fusion.stage import Stage
 from fuseir.passes.fusion.tree import Branch
-from fuseir.passes.loops.ir import CHUNK, CHUNKS, Item, Load, Loop, Nest, Statement, Store
 from fuseir.passes.loops.reductions import Accumulator, Code
 
 _MOST_CHUNKS, _MOST_PARTIAL_SCALARS, _MOST_PARTIAL_ROWS = 256, 64, 8

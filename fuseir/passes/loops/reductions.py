@@ -13,11 +13,11 @@ from typing import Any
 from fuseir.ir.core import OpDef
 from fuseir.ir.sizes import Shape, symbol
 from fuseir.ir.types import DType, TensorType
+from fuseir.loop_ir.buffers import Buffer, Role
+from fuseir.loop_ir.nodes import Compute, Constant, Item, Load, Loop, Register, Store
 from fuseir.ops import OPS
 from fuseir.ops.reductions import identity_of
-from fuseir.passes.buffers import Buffer, Role
 from fuseir.passes.fusion.tree import Branch
-from fuseir.passes.loops.ir import Compute, Constant, Item, Load, Loop, Register, Store
 
 WIDER = {DType.F32: DType.F64, DType.C64: DType.C128}
 

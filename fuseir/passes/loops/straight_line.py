@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from fuseir.ir.facts import Facts
 from fuseir.ir.sizes import Size, symbol
-from fuseir.passes.buffers import Buffer
-from fuseir.passes.loops.ir import (
+from fuseir.loop_ir.buffers import Buffer
+from fuseir.loop_ir.nodes import (
     Choose,
     Compute,
     Constant,

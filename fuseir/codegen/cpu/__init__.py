@@ -1,0 +1,1 @@
+"""The host program and CPU kernels."""

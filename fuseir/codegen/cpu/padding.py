@@ -1,0 +1,86 @@
+"""A vector loop's last, short trip, run with idle lanes. Every access that moves with the loop has unit stride."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from fuseir.codegen.cpu.statements import StatementWriter
+from fuseir.codegen.llvm.vectors import Vec
+from fuseir.ir.sizes import Size
+from fuseir.ir.types import DType
+from fuseir.loop_ir.buffers import Buffer
+from fuseir.loop_ir.nodes import Load, Statement, Store
+
+
+def first_lanes(writer: StatementWriter, count: str) -> Vec:
+    """A mask, for a count below the number of lanes."""
+    op, out, lanes = writer.integers.op, writer.out, writer.lanes.count
+    if not out.module.target.has_masks or lanes > 64:
+        positions = f"<{', '.join(f'i16 {lane}' for lane in range(lanes))}>"
+        bound = writer.vectors.splat(Vec(DType.I16, 1, (out.pure(f"trunc i64 {count} to i16"),)), lanes)
+        return Vec(DType.BOOL, lanes, (out.pure(f"icmp sgt {bound.typed}, {positions}"),))
+    bits = op("sub", op("shl", "1", count), "1")
+    if lanes < 64:
+        bits = out.pure(f"trunc i64 {bits} to i{lanes}")
+    return Vec(DType.BOOL, lanes, (out.pure(f"bitcast i{lanes} {bits} to <{lanes} x i1>"),))
+
+
+class PaddedTrip:
+    """Lets one copy of a costly body run the short trip too: that trip works on copies on the stack."""
+
+    def __init__(self, writer: StatementWriter, stop: str) -> None:
+        self.writer = writer
+        self.left = writer.integers.op("sub", stop, writer.integers.symbols[writer.lanes.var])
+        self.is_short = writer.integers.op("icmp slt", self.left, str(writer.lanes.count))
+
+    def active_lanes(self) -> Vec:
+        return first_lanes(self.writer, self.left)
+
+    @contextmanager
+    def redirect(self, body: Sequence[Statement]) -> Iterator[None]:
+        writer, out, lanes = self.writer, self.writer.out, self.writer.lanes
+        accesses = [each for each in body if isinstance(each, Load | Store) and lanes.var in each.index[0].symbols]
+        real = {(each.buffer, each.index[0]): writer.pointer(each.buffer, each.index[0]) for each in accesses}
+        copies = {place: out.stack_slot(f"[{lanes.count * place[0].dtype.bytes} x i8]", 64) for place in real}
+
+        def places(wanted: Sequence[Load | Store]) -> dict[tuple[Buffer, Size], None]:
+            return dict.fromkeys((each.buffer, each.index[0]) for each in wanted)
+
+        with out.when(self.is_short, likely=False):
+            for place in places([each for each in accesses if isinstance(each, Load) or each.combiner]):
+                self._copy_in(copies[place], real[place], place[0].dtype)
+        for place in real:
+            lanes.pointers[place] = out.pure(f"select i1 {self.is_short}, ptr {copies[place]}, ptr {real[place]}")
+        yield
+        if stored := places([each for each in accesses if isinstance(each, Store)]):
+            with out.when(self.is_short, likely=False):
+                for place in stored:
+                    self._copy_out(real[place], copies[place], place[0].dtype)
+
+    def _copy_in(self, copy: str, real: str, dtype: DType) -> None:
+        memory = self.writer.memory
+        if self._can_mask(dtype):
+            memory.store_span([memory.load_masked(dtype, real, self.active_lanes())], copy)
+        else:
+            # Whatever the stack held could send an idle lane down a slow path.
+            memory.store_span([self.writer.vectors.constant(0, dtype, self.writer.lanes.count)], copy)
+            self._copy_bytes(copy, real, dtype)
+
+    def _copy_out(self, real: str, copy: str, dtype: DType) -> None:
+        memory, count = self.writer.memory, self.writer.lanes.count
+        if self._can_mask(dtype):
+            whole = memory.load_span(dtype, copy, count, range(count), constant=False)
+            memory.store_masked(whole, real, self.active_lanes())
+        else:
+            self._copy_bytes(real, copy, dtype)
+
+    def _can_mask(self, dtype: DType) -> bool:
+        """A call would spill every vector register. AVX2's masked moves are slow, but no slower than that."""
+        target = self.writer.out.module.target
+        return target.has_masks or (target.has("avx2") and dtype.real.bytes >= 4)
+
+    def _copy_bytes(self, target: str, source: str, dtype: DType) -> None:
+        out, size = self.writer.out, self.writer.integers.op("mul", self.left, str(dtype.bytes))
+        out.module.declare("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")
+        out.do(f"call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {source}, i64 {size}, i1 false)")

@@ -1,0 +1,203 @@
+"""Emits straight-line statements, in as many lanes as each one needs.
+
+A value that is the same in all lanes stays a scalar until something varying uses it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+from fuseir.codegen.cpu.memory import Memory, part_count, widest_shuffled_stride
+from fuseir.codegen.llvm.integers import Integers
+from fuseir.codegen.llvm.primitives import VectorEmitter
+from fuseir.codegen.llvm.vectors import Vec, register_type
+from fuseir.codegen.llvm.writer import FunctionWriter
+from fuseir.ir.sizes import ZERO, Size, split, symbol
+from fuseir.ir.types import DType
+from fuseir.loop_ir.buffers import Buffer, Role
+from fuseir.loop_ir.nodes import Choose, Compute, Constant, Load, Name, Position, Prefetch, Register, Statement, Store
+from fuseir.ops import elementwise
+
+# What a guarded load reads when it is out of bounds. It is as long as the widest span, either way from its middle.
+_NOWHERE_BYTES = 1 << 15
+_MOST_CONSTANTS = 2048
+
+
+@dataclass
+class Lanes:
+    """The vector loop that the statements stand in."""
+
+    var: str = ""
+    count: int = 1
+    neighbours: dict[Statement, list[Statement]] = field(default_factory=dict)
+    pointers: dict[tuple[Buffer, Size], str] = field(default_factory=dict)  # in place of the real ones
+    mask: Vec | None = None  # of the lanes that may touch memory
+    pending: dict[Statement, Vec] = field(default_factory=dict)  # stores that wait for their neighbours
+
+
+class StatementWriter:
+    def __init__(
+        self, out: FunctionWriter, address: Callable[[Buffer], str], unchanging: Collection[Buffer] = ()
+    ) -> None:
+        self.out, self.address, self.unchanging = out, address, unchanging
+        self.integers, self.memory, self.vectors = Integers(out), Memory(out), VectorEmitter(out)
+        self.values: dict[Register, Vec] = {}
+        self.constants: dict[Register, object] = {}
+        self.stream_mask: str | None = None
+        self.lanes = Lanes()
+        self.widest_stride = widest_shuffled_stride(out.module.target)
+        self.mask_type = DType.I32  # as wide as the values that the present loop chooses between
+
+    def widened(self, register: Register, lanes: int) -> Vec:
+        vec = self.values[register]
+        if vec.lanes == lanes:
+            return vec
+        if register in self.constants:
+            return self.vectors.constant(self.constants[register], vec.dtype, lanes)
+        return self.splat(vec, lanes)
+
+    def from_pool(self, register: Register, lanes: int) -> Vec:
+        """LLVM searches a function's constants one by one, so thousands of them take it quadratic time."""
+        if register not in self.constants or register.dtype not in (DType.F32, DType.F64):
+            return self.widened(register, lanes)
+        number = self.values[register]
+        loaded = self.out.value(f"load volatile {number.type}, ptr {self.out.module.pooled(number.typed)}")
+        return self.splat(Vec(number.dtype, 1, (loaded,)), lanes)
+
+    def splat(self, vec: Vec, lanes: int) -> Vec:
+        if vec.dtype is not DType.BOOL or lanes == 1:
+            return self.vectors.splat(vec, lanes)
+        # A vector of i1 that crosses blocks is packed and unpacked on each trip; a comparison is not.
+        wide = self.out.pure(f"sext {vec.typed} to {register_type(self.mask_type, 1)}")
+        spread = self.vectors.splat(Vec(self.mask_type, 1, (wide,)), lanes)
+        return Vec(DType.BOOL, lanes, (self.out.pure(f"icmp slt {spread.typed}, zeroinitializer"),))
+
+    def statement(self, statement: Statement) -> None:
+        integers = self.integers
+        varies = any(self.values[operand].lanes > 1 for operand in statement.operands)
+        lanes = self.lanes.count if varies or (integers.varying and any(map(integers.varies, statement.sizes))) else 1
+        pools = len(self.constants) > _MOST_CONSTANTS and isinstance(statement, Compute) and statement.op.cost == 1
+        operands = [(self.from_pool if pools else self.widened)(operand, lanes) for operand in statement.operands]
+        match statement:
+            case Compute():
+                self.values[statement.result] = self.vectors.apply(statement.op, operands, statement.attrs)
+            case Constant():
+                self.constants[statement.result] = statement.value
+                self.values[statement.result] = self.vectors.constant(statement.value, statement.result.dtype, 1)
+            case Load():
+                self.values[statement.result] = self.load(statement, lanes)
+            case Store():
+                self.store(statement, operands[0])
+            case Prefetch() if lanes > 1 and not self.lanes.mask:
+                self.memory.prefetch(
+                    self.pointer(statement.buffer, statement.index[0]), lanes * statement.buffer.dtype.bytes
+                )
+            case Position():
+                self.values[statement.result] = Vec(DType.I64, lanes, (integers.value(statement.index[0], lanes),))
+            case Choose():
+                if any(map(integers.varies, statement.when)):
+                    condition = Vec(DType.BOOL, lanes, (integers.holds(statement.when, lanes),))
+                else:
+                    condition = Vec(DType.BOOL, 1, (integers.holds(statement.when),))
+                    condition = self.splat(condition, lanes)
+                self.values[statement.result] = self.vectors.apply(elementwise.where, [condition, *operands], {})
+            case Name():
+                last = integers.value(statement.index[0] - 1, lanes)
+                at = integers.op("max", integers.op("min", operands[0].parts[0], last, lanes), "zeroinitializer", lanes)
+                (integers.varying if lanes > 1 else integers.symbols)[statement.symbol] = at
+
+    # Memory
+
+    def stride(self, offset: Size) -> Size | None:
+        """From one lane to the next; None if they are not evenly spaced."""
+        others = self.integers.varying.keys() - {self.lanes.var}
+        return offset.coefficient(self.lanes.var) if offset.symbols.isdisjoint(others) else None
+
+    def pointer(self, buffer: Buffer, offset: Size) -> str:
+        """Of the first lane. The part that does not move with the loop is added first, so it can be hoisted."""
+        if (buffer, offset) in self.lanes.pointers:
+            return self.lanes.pointers[buffer, offset]
+        is_linear = offset.coefficient(self.lanes.var) is not None
+        fixed, moving = split(offset, self.lanes.var) if is_linear else (offset, ZERO)
+        pointer = self.memory.advance(self.address(buffer), buffer.dtype, self.integers.value(fixed))
+        return self.memory.advance(pointer, buffer.dtype, self.integers.value(moving))
+
+    def pointers(self, buffer: Buffer, offset: Size, lanes: int) -> list[str]:
+        if lanes == 1:
+            return [self.pointer(buffer, offset)]
+        if (stride := self.stride(offset)) is not None:
+            first = self.pointer(buffer, offset)
+            return [self.memory.advance(first, buffer.dtype, self.integers.value(stride * n)) for n in range(lanes)]
+        offsets = Vec(DType.I64, lanes, (self.integers.value(offset, lanes),))
+        base = self.address(buffer)
+        return [self.memory.advance(base, buffer.dtype, self.memory.lane(offsets, n).parts[0]) for n in range(lanes)]
+
+    def unless_outside(self, pointer: str, inside: str) -> str:
+        zeros = self.out.module.define("nowhere", "", f" = internal constant [{_NOWHERE_BYTES} x i8] zeroinitializer")
+        middle = f"getelementptr (i8, ptr {zeros}, i64 {_NOWHERE_BYTES // 2})"
+        return self.out.pure(f"select i1 {inside}, ptr {pointer}, ptr {middle}")
+
+    def load(self, load: Load, lanes: int) -> Vec:
+        buffer, (offset,), integers = load.buffer, load.index, self.integers
+        constant, ragged = buffer in self.unchanging, any(map(integers.varies, load.when))
+        stride = self.stride(offset) if lanes > 1 and not ragged else None
+        if stride is not None and self.lanes.mask:
+            return self.memory.load_masked(buffer.dtype, self.pointer(buffer, offset), self.lanes.mask)
+        if stride is not None and (step := _shuffled_step(stride, buffer.dtype, min(lanes, self.widest_stride))):
+            near = [(other.index[0] - offset).constant or 0 for other in self.lanes.neighbours.get(load, [load])]
+            first = min(near) + min(0, step * (lanes - 1))
+            pointer = self.pointer(buffer, offset + first)
+            pointer = self.unless_outside(pointer, integers.holds(load.when)) if load.when else pointer
+            length = max(near) - min(near) + abs(step) * (lanes - 1) + 1
+            return self.memory.load_span(
+                buffer.dtype, pointer, length, [n * step - first for n in range(lanes)], constant
+            )
+        pointers = self.pointers(buffer, offset, lanes)
+        if load.when:
+            inside = Vec(DType.BOOL, lanes if ragged else 1, (integers.holds(load.when, lanes if ragged else 1),))
+            pointers = [self.unless_outside(at, self.memory.lane(inside, n).parts[0]) for n, at in enumerate(pointers)]
+        return self.memory.load_each(buffer.dtype, pointers, constant)
+
+    def store(self, store: Store, value: Vec) -> None:
+        buffer, (offset,), lanes = store.buffer, store.index, value.lanes
+        if store.combiner:
+            there = self.load(Load(Register(buffer.dtype), buffer, index=store.index), lanes)
+            value = self.vectors.apply(store.combiner, [there, value], {})
+        stride = self.stride(offset) if lanes > 1 else None
+        mask = self.stream_mask if store.streams and buffer.role is not Role.ARGUMENT else None
+        if stride is not None and self.lanes.mask:
+            self.memory.store_masked(value, self.pointer(buffer, offset), self.lanes.mask)
+        elif stride == 1:
+            self.memory.store_span([value], self.pointer(buffer, offset), stream_mask=mask)
+        elif stride == -1:
+            self.memory.store_span([value], self.pointer(buffer, offset - (lanes - 1)), reverse=True)
+        elif stride is not None and store.streams and len(group := self.lanes.neighbours.get(store, [])) == stride:
+            self.lanes.pending[store] = value
+            if all(member in self.lanes.pending for member in group):
+                values = [self.lanes.pending[member] for member in group]
+                self.memory.store_span(values, self.pointer(buffer, group[0].index[0]), stream_mask=mask)
+        else:
+            self.memory.store_each(value, self.pointers(buffer, offset, lanes))
+
+
+def _shuffled_step(stride: Size, dtype: DType, widest: int) -> int | None:
+    step = stride.constant
+    return step if step and (abs(step) == 1 or abs(step) * part_count(dtype) <= max(4, widest)) else None
+
+
+def find_neighbours(statements: Sequence[Statement], var: str, widest: int) -> dict[Statement, list[Statement]]:
+    """Accesses that interleave, such as a pixel's channels, in memory order. They share one wide access."""
+    rows: dict[tuple[object, ...], dict[int, Statement]] = defaultdict(dict)
+    for access in statements:
+        if isinstance(access, Load | Store) and not access.when:
+            (offset,) = access.index
+            stride = offset.coefficient(var)
+            step = stride.constant if stride is not None else None
+            if step and 1 < step <= widest and not any(name.startswith("at.") for name in offset.symbols):
+                row, column = divmod(offset.terms.get((), 0), step)
+                rest = offset - symbol(var) * step - offset.terms.get((), 0)
+                rows[type(access), access.buffer, step, rest, row][column] = access
+    groups = ([row[column] for column in sorted(row)] for row in rows.values())
+    return {member: group for group in groups for member in group}

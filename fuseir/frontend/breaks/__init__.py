@@ -1,0 +1,1 @@
+"""Splits a function where a part of it has to run in Python."""

@@ -1,0 +1,269 @@
+"""Splits a function around what cannot be compiled, into residual Python that calls segments.
+
+A segment is an ordinary function of the variables that it reads, so it is compiled like any other, and
+split again if it holds a further break. Each checks its own guards, and nothing is ever run twice.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from types import CellType, FunctionType
+from typing import Any
+
+from fuseir.errors import UnsupportedError
+from fuseir.frontend.breaks.hoisting import Hoister, load, store
+from fuseir.frontend.capture import Failure
+from fuseir.frontend.model.outside import PREFIX
+from fuseir.frontend.model.values import UNBOUND, Handover
+from fuseir.frontend.syntax import names
+from fuseir.frontend.syntax.names import Names
+from fuseir.frontend.syntax.source import (
+    Definition,
+    compile_function,
+    definition_of,
+    function_node,
+    remember,
+    signature,
+)
+
+# These would see that the variables have moved to other frames.
+_LOOKS_AT_THE_FRAME = {"locals", "vars", "dir", "eval", "exec", "super", "NameError", "UnboundLocalError", "breakpoint"}
+_SWALLOWS_ERRORS = {"suppress", "raises"}
+_EXITS = {ast.Return: "return", ast.Break: "break", ast.Continue: "continue"}
+_CALLEE, _UNBOUND, _OUTCOME = f"{PREFIX}callee", f"{PREFIX}unbound", f"{PREFIX}outcome"
+
+
+def split(
+    function: FunctionType,
+    failure: Failure,
+    compile_segment: Callable[[FunctionType], Callable[..., Any]],
+    compile_callee: Callable[[Any], Any],
+) -> FunctionType | None:
+    """The residual function, or None if nothing is gained by one."""
+    try:
+        definition = definition_of(function.__code__, function.__globals__)
+    except UnsupportedError:
+        return None
+    if definition.is_generator or not _LOOKS_AT_THE_FRAME.isdisjoint(names.reads(*definition.body)):
+        return None
+    splitter = _Splitter(function, definition, failure, compile_segment)
+    splitter.cells |= {_CALLEE: CellType(compile_callee), _UNBOUND: CellType(UNBOUND)}
+    return splitter.residual()
+
+
+def _blocks(node: ast.AST) -> Iterator[tuple[ast.AST, str]]:
+    """The lists of statements directly inside a statement."""
+    if not isinstance(node, (*names.FUNCTIONS, ast.ClassDef)):
+        for holder in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
+            yield from ((holder, field) for field in ("body", "orelse", "finalbody") if getattr(holder, field, None))
+
+
+class _Splitter:
+    def __init__(
+        self,
+        function: FunctionType,
+        definition: Definition,
+        failure: Failure,
+        compile_segment: Callable[[FunctionType], Callable[..., Any]],
+    ) -> None:
+        self.function, self.definition, self.compile_segment = function, definition, compile_segment
+        self.cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        self.body, trail = copy.deepcopy((definition.body, failure.trail))
+        self.in_python: set[ast.AST] = set()
+        self.ends_a_run: set[ast.AST] = set()
+        self.is_wanted = False
+        taken = {*definition.locals, *self.cells}
+        self.fresh = (name for at in range(10**9) if (name := f"{PREFIX}t{at}") not in taken)
+        self.declarations = [each for each in names.walk(self.body) if isinstance(each, (ast.Global, ast.Nonlocal))]
+        self.late, self.shared = self._captured()
+
+        culprit = next((node for node in trail if isinstance(node, ast.stmt)), None)
+        if culprit is None:
+            self._halve()
+        elif self._is_pinned(culprit) or any(_blocks(culprit)):
+            self.in_python.add(culprit)
+        else:
+            hoister = Hoister(trail, self.fresh, definition.locals, _CALLEE if failure.in_callee else None)
+            self._replace(culprit, hoister.lower(culprit))
+            self.in_python |= hoister.in_python
+            self.is_wanted = failure.in_callee
+        self.liveness = names.Liveness(self.body)
+        self.locals = names.binds(*self.body).union(definition.parameters) - {
+            n for d in self.declarations for n in d.names
+        }
+        self.loops: list[ast.stmt] = []
+
+    def _halve(self) -> None:
+        """Something that the function returns cannot leave compiled code, and no statement is to blame."""
+        working = [node for node in self.body if not _is_trivial(node)]
+        if len(working) > 1:
+            self.ends_a_run.add(working[len(working) // 2 - 1])
+        self.in_python.update(self.body[-1:] if len(working) > 1 and _is_trivial(self.body[-1]) else ())
+        self.in_python.update(working if len(working) == 1 else ())
+        self.in_python.update(() if working else self.body)
+
+    def _replace(self, old: ast.stmt, new: Sequence[ast.stmt]) -> None:
+        inner = (getattr(holder, field) for node in names.walk(self.body) for holder, field in _blocks(node))
+        block = next(each for each in (self.body, *inner) if isinstance(each, list) and old in each)
+        block[block.index(old) : block.index(old) + 1] = new
+
+    def _captured(self) -> tuple[Names, Names]:
+        """The variables that may change after a closure has captured them, and those that a closure assigns."""
+        every = [node for statement in self.body for node in ast.walk(statement)]
+        shared = frozenset(name for node in every if isinstance(node, ast.Nonlocal) for name in node.names)
+        shared &= self.definition.locals
+        late = set(shared)
+        for at, statement in enumerate(self.body):
+            rebound = names.binds(*self.body[at:])
+            late |= names.captured(statement) & rebound
+        return frozenset(late), shared
+
+    def _is_pinned(self, node: ast.stmt) -> bool:
+        """Whether it has to see the very variables of this frame, and not a segment's copies."""
+        return bool(
+            (self.late and self.late & names.captured(node))
+            or (self.shared and self.shared & (names.reads(node) | names.binds(node)))
+            or (self.late and any(_blocks(node)) and self.late & names.binds(node))
+        )
+
+    def _stays(self, node: ast.stmt) -> bool:
+        return (
+            isinstance(node, (ast.Global, ast.Nonlocal))
+            or self._is_pinned(node)
+            or not self.in_python.isdisjoint(names.walk([node]))
+        )
+
+    def residual(self) -> FunctionType | None:
+        first = self.liveness.before[self.body[0]] | self.liveness.always
+        unassigned = sorted((first & self.locals).difference(self.definition.parameters))
+        body = self._block(self.body, alone=False)
+        if not self.is_wanted:
+            return None
+        body = [ast.Assign([store(name)], load(_UNBOUND)) for name in unassigned] + body
+        arguments = copy.deepcopy(self.definition.node.args)
+        arguments.defaults, arguments.kw_defaults = [], [None] * len(arguments.kwonlyargs)
+        made, _ = self._function(arguments, body, self.definition.node)
+        made.__defaults__, made.__kwdefaults__ = self.function.__defaults__, self.function.__kwdefaults__
+        return made
+
+    def _function(
+        self, arguments: ast.arguments, body: list[ast.stmt], place: ast.AST
+    ) -> tuple[FunctionType, ast.FunctionDef]:
+        body = [*copy.deepcopy(self.declarations), *(_Undeclare().visit(each) for each in body)]
+        node, definition = function_node(self.definition.name, arguments, body, place), self.definition
+        code = compile_function(node, list(self.cells), definition.file, definition.class_name)
+        closure = tuple(self.cells[name] for name in code.co_freevars)
+        made = FunctionType(code, self.function.__globals__, self.function.__name__, None, closure)
+        made.__qualname__ = self.function.__qualname__
+        return made, node
+
+    def _block(self, block: Sequence[ast.stmt], alone: bool) -> list[ast.stmt]:
+        """With `alone`, an error may be caught, so no assignment may wait for the end of a longer segment."""
+        residual: list[ast.stmt] = []
+        run: list[ast.stmt] = []
+        for node in block:
+            stays = self._stays(node) or (alone and any(_blocks(node)))
+            if not stays:
+                run.append(node)
+            if stays or alone or node in self.ends_a_run or self.late & names.binds(node):
+                residual += self._segment(run)
+                run = []
+            if stays:
+                residual.append(self._opened(node, alone))
+        return residual + self._segment(run)
+
+    def _opened(self, node: ast.stmt, alone: bool) -> ast.stmt:
+        managers = [each for item in getattr(node, "items", ()) for each in ast.walk(item)]
+        mentioned = {getattr(each, "id", None) or getattr(each, "attr", None) for each in managers}
+        alone = alone or isinstance(node, (ast.Try, ast.TryStar)) or not _SWALLOWS_ERRORS.isdisjoint(mentioned)
+        for holder, field in list(_blocks(node)):
+            is_body = isinstance(node, names.LOOPS) and field == "body"
+            self.loops += [node] * is_body
+            setattr(holder, field, self._block(getattr(holder, field), alone))
+            del self.loops[len(self.loops) - is_body :]
+        return node
+
+    def _segment(self, run: Sequence[ast.stmt]) -> list[ast.stmt]:
+        if all(map(_is_trivial, run)):
+            return list(run)
+        self.is_wanted = True
+        liveness, bound = self.liveness, names.binds(*run) & self.locals
+        live = {"next": liveness.after[run[-1]], "return": frozenset[str]()}
+        if self.loops:
+            live |= {"break": liveness.after[self.loops[-1]], "continue": liveness.head[self.loops[-1]]}
+        outputs = {kind: sorted(bound & (each | liveness.always)) for kind, each in live.items()}
+        needed = liveness.before[run[0]] | liveness.always
+        inputs = sorted(needed & self.locals & (names.reads(*run) | bound))
+
+        exits = _Exits(outputs)
+        body = [exits.visit(each) for each in run]
+        if not names.always_leaves(body):
+            body.append(ast.copy_location(exits.leave("next"), run[-1]))
+        segment, node = self._function(signature(inputs), body, run[0])
+        remember(segment.__code__, Definition(node, self.definition.file, self.definition.class_name))
+        name = next(self.fresh)
+        self.cells[name] = CellType(self.compile_segment(segment))
+
+        lines = [f"{_OUTCOME} = {name}({', '.join(inputs)})"]
+        for kind in exits.used:
+            unpacked = f"{_OUTCOME}[1:{1 + len(outputs[kind])}]"
+            leave = {"next": "pass", "return": f"return {_OUTCOME}[-1]"}.get(kind, kind)
+            test = f"{_OUTCOME}[0] == {kind!r}" if len(exits.used) > 1 else "True"
+            lines.append(f"if {test}: [{', '.join(outputs[kind])}] = {unpacked}; {leave}")
+        calls = ast.parse("\n".join([*lines, f"{_OUTCOME} = None"])).body
+        for each in (each for call in calls for each in ast.walk(call)):
+            ast.copy_location(each, run[0])
+        return calls
+
+
+def _is_trivial(node: ast.stmt) -> bool:
+    """Whether it only moves values about."""
+    moves = (ast.Assign, ast.Return, ast.Expr, ast.Pass, ast.Break, ast.Continue, ast.Global, ast.Nonlocal)
+    return all(
+        isinstance(each, (*moves, ast.Name, ast.Constant, ast.Tuple, ast.expr_context)) for each in ast.walk(node)
+    )
+
+
+class _InOwnScope(ast.NodeTransformer):
+    def visit(self, node: ast.AST) -> Any:
+        return node if isinstance(node, (*names.FUNCTIONS, ast.ClassDef, ast.expr)) else super().visit(node)
+
+
+class _Undeclare(_InOwnScope):
+    """The declarations are repeated at the top of each function."""
+
+    def visit_Global(self, node: ast.AST) -> ast.stmt:
+        return ast.copy_location(ast.Pass(), node)
+
+    visit_Nonlocal = visit_Global
+
+
+class _Exits(_InOwnScope):
+    """Makes each way out of a segment return its name, the variables needed after it, and any result."""
+
+    def __init__(self, outputs: dict[str, list[str]]) -> None:
+        self.outputs, self.depth = outputs, 0
+        self.used: dict[str, None] = {}
+
+    def leave(self, kind: str, *result: ast.expr) -> ast.stmt:
+        self.used[kind] = None
+        handed = [Handover(name, ast.Load()) for name in self.outputs[kind]]
+        return ast.Return(ast.Tuple([ast.Constant(kind), *handed, *result], ast.Load()))
+
+    def visit_Return(self, node: ast.Return | ast.Break | ast.Continue) -> ast.stmt:
+        if isinstance(node, ast.Return):
+            return ast.copy_location(self.leave("return", node.value or ast.Constant(None)), node)
+        return node if self.depth else ast.copy_location(self.leave(_EXITS[type(node)]), node)
+
+    visit_Break = visit_Continue = visit_Return
+
+    def visit_For(self, node: ast.For | ast.While) -> ast.stmt:
+        self.depth += 1
+        node.body = [self.visit(each) for each in node.body]
+        self.depth -= 1
+        node.orelse = [self.visit(each) for each in node.orelse]
+        return node
+
+    visit_While = visit_For

@@ -1,0 +1,241 @@
+"""Runs Python functions over stand-in arrays, by walking their syntax trees.
+
+The evaluator performs no side effect and takes no unknown call as pure. What it cannot follow raises
+`UnsupportedError`, and `breaks` then leaves that statement to Python.
+
+A callable decides how it is traced by defining `__fuseir_stage__(trace, call, *args, **kwargs)`: as a
+method, or as an attribute of a plain function. `call` is `Evaluator.call`.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any
+
+from fuseir.errors import UnsupportedError
+from fuseir.frontend import library
+from fuseir.frontend.arrays import Helper, Trace
+from fuseir.frontend.evaluator import expressions, statements
+from fuseir.frontend.model.capacities import Rooms
+from fuseir.frontend.model.identity import Aliases
+from fuseir.frontend.model.outside import Inputs, hook_of, is_foreign
+from fuseir.frontend.model.state import State
+from fuseir.frontend.model.values import (
+    DONE,
+    RESULT,
+    RUNNING,
+    UNBOUND,
+    Builtin,
+    Choice,
+    Closure,
+    Frame,
+    Instance,
+    Missing,
+    Partial,
+    Precautions,
+    ProgramError,
+)
+from fuseir.frontend.python import builtin, containers, objects, operators
+from fuseir.frontend.regions import branches
+from fuseir.frontend.syntax.source import Definition, definition_of
+
+_DEEPEST_CALL = 40
+_MOST_STATEMENTS = 100_000
+
+
+class Evaluator:
+    def __init__(self, trace: Trace, earlier_variants: int, precautions: Precautions) -> None:
+        self.precautions = precautions
+        self.earlier_variants = earlier_variants  # the more there are, the less a trace specialises
+        self.trace, self.graph = trace, trace.graph
+        self.frames: list[Frame] = []
+        self.state = State(self)
+        self.inputs = Inputs(self)
+        self.aliases = Aliases(trace)
+        self.rooms = Rooms(self)
+        self.errors: dict[str, BaseException] = {}  # what the program raises, by the message of its `check`
+        self.failed_in_callee = False
+        self.refusal: UnsupportedError | None = None  # of a later pass; raised here, it becomes a break like any other
+        self._statements = 0
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    def evaluate(self, node: ast.expr) -> Any:
+        try:
+            handler: Callable[[Evaluator, Any], Any] = expressions.HANDLERS.get(type(node), expressions.unknown)
+            value = handler(self, node)
+            if self.refusal:
+                self._refuse(self.refusal, [node])
+            return value
+        except Exception as error:
+            self._note(error, node)
+            raise
+
+    def execute(self, node: ast.stmt, rest: Sequence[ast.stmt] = ()) -> None:
+        """Run a statement. An `if` may be handed the rest of its block, to run in the arm that goes on."""
+        self.locate(node)
+        self._statements += 1
+        try:
+            if self._statements > _MOST_STATEMENTS:
+                raise UnsupportedError(f"the function unrolls to more than {_MOST_STATEMENTS} statements")
+            if isinstance(node, ast.If):
+                statements.if_(self, node, rest)
+            else:
+                statements.HANDLERS.get(type(node), statements.unknown)(self, node)
+            if self.refusal:
+                self._refuse(self.refusal, ast.walk(node))
+        except Exception as error:
+            self._note(error, node)
+            raise
+
+    def locate(self, node: ast.expr | ast.stmt) -> None:
+        self.graph.location = self.frames[-1].definition.location(node)
+
+    def _refuse(self, refusal: UnsupportedError, nodes: Iterable[ast.AST]) -> None:
+        places = (self.frame.definition.location(each) for each in nodes if isinstance(each, ast.expr | ast.stmt))
+        if any(place == refusal.location for place in places):
+            raise UnsupportedError(refusal.message, refusal.location, refusal.help)
+
+    def _note(self, error: Exception, node: ast.expr | ast.stmt) -> None:
+        """Keep on the error the outermost function's nodes that it passes through."""
+        if "_trail" not in error.__dict__:
+            error.__dict__["_trail"] = []
+            self.failed_in_callee = len(self.frames) > 1
+            if isinstance(error, UnsupportedError) and not error.location:
+                error.location = self.frame.definition.location(node)
+        if len(self.frames) == 1:
+            error.__dict__["_trail"].append(node)
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a value of the trace, or a real function or object."""
+        kind = type(function)
+        if kind is Closure:
+            return self._call_closure(function, args, kwargs)
+        if kind is Partial:
+            return self.call(function.function, *function.args, *args, **{**function.keywords, **kwargs})
+        if kind is Builtin:
+            return function.function(self, *args, **kwargs)
+        if isinstance(function, Helper) and callable(function):
+            return operators.apply(self, function, args, kwargs)
+        if hook := hook_of(function):
+            return hook(self.trace, self.call, *args, **kwargs)
+        if kind is Instance:
+            return objects.call_method(self, function, "__call__", *args, **kwargs)
+        if isinstance(function, Choice):
+            return branches.split(
+                self, function, lambda option: self.call(option, *args, **kwargs), *args, *kwargs.values()
+            )
+        if special := builtin.lookup(function):
+            return special(self, *args, **kwargs)
+        if implementation := library.lookup(function):
+            return operators.apply_library(self, function, implementation, args, kwargs)
+        if kind is BuiltinFunctionType and containers.owns(function):
+            return containers.call_method(self, function, args, kwargs)
+        if isinstance(function, type):
+            return objects.construct(self, function, args, kwargs)
+        if kind in (MethodType, functools.partial) or (kind is FunctionType and not is_foreign(function)):
+            return self.call(self.inputs.adopt(function), *args, **kwargs)
+        if callable(function) and not is_foreign(function) and not is_foreign(kind):
+            return self.call(self.inputs.adopt(function), *args, **kwargs)
+        name = getattr(function, "__name__", kind.__name__)
+        raise UnsupportedError(f"a call of {name} cannot be compiled")
+
+    def definition(self, function: Closure) -> Definition:
+        if function.definition is None:
+            function.definition = definition_of(function.real.__code__, function.real.__globals__)
+        return function.definition
+
+    def _call_closure(self, function: Closure, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return self.run(function, self._bind(function, self.definition(function), args, kwargs))
+
+    def run(self, function: Closure, arguments: dict[str, Any]) -> Any:
+        definition = self.definition(function)
+        if definition.is_generator:
+            raise UnsupportedError(f"the generator {definition.name} cannot be compiled")
+        if len(self.frames) >= _DEEPEST_CALL:
+            raise UnsupportedError(f"calls are nested more than {_DEEPEST_CALL} deep")
+        frame, location = Frame(function, definition, arguments | RUNNING), self.graph.location
+        self.frames.append(frame)
+        try:
+            statements.block(self, definition.body)
+            result = branches.branch(self, frame.variables[DONE], lambda: self._returned(frame), lambda: None)
+        finally:
+            self.frames.pop()
+        self.graph.location = location or self.graph.location
+        return result
+
+    def _returned(self, frame: Frame) -> Any:
+        if isinstance(result := frame.variables[RESULT], Missing) and result is not UNBOUND:
+            raise branches.missing_error("the result", result)
+        return result
+
+    def _bind(
+        self, function: Closure, definition: Definition, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> dict[str, Any]:
+        spec = definition.node.args
+        positional = [each.arg for each in (*spec.posonlyargs, *spec.args)]
+        keywords = [each.arg for each in (*spec.args, *spec.kwonlyargs)]
+        bound = dict(zip(positional, args, strict=False))
+        extra = {name: value for name, value in kwargs.items() if name not in keywords}
+        if (len(args) > len(positional) and not spec.vararg) or (extra and not spec.kwarg):
+            raise TypeError(f"{definition.name}() does not take these arguments")
+        for name in kwargs.keys() - extra.keys():
+            if name in bound:
+                raise TypeError(f"{definition.name}() got multiple values for argument {name!r}")
+            bound[name] = kwargs[name]
+        for at, name in enumerate([*positional, *(each.arg for each in spec.kwonlyargs)]):
+            if name not in bound:
+                if function.frame:
+                    bound[name] = function.defaults.get(name, UNBOUND)
+                else:
+                    from_end = len(positional) - at if at < len(positional) else None
+                    bound[name] = self.inputs.default(function, name, from_end)
+                if bound[name] is UNBOUND:
+                    raise TypeError(f"{definition.name}() is missing the argument {name!r}")
+        if spec.vararg:
+            bound[spec.vararg.arg] = tuple(args[len(positional) :])
+        if spec.kwarg:
+            bound[spec.kwarg.arg] = extra
+        return bound
+
+    def _owner(self, name: str) -> Frame | None:
+        frame: Frame | None = self.frames[-1]
+        while frame and name not in frame.definition.locals:
+            frame = None if name in frame.definition.globals else frame.function.frame
+        return frame
+
+    def load(self, name: str) -> Any:
+        frame = self._owner(name)
+        if frame is None:
+            return self.inputs.variable(self.frame.function, self.frame.definition.mangled(name))
+        value = frame.variables.get(name, UNBOUND)
+        if type(value) is Choice and any(option is UNBOUND for option in value.options.values()):
+            value = branches.exclude(self, value, UNBOUND, _unbound(name))
+        if isinstance(value, Missing):
+            if value is UNBOUND:
+                raise ProgramError(_unbound(name))
+            raise branches.missing_error(name, value)
+        return value
+
+    def store(self, name: str, value: Any) -> None:
+        frame = self._owner(name)
+        if frame is None:
+            raise UnsupportedError(f"assigning to {name}, which outlives the call, cannot be compiled")
+        frame.variables[name] = value
+
+    def close_over(self, definition: Definition, defaults: dict[str, Any] | None = None) -> Closure:
+        around = self.frame.function
+        return Closure(self, definition, around.real, around.origin, self.frame, defaults or {})
+
+    def native(self, function: Any) -> Callable[..., Any]:
+        """A value of the trace as something that Python itself can call."""
+        return functools.partial(self.call, function)
+
+
+def _unbound(name: str) -> UnboundLocalError:
+    return UnboundLocalError(f"cannot access local variable {name!r} where it is not associated with a value")

@@ -1,0 +1,208 @@
+"""`for` and `while`. A loop becomes a region if it can, after peeling one trip if that helps; else it is unrolled."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from fuseir.errors import UnsupportedError
+from fuseir.frontend.arrays import DynamicValueError
+from fuseir.frontend.evaluator import expressions, statements
+from fuseir.frontend.model.state import Snapshot
+from fuseir.frontend.model.values import DEAD, DONE, RUNNING, SKIP, STOP, IrregularError
+from fuseir.frontend.python import iteration
+from fuseir.frontend.python.iteration import Span
+from fuseir.frontend.regions import branches
+from fuseir.frontend.regions import fixed_point as carrying
+from fuseir.frontend.regions.packing import is_same
+from fuseir.frontend.syntax import names
+from fuseir.frontend.syntax.names import Names
+
+if TYPE_CHECKING:
+    from fuseir.frontend.evaluator.evaluator import Evaluator
+
+# Unrolled, the trips of a short loop fuse with each other.
+_LONGEST_SHORT_LOOP = 8
+_MOST_SHORT_TRIPS = 27
+
+
+@dataclass(frozen=True)
+class Loop:
+    ev: Evaluator
+    node: ast.For | ast.While
+    span: Span | None = None
+
+    @property
+    def test(self) -> str:
+        """For a `while`: the variable that holds its test, which is evaluated at the end of each trip."""
+        return f"$test{self.node.lineno}:{self.node.col_offset}"
+
+    def live(self) -> Names:
+        return self.ev.frame.definition.liveness.head[self.node]
+
+    def enters(self) -> Any:
+        return self.ev.trace.number(self.span.trips) > 0 if self.span else self.ev.frame.variables[self.test]
+
+    def trip(self, item: Callable[[], Any] | None) -> None:
+        ev, node, variables = self.ev, self.node, self.ev.frame.variables
+        if isinstance(node, ast.For):
+            assert item
+            ev.locate(node.iter)
+            statements.assign(ev, node.target, item())
+        statements.block(ev, node.body)
+        variables[SKIP] = False
+        if isinstance(node, ast.While):
+            variables[self.test] = branches.branch(ev, variables[STOP], lambda: False, self.evaluate_test, None, False)
+
+    def evaluate_test(self) -> Any:
+        assert isinstance(self.node, ast.While)
+        return self.ev.call(bool, expressions.condition(self.ev, self.node.test))
+
+    def when(self, condition: Any, action: Callable[[], None]) -> None:
+        """Go on with the loop if the condition holds, and it has not stopped."""
+        ev, variables = self.ev, self.ev.frame.variables
+
+        def go_on() -> None:
+            variables.update(RUNNING)
+            branches.branch(ev, condition, action, lambda: None, self.live)
+
+        branches.branch(ev, variables[STOP], lambda: variables.update({STOP: True}), go_on, self.live)
+
+
+def for_(ev: Evaluator, node: ast.For) -> None:
+    """Python finds each item just before its trip, so the body must leave alone what is worked out beforehand."""
+    iterable, state = ev.evaluate(node.iter), ev.state
+    ahead, first_read, first_list = state.generators_run_ahead, len(ev.aliases.read), len(state.iterated)
+    items = iteration.items_of(ev, iterable)
+    lists, read = state.iterated[first_list:], set(ev.aliases.read[first_read:])
+    if state.generators_run_ahead == ahead:
+        _over(ev, node, items)
+    else:
+        with Snapshot(ev) as start:
+            _over(ev, node, items)
+            named = names.reads(node.iter) | ev.frame.definition.liveness.always
+            if start.has_changed(named) or not read.isdisjoint(start.written()):
+                raise UnsupportedError("a loop that changes what its generator reads cannot be compiled")
+    if not all(is_same(iteration.length_of(each), length) for each, length in lists):
+        raise UnsupportedError("a loop that changes the length of the list that it goes through cannot be compiled")
+
+
+def _over(ev: Evaluator, node: ast.For, items: iteration.Items) -> None:
+    loop = Loop(ev, node, items if isinstance(items, Span) else None)
+    count = ev.graph.normal(items.trips).constant if isinstance(items, Span) else None
+    is_short = count is not None and (
+        count <= 1 or (count <= _LONGEST_SHORT_LOOP and count * ev.state.unrolled_trips <= _MOST_SHORT_TRIPS)
+    )
+    if not isinstance(items, Span):
+        _run(loop, lambda: _each(loop, items))
+    elif ev.state.unrolls_at == len(ev.frames):
+        _run(loop, lambda: _unroll(loop, 1))
+    elif is_short and not _has_break(node) and not ev.precautions.prefers_regions:
+        _run(loop, lambda: _unroll(loop, max(1, count or 1)))
+    else:
+        _run(loop, lambda: _as_region(loop))
+
+
+def while_(ev: Evaluator, node: ast.While) -> None:
+    loop, variables = Loop(ev, node), ev.frame.variables
+    variables[loop.test] = loop.evaluate_test()
+    _run(loop, lambda: _as_region(loop))
+    variables[loop.test] = DEAD
+    if isinstance(node.test, ast.Constant) and node.test.value and not _has_break(node):
+        variables.update(dict.fromkeys((SKIP, STOP, DONE), True))
+
+
+def _has_break(node: ast.For | ast.While) -> bool:
+    inner = list(names.walk(node.body, (*names.FUNCTIONS, *names.LOOPS)))
+    inner += names.walk([s for each in inner if isinstance(each, names.LOOPS) for s in each.orelse])
+    return any(isinstance(each, ast.Break) for each in inner)
+
+
+def _run(loop: Loop, trips: Callable[[], None]) -> None:
+    ev, node, frame = loop.ev, loop.node, loop.ev.frame
+    variables = frame.variables
+    frame.loops.append(node)
+    try:
+        trips()
+    finally:
+        frame.loops.pop()
+    stopped = variables[STOP]
+    variables[SKIP] = variables[STOP] = variables[DONE]
+
+    def finish() -> None:
+        variables.update(RUNNING)
+        statements.block(ev, node.orelse)
+
+    if node.orelse:
+        branches.branch(ev, stopped, lambda: None, finish, lambda: frame.definition.liveness.after[node])
+
+
+def _as_region(loop: Loop, peeled: bool = False) -> None:
+    ev = loop.ev
+    if branches.truth(ev, loop.enters()) is False:
+        return
+    if not (failure := _attempt(lambda: carrying.carry(loop, variety=2 if peeled else 1))):
+        return
+    if not peeled and not isinstance(failure, DynamicValueError):
+        return loop.when(loop.enters(), lambda: _peel(loop))
+    # Shapes that change are better known than carried, but only a `while` over sizes is likely to have few trips.
+    is_over_sizes = not loop.span and isinstance(branches.truth(ev, loop.enters(), specialise=True), bool)
+    is_elastic = peeled and (not is_over_sizes or ev.precautions.prefers_regions)
+    if is_elastic and not _attempt(lambda: carrying.carry(loop, variety=2, elastic=True)):
+        return
+    try:
+        _unroll(loop, 1)
+    except iteration.CannotUnrollError:
+        if isinstance(failure, UnsupportedError):
+            raise failure from None
+        raise IrregularError(f"a trip of this loop may raise {type(failure).__name__}") from None
+
+
+def _attempt(action: Callable[[], None]) -> Exception | None:
+    """The error, if it is one that another way of compiling the loop may avoid."""
+    try:
+        action()
+    except (IrregularError, DynamicValueError) as error:
+        return error
+    except (UnsupportedError, RecursionError):
+        raise
+    except Exception as error:
+        return error
+    return None
+
+
+def _peel(loop: Loop) -> None:
+    span = loop.span
+    loop.trip((lambda: span.at(span.start)) if span else None)
+    loop.when(True, lambda: _as_region(replace(loop, span=span and span.rest()), peeled=True))
+
+
+def _unroll(loop: Loop, weight: int) -> None:
+    ev = loop.ev
+    ev.state.unrolled_trips *= weight
+    ev.state.has_unrolled = True
+    try:
+        if loop.span:
+            return _each(loop, iteration.one_by_one(ev, loop.span))
+        for _ in range(iteration.MOST_TRIPS_TO_FIX):
+            if (enters := branches.truth(ev, loop.enters(), specialise=True)) is False:
+                return None
+            if enters is not True:
+                break
+            loop.trip(None)
+        raise iteration.CannotUnrollError("this loop cannot be unrolled")
+    finally:
+        ev.state.unrolled_trips //= weight
+
+
+def _each(loop: Loop, items: Iterable[Any]) -> None:
+    variables = loop.ev.frame.variables
+    for item in items:
+        if variables[STOP] is False:
+            loop.trip(lambda item=item: item)  # type: ignore[misc]
+        else:
+            loop.when(True, lambda item=item: loop.trip(lambda: item))  # type: ignore[misc]
+        if variables[STOP] is True:
+            return

@@ -1,0 +1,211 @@
+"""One function for each kind of statement but the loops."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseir.errors import UnsupportedError
+from fuseir.frontend.evaluator import expressions, loops
+from fuseir.frontend.model.values import DONE, RESULT, RUNNING, SKIP, STOP, UNBOUND, Instance, ProgramError
+from fuseir.frontend.python import containers, iteration, objects, operators
+from fuseir.frontend.regions import branches
+from fuseir.frontend.syntax import names
+
+if TYPE_CHECKING:
+    from fuseir.frontend.evaluator.evaluator import Evaluator
+
+
+def block(ev: Evaluator, body: Sequence[ast.stmt]) -> None:
+    variables = ev.frame.variables
+    for at, node in enumerate(body):
+        if isinstance(node, ast.If) and (names.always_leaves(node.body) or names.always_leaves(node.orelse)):
+            return ev.execute(node, body[at + 1 :])
+        ev.execute(node)
+        if variables[SKIP] is not False:
+            return _unless_skipped(ev, body[at + 1 :])
+
+
+def _unless_skipped(ev: Evaluator, rest: Sequence[ast.stmt]) -> None:
+    frame = ev.frame
+
+    def skip() -> None:
+        frame.variables.update(dict.fromkeys((SKIP,) if frame.loops else (SKIP, STOP, DONE), True))
+
+    def go_on() -> None:
+        frame.variables.update(RUNNING)
+        block(ev, rest)
+
+    if rest and frame.variables[SKIP] is not True:
+        branches.branch(ev, frame.variables[SKIP], skip, go_on, lambda: frame.definition.liveness.after[rest[-1]])
+
+
+def if_(ev: Evaluator, node: ast.If, rest: Sequence[ast.stmt]) -> None:
+    definition = ev.frame.definition
+    then, otherwise = (arm if names.always_leaves(arm) else [*arm, *rest] for arm in (node.body, node.orelse))
+    test = expressions.condition(ev, node.test)
+    ev.locate(node.test)
+    last = rest[-1] if rest else node
+    branches.branch(
+        ev, test, lambda: block(ev, then), lambda: block(ev, otherwise), lambda: definition.liveness.after[last]
+    )
+
+
+def unknown(ev: Evaluator, node: ast.stmt) -> None:
+    raise UnsupportedError(f"a `{ast.unparse(node).split()[0].rstrip(':')}` statement cannot be compiled")
+
+
+def assign(ev: Evaluator, target: ast.expr, value: Any) -> None:
+    match target:
+        case ast.Name():
+            ev.store(target.id, value)
+        case ast.Subscript():
+            owner, key = ev.evaluate(target.value), ev.evaluate(target.slice)
+            ev.locate(target)
+            containers.set_item(ev, owner, key, value)
+        case ast.Attribute():
+            objects.set_attribute(ev, ev.evaluate(target.value), ev.frame.definition.mangled(target.attr), value)
+        case ast.Tuple() | ast.List():
+            _unpack(ev, target.elts, value)
+
+
+def _unpack(ev: Evaluator, targets: Sequence[ast.expr], value: Any) -> None:
+    items = iteration.unpack(ev, value)
+    for at, target in enumerate(targets):
+        if isinstance(target, ast.Starred) and len(items) >= len(targets) - 1:
+            end = at + len(items) - len(targets) + 1
+            items[at:end] = [items[at:end]]
+    if len(items) != len(targets):
+        raise ProgramError(ValueError(f"cannot unpack {len(items)} values into {len(targets)}"))
+    for target, item in zip(targets, items, strict=True):
+        assign(ev, target.value if isinstance(target, ast.Starred) else target, item)
+
+
+def _assign(ev: Evaluator, node: ast.Assign) -> None:
+    value = ev.evaluate(node.value)
+    for target in node.targets:
+        assign(ev, target, value)
+
+
+def _annotated(ev: Evaluator, node: ast.AnnAssign) -> None:
+    if node.value:
+        assign(ev, node.target, ev.evaluate(node.value))
+
+
+def _augmented(ev: Evaluator, node: ast.AugAssign) -> None:
+    def updated(old: Any) -> Any:
+        operand = ev.evaluate(node.value)
+        ev.locate(node)
+        return operators.binary(ev, expressions.BINARY[type(node.op)], old, operand, in_place=True)
+
+    match target := node.target:
+        case ast.Name():
+            ev.store(target.id, updated(ev.load(target.id)))
+        case ast.Subscript():
+            owner, key = ev.evaluate(target.value), ev.evaluate(target.slice)
+            containers.set_item(ev, owner, key, updated(containers.get_item(ev, owner, key)))
+        case ast.Attribute():
+            owner, name = ev.evaluate(target.value), ev.frame.definition.mangled(target.attr)
+            objects.set_attribute(ev, owner, name, updated(objects.get_attribute(ev, owner, name)))
+
+
+def _delete(ev: Evaluator, node: ast.Delete) -> None:
+    for target in node.targets:
+        if isinstance(target, ast.Name):
+            ev.store(target.id, UNBOUND)
+        elif isinstance(target, ast.Subscript):
+            containers.delete_item(ev, ev.evaluate(target.value), ev.evaluate(target.slice))
+        else:
+            unknown(ev, node)
+
+
+def _return(ev: Evaluator, node: ast.Return) -> None:
+    result = node.value and ev.evaluate(node.value)
+    ev.frame.variables.update({RESULT: result, SKIP: True, STOP: True, DONE: True})
+
+
+def _message(ev: Evaluator, node: ast.expr) -> Any:
+    """An exception's argument. A part that is known only at run time is shown as its source."""
+    if isinstance(node, ast.JoinedStr):
+        return "".join(_message(ev, part) for part in node.values)
+    try:
+        return operators.constant(ev, ev.evaluate(node), fix_floats=False)
+    except UnsupportedError:
+        return f"{{{ast.unparse(node.value if isinstance(node, ast.FormattedValue) else node)}}}"
+
+
+def _raise(ev: Evaluator, node: ast.Raise) -> None:
+    if node.exc is None or node.cause:
+        return unknown(ev, node)
+    if isinstance(node.exc, ast.Call) and not node.exc.keywords:
+        cls, args = ev.evaluate(node.exc.func), [_message(ev, each) for each in node.exc.args]
+    else:
+        cls, args = ev.evaluate(node.exc), []
+    if not (isinstance(cls, type) and issubclass(cls, Exception) and objects.has_builtin_constructor(cls)):
+        return unknown(ev, node)
+    ev.locate(node)
+    raise ProgramError(cls(*args))
+
+
+def _assert(ev: Evaluator, node: ast.Assert) -> None:
+    def fail() -> None:
+        raise ProgramError(AssertionError(_message(ev, node.msg)) if node.msg else AssertionError())
+
+    if not sys.flags.optimize:
+        branches.branch(ev, expressions.condition(ev, node.test), lambda: None, fail)
+
+
+def _define(ev: Evaluator, node: ast.FunctionDef) -> None:
+    decorators = [ev.evaluate(each) for each in node.decorator_list]
+    function = expressions.function(ev, node)
+    for decorator in reversed(decorators):
+        function = ev.call(decorator, function)
+    ev.store(node.name, function)
+
+
+def _with(ev: Evaluator, node: ast.With) -> None:
+    for item in node.items:
+        manager = ev.evaluate(item.context_expr)
+        if not (isinstance(manager, Instance) and manager.cls is np.errstate and manager.origin is None):
+            unknown(ev, node)
+        if item.optional_vars:
+            assign(ev, item.optional_vars, None)
+    block(ev, node.body)
+
+
+def _import(ev: Evaluator, node: ast.Import | ast.ImportFrom) -> None:
+    """Only of what is loaded already, since loading runs code."""
+    for alias in node.names:
+        module = alias.name if isinstance(node, ast.Import) else node.module
+        if not module or module not in sys.modules or (isinstance(node, ast.ImportFrom) and node.level):
+            return unknown(ev, node)
+        if isinstance(node, ast.ImportFrom):
+            ev.store(alias.asname or alias.name, objects.get_attribute(ev, sys.modules[module], alias.name))
+        else:
+            name = alias.name if alias.asname else alias.name.partition(".")[0]
+            ev.store(alias.asname or name, sys.modules[name])
+
+
+HANDLERS: dict[type, Callable[[Evaluator, Any], object]] = {
+    ast.Expr: lambda ev, node: ev.evaluate(node.value),
+    ast.Assign: _assign,
+    ast.AnnAssign: _annotated,
+    ast.AugAssign: _augmented,
+    ast.Delete: _delete,
+    ast.Return: _return,
+    ast.Break: lambda ev, node: ev.frame.variables.update({SKIP: True, STOP: True}),
+    ast.Continue: lambda ev, node: ev.frame.variables.update({SKIP: True}),
+    ast.For: lambda ev, node: loops.for_(ev, node),
+    ast.While: lambda ev, node: loops.while_(ev, node),
+    ast.Raise: _raise,
+    ast.Assert: _assert,
+    ast.FunctionDef: _define,
+    ast.With: _with,
+    ast.Import: _import,
+    ast.ImportFrom: _import,
+    **dict.fromkeys((ast.Pass, ast.Global, ast.Nonlocal), lambda ev, node: None),
+}

@@ -1,0 +1,1 @@
+"""What one evaluation knows."""

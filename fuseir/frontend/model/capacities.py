@@ -1,0 +1,75 @@
+"""Capacities for what a region carries but cannot bound, such as a list that grows in a `while`.
+
+Each is a hidden input. When one proves too small, a check fails, and the call is made again with more
+room. That cannot be seen from outside: compiled code changes only its arguments, and they are put back.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseir.errors import AllocationError
+from fuseir.ir.sizes import Size, symbol
+from fuseir.ops import control
+
+if TYPE_CHECKING:
+    from fuseir.frontend.evaluator.evaluator import Evaluator
+
+_FIRST_CAPACITY = 256
+_SHORTAGE = re.compile(r"room (\d+) is too small for (\d+)")
+
+
+class Rooms:
+    def __init__(self, evaluator: Evaluator) -> None:
+        self.ev = evaluator
+        self._numbers: dict[Hashable, int] = {}
+        self._symbols: list[Size] = []
+        self._positions: list[int] = []  # among the inputs
+        self._capacities: list[Any] = []  # kept from call to call
+
+    def capacity(self, purpose: Hashable) -> Size:
+        if purpose not in self._numbers:
+            graph, inputs = self.ev.graph, self.ev.inputs
+            self._numbers[purpose] = number = len(self._symbols)
+            self._capacities.append(np.int64(_FIRST_CAPACITY))
+            self._positions.append(len(inputs.leaves))
+            given = inputs.load(self._capacities[number], f"{inputs.name_of(self._capacities)}[{number}]", "room")
+            # Bound here and not by the trace, which would give it a hint and then guard on its value.
+            with graph.inside(graph.scopes[0]):
+                name = graph.fresh_symbol("Room")
+                graph.emit(control.bind, [given.value], {"name": name})
+                graph.facts.assume(symbol(name))
+            self._symbols.append(symbol(name))
+        return self._symbols[self._numbers[purpose]]
+
+    def require(self, purpose: Hashable, needed: Size) -> None:
+        message = f"room {self._numbers[purpose]} is too small for {{}}"
+        self.ev.graph.require([self.capacity(purpose) - needed], "MemoryError", message, [needed])
+
+    def retrier(self) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+        """What wraps the compiled call. It keeps nothing of the trace alive."""
+        written = [entry.position for entry in self.ev.trace.inputs.all if entry.written]
+        positions, capacities = self._positions, self._capacities
+        if not capacities:
+            return lambda call: call
+        return lambda call: lambda *inputs: _call_with_room(call, list(inputs), written, positions, capacities)
+
+
+def _call_with_room(
+    call: Callable[..., Any], inputs: list[Any], written: Sequence[int], positions: Sequence[int], capacities: list[Any]
+) -> Any:
+    saved = [(inputs[at], inputs[at].copy()) for at in written if type(inputs[at]) is np.ndarray]
+    while True:
+        try:
+            return call(*inputs)
+        except AllocationError as error:
+            if not (shortage := _SHORTAGE.fullmatch(error.message)):
+                raise
+        number, needed = map(int, shortage.groups())
+        capacities[number] = inputs[positions[number]] = np.int64(max(needed, 4 * inputs[positions[number]]))
+        for array, contents in saved:
+            array[...] = contents

@@ -1,0 +1,229 @@
+"""All that a region can change: variables, containers, attributes and buffers. It can be saved and put back."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from types import BuiltinFunctionType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from fuseir.errors import UnsupportedError
+from fuseir.frontend.arrays import Buffer, StandIn
+from fuseir.frontend.model.values import (
+    UNBOUND,
+    Choice,
+    Closure,
+    Frame,
+    Instance,
+    IrregularError,
+    Partial,
+    Rows,
+    Stream,
+    parts,
+    rows_of,
+)
+from fuseir.ir.core import Value
+
+if TYPE_CHECKING:
+    from fuseir.frontend.evaluator.evaluator import Evaluator
+    from fuseir.frontend.regions.dynamic_lists import Growth
+
+Store = list[Any] | dict[Any, Any] | set[Any]
+
+
+class Place(NamedTuple):
+    """A variable, an item or an attribute."""
+
+    store: int  # the id of the list or dict that holds it
+    key: Any
+
+
+class State:
+    def __init__(self, evaluator: Evaluator) -> None:
+        self.evaluator = evaluator
+        self.open: list[Snapshot] = []
+        self.growth: list[Growth] = []  # for each loop region under way
+        self.unrolled_trips = 1  # the product over the unrolled loops under way
+        self.unrolls_at: int | None = None  # the depth of the frame whose loops must all be unrolled
+        self.has_rows = False  # a loop has made a list of run-time length
+        self.has_unrolled = False
+        self.generators_run_ahead = 0
+        self.iterated: list[tuple[list[Any], Any]] = []  # lists that were gone through, with their lengths then
+        self.held: list[Any] = []  # what the evaluator itself holds, and no variable may lead to
+        self._frozen: dict[int, Any] = {}
+        self._sources: dict[int, Sequence[Any]] = {}
+        self._implied: dict[tuple[int, bool], tuple[Any, Sequence[tuple[Any, bool]]]] = {}
+
+    def admit(self, external: Any) -> None:
+        """An object from outside was there before every region, though it is found only now."""
+        for snapshot in self.open:
+            snapshot.take([external])
+
+    def freeze(self, container: Any, sources: Sequence[Any] = ()) -> None:
+        """Another object may stand for the same container, and would not see a change. It may be any of `sources`."""
+        self._frozen[id(container)] = container
+        if sources:
+            self._sources[id(container)] = sources
+
+    def sources_of(self, key: int) -> set[int]:
+        """The ids of the containers that the one with this id may really be."""
+        found, pending = set(), [key]
+        while pending:
+            found.add(pending[-1])
+            pending += {id(each) for each in self._sources.get(pending.pop(), ())} - found
+        return found
+
+    def is_frozen(self, container: Any) -> bool:
+        return id(container) in self._frozen
+
+    def before_change(self, container: Any, resized: bool = False) -> None:
+        if self.is_frozen(container):
+            raise IrregularError("a container that was chosen at run time cannot be changed afterwards")
+        if resized and (external := self.evaluator.inputs.containers.get(id(container))):
+            raise UnsupportedError(f"adding to or removing from {external.origin.label} cannot be compiled")
+
+    @contextmanager
+    def unrolling(self) -> Iterator[None]:
+        """For a generator whose items are needed one by one."""
+        before, self.unrolls_at = self.unrolls_at, len(self.evaluator.frames) + 1
+        try:
+            yield
+        finally:
+            self.unrolls_at = before
+
+    @contextmanager
+    def holding(self, value: Any) -> Iterator[None]:
+        """Let the regions that open meanwhile see what changes in it, such as the running total of `sum`."""
+        self.held.append(value)
+        try:
+            yield
+        finally:
+            self.held.pop()
+
+    def implies(self, condition: Any, outcome: bool, consequences: Sequence[tuple[Any, bool]]) -> None:
+        if isinstance(condition, StandIn) and not any(condition is each for each, _ in consequences):
+            self._implied[id(condition), outcome] = condition, consequences
+
+    def learn(self, condition: Any, outcome: bool) -> None:
+        if isinstance(condition, StandIn):
+            self.evaluator.trace.learn(condition, outcome)
+            for consequence in self._implied.get((id(condition), outcome), (None, ()))[1]:
+                self.learn(*consequence)
+
+
+class Snapshot:
+    """The state as a region finds it. Use it as a context manager."""
+
+    def __init__(self, evaluator: Evaluator) -> None:
+        self.ev = evaluator
+        self.mark = evaluator.trace.mark()
+        self.aliases = evaluator.aliases.save()
+        self.known: dict[int, Any] = {}  # every object that could be reached
+        self.stores: dict[int, tuple[Store, Any]] = {}  # each with a copy
+        self._variables: set[int] = set()
+        self._attributes: dict[int, Instance] = {}
+        inputs = evaluator.inputs
+        containers = (each.copy for each in inputs.containers.values())
+        self.take([*evaluator.frames, *evaluator.state.held, *inputs.instances, *containers])
+
+    def __enter__(self) -> Snapshot:
+        self.ev.state.open.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.ev.state.open.pop()
+
+    def take(self, roots: Iterable[Any]) -> None:
+        pending, known = list(roots), self.known
+        while pending:
+            value = pending.pop()
+            if id(value) in known:
+                continue
+            known[id(value)] = value
+            if isinstance(value, (StandIn, int, float, str)) or value is None:
+                continue
+            if isinstance(value, (list, dict, set)):
+                self.stores[id(value)] = value, value.copy()
+            elif isinstance(value, Frame):
+                self._variables.add(id(value.variables))
+            elif isinstance(value, Instance):
+                self._attributes[id(value.stored)] = value
+            pending += _inside(value)
+
+    def is_old(self, value: Any) -> bool:
+        return id(value) in self.known or id(value) in self.ev.inputs.origins
+
+    def is_old_buffer(self, buffer: Buffer) -> bool:
+        return buffer.serial < self.mark.serial
+
+    def changes(self) -> dict[Place, Any]:
+        found = {}
+        for key, (store, old) in self.stores.items():
+            if isinstance(store, dict) and (key in self._variables or key in self._attributes or [*store] == [*old]):
+                found.update({Place(key, k): v for k, v in store.items() if old.get(k, UNBOUND) is not v})
+            elif isinstance(store, list) and len(store) == len(old) and rows_of(store) is rows_of(old):
+                found.update({Place(key, k): v for k, v in enumerate(store) if old[k] is not v})
+            elif not isinstance(store, set) or store != old:
+                raise IrregularError(f"a {type(store).__name__} cannot change its size under a run-time condition")
+        return found
+
+    def has_changed(self, variables: Iterable[str]) -> bool:
+        """Whether one of these variables of the current frame has been assigned, or what it leads to changed."""
+        now = self.ev.frame.variables
+        before, seen = self.stores[id(now)][1], set()
+        pending = [before[name] for name in variables if name in before]
+        if any(now.get(name) is not before.get(name) for name in variables):
+            return True
+        while pending:
+            if id(value := pending.pop()) not in seen and not isinstance(value, (Frame, StandIn)):
+                seen.add(id(value))
+                old = parts(self.stores[id(value)][1]) if id(value) in self.stores else parts(value)
+                if len(old) != len(parts(value)) or not all(map(operator.is_, old, parts(value))):
+                    return True
+                pending += _inside(value)
+        return False
+
+    def before(self, place: Place) -> Any:
+        old = self.stores[place.store][1]
+        if isinstance(old, list) or place.key in old:
+            return old[place.key]
+        instance = self._attributes.get(place.store)
+        if instance is not None and instance.origin and hasattr(instance.real, place.key):
+            return self.ev.inputs.attribute(instance.real, instance.origin, place.key)
+        return UNBOUND
+
+    def set(self, place: Place, value: Any) -> None:
+        self.stores[place.store][0][place.key] = value  # type: ignore[index]
+
+    def written(self) -> dict[Buffer, Value]:
+        """The buffers from before the region that have been assigned, with their values now."""
+        return {buffer: buffer.value for buffer in self.ev.trace.written_since(self.mark)}
+
+    def restore(self) -> None:
+        for store, old in self.stores.values():
+            store.clear()
+            store.extend(old) if isinstance(store, list) else store.update(old)
+        self.ev.trace.rollback(self.mark)
+        self.ev.aliases.restore(self.aliases)
+
+
+def _inside(value: Any) -> Iterable[Any]:
+    match value:
+        case Frame():
+            return value.variables, value.function
+        case Closure():
+            return value.frame, *value.defaults.values()
+        case Instance():
+            return (value.stored,)
+        case Partial():
+            return value.function, *value.args, *value.keywords.values()
+        case Choice():
+            return value.options.values()
+        case Rows():
+            return value.array, value.tags, value.state
+        case Stream():
+            return value.sources
+        case BuiltinFunctionType():
+            return (value.__self__,) if isinstance(value.__self__, (list, dict, set)) else ()
+    return parts(value)

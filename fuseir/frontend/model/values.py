@@ -1,0 +1,293 @@
+"""What the evaluator holds besides stand-ins, constants, and plain lists, tuples and dicts of those."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from types import BuiltinFunctionType, EllipsisType, FunctionType, ModuleType, NoneType, NotImplementedType
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from fuseir.errors import UnsupportedError
+from fuseir.frontend.arrays import Array, Number, Scalar, Trace
+from fuseir.frontend.syntax.source import Definition
+from fuseir.ir.convention import PYTHON_TYPES
+from fuseir.ir.core import Value
+from fuseir.ir.types import DType
+
+if TYPE_CHECKING:
+    from fuseir.frontend.evaluator.evaluator import Evaluator
+    from fuseir.frontend.model.outside import Origin
+
+HOOK = "__fuseir_stage__"
+
+
+class IrregularError(UnsupportedError):
+    """The paths through a loop or branch differ by more than a region can carry. Unrolling may help."""
+
+
+class DoubtError(UnsupportedError):
+    """It would help to know whether an earlier loop runs at all. Another trace may ask."""
+
+
+class LostViewError(UnsupportedError):
+    """A region carried a view of an input as a copy, and the difference shows. Another trace may keep the view."""
+
+
+@dataclass(frozen=True)
+class Precautions:
+    """Ways of tracing that give worse code or more variants, for when the usual ones fail."""
+
+    assumes_trips: bool = False  # a guard says whether a loop runs at all, so that fewer arrays may alias
+    keeps_views: bool = False
+    keeps_orders: bool = False  # arrays of two memory orders are not merged into one
+    unrolls_lists: bool = False  # no list has a run-time length
+    prefers_regions: bool = False  # a loop is unrolled only if it has to be
+
+
+class ProgramError(Exception):
+    """The traced program itself raises `error`."""
+
+    def __init__(self, error: BaseException) -> None:
+        super().__init__(error)
+        self.error = error
+
+
+class Opaque:
+    """Python must never act on one of these directly: it would answer for the wrong object."""
+
+    def describe(self) -> str:
+        return "a value that is known only at run time"
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise UnsupportedError(f"this use of {self.describe()} cannot be compiled")
+
+    __bool__ = __len__ = __iter__ = __index__ = __float__ = __array__ = __format__ = __str__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __hash__ = object.__hash__
+
+
+@dataclass(eq=False)
+class Missing(Opaque):
+    """Stands in a variable that has no value."""
+
+    reason: str
+
+    def describe(self) -> str:
+        return self.reason
+
+
+UNBOUND = Missing("a variable that is not assigned")
+DEAD = Missing("a variable that nothing reads")
+
+# A frame's progress is kept among its variables, so that regions merge and carry it like any other.
+SKIP = "$skip"  # the rest of this trip, or of the function, is skipped
+STOP = "$stop"  # the innermost loop makes no more trips
+DONE = "$done"  # the function has returned
+RESULT = "$result"
+RUNNING = {SKIP: False, STOP: False, DONE: False, RESULT: DEAD}
+
+
+@dataclass(eq=False)
+class Closure(Opaque):
+    """A Python function. One made during the trace has the frame that made it; the rest have a real function."""
+
+    evaluator: Evaluator
+    definition: Definition | None  # None until a real function is first called
+    real: FunctionType  # itself, or the real function around it: gives the globals
+    origin: Origin
+    frame: Frame | None = None
+    defaults: dict[str, Any] = field(default_factory=dict)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.evaluator.call(self, *args, **kwargs)
+
+    def describe(self) -> str:
+        return "a function"
+
+
+@dataclass(eq=False)
+class Frame:
+    function: Closure
+    definition: Definition
+    variables: dict[str, Any]
+    loops: list[ast.stmt] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Partial(Opaque):
+    """A bound method, or a `functools.partial`."""
+
+    function: Any
+    args: tuple[Any, ...]
+    keywords: dict[str, Any] = field(default_factory=dict)
+
+    def describe(self) -> str:
+        return "a bound function"
+
+
+@dataclass(eq=False)
+class Builtin(Opaque):
+    """A function of the evaluator's own. It takes the evaluator before its arguments."""
+
+    function: Callable[..., Any]
+
+
+@dataclass(eq=False)
+class Instance(Opaque):
+    """Any other object. One from outside has an origin, and its attributes are read when they are needed."""
+
+    cls: type
+    origin: Origin | None = None
+    real: Any = None
+    stored: dict[str, Any] = field(default_factory=dict)
+
+    def describe(self) -> str:
+        dtype = f" of {self.real.dtype}" if self.cls is np.ndarray else ""
+        return f"an object of type {self.cls.__name__}{dtype}"
+
+
+@dataclass(eq=False)
+class Range(Opaque):
+    """A `range` whose bounds are not all constants."""
+
+    start: Any
+    stop: Any
+    step: Any
+
+    def describe(self) -> str:
+        return "a range of run-time length"
+
+
+@dataclass(eq=False)
+class Stream(Opaque):
+    """An iterator. It can be consumed once, whole, and in the region that made it."""
+
+    scope: object
+    sources: Sequence[Any]  # the values that it will read
+    items: Callable[[], Any] | None = None  # gives something to iterate over, or
+    push: Callable[[Any], object] | None = None  # hands each item to a callable
+
+    def describe(self) -> str:
+        return "an iterator"
+
+
+class Handover(ast.Name):
+    """A variable that a segment hands back to the residual function. It may be unbound."""
+
+
+class Kind(NamedTuple):
+    """The type of a number: Python's (weak) or NumPy's."""
+
+    weak: bool
+    dtype: DType
+
+    @property
+    def code(self) -> int:
+        return 2 * list(DType).index(self.dtype) + self.weak
+
+    @property
+    def python_type(self) -> Any:
+        return PYTHON_TYPES[self.dtype] if self.weak else self.dtype.numpy.type
+
+    def make(self, trace: Trace, value: Value) -> Any:
+        if value.type.dtype.kind == "c" != self.dtype.kind:
+            value = trace.graph.apply("real", value)
+        return (Number if self.weak else Scalar)(trace, trace.graph.cast(value, self.dtype))
+
+
+def kind_of(value: Any) -> Kind | None:
+    if isinstance(value, (Number, Scalar)):
+        return Kind(isinstance(value, Number), value.element)
+    if type(value) in (bool, float, complex) or (type(value) is int and -(2**63) <= value < 2**63):
+        return Kind(True, DType.of(type(value)))
+    if isinstance(value, np.generic) and value.dtype.kind in "biufc" and value.dtype.char not in "gG":
+        return Kind(False, DType.of(value.dtype))
+    return None
+
+
+@dataclass(eq=False)
+class Choice(Opaque):
+    """One of several values, by the path taken at run time: the option whose key equals the tag."""
+
+    tag: Value
+    options: dict[int, Any]
+
+    def describe(self) -> str:
+        return "a value whose type depends on the path taken"
+
+
+@dataclass(eq=False)
+class Mixed(Choice):
+    """A choice between types of number, as for a sum that starts as `0.0`. `shared` holds any of them exactly."""
+
+    kinds: tuple[Kind, ...]
+    shared: Any
+
+
+@dataclass(eq=False)
+class Rows(Opaque):
+    """The items of a list of run-time length, kept as the first rows of an array. It is its list's only element."""
+
+    array: Array
+    kinds: tuple[Kind, ...]  # the types of number that its items have; none if they are arrays
+    tags: Array | None  # which of those each item has, if there are several
+    nested: bool  # the items were lists or tuples, which only NumPy may now look at
+    state: dict[str, Any]  # holds the count, for regions to carry
+    fields: tuple[Kind, ...] = ()  # if each item is a tuple of numbers, their types; then it can be read again
+
+    def describe(self) -> str:
+        return "a list of run-time length"
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        """For `if rows := rows_of(value)`. The program never holds the rows themselves."""
+        return True
+
+
+def rows_of(value: Any) -> Rows | None:
+    return value[0] if type(value) is list and len(value) == 1 and type(value[0]) is Rows else None
+
+
+_ATOMS = (NoneType, bool, int, float, complex, str, bytes, EllipsisType, NotImplementedType, range)
+_FIXED = (np.generic, np.dtype, np.ufunc, np.finfo, np.iinfo, type, Enum, ModuleType, BuiltinFunctionType)
+
+
+def is_constant(value: Any) -> bool:
+    """Whether it is its own real self, and can never change."""
+    if type(value) in (tuple, frozenset):
+        return all(map(is_constant, value))
+    if type(value) is slice:
+        return is_constant((value.start, value.stop, value.step))
+    return type(value) in _ATOMS or (isinstance(value, _FIXED) and not isinstance(value, np.void))
+
+
+def same_constant(a: Any, b: Any) -> bool:
+    """Stricter than `==`, which confuses 1 with 1.0 and 0.0 with -0.0."""
+    if a is b or type(a) is not type(b):
+        return a is b
+    if type(a) in (tuple, list):
+        return len(a) == len(b) and all(map(same_constant, a, b))
+    if isinstance(a, np.generic):
+        return bool(a.dtype == b.dtype and a.tobytes() == b.tobytes())
+    return repr(a) == repr(b) if type(a) in (float, complex, slice, range) else bool(a == b)
+
+
+def is_namedtuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_fields") and hasattr(cls, "_make")
+
+
+def rebuilt(like: Any, items: Any) -> Any:
+    """A list, tuple or named tuple of the same type as `like`."""
+    return list(items) if type(like) is list else tuple.__new__(type(like), items)
+
+
+def parts(value: Any) -> Sequence[Any]:
+    """The values directly inside a container."""
+    if isinstance(value, (tuple, list)):
+        return value
+    if isinstance(value, dict):
+        return list(value.values())
+    return (value.start, value.stop, value.step) if isinstance(value, (slice, Range)) else ()

@@ -1,0 +1,1 @@
+"""Python's data model, over traced values."""

@@ -1,0 +1,363 @@
+"""Python's own functions that call, iterate or inspect, and so need the evaluator."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import itertools
+import operator
+from collections.abc import Callable
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseir.errors import UnsupportedError
+from fuseir.frontend import library
+from fuseir.frontend.arrays import Array, Helper, Number, StandIn
+from fuseir.frontend.model.values import (
+    UNBOUND,
+    Builtin,
+    Choice,
+    Closure,
+    Instance,
+    Kind,
+    Mixed,
+    Opaque,
+    Partial,
+    ProgramError,
+    Range,
+    Stream,
+    is_constant,
+    kind_of,
+    rows_of,
+)
+from fuseir.frontend.python import containers, iteration, objects, operators, substitutes
+from fuseir.frontend.regions import branches
+from fuseir.ir.sizes import Size, maximum, minimum
+from fuseir.ir.types import DType
+
+if TYPE_CHECKING:
+    from fuseir.frontend.evaluator.evaluator import Evaluator
+
+_TABLE: dict[int, Callable[..., Any]] = {}
+
+
+def lookup(function: Any) -> Callable[..., Any] | None:
+    return _TABLE.get(id(function))
+
+
+def _for(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(implementation: Callable[..., Any]) -> Callable[..., Any]:
+        _TABLE.update(dict.fromkeys(map(id, functions), implementation))
+        return implementation
+
+    return register
+
+
+def _in_library(ev: Evaluator, function: Any, *args: Any, **kwargs: Any) -> Any:
+    return operators.apply_library(ev, function, functools.partial(_call_library, function), args, kwargs)
+
+
+def _call_library(function: Any, trace: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return library.call(trace, function, *args, **kwargs)
+
+
+# Types and attributes
+
+
+@_for(type)
+def _type(ev: Evaluator, value: Any) -> Any:
+    if isinstance(value, Choice):
+        return branches.split(ev, value, lambda option: _type(ev, option))
+    if isinstance(value, (StandIn, Instance)):
+        return value.cls if isinstance(value, Instance) else value.python_type
+    if isinstance(value, (Closure, Range)):
+        return FunctionType if isinstance(value, Closure) else range
+    if isinstance(value, (Opaque, Helper)):
+        raise UnsupportedError("asking for the type of this value cannot be compiled")
+    return type(value)
+
+
+@_for(isinstance)
+def _isinstance(ev: Evaluator, value: Any, classes: Any) -> Any:
+    if isinstance(value, Choice):
+        return branches.split(ev, value, lambda option: _isinstance(ev, option, classes))
+    return issubclass(_type(ev, value), classes.real if isinstance(classes, Instance) else classes)
+
+
+@_for(callable)
+def _callable(ev: Evaluator, value: Any) -> bool:
+    return isinstance(value, (Closure, Partial, Builtin)) or objects.overrides(_type(ev, value), "__call__")
+
+
+@_for(getattr)
+def _getattr(ev: Evaluator, owner: Any, name: str, *default: Any) -> Any:
+    try:
+        return objects.get_attribute(ev, owner, name)
+    except AttributeError:
+        if not default or not isinstance(owner, (StandIn, Instance, int, float, str, list, tuple, dict, type(None))):
+            raise
+        return default[0]
+
+
+@_for(hasattr)
+def _hasattr(ev: Evaluator, owner: Any, name: str) -> bool:
+    if isinstance(owner, StandIn):
+        return hasattr(owner.python_type, name)
+    return _getattr(ev, owner, name, UNBOUND) is not UNBOUND
+
+
+@_for(super)
+def _super(ev: Evaluator, *args: Any) -> objects.Super:
+    cls, receiver = args or (ev.load("__class__"), ev.load(ev.frame.definition.parameters[0]))
+    if not isinstance(receiver, Instance):
+        raise UnsupportedError("this use of super() cannot be compiled")
+    return objects.Super(receiver, receiver.cls.__mro__[receiver.cls.__mro__.index(cls) + 1 :])
+
+
+@_for(dataclasses.replace)
+def _replace(ev: Evaluator, old: Any, /, **changes: Any) -> Any:
+    names = [field.name for field in dataclasses.fields(old.cls) if field.init and field.name not in changes]
+    return ev.call(old.cls, **{name: objects.get_attribute(ev, old, name) for name in names}, **changes)
+
+
+_for(np.ndarray)(lambda ev, shape, dtype=float: ev.call(np.empty, shape, dtype))
+_for(issubclass)(lambda ev, cls, classes: issubclass(cls, classes))
+_for(setattr)(lambda ev, owner, name, value: objects.set_attribute(ev, owner, name, value))
+_for(object.__setattr__)(lambda ev, owner, name, value: objects.store_attribute(ev, owner, name, value))
+_for(object.__init__)(lambda ev, owner: None)
+_for(functools.partial)(lambda ev, function, /, *args, **keywords: Partial(function, args, keywords))
+_for(functools.wraps)(lambda ev, wrapped: Builtin(lambda _, wrapper: wrapper))
+_for(operator.getitem)(lambda ev, owner, key: containers.get_item(ev, owner, key))
+_for(operator.setitem)(lambda ev, owner, key, value: containers.set_item(ev, owner, key, value))
+
+# Containers
+
+
+@_for(len)
+def _len(ev: Evaluator, value: Any) -> Any:
+    if listed := rows_of(value):
+        return listed.state["count"]
+    if isinstance(value, Choice):
+        return branches.split(ev, value, lambda option: _len(ev, option))
+    if isinstance(value, Instance):
+        return objects.call_method(ev, value, "__len__")
+    if isinstance(value, (Array, Range)):
+        items = iteration.items_of(ev, value)
+        assert isinstance(items, iteration.Span)
+        return ev.trace.number(items.length(ev))
+    return len(value)
+
+
+@_for(bool)
+def _bool(ev: Evaluator, value: Any = False) -> Any:
+    if isinstance(value, Number) and value.python_type is bool:
+        return value
+    known = branches.truth(ev, value)
+    return known if isinstance(known, bool) else Number(ev.trace, known)
+
+
+@_for(list)
+def _list(ev: Evaluator, iterable: Any = ()) -> list[Any]:
+    made: list[Any] = []
+    iteration.for_each(ev, iterable, made.append)
+    return made
+
+
+@_for(dict)
+def _dict(ev: Evaluator, source: Any = (), /, **more: Any) -> dict[Any, Any]:
+    pairs = (
+        source.items() if isinstance(source, dict) else [iteration.unpack(ev, x) for x in iteration.unpack(ev, source)]
+    )
+    return {operators.constant(ev, key): value for key, value in pairs} | more
+
+
+@_for(sorted)
+def _sorted(ev: Evaluator, iterable: Any, /, key: Any = None, reverse: Any = False) -> list[Any]:
+    items = list(iterable) if isinstance(iterable, set) else iteration.unpack(ev, iterable)
+    return sorted(items, key=None if key is None else ev.native(key), reverse=bool(reverse))
+
+
+@_for(copy.copy)
+def _copy(ev: Evaluator, value: Any) -> Any:
+    if type(value) in (list, dict):
+        return ev.call(type(value), value)
+    return value if type(value) is tuple or is_constant(value) else _in_library(ev, copy.copy, value)
+
+
+@_for(copy.deepcopy)
+def _deepcopy(ev: Evaluator, root: Any) -> Any:
+    copies: dict[int, Any] = {}
+
+    def of(value: Any) -> Any:
+        if id(value) not in copies:
+            if type(value) is dict:
+                copies[id(value)] = {key: of(item) for key, item in value.items()}
+            elif type(value) in (list, tuple) and not rows_of(value):
+                copies[id(value)] = type(value)(map(of, value))
+            elif isinstance(value, StandIn) or is_constant(value):
+                copies[id(value)] = _copy(ev, value)
+            else:
+                raise UnsupportedError("a deep copy of this value cannot be compiled")
+        return copies[id(value)]
+
+    made = of(root)
+    ev.inputs.guard_distinct([array for array in ev.inputs.arrays if id(array) in copies])
+    return made
+
+
+_for(tuple)(lambda ev, iterable=(): tuple(iteration.unpack(ev, iterable)))
+_for(set)(lambda ev, iterable=(): set(operators.constant(ev, iteration.unpack(ev, iterable))))
+_for(slice)(lambda ev, *bounds: slice(*bounds))
+_for(range)(lambda ev, *bounds: iteration.make_range(ev, *bounds))
+
+# Iterators
+
+
+@_for(zip)
+def _zip(ev: Evaluator, *iterables: Any, strict: bool = False) -> Stream:
+    return iteration.stream(ev, iterables, lambda: iteration.zipped(ev, iterables, strict))
+
+
+@_for(enumerate)
+def _enumerate(ev: Evaluator, iterable: Any, start: Any = 0) -> Stream:
+    return iteration.stream(ev, [iterable], lambda: iteration.enumerated(ev, iterable, start))
+
+
+@_for(map)
+def _map(ev: Evaluator, function: Any, *iterables: Any) -> Stream:
+    def step(_: Evaluator, function: Any, emit: Any, items: tuple[Any, ...]) -> None:
+        ev.call(emit, ev.call(function, *items))
+
+    def push(emit: Any) -> None:
+        iteration.for_each(ev, _zip(ev, *iterables), Partial(Builtin(step), (function, emit)))
+
+    return Stream(ev.graph.scopes[-1], (function, *iterables), push=push)
+
+
+@_for(filter)
+def _filter(ev: Evaluator, test: Any, iterable: Any) -> Stream:
+    def step(_: Evaluator, test: Any, emit: Any, item: Any) -> None:
+        branches.branch(ev, item if test is None else ev.call(test, item), lambda: ev.call(emit, item), lambda: None)
+
+    def push(emit: Any) -> None:
+        iteration.for_each(ev, iterable, Partial(Builtin(step), (test, emit)))
+
+    return Stream(ev.graph.scopes[-1], (test, iterable), push=push)
+
+
+@_for(itertools.product)
+def _product(ev: Evaluator, *iterables: Any, repeat: Any = 1) -> Stream:
+    return iteration.stream(ev, iterables, lambda: iteration.crossed(ev, iterables * operator.index(repeat)))
+
+
+@_for(np.ndindex)
+def _ndindex(ev: Evaluator, *shape: Any) -> Any:
+    shape = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    return _product(ev, *(iteration.make_range(ev, extent) for extent in shape))
+
+
+def _unrolled(function: Any, iterables: slice) -> None:
+    """For a function of itertools that only rearranges the items of the arguments in `iterables`."""
+
+    def implementation(ev: Evaluator, *args: Any) -> Stream:
+        def items() -> list[Any]:
+            given = list(args)
+            given[iterables] = [iteration.unpack(ev, each) for each in args[iterables]]
+            return list(function(*given))
+
+        return iteration.stream(ev, args, items)
+
+    _for(function)(implementation)
+
+
+_unrolled(itertools.chain, slice(None))
+for _function in (itertools.combinations, itertools.permutations, itertools.islice):
+    _unrolled(_function, slice(1))
+_for(reversed)(lambda ev, iterable: iteration.stream(ev, [iterable], lambda: iteration.backwards(ev, iterable)))
+_for(iter)(lambda ev, iterable: iteration.stream(ev, [iterable], lambda: iteration.items_of(ev, iterable)))
+
+for _function, _substitute in substitutes.SUBSTITUTES.items():
+    _for(_function)(lambda ev, /, *args, _use=_substitute, **kwargs: ev.call(_use, *args, **kwargs))
+
+# Folds
+
+
+def _fold(ev: Evaluator, iterable: Any, first: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    """With UNBOUND as `first`, it starts from the first item, and raises if there is none."""
+
+    def step(_: Evaluator, total: list[Any], item: Any) -> None:
+        def join(old: Any) -> Any:
+            return item if old is UNBOUND else combine(old, item)
+
+        total[0] = branches.split(ev, total[0], join) if _may_be_unbound(total[0]) else join(total[0])
+
+    total = [first]
+    iteration.for_each(ev, iterable, Partial(Builtin(step), (total,)))
+    empty = ValueError("the iterable argument is empty")
+    if total[0] is UNBOUND:
+        raise ProgramError(empty)
+    return branches.exclude(ev, total[0], UNBOUND, empty) if _may_be_unbound(total[0]) else total[0]
+
+
+def _may_be_unbound(value: Any) -> bool:
+    return isinstance(value, Choice) and any(option is UNBOUND for option in value.options.values())
+
+
+@_for(sum)
+def _sum(ev: Evaluator, iterable: Any, /, start: Any = 0) -> Any:
+    if isinstance(iterable, Array) and iterable.rank == 1 and iterable.element.kind == "b":
+        return operators.binary(ev, "add", start, ev.call(np.sum, iterable))
+    return _fold(ev, iterable, start, lambda total, item: operators.binary(ev, "add", total, item))
+
+
+@_for(functools.reduce)
+def _reduce(ev: Evaluator, function: Any, iterable: Any, initial: Any = UNBOUND, /) -> Any:
+    return _fold(ev, iterable, initial, lambda total, item: ev.call(function, total, item))
+
+
+def _is_size(value: Any) -> bool:
+    return not isinstance(value, Number) or value.symbolic is not None
+
+
+def _extreme(function: Any, beats: str, of_sizes: Callable[[Size, Size], Size]) -> None:
+    def implementation(ev: Evaluator, *args: Any, key: Any = None, default: Any = UNBOUND) -> Any:
+        def better(best: Any, item: Any) -> Any:
+            kinds = {kind_of(best), kind_of(item)}
+            if key is None and kinds == {Kind(True, DType.I64)} and all(map(_is_size, (best, item))):
+                a, b = ev.trace.size(best), ev.trace.size(item)
+                return ev.trace.number(ev.graph.facts.simplify(of_sizes(a, b)))
+            scores = (item, best) if key is None else (ev.call(key, item), ev.call(key, best))
+            wins = operators.binary(ev, beats, *scores)
+            return branches.branch(ev, wins, lambda: item, lambda: best, specialise=key is not None)
+
+        iterable = args[0] if len(args) == 1 else args
+        if default is not UNBOUND and not (iterable := iteration.unpack(ev, iterable)):
+            return default
+        return _fold(ev, iterable, UNBOUND, better)
+
+    _for(function)(implementation)
+
+
+_extreme(max, "gt", maximum)
+_extreme(min, "lt", minimum)
+
+
+def _quantifier(function: Any, combine: str, start: bool) -> None:
+    def implementation(ev: Evaluator, iterable: Any) -> Any:
+        if isinstance(iterable, Array) and iterable.rank == 1:
+            return _bool(ev, ev.call(getattr(np, function.__name__), iterable))
+        return _fold(ev, iterable, start, lambda total, item: operators.binary(ev, combine, total, _bool(ev, item)))
+
+    _for(function)(implementation)
+
+
+_quantifier(all, "and", True)
+_quantifier(any, "or", False)
+
+
+@_for(abs)
+def _abs(ev: Evaluator, value: Any) -> Any:
+    return operators.unary(ev, "abs", value) if isinstance(value, (Instance, Mixed)) else _in_library(ev, abs, value)

@@ -1,0 +1,1 @@
+"""Carries values through `if` and loops."""

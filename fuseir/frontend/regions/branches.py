@@ -1,0 +1,335 @@
+"""Conditions. One that is known picks its arm; any other becomes an `if` region whose arms are merged."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from fuseir.errors import RUN_TIME_ERRORS, FuseIRError, UnsupportedError
+from fuseir.frontend.arrays import Array, Buffer, Helper, Number, StandIn
+from fuseir.frontend.model.identity import Saved, needing_identity
+from fuseir.frontend.model.state import Place, Snapshot
+from fuseir.frontend.model.values import (
+    DEAD,
+    DONE,
+    RESULT,
+    SKIP,
+    STOP,
+    Choice,
+    Frame,
+    Instance,
+    IrregularError,
+    Missing,
+    Mixed,
+    ProgramError,
+    Range,
+    rows_of,
+)
+from fuseir.frontend.python import objects
+from fuseir.frontend.regions.merging import Joiner
+from fuseir.frontend.regions.packing import Form, Packed, Same, Unpacking
+from fuseir.frontend.syntax.names import Names
+from fuseir.ir.builder import Scope
+from fuseir.ir.core import Family, Region, Value
+from fuseir.ir.rewriter import Rewriter
+from fuseir.ir.types import DType
+from fuseir.ops import control
+
+if TYPE_CHECKING:
+    from fuseir.frontend.evaluator.evaluator import Evaluator
+
+Action = Callable[[], Any]
+_MOST_SPECULATED_COST = 24
+_MOST_KINDS = 8
+_VARIANTS_THAT_GUARD_FLOATS = 2
+
+
+def truth(ev: Evaluator, value: Any, specialise: bool = False) -> bool | Value:
+    """With `specialise`, a guard decides a condition on sizes and scalar arguments."""
+    if type(value) is bool:
+        return value
+    if isinstance(value, Mixed):
+        value = value.shared
+    if isinstance(value, StandIn):
+        known = ev.trace.truth(value)
+        if specialise and isinstance(known, Value) and (static := ev.trace.static(known)):
+            on_floats = not (isinstance(value, Number) and (value.conditions or value.symbolic is not None))
+            is_worthwhile = not on_floats or ev.earlier_variants < _VARIANTS_THAT_GUARD_FLOATS
+            if not static.varies or (static.on_entry and is_worthwhile):
+                return bool(value)
+        return known
+    if isinstance(value, Choice):
+        return truth(ev, split(ev, value, lambda option: ev.call(bool, option)))
+    if isinstance(value, Instance):
+        method = next((name for name in ("__bool__", "__len__") if objects.overrides(value.cls, name)), None)
+        return truth(ev, objects.call_method(ev, value, method), specialise) if method else True
+    if isinstance(value, Range) or rows_of(value):
+        return truth(ev, ev.call(len, value) > 0, specialise)
+    return True if callable(value) and not isinstance(value, (type, Helper)) else bool(value)
+
+
+def negate(ev: Evaluator, value: Any) -> Any:
+    known = truth(ev, value)
+    if isinstance(known, bool):
+        return not known
+    conditions = value.conditions if isinstance(value, Number) else ()
+    opposite = Number(ev.trace, ev.graph.apply("not", known), [-1 - c for c in conditions if len(conditions) == 1])
+    for outcome in (True, False):
+        ev.state.implies(opposite, outcome, [(value, not outcome)])
+    return opposite
+
+
+def connect(ev: Evaluator, is_and: bool, tests: Sequence[Action]) -> Any:
+    """A value with the truth of the tests' `and`, or of their `or`. Each is run only if Python would run it."""
+    first = tests[0]()
+    if len(tests) == 1:
+        return first
+    rest: list[Any] = []
+
+    def go_on() -> Any:
+        rest[:] = [connect(ev, is_and, tests[1:])]
+        return ev.call(bool, rest[0])
+
+    joined = branch(ev, first, *((go_on, lambda: False) if is_and else (lambda: True, go_on)))
+    ev.state.implies(joined, is_and, [(each, is_and) for each in (first, *rest)])
+    return joined
+
+
+def split(ev: Evaluator, choice: Choice, action: Callable[[Any], Any], *given: Any) -> Any:
+    """Apply `action` to whichever option holds. `given` are the other values that it may change."""
+    options = list(choice.options.items())
+
+    def act(option: Any) -> Any:
+        try:
+            return action(option)
+        except (TypeError, AttributeError) as error:
+            raise ProgramError(error) if option is None else error from None
+
+    def from_(at: int) -> Any:
+        key, option = options[at]
+        if at == len(options) - 1:
+            return act(option)
+        holds = Number(ev.trace, ev.graph.apply("eq", choice.tag, key))
+        return branch(ev, holds, lambda: act(option), lambda: from_(at + 1), specialise=False)
+
+    with ev.state.holding((choice, *given)):
+        return from_(0)
+
+
+def exclude(ev: Evaluator, choice: Choice, option: Any, error: Exception) -> Any:
+    """The choice without one option, where the program raises `error`."""
+    (key,) = (key for key, each in choice.options.items() if each is option)
+    require(ev, ProgramError(error), ev.graph.apply("ne", choice.tag, key))
+    others = {other: each for other, each in choice.options.items() if other != key}
+    return Choice(choice.tag, others) if len(others) > 1 else next(iter(others.values()))
+
+
+def is_programs_own(error: BaseException) -> bool:
+    """Whether the program itself would raise it. Any other error may be the evaluator's."""
+    return isinstance(error, (ProgramError, FuseIRError)) and not isinstance(error, UnsupportedError)
+
+
+def require(ev: Evaluator, error: BaseException, condition: Value) -> None:
+    """Raise at run time unless `condition` holds."""
+    if isinstance(error, FuseIRError):
+        kind = next((name for name, cls in RUN_TIME_ERRORS.items() if isinstance(error, cls)), "ValueError")
+        message, ev.graph.location = error.message, error.location or ev.graph.location
+    else:
+        assert isinstance(error, ProgramError)
+        kind = next(
+            (cls.__name__ for cls in type(error.error).__mro__ if cls.__name__ in RUN_TIME_ERRORS), "ValueError"
+        )
+        message = repr(error.error)
+        ev.errors[message] = error.error.with_traceback(None)
+    ev.graph.emit(control.check, [condition], {"error": kind, "message": message})
+
+
+def missing_error(name: str, value: Missing) -> IrregularError:
+    return IrregularError(f"{name} cannot be carried past a run-time condition: {value.reason}")
+
+
+def live_names(frame: Frame, following: Names) -> Names:
+    """The variables that may yet be read, given those that would be if control went straight on."""
+    variables, liveness = frame.variables, frame.definition.liveness
+    live = set(liveness.always) | {SKIP, STOP, DONE, RESULT}
+    if variables[DONE] is not True:
+        if variables[SKIP] is not True and variables[STOP] is not True:
+            live |= following
+        if frame.loops and variables[STOP] is not False:
+            live |= liveness.after[frame.loops[-1]]
+        if frame.loops and variables[SKIP] is not False and variables[STOP] is not True:
+            live |= liveness.head[frame.loops[-1]]
+    return frozenset(live)
+
+
+def is_dead(frame: Frame, place: Place, live: Names | None) -> bool:
+    is_variable = place.store == id(frame.variables) and not place.key.startswith("$")
+    return live is not None and is_variable and place.key not in live
+
+
+@dataclass
+class _Arm:
+    scope: Scope
+    result: Any = None
+    error: BaseException | None = None
+    changes: dict[Place, Any] = field(default_factory=dict)
+    written: dict[Buffer, Value] = field(default_factory=dict)
+    aliases: Saved = field(default_factory=lambda: Saved(frozenset(), ()))
+    live: Names | None = None
+
+
+def branch(
+    ev: Evaluator,
+    condition: Any,
+    then: Action,
+    otherwise: Action,
+    following: Callable[[], Names] | None = None,
+    specialise: bool = True,
+) -> Any:
+    """`then() if condition else otherwise()`. `following` gives the variables that are read after it."""
+    known = truth(ev, condition, specialise)
+    if isinstance(known, bool):
+        return then() if known else otherwise()
+    location, arms = ev.graph.location, []
+    with Snapshot(ev) as start:
+        for outcome, action in ((True, then), (False, otherwise)):
+            arms.append(_run_arm(ev, start, condition, outcome, action, following))
+            ev.graph.location = location
+            if arms[-1].error:
+                break
+        else:
+            return _merge(ev, start, known, arms)
+    # One arm always raises, so the other needs no region.
+    survivor = len(arms) == 2
+    _raise_unless(ev, arms[-1], known if survivor else ev.graph.apply("not", known))
+    ev.state.learn(condition, survivor)
+    return then() if survivor else otherwise()
+
+
+def _run_arm(
+    ev: Evaluator, start: Snapshot, condition: Any, outcome: bool, action: Action, following: Callable[[], Names] | None
+) -> _Arm:
+    arm = _Arm(ev.graph.new_scope())
+    with ev.graph.inside(arm.scope):
+        ev.state.learn(condition, outcome)
+        try:
+            arm.result = action()
+        except Exception as error:
+            if not is_programs_own(error):
+                raise
+            arm.error = error
+        else:
+            arm.changes, arm.written, arm.aliases = start.changes(), start.written(), ev.aliases.save()
+            arm.live = live_names(ev.frame, following()) if following else None
+    start.restore()
+    return arm
+
+
+def _raise_unless(ev: Evaluator, arm: _Arm, condition: Value) -> None:
+    graph = ev.graph
+    assert arm.error
+    if not any(op.has_effect for op in arm.scope.ops):
+        return require(ev, arm.error, condition)
+    with graph.inside(arm.scope):
+        require(ev, arm.error, graph.constant(False, DType.BOOL))
+    graph.emit(control.if_, [condition], {}, [graph.new_scope().close([]), arm.scope.close([])])
+
+
+def _merge(ev: Evaluator, start: Snapshot, condition: Value, arms: Sequence[_Arm]) -> Any:
+    graph, aliases, frame = ev.graph, ev.aliases, ev.frame
+    places = list(dict.fromkeys(place for arm in arms for place in arm.changes))
+    buffers = list(dict.fromkeys(buffer for arm in arms for buffer in arm.written))
+    rows = [
+        [*(DEAD if is_dead(frame, p, arm.live) else arm.changes.get(p, start.before(p)) for p in places), arm.result]
+        for arm in arms
+    ]
+    joiner = Joiner(start, _MOST_KINDS)
+    for arm in arms:
+        joiner.hide(arm.scope)
+    holders = Counter(
+        key for column in zip(*rows, strict=True) for key in {id(x) for x in column if isinstance(x, Array)}
+    )
+    joiner.contested = {key for key, count in holders.items() if count > 1}
+    forms = [_form_or_missing(joiner, column) for column in list(zip(*rows, strict=True))[:-1]]
+    forms.append(joiner.form_of([arm.result for arm in arms]))
+
+    packs, facts = [], set()
+    for arm, row in zip(arms, rows, strict=True):
+        for place, value in arm.changes.items():
+            start.set(place, value)
+        for buffer, contents in arm.written.items():
+            ev.trace.assign(buffer, contents)
+        aliases.restore(arm.aliases)
+        with graph.inside(arm.scope):
+            packs.append(packed := Packed(ev.trace, [buffer.value for buffer in buffers]))
+            for form, value in zip(forms, row, strict=True):
+                form.pack(value, packed)
+            facts |= aliases.describe(packed, start.is_old_buffer)
+        start.restore()
+
+    # An older buffer's debt moves only if it is passed on whichever arm is taken.
+    debtors = list(dict.fromkeys(each for arm in arms for each in arm.aliases.owing if start.is_old_buffer(each)))
+    moved = [d for d in debtors if all(any(x is not None and x.buffer is d for x in p.arrays) for p in packs)]
+    identified = needing_identity(facts)
+    for arm, packed in zip(arms, packs, strict=True):
+        aliases.restore(arm.aliases)
+        for buffer, contents in arm.written.items():
+            ev.trace.assign(buffer, contents)
+        with graph.inside(arm.scope):
+            leaving = [each for each in aliases.owing if each in moved or not start.is_old_buffer(each)]
+            facts |= aliases.hand_over(packed.arrays, leaving)
+            packed.values += [aliases.identity(packed.arrays[at]) for at in identified]
+        start.restore()
+    stale = frozenset(each for arm in arms for each in arm.aliases.stale)
+    aliases.restore(Saved(stale, tuple(each for each in debtors if each not in moved)))
+
+    results = iter(_emit(ev, condition, [arm.scope for arm in arms], [packed.values for packed in packs]))
+    for buffer in buffers:
+        ev.trace.assign(buffer, next(results))
+    source = Unpacking(ev.trace, results, ev.state.freeze)
+    *values, result = (form.unpack(source) for form in forms)
+    aliases.adopt(source.buffers, facts, dict(zip(identified, results, strict=True)))
+    for place, value in zip(places, values, strict=True):
+        start.set(place, value)
+    return result
+
+
+def _form_or_missing(joiner: Joiner, values: Sequence[Any]) -> Form:
+    """A variable that cannot be merged is an error only if it is read."""
+    try:
+        return joiner.form_of(values)
+    except IrregularError as error:
+        return Same(Missing(error.message))
+
+
+def _emit(ev: Evaluator, condition: Value, scopes: Sequence[Scope], yields: Sequence[list[Value]]) -> Sequence[Value]:
+    graph = ev.graph
+    regions = [scope.close(values) for scope, values in zip(scopes, yields, strict=True)]
+    if not all(map(_is_cheap, regions)):
+        return graph.emit(control.if_, [condition], {}, regions)
+    location = graph.location
+    chosen, other = (Rewriter(graph).inline(region, ()) for region in regions)
+    graph.location = location
+    return [_select(ev, condition, a, b) for a, b in zip(chosen, other, strict=True)]
+
+
+def _is_cheap(region: Region) -> bool:
+    """Whether computing it on both paths is safe, and costs less than a jump."""
+    return (
+        all(op.family in (Family.ELEMENTWISE, Family.SOURCE) and not op.results[0].shape for op in region.ops)
+        and not any(value.shape for value in region.results)
+        and sum(op.definition.cost for op in region.ops) <= _MOST_SPECULATED_COST
+    )
+
+
+def _select(ev: Evaluator, condition: Value, chosen: Value, other: Value) -> Value:
+    graph = ev.graph
+    if chosen is other:
+        return chosen
+    if chosen.type.dtype is DType.BOOL:
+        known = graph.scalar_constant(chosen), graph.scalar_constant(other)
+        if None not in known:
+            return condition if known[0] else graph.apply("not", condition)
+    return graph.apply("where", condition, chosen, other)

@@ -1,0 +1,294 @@
+"""Turns a loop into a region: evaluates its body until what it carries, and in what form, stops changing."""
+
+from __future__ import annotations
+
+import ast
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from fuseir.frontend.arrays import Array, Buffer
+from fuseir.frontend.model.identity import Fact, Saved, needing_identity
+from fuseir.frontend.model.state import Place, Snapshot
+from fuseir.frontend.model.values import DEAD, RUNNING, STOP, Choice, IrregularError, Missing
+from fuseir.frontend.regions import branches
+from fuseir.frontend.regions import dynamic_lists as rows
+from fuseir.frontend.regions import packing as forms
+from fuseir.frontend.regions.merging import Joiner
+from fuseir.frontend.regions.packing import Form, Numbers, Packed, Same, Unpacking
+from fuseir.frontend.syntax import names
+from fuseir.ir.builder import Scope
+from fuseir.ir.core import Value
+from fuseir.ir.sizes import Size, maximum, symbol
+from fuseir.ir.types import DType
+from fuseir.ops import control
+
+if TYPE_CHECKING:
+    from fuseir.frontend.evaluator.loops import Loop
+
+_MOST_PASSES = 12
+
+
+def carry(loop: Loop, variety: int, elastic: bool = False) -> None:
+    """If it raises, the state is as it was. `variety` and `elastic` are as for a `Joiner`."""
+    ev = loop.ev
+    outer = [(growth, len(growth.appended)) for growth in ev.state.growth]
+    reserved: dict[int, rows.Demand] = {}
+    with Snapshot(ev) as origin:
+        try:
+            for _ in range(_MOST_PASSES):
+                ev.locate(loop.node)
+                for demand in reserved.values():
+                    rows.reserve(ev, demand)
+                with Snapshot(ev) if reserved else nullcontext(origin) as start:
+                    search = _Search(loop, Joiner(start, variety, elastic), reserved, outer)
+                    if search.run():
+                        return
+                origin.restore()
+                reserved = search.needed
+            raise IrregularError("the lists that this loop appends to do not settle on a type")
+        except Exception:
+            origin.restore()
+            for growth, count in outer:
+                del growth.appended[count:]
+            raise
+
+
+@dataclass
+class _Plan:
+    """What a pass takes to be carried. It is right once a pass finds nothing else."""
+
+    buffers: list[Buffer]
+    aliases: Saved
+    forms: dict[Place, Form] = field(default_factory=dict)
+    facts: set[Fact] = field(default_factory=set)
+    steps: dict[Place, Size] = field(default_factory=dict)  # of the integers that grow by as much on each trip
+
+
+class _Search:
+    def __init__(
+        self,
+        loop: Loop,
+        joiner: Joiner,
+        reserved: dict[int, rows.Demand],
+        outer: list[tuple[rows.Growth, int]],
+    ) -> None:
+        self.loop, self.ev, self.frame, self.start, self.outer = loop, loop.ev, loop.ev.frame, joiner.snapshot, outer
+        self.needed = self.reserved = reserved
+        self.joiner = joiner
+        self.seen: dict[Place, list[Any]] = {}  # the value before the loop, then after each pass
+        self.live = branches.live_names(self.frame, loop.live())
+        self.location = self.frame.definition.location(loop.node)
+
+    def run(self) -> bool:
+        """False if the lists need other room than was reserved."""
+        likely = [self.frame.variables.get(name) for name in sorted(names.written_through(*self.loop.node.body))]
+        plan = _Plan(list(dict.fromkeys(x.buffer for x in likely if type(x) is Array)), self.start.aliases)
+        for _ in range(_MOST_PASSES):
+            attempt = _Pass(self, plan)
+            if self.needed != self.reserved:
+                return False
+            if attempt.found == plan:
+                attempt.emit()
+                return True
+            plan = attempt.found
+        raise IrregularError("the types of what this loop carries do not settle")
+
+    def form_of(self, place: Place) -> Form:
+        try:
+            return self.joiner.form_of(self.seen[place])
+        except IrregularError as error:
+            liveness, node = self.frame.definition.liveness, self.loop.node
+            if branches.is_dead(self.frame, place, liveness.head[node] | liveness.after[node]):
+                return Same(Missing(error.message))  # only a closure could read it
+            name = "the result" if str(place.key).startswith("$") else place.key
+            message = f"{name} changes from trip to trip in a way that a loop cannot carry: {error.message}"
+            raise IrregularError(message, self.location) from None
+
+
+class _Pass:
+    """One evaluation of the body, under a plan. `found` is the plan that it shows to be needed."""
+
+    def __init__(self, search: _Search, plan: _Plan) -> None:
+        self.search, self.plan, self.found = search, plan, plan
+        self.loop, self.ev, self.start = search.loop, search.ev, search.start
+        ev, graph, span = self.ev, self.ev.graph, self.loop.span
+        for growth, count in search.outer:
+            del growth.appended[count:]
+        graph.location = search.location
+        self.offsets: dict[Place, int] = {}
+        self.initial = self._pack({place: search.seen[place][0] for place in plan.forms})
+        self.first = {place: ev.trace.size(search.seen[place][0]) for place in plan.steps}
+        self.entry_facts = ev.aliases.describe(self.initial, self.start.is_old_buffer)
+        passed = [each for each in ev.aliases.owing if any(_is_all_of(x, each) for x in self.initial.arrays)]
+        self.entry_facts |= ev.aliases.hand_over(self.initial.arrays, passed)
+        plan.facts |= self.entry_facts
+        plan.aliases = Saved(plan.aliases.stale, tuple(each for each in plan.aliases.owing if each not in passed))
+        self.identified = needing_identity(plan.facts)
+        self.initial.values += [ev.aliases.identity(self.initial.arrays[at]) for at in self.identified]
+
+        self.attrs: dict[str, Any] = {}
+        if span:
+            target = getattr(getattr(self.loop.node, "target", None), "id", "i")
+            index = graph.fresh_symbol(target if target.isascii() else "i")
+            self.attrs = {"index": index, "start": span.start, "stop": span.stop, "step": span.step}
+            ev.trace.loop_index(index, span.start, span.stop, span.step)
+        self.scope = graph.new_scope(control.for_ if span else None, **self.attrs)
+        # A loop that may stop early often has a bound far above its real number of trips.
+        is_counted = span and not any(isinstance(x, (ast.Break, ast.Return)) for x in names.walk(self.loop.node.body))
+        trips = graph.facts.simplify(graph.normal(maximum(span.trips, 0))) if span and is_counted else None
+        growth = rows.Growth(self.start, trips, search.reserved)
+        ev.state.growth.append(growth)
+        try:
+            with graph.inside(self.scope):
+                self._evaluate(growth)
+        finally:
+            ev.state.growth.pop()
+            self.start.restore()
+
+    def _pack(self, values: dict[Place, Any]) -> Packed:
+        packed = Packed(self.ev.trace, [buffer.value for buffer in self.plan.buffers])
+        for place, form in self.plan.forms.items():
+            self.offsets[place] = len(packed.values)
+            form.pack(values[place], packed)
+        return packed
+
+    def _unpack(self, values: list[Value], facts: set[Fact]) -> dict[Place, Any]:
+        ev, source = self.ev, Unpacking(self.ev.trace, iter(values), self.ev.state.freeze)
+        for buffer in self.plan.buffers:
+            ev.trace.assign(buffer, next(source.values))
+        unpacked = {place: form.unpack(source) for place, form in self.plan.forms.items()}
+        ev.aliases.restore(self.plan.aliases)
+        ev.aliases.adopt(source.buffers, facts, dict(zip(self.identified, source.values, strict=True)))
+        return unpacked
+
+    def _counted(self, trips: Size) -> dict[Place, Any]:
+        """The integers that grow evenly, after this many trips."""
+        trace, counted = self.ev.trace, {}
+        for place, step in self.plan.steps.items():
+            total, form = self.first[place] + step * trips, self.plan.forms[place]
+            assert isinstance(form, Numbers)
+            counted[place] = (
+                trace.number(total) if form.kinds[0].weak else form.kinds[0].make(trace, trace.graph.size(total))
+            )
+        return counted
+
+    def _evaluate(self, growth: rows.Growth) -> None:
+        ev, search, plan, span, start = self.ev, self.search, self.plan, self.loop.span, self.start
+        params = [self.scope.add_param(ev.graph.type_of(value)) for value in self.initial.values]
+        entered = self._unpack(params, plan.facts)
+        if span:
+            index = symbol(self.attrs["index"])
+            entered |= self._counted((index - span.start) // span.step)
+        for place, value in entered.items():
+            start.set(place, value)
+        search.frame.variables.update(RUNNING)
+        try:
+            self.loop.trip((lambda: span.at(index)) if span else None)
+        except Exception:
+            # An item that there was no room for is missing, and that may be the cause.
+            if not growth.appended or {id(demand.items) for demand in growth.appended} <= search.reserved.keys():
+                raise
+        search.joiner.hide(self.scope, self.attrs.get("index", ""))
+        search.needed = growth.needed(ev, search.joiner.hidden)
+        if search.needed != search.reserved:
+            return
+
+        live, changes = branches.live_names(search.frame, self.loop.live()), start.changes()
+        self.final = {}
+        for place in dict.fromkeys([*search.seen, *changes]):
+            is_dead = branches.is_dead(search.frame, place, live)
+            self.final[place] = DEAD if is_dead else changes.get(place, start.before(place))
+            before = DEAD if branches.is_dead(search.frame, place, search.live) else start.before(place)
+            search.seen.setdefault(place, [before]).append(self.final[place])
+        at_entry = dict(zip(plan.buffers, params, strict=False))
+        written = [buffer for buffer, value in start.written().items() if value is not at_entry.get(buffer)]
+        stale = frozenset(filter(start.is_old_buffer, ev.aliases.stale))
+        aliases = Saved(stale, tuple(filter(start.is_old_buffer, ev.aliases.owing)))
+        self.found = found = _Plan(written, aliases, {place: search.form_of(place) for place in search.seen})
+        if set(written) == set(plan.buffers):
+            found.buffers = plan.buffers
+        if _carries_nothing_new(plan, found):
+            plan.forms = found.forms
+        if (found.forms, found.buffers) != (plan.forms, plan.buffers):
+            return
+
+        ev.graph.location = search.location
+        self.yielded = self._pack(self.final)
+        self.exit_facts = ev.aliases.describe(self.yielded, start.is_old_buffer)
+        leaving = [each for each in ev.aliases.owing if not start.is_old_buffer(each)]
+        self.exit_facts |= ev.aliases.hand_over(self.yielded.arrays, leaving)
+        self.yielded.values += [ev.aliases.identity(self.yielded.arrays[at]) for at in self.identified]
+        found.facts = plan.facts | self.exit_facts
+        found.steps = self._steps(entered, params) if span else {}
+
+    def _steps(self, entered: dict[Place, Any], params: list[Value]) -> dict[Place, Size]:
+        """A counter that serves as an index is better written in terms of the loop's own index."""
+        trace, steps = self.ev.trace, {}
+        bound = {op.operands[0] for op in self.scope.close([]).walk() if op.definition is control.bind}
+        for place, form in self.plan.forms.items():
+            is_integer = isinstance(form, Numbers) and len(form.kinds) == 1 and form.carrier is DType.I64
+            is_index = is_integer and (place in self.plan.steps or params[self.offsets[place]] in bound)
+            if is_index and self.final[place] is not DEAD and self.search.seen[place][0] is not DEAD:
+                step = trace.size(self.final[place]) - trace.size(entered[place])
+                if step.symbols.isdisjoint(self.search.joiner.hidden):
+                    steps[place] = step
+        return steps
+
+    def emit(self) -> None:
+        ev, graph, plan, span = self.ev, self.ev.graph, self.plan, self.loop.span
+        graph.location = self.search.location
+        # A loop that is known to run leaves what its body leaves, and not perhaps what was there before.
+        aliases_less = self.exit_facts != plan.facts
+        is_worth_a_guard = (aliases_less and ev.precautions.assumes_trips) or any(map(self._narrows, plan.forms))
+        enters = branches.truth(ev, self.loop.enters(), specialise=is_worth_a_guard)
+        if aliases_less and not isinstance(enters, bool) and not is_worth_a_guard:
+            ev.aliases.has_doubt = True
+        if enters is False:
+            return
+        body = self.scope.close(self.yielded.values)
+        flag = Place(id(self.search.frame.variables), STOP if span else self.loop.test)
+        until = self.offsets[flag] if isinstance(plan.forms.get(flag), Numbers) else None
+        if span:
+            results = graph.emit(control.for_, self.initial.values, {**self.attrs, "until": until}, [body])
+        else:
+            results = graph.emit(control.while_, self.initial.values, {}, [self._test(until), body])
+        unpacked = self._unpack(list(results), self.exit_facts if enters is True else plan.facts)
+        if enters is True:
+            unpacked = {place: self._narrowed(place, value) for place, value in unpacked.items()}
+        if span and until is None and plan.steps:
+            unpacked |= self._counted(span.length(ev))
+        for place, value in unpacked.items():
+            self.start.set(place, value)
+
+    def _test(self, position: int | None) -> Any:
+        graph = self.ev.graph
+        scope: Scope = graph.new_scope()
+        params = [scope.add_param(graph.type_of(value)) for value in self.initial.values]
+        with graph.inside(scope):
+            return scope.close([graph.constant(True, DType.BOOL) if position is None else params[position]])
+
+    def _narrows(self, place: Place) -> bool:
+        form, final = self.plan.forms[place], self.final[place]
+        if isinstance(form, Numbers) and final is not DEAD:
+            return len(forms.join_numbers([final]).kinds) < len(form.kinds)
+        return isinstance(form, forms.Union) and type(final) is not Choice and final is not DEAD
+
+    def _narrowed(self, place: Place, value: Any) -> Any:
+        form, final = self.plan.forms[place], self.final[place]
+        if not self._narrows(place):
+            return value
+        if isinstance(form, forms.Union):
+            return value.options[form.select(final)]
+        return forms.numbers(self.ev.trace, forms.join_numbers([final]).kinds, value.shared.value, value.tag)
+
+
+def _is_all_of(array: Array | None, buffer: Buffer) -> bool:
+    return array is not None and array.buffer is buffer and array.is_whole
+
+
+def _carries_nothing_new(plan: _Plan, found: _Plan) -> bool:
+    """Whether the only new places are variables that are dead between trips, so that the pass stands."""
+    added = [form for place, form in found.forms.items() if place not in plan.forms]
+    same = all(found.forms[place] == form for place, form in plan.forms.items())
+    return same and all(isinstance(form, Same) and form.value is DEAD for form in added)

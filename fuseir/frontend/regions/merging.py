@@ -1,0 +1,143 @@
+"""Finds the form that takes all the values that a variable has on different paths."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from fuseir.frontend.arrays import Array
+from fuseir.frontend.model.values import DEAD, UNBOUND, Choice, IrregularError, Missing, Mixed, is_constant, kind_of
+from fuseir.frontend.regions import packing as forms
+from fuseir.frontend.regions.packing import Form, Same, is_same, layout_of, window_of
+from fuseir.ir.builder import Scope
+from fuseir.ir.sizes import Size
+from fuseir.ir.types import TensorType
+
+if TYPE_CHECKING:
+    from fuseir.frontend.model.state import Snapshot
+
+
+class Joiner:
+    """A variable may have `variety` kinds of value besides UNBOUND. If `elastic`, shapes make no difference of kind."""
+
+    def __init__(self, snapshot: Snapshot, variety: int, elastic: bool = False) -> None:
+        self.snapshot, self.ev, self.trace = snapshot, snapshot.ev, snapshot.ev.trace
+        self.variety, self.elastic = variety, elastic
+        self._hidden: set[str] = set()
+        self._scanned: dict[Scope, int] = {}
+        self.location = self.ev.graph.location
+        # Arrays that another variable holds too. Kept on a path where it is dead, one would seem to alias the other.
+        self.contested: set[int] = set()
+
+    def hide(self, scope: Scope, *symbols: str) -> None:
+        self._scanned[scope] = 0
+        self._hidden.update(symbols)
+
+    @property
+    def hidden(self) -> set[str]:
+        """The symbols bound inside the region. Asking a masked selection for its shape may add one."""
+        for scope, count in self._scanned.items():
+            self._hidden.update(name for op in scope.ops[count:] for name in op.bound_symbols)
+            self._scanned[scope] = len(scope.ops)
+        return self._hidden
+
+    def form_of(self, values: Sequence[Any]) -> Form:
+        is_sometimes_dead = any(value is DEAD for value in values)
+        values = [value for value in values if value is not DEAD]
+        if not values:
+            return Same(DEAD)
+        if lost := [value for value in values if isinstance(value, Missing) and value is not UNBOUND]:
+            return Same(lost[0])
+        first = values[0]
+        may_stay = self._outlasts(first) and not (is_sometimes_dead and id(first) in self.contested)
+        if may_stay and all(is_same(first, other) for other in values):
+            return Same(first)
+        classes: list[list[Any]] = []
+        for value in (x for each in values for x in (each.options.values() if type(each) is Choice else [each])):
+            members = next((members for members in classes if self._alike(members[0], value)), None)
+            classes.append([value]) if members is None else members.append(value)
+        if len(classes) == 1:
+            return self._join(classes[0])
+        if sum(members[0] is not UNBOUND for members in classes) > self.variety:
+            raise IrregularError(f"it is {' or '.join(self._describe(members[0]) for members in classes[:3])}")
+
+        def select(value: Any) -> int:
+            return next(at for at, members in enumerate(classes) if self._alike(members[0], value))
+
+        return forms.Union([self.form_of(members) for members in classes], select)
+
+    def _outlasts(self, value: Any) -> bool:
+        """Whether it still means the same outside the region."""
+        if value is UNBOUND or is_constant(value) or self.snapshot.is_old(value):
+            return True
+        is_view = type(value) is Array and self.snapshot.is_old_buffer(value.buffer)
+        return is_view and all(self.hidden.isdisjoint(step.symbols) for step in value.steps)
+
+    def _describe(self, value: Any) -> str:
+        if isinstance(value, Array):
+            return f"an array of {value.dtype} and shape {self.trace.describe_dims(value.dims)}"
+        return "a number" if kind_of(value) or isinstance(value, Mixed) else f"a {type(value).__name__}"
+
+    def _is_hidden(self, extent: Size) -> bool:
+        return not self.hidden.isdisjoint(extent.symbols)
+
+    def _has_to_stay_a_view(self, array: Array) -> bool:
+        return self.ev.precautions.keeps_views and (array.buffer.param is not None or not array.writeable)
+
+    def _alike(self, a: Any, b: Any) -> bool:
+        if all(isinstance(x, Mixed) or kind_of(x) for x in (a, b)):
+            return True
+        if not (isinstance(a, Array) and isinstance(b, Array)):
+            return is_same(a, b) or (layout_of(a) is not None and layout_of(a) == layout_of(b))
+        if self._has_to_stay_a_view(a) or self._has_to_stay_a_view(b):
+            one, other = window_of(a), window_of(b)
+            is_parallel = one and other and (one.steps, one.axes) == (other.steps, other.axes)
+            return is_same(a, b) or bool(is_parallel and (a.buffer, a.writeable) == (b.buffer, b.writeable))
+        if (a.dtype, a.rank) != (b.dtype, b.rank) or (self.ev.precautions.keeps_orders and a.order != b.order):
+            return False
+        known = [pair for pair in zip(a.dims, b.dims, strict=True) if not any(map(self._is_hidden, pair))]
+        return self.elastic or self.trace.same_dims([x for x, _ in known], [y for _, y in known])
+
+    def _join(self, values: Sequence[Any]) -> Form:
+        first = values[0]
+        if isinstance(first, Mixed) or kind_of(first):
+            return forms.join_numbers(values)
+        if isinstance(first, Array):
+            return self._views(values) if self._has_to_stay_a_view(first) else self._arrays(values)
+        if (layout := layout_of(first)) is None:
+            raise IrregularError("it is an object made inside a loop or branch")
+        for value in values:
+            if self.snapshot.is_old(value) and not isinstance(value, (tuple, slice)):
+                self.ev.state.freeze(value)
+        columns = zip(*map(forms.items_of, values), strict=True)
+        return forms.Group(layout, [self.form_of(column) for column in columns], values)
+
+    def _fixed(self, extents: Sequence[Size]) -> Size | None:
+        """The size that they all are, if it can be named outside the region."""
+        if any(map(self._is_hidden, extents)) or not all(self.trace.same_dims(extents[:1], [x]) for x in extents):
+            return None
+        return self.ev.graph.normal(extents[0])
+
+    def _arrays(self, arrays: Sequence[Array]) -> Form:
+        first, order = arrays[0], arrays[-1].order
+        if not first.dtype.isnative:
+            raise IrregularError("it is a byte-swapped array")
+        dims = tuple(map(self._fixed, zip(*(array.dims for array in arrays), strict=True)))
+        self.trace.has_merged_orders |= any(array.order != order for array in arrays)
+        has_one_layout = all(map(_lies_densely, arrays))
+        if all(extent is not None for extent in dims):
+            return forms.Arrays(TensorType(first.element, first.dims), order, has_one_layout)
+        return forms.Padded(first.element, dims, order, has_one_layout, self.location, self.ev.rooms)
+
+    def _views(self, arrays: Sequence[Array]) -> Form:
+        windows = [window for array in arrays if (window := window_of(array))]
+        if len(windows) < len(arrays) or not self.snapshot.is_old_buffer(arrays[0].buffer):
+            raise IrregularError("it is a view of a kind that depends on the path taken")
+        columns = zip(*((*window.starts, *window.sizes) for window in windows), strict=True)
+        numbers = [None if len(set(column)) > 1 or self._is_hidden(column[0]) else column[0] for column in columns]
+        return forms.Views(arrays[0].buffer, windows[0].steps, windows[0].axes, numbers, arrays[0])
+
+
+def _lies_densely(array: Array) -> bool:
+    has_gaps = array.input is not None and array.input.has_gaps
+    return array.buffer.has_one_layout and not has_gaps and array.is_plainly_dense

@@ -1,0 +1,291 @@
+"""How the values that a variable has on different paths become the results of one region, and a value again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuseir.frontend.arrays import Array, Buffer, Number, Scalar, Trace
+from fuseir.frontend.arrays.views import Window
+from fuseir.frontend.model.values import (
+    DEAD,
+    Choice,
+    Instance,
+    IrregularError,
+    Kind,
+    Missing,
+    Mixed,
+    Rows,
+    is_constant,
+    kind_of,
+    rebuilt,
+    same_constant,
+)
+from fuseir.ir.core import Value
+from fuseir.ir.sizes import ZERO, Size
+from fuseir.ir.types import DType, TensorType
+
+if TYPE_CHECKING:
+    from fuseir.frontend.model.capacities import Rooms
+
+_CHANGED = "a container changes while a variable that holds it is being merged"
+
+
+@dataclass
+class Packed:
+    """The IR values for some forms, and the array that each `Arrays` form was given."""
+
+    trace: Trace
+    values: list[Value] = field(default_factory=list)
+    arrays: list[Array | None] = field(default_factory=list)
+    padded: set[int] = field(default_factory=set)  # positions in `arrays`
+
+
+@dataclass
+class Unpacking:
+    trace: Trace
+    values: Iterator[Value]
+    freeze: Callable[[Any, Sequence[Any]], None]
+    buffers: list[Buffer] = field(default_factory=list)
+
+    def array(self, value: Value, order: tuple[int, ...], has_one_layout: bool) -> Array:
+        array = self.trace.new_array(value, order)
+        array.buffer.has_one_layout = has_one_layout
+        self.buffers.append(array.buffer)
+        return array
+
+
+class Form:
+    """`pack` takes DEAD for a path on which the value does not matter."""
+
+    def pack(self, value: Any, out: Packed) -> None:
+        raise NotImplementedError
+
+    def unpack(self, source: Unpacking) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class Same(Form):
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and is_same(self.value, other.value)
+
+    def pack(self, value: Any, out: Packed) -> None:
+        if not (value is DEAD or isinstance(self.value, Missing) or is_same(value, self.value)):
+            raise IrregularError(_CHANGED)
+
+    def unpack(self, source: Unpacking) -> Any:
+        return self.value
+
+
+@dataclass
+class Numbers(Form):
+    kinds: tuple[Kind, ...]
+    carrier: DType
+
+    def pack(self, value: Any, out: Packed) -> None:
+        graph = out.trace.graph
+        if isinstance(value, Mixed):
+            number, tag = value.shared.value, value.tag
+        else:
+            kind = self.kinds[0] if value is DEAD else kind_of(value)
+            if kind not in self.kinds or kind is None:
+                raise IrregularError(_CHANGED)
+            number = graph.constant(0, self.carrier) if value is DEAD else out.trace.lift(value).value
+            tag = graph.constant(kind.code, DType.I64) if len(self.kinds) > 1 else number
+        if number.type.dtype.kind == "c" != self.carrier.kind:
+            number = graph.apply("real", number)
+        out.values += [graph.cast(number, self.carrier), tag][: 1 + (len(self.kinds) > 1)]
+
+    def unpack(self, source: Unpacking) -> Any:
+        number = next(source.values)
+        return numbers(source.trace, self.kinds, number, next(source.values) if len(self.kinds) > 1 else number)
+
+
+def numbers(trace: Trace, kinds: Sequence[Kind], number: Value, tag: Value) -> Any:
+    if len(kinds) == 1:
+        return kinds[0].make(trace, number)
+    return Mixed(tag, {kind.code: kind.make(trace, number) for kind in kinds}, tuple(kinds), Scalar(trace, number))
+
+
+@dataclass
+class Arrays(Form):
+    type: TensorType
+    order: tuple[int, ...]
+    has_one_layout: bool
+
+    def pack(self, value: Any, out: Packed) -> None:
+        if value is DEAD:
+            out.values.append(out.trace.graph.apply("empty", shape=self.type.shape, dtype=self.type.dtype))
+        elif isinstance(value, Array) and value.element is self.type.dtype:
+            out.values.append(out.trace.conform(value.value, tuple(map(out.trace.graph.normal, self.type.shape))))
+        else:
+            raise IrregularError(_CHANGED)
+        out.arrays.append(None if value is DEAD else value)
+
+    def unpack(self, source: Unpacking) -> Any:
+        return source.array(next(source.values), self.order, self.has_one_layout)
+
+
+@dataclass
+class Padded(Form):
+    """An array whose extents vary along the axes where `dims` has None. It is carried in a larger one."""
+
+    dtype: DType
+    dims: tuple[Size | None, ...]
+    order: tuple[int, ...]
+    has_one_layout: bool
+    site: Hashable
+    rooms: Rooms
+
+    def _purpose(self, axis: int) -> Hashable:
+        return self.site, self.dtype, self.dims, axis
+
+    def pack(self, value: Any, out: Packed) -> None:
+        trace, graph = out.trace, out.trace.graph
+        shape = [self.rooms.capacity(self._purpose(axis)) if x is None else x for axis, x in enumerate(self.dims)]
+        whole, extents = graph.apply("empty", shape=shape, dtype=self.dtype), [ZERO] * len(shape)
+        if value is not DEAD:
+            extents = [own if x is None else graph.normal(x) for own, x in zip(value.dims, self.dims, strict=True)]
+            for axis in (axis for axis, extent in enumerate(self.dims) if extent is None):
+                self.rooms.require(self._purpose(axis), extents[axis])
+            whole = graph.apply("update", whole, trace.conform(value.value, extents), starts=[ZERO] * len(shape))
+        out.values += [whole, *(graph.size(own) for own, x in zip(extents, self.dims, strict=True) if x is None)]
+        out.padded.add(len(out.arrays))
+        out.arrays.append(None if value is DEAD else value)
+
+    def unpack(self, source: Unpacking) -> Any:
+        whole, extents = next(source.values), _completed(self.dims, source)
+        part = source.trace.graph.apply("slice", whole, starts=[ZERO] * len(extents), sizes=extents)
+        return source.array(part, self.order, self.has_one_layout)
+
+
+def _completed(sizes: Sequence[Size | None], source: Unpacking) -> list[Size]:
+    completed = [source.trace.symbol_for(next(source.values)) if each is None else each for each in sizes]
+    for each in completed:
+        source.trace.graph.facts.assume(each)
+    return completed
+
+
+@dataclass
+class Views(Form):
+    """Windows on one buffer. `numbers` are their starts and then their sizes, with None for those that vary."""
+
+    buffer: Buffer
+    steps: tuple[int, ...]
+    axes: tuple[int | None, ...]
+    numbers: list[Size | None]
+    model: Array = field(compare=False)
+
+    def pack(self, value: Any, out: Packed) -> None:
+        window = None if value is DEAD else window_of(value)
+        own = [*window.starts, *window.sizes] if window else [ZERO] * len(self.numbers)
+        out.values += [out.trace.graph.size(x) for x, known in zip(own, self.numbers, strict=True) if known is None]
+
+    def unpack(self, source: Unpacking) -> Any:
+        numbers, rank = tuple(_completed(self.numbers, source)), len(self.steps)
+        window = Window(numbers[:rank], numbers[rank:], self.steps, self.axes)
+        return self.model.derive([window], window.dims, self.model.weights)
+
+
+def window_of(array: Array) -> Window | None:
+    (window, *others) = array.steps or [Window.whole(array.dims)]
+    return window if isinstance(window, Window) and not others else None
+
+
+@dataclass
+class Group(Form):
+    layout: Hashable
+    forms: list[Form]
+    sources: Sequence[Any] = field(compare=False)
+
+    def pack(self, value: Any, out: Packed) -> None:
+        if value is not DEAD and layout_of(value) != self.layout:
+            raise IrregularError(_CHANGED)
+        for form, item in zip(self.forms, [DEAD] * len(self.forms) if value is DEAD else items_of(value), strict=True):
+            form.pack(item, out)
+
+    def unpack(self, source: Unpacking) -> Any:
+        model, items = self.sources[0], [form.unpack(source) for form in self.forms]
+        made: Any
+        if isinstance(model, Rows):
+            made = Rows(items[0], model.kinds, items[1], model.nested, {"count": items[2]}, model.fields)
+        elif isinstance(model, (Instance, dict)):
+            made = dict(zip(self.layout[1], items, strict=True))  # type: ignore[index]
+            made = Instance(model.cls, stored=made) if isinstance(model, Instance) else type(model)(made)
+        else:
+            made = slice(*items) if isinstance(model, slice) else rebuilt(model, items)
+        source.freeze(made, self.sources)
+        return made
+
+
+def layout_of(value: Any) -> Hashable:
+    """What containers share if they can be merged item by item. None for any other value."""
+    if isinstance(value, (tuple, list)):
+        return type(value), len(value), len(value) == 1 and layout_of(value[0]) if isinstance(value, list) else None
+    if isinstance(value, dict):
+        return type(value), tuple(value)
+    if isinstance(value, Instance) and not value.origin:
+        return value.cls, tuple(value.stored)
+    if isinstance(value, Rows):
+        return Rows, value.kinds, value.nested, value.fields
+    return slice if isinstance(value, slice) else None
+
+
+def items_of(value: Any) -> list[Any]:
+    if isinstance(value, Rows):
+        return [value.array, value.tags, value.state["count"]]
+    if isinstance(value, (Instance, dict)):
+        return list((value.stored if isinstance(value, Instance) else value).values())
+    return [value.start, value.stop, value.step] if isinstance(value, slice) else list(value)
+
+
+@dataclass
+class Union(Form):
+    forms: list[Form]
+    select: Callable[[Any], int] = field(compare=False)
+
+    def pack(self, value: Any, out: Packed) -> None:
+        graph = out.trace.graph
+        options = value.options if type(value) is Choice else {} if value is DEAD else {0: value}
+        chosen = {self.select(option): option for option in options.values()}
+        if len(chosen) < len(options):
+            raise IrregularError("values of too many kinds meet here")
+        tag = graph.constant(next(iter(chosen), 0), DType.I64)
+        for key, position in list(zip(options, chosen, strict=True))[1:]:
+            tag = graph.apply("where", graph.apply("eq", value.tag, key), graph.constant(position, DType.I64), tag)
+        out.values.append(tag)
+        for position, form in enumerate(self.forms):
+            form.pack(chosen.get(position, DEAD), out)
+
+    def unpack(self, source: Unpacking) -> Any:
+        return Choice(next(source.values), dict(enumerate(form.unpack(source) for form in self.forms)))
+
+
+def is_same(a: Any, b: Any) -> bool:
+    if type(a) is type(b) is Array:
+        return a is b or (a.is_same_view(b) and a.writeable == b.writeable)
+    return a is b or (is_constant(a) and is_constant(b) and same_constant(a, b))
+
+
+def join_numbers(values: Sequence[Any]) -> Numbers:
+    kinds = {kind for x in values for kind in (x.kinds if isinstance(x, Mixed) else [kind_of(x)]) if kind}
+    varying = [x.shared if isinstance(x, Mixed) else x for x in values if isinstance(x, (Mixed, Number, Scalar))]
+    carrier = np.result_type(bool, *(x.element.numpy for x in varying))
+    for constant in (x for x in values if is_constant(x)):
+        if not varying or not _fits(constant, carrier):
+            carrier = np.result_type(carrier, np.asarray(constant).dtype)
+    ordered = tuple(sorted(kinds, key=lambda kind: kind.code))
+    return Numbers(ordered, ordered[0].dtype if len(ordered) == 1 else DType.of(carrier))
+
+
+def _fits(number: Any, dtype: np.dtype[Any]) -> bool:
+    if np.asarray(number).dtype.kind in {"b": "iufc", "i": "fc", "u": "fc", "f": "c", "c": ""}[dtype.kind]:
+        return False
+    with np.errstate(all="ignore"):
+        return bool(number != number or np.asarray(number).astype(dtype).item() == np.asarray(number).item())

@@ -1,0 +1,1 @@
+"""Loop IR: what the passes make, and the code generators read."""

@@ -1,0 +1,270 @@
+"""Loop IR: scalar statements in a tree of loops, and the host steps that launch them.
+
+A register is set once, and is read only by the statements that follow it with no loop between.
+An access has one index for each axis of its buffer until its nest is built; from then on it has one,
+the offset in elements.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import Any, Self
+
+from fuseir.ir.core import Op, OpDef
+from fuseir.ir.sizes import ZERO, Shape, Size
+from fuseir.ir.types import DType
+from fuseir.loop_ir.buffers import Buffer, Output, View
+
+# Symbols that the code around a nest binds.
+CHUNK, CHUNKS, THREADS = "chunk.", "chunks.", "threads."
+
+
+@dataclass(eq=False, slots=True)
+class Register:
+    dtype: DType
+
+
+@dataclass(eq=False, kw_only=True)
+class Statement:
+    operands: tuple[Register, ...] = ()
+    index: Shape = ()
+    when: tuple[Size, ...] = ()  # conditions of the form `size >= 0`
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        return self.index + self.when
+
+    def map_sizes(self, change: Callable[[Size], Size]) -> Self:
+        if not self.index and not self.when:
+            return self
+        return replace(self, index=tuple(map(change, self.index)), when=tuple(map(change, self.when)))
+
+
+@dataclass(eq=False)
+class Definition(Statement):
+    result: Register
+
+
+@dataclass(eq=False)
+class Constant(Definition):
+    value: Any
+
+
+@dataclass(eq=False)
+class Position(Definition):
+    """The value of `index[0]`."""
+
+
+@dataclass(eq=False)
+class Compute(Definition):
+    op: OpDef
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Choose(Definition):
+    """The first operand if `when` holds, else the second."""
+
+
+@dataclass(eq=False)
+class Load(Definition):
+    """Where `when` fails, it touches no memory and its value is unspecified."""
+
+    buffer: Buffer
+
+
+@dataclass(eq=False)
+class Store(Statement):
+    """With a combiner, it joins the operand to the element that is there."""
+
+    buffer: Buffer
+    combiner: OpDef | None = None
+    streams: bool = False  # past the cache, if the kernel writes much
+
+
+@dataclass(eq=False)
+class Prefetch(Statement):
+    """A hint, so its address need not be valid."""
+
+    buffer: Buffer
+
+
+@dataclass(eq=False)
+class Name(Statement):
+    """Binds a symbol to the operand, clamped to `range(index[0])`."""
+
+    symbol: str
+
+
+class Tail(Enum):
+    """How a loop of one width runs a last trip that has idle lanes."""
+
+    NONE = auto()
+    MASKED = auto()  # in a second copy of the body
+    PADDED = auto()  # in the same body, on copies of its elements
+
+
+@dataclass(eq=False)
+class Loop:
+    var: str
+    stop: Size
+    body: list[Item]
+    start: Size = ZERO
+    ordered: bool = False  # each trip depends on the one before
+    divided: bool = False  # threads take chunks of its range
+    subdivided: bool = False  # and of this one's too, if the divided loop around it is short
+    is_edge: bool = False  # a few trips beside a border, not worth vectors
+    widths: tuple[int, ...] = (1,)  # lanes: each width runs as many whole vectors as the one before has left
+    tail: Tail = Tail.NONE
+    private: list[Buffer] = field(default_factory=list)  # scratch that no value outlives one trip in
+    # Run around each short run of trips. Float sums restart there, which bounds their rounding error.
+    before_run: list[Item] = field(default_factory=list)
+    after_run: list[Item] = field(default_factory=list)
+
+    @property
+    def is_innermost(self) -> bool:
+        return not any(isinstance(item, Loop) for item in self.body)
+
+    def map_sizes(self, change: Callable[[Size], Size]) -> Loop:
+        return replace(
+            self.map_items(lambda items: map_sizes(items, change)), start=change(self.start), stop=change(self.stop)
+        )
+
+    def map_items(self, change: Callable[[list[Item]], list[Item]]) -> Loop:
+        return replace(
+            self, body=change(self.body), before_run=change(self.before_run), after_run=change(self.after_run)
+        )
+
+
+Item = Statement | Loop
+
+
+def map_sizes(items: Iterable[Item], change: Callable[[Size], Size]) -> list[Item]:
+    return [item.map_sizes(change) for item in items]
+
+
+def substitute(items: Iterable[Item], values: Mapping[str, Size]) -> list[Item]:
+    return map_sizes(items, lambda size: size.substitute(values))
+
+
+def walk(items: Iterable[Item]) -> Iterator[Item]:
+    for item in items:
+        yield item
+        if isinstance(item, Loop):
+            yield from walk([*item.before_run, *item.body, *item.after_run])
+
+
+def sizes_in(items: Iterable[Item]) -> Iterator[Size]:
+    for item in walk(items):
+        yield from (item.start, item.stop) if isinstance(item, Loop) else item.sizes
+
+
+def symbols_bound_in(items: Iterable[Item]) -> set[str]:
+    return {
+        item.var if isinstance(item, Loop) else item.symbol for item in walk(items) if isinstance(item, Loop | Name)
+    }
+
+
+def buffers_in(items: Iterable[Item]) -> list[Buffer]:
+    return list(dict.fromkeys(item.buffer for item in walk(items) if isinstance(item, Load | Store)))
+
+
+def cost_of(items: Iterable[Item]) -> int:
+    """Of running each statement once, in additions."""
+    return sum(
+        item.op.cost if isinstance(item, Compute) else isinstance(item, Load | Store | Choose) for item in walk(items)
+    )
+
+
+@dataclass(eq=False)
+class Nest:
+    body: list[Item]  # run once for each chunk
+    extent: Size  # of the divided loop
+    work: Size  # in additions; the number of chunks follows from it alone, so no sum depends on the threads
+    most_chunks: int  # a power of two
+    given: Mapping[str, Size] = field(default_factory=dict)  # symbols that the host computes for it
+    streamed_bytes: Size = ZERO
+    is_subdivided: bool = False
+    finish: list[Item] = field(default_factory=list)  # run once after all chunks
+    partials: list[Buffer] = field(default_factory=list)  # what the chunks leave for `finish`; axis 0 is the chunk
+
+    @property
+    def items(self) -> list[Item]:
+        return [*self.body, *self.finish]
+
+
+# Host steps
+
+
+@dataclass(eq=False)
+class Kernel:
+    batch: list[Nest]  # independent of each other
+    epilogues: list[Nest]  # run on the calling thread afterwards
+
+    @property
+    def nests(self) -> list[Nest]:
+        return [*self.batch, *self.epilogues]
+
+
+@dataclass(eq=False)
+class Scalars:
+    body: list[Item]
+
+
+@dataclass(eq=False)
+class Call:
+    """A library op, `check`, `assume` or `bind`, with its operands and results in memory."""
+
+    op: Op
+    inputs: Sequence[View]
+    outputs: Sequence[View] = ()
+
+
+@dataclass(eq=False)
+class Control:
+    """A `for`, `while` or `if`."""
+
+    op: Op
+    slots: Sequence[Buffer]  # where its results are
+    condition: Buffer | None  # of `if`, of `while` after its test, or of `until`
+    regions: list[list[Step]]
+
+
+@dataclass(eq=False)
+class Allocate:
+    buffer: Buffer
+    repeated: bool  # inside a loop, where the memory is kept for the next trip
+
+
+@dataclass(eq=False)
+class Release:
+    buffer: Buffer
+
+
+@dataclass(eq=False)
+class Swap:
+    """Two temporaries of one type and order trade their memory."""
+
+    buffers: tuple[Buffer, Buffer]
+
+
+Step = Kernel | Scalars | Call | Control | Allocate | Release | Swap
+
+
+@dataclass(eq=False)
+class Program:
+    name: str
+    arguments: Sequence[Buffer]
+    dims: Mapping[str, tuple[int, int]]  # the argument and axis that binds each
+    steps: list[Step]
+    outputs: Sequence[Output]
+
+
+def walk_steps(steps: Iterable[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        if isinstance(step, Control):
+            for region in step.regions:
+                yield from walk_steps(region)

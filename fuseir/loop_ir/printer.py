@@ -1,0 +1,137 @@
+"""Loop IR as text, for people. Nothing parses it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+
+from fuseir.ir.printer import identifier
+from fuseir.ir.sizes import Size
+from fuseir.loop_ir import nodes as ir
+from fuseir.loop_ir.buffers import Buffer, Role
+
+
+def program_to_text(program: ir.Program) -> str:
+    printer = _Printer()
+    lines = [
+        f"program @{identifier(program.name)}({', '.join(map(printer.declared, program.arguments))}) {{",
+        *_indented(printer.steps(program.steps)),
+        f"  return {', '.join(printer.name(output.buffer) for output in program.outputs)}".rstrip(),
+        "}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _indented(lines: Iterable[str]) -> Iterator[str]:
+    return (f"  {line}" for line in lines)
+
+
+def _braced(head: str, lines: Iterable[str]) -> list[str]:
+    return [f"{head} {{", *_indented(lines), "}"]
+
+
+def _conditions(nonnegative: Iterable[Size]) -> str:
+    return " and ".join(f"{condition} >= 0" for condition in nonnegative)
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.buffers: dict[Buffer, str] = {}
+        self.registers: dict[ir.Register, str] = {}
+        self.kernels = 0
+
+    def name(self, buffer: Buffer) -> str:
+        if buffer not in self.buffers:
+            stem = identifier(buffer.name)
+            self.buffers[buffer] = stem if stem not in self.buffers.values() else f"{stem}_{len(self.buffers)}"
+        return self.buffers[buffer]
+
+    def declared(self, buffer: Buffer) -> str:
+        return f"{self.name(buffer)}: {buffer.type}"
+
+    def register(self, register: ir.Register) -> str:
+        return self.registers.setdefault(register, f"%{len(self.registers)}")
+
+    def steps(self, steps: Iterable[ir.Step]) -> Iterator[str]:
+        for step in steps:
+            match step:
+                case ir.Kernel():
+                    self.kernels += 1
+                    yield from _braced(
+                        f"kernel {self.kernels}", [line for nest in step.nests for line in self.nest(nest)]
+                    )
+                case ir.Scalars():
+                    yield from self.items(step.body)
+                case ir.Allocate() if not step.buffer.is_scalar:
+                    yield f"allocate {self.declared(step.buffer)}"
+                case ir.Release():
+                    yield f"release {self.name(step.buffer)}"
+                case ir.Swap():
+                    yield f"swap {', '.join(map(self.name, step.buffers))}"
+                case ir.Call():
+                    inputs, outputs = (
+                        ", ".join(self.name(v.buffer) for v in side) for side in (step.inputs, step.outputs)
+                    )
+                    words = [f"{outputs} =" * bool(outputs), step.op.name, *step.op.bound_symbols, inputs]
+                    yield " ".join(filter(None, [*words, _conditions(step.op.attrs.get("nonnegative", ()))]))
+                case ir.Control():
+                    yield from self.control(step)
+
+    def control(self, step: ir.Control) -> Iterator[str]:
+        attrs, head = step.op.attrs, step.op.name
+        if attrs:
+            head += f" {attrs['index']} in range({attrs['start']}, {attrs['stop']}, {attrs['step']})"
+        if step.condition:
+            head += f" {'until ' * bool(attrs)}{self.name(step.condition)}"
+        for label, region in zip(step.op.definition.region_labels, step.regions, strict=True):
+            yield from _braced(f"{head} {label}".lstrip(), self.steps(region))
+            head = ""
+
+    def nest(self, nest: ir.Nest) -> Iterator[str]:
+        yield from (_tidy(f"{name} = {width}") for name, width in nest.given.items())
+        yield from (_tidy(f"scratch {self.declared(b)}") for b in ir.buffers_in(nest.items) if b.role is Role.SCRATCH)
+        yield from self.items(nest.body)
+        if nest.finish:
+            yield from _braced("after all chunks", self.items(nest.finish))
+
+    def items(self, items: Iterable[ir.Item]) -> Iterator[str]:
+        for item in items:
+            if isinstance(item, ir.Statement):
+                yield _tidy(self.statement(item))
+                continue
+            notes = " parallel" * (item.divided or item.subdivided) + " ordered" * item.ordered
+            notes += f" lanes {list(item.widths)}" if item.widths != (1,) else ""
+            notes += f" {item.tail.name.lower()}" * (item.tail is not ir.Tail.NONE)
+            before, after = (
+                _braced(f"{when} each run", self.items(hook)) if hook else []
+                for when, hook in (("before", item.before_run), ("after", item.after_run))
+            )
+            head = _tidy(f"for {item.var} in range({item.start}, {item.stop}){notes}")
+            yield from _braced(head, [*before, *self.items(item.body), *after])
+
+    def statement(self, statement: ir.Statement) -> str:
+        operands = ", ".join(map(self.register, statement.operands))
+        match statement:
+            case ir.Store():
+                how = statement.combiner.name if statement.combiner else ""
+                return f"{self.name(statement.buffer)}[{statement.index[0]}] {how}= {operands}"
+            case ir.Prefetch():
+                return f"prefetch {self.name(statement.buffer)}[{statement.index[0]}]"
+            case ir.Name():
+                return f"{statement.symbol} = clamp {operands} below {statement.index[0]}"
+            case ir.Load():
+                value = f"{self.name(statement.buffer)}[{statement.index[0]}]"
+            case ir.Compute():
+                value = f"{statement.op.name} {operands}"
+            case ir.Constant():
+                value = str(statement.value)
+            case _:
+                value = f"choose {operands}" if operands else str(statement.index[0])
+        assert isinstance(statement, ir.Definition)
+        guard = f" if {_conditions(statement.when)}" if statement.when else ""
+        return f"{self.register(statement.result)} = {value}{guard} : {statement.result.dtype}"
+
+
+def _tidy(line: str) -> str:
+    """The compiler's own symbols hold a dot, so that they never clash with a program's."""
+    return re.sub(r"\b(i|at|given|chunks?|threads)\.", r"\1", line)

@@ -1,0 +1,1 @@
+"""Loop passes for a CPU's vectors, caches and threads."""

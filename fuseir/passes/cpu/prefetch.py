@@ -1,0 +1,77 @@
+"""Asks for the next row while this one is worked on, where the hardware would not.
+
+The hardware follows one unbroken stream. It loses the trail when rows lie apart, and it idles
+while a row that it has delivered is read a second time.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fuseir.ir.sizes import Size, maximum, minimum, product
+from fuseir.loop_ir.buffers import Buffer, Role
+from fuseir.loop_ir.nodes import Item, Load, Loop, Prefetch, cost_of
+
+# More than this would be evicted before its turn.
+_MOST_BYTES_AHEAD = 128 * 1024
+# A smaller array is likely in the cache already.
+_CACHED_BYTES = 4 * 1024 * 1024
+_MOST_STREAMS = 8
+
+
+class _Read(NamedTuple):
+    path: tuple[Loop, ...]
+    offset: Size
+
+
+def add_prefetches(items: list[Item]) -> list[Item]:
+    """The loops are changed in place."""
+    reads: dict[Buffer, list[_Read]] = defaultdict(list)
+    for path in _vector_loops(items, ()):
+        loads = {
+            (each.buffer, each.index[0]): None for each in path[-1].body if isinstance(each, Load) and not each.when
+        }
+        for buffer, offset in list(loads)[:_MOST_STREAMS]:
+            if buffer.role is not Role.SCRATCH and offset.coefficient(path[-1].var) == 1 and len(path) > 1:
+                reads[buffer].append(_Read(path, offset))
+    for buffer, passes in reads.items():
+        apart = [read for read in passes if _has_gaps(read)]
+        for read in apart:
+            _prefetch(buffer, read, len(read.path) - 2)
+        shared = sum(len(set(loops)) == 1 for loops in zip(*(read.path for read in passes), strict=False))
+        if len(passes) > 1 and shared and not apart and len({read.path[-1].var for read in passes}) > 1:
+            _prefetch(buffer, max(passes, key=lambda read: cost_of(read.path[-1].body)), shared - 1)
+    return items
+
+
+def _vector_loops(items: list[Item], path: tuple[Loop, ...]) -> Iterator[tuple[Loop, ...]]:
+    for loop in (item for item in items if isinstance(item, Loop)):
+        yield from [(*path, loop)] if loop.widths[0] > 1 else _vector_loops(loop.body, (*path, loop))
+
+
+def _has_gaps(read: _Read) -> bool:
+    """A stencil's rows, a few elements short, leave no gap that matters."""
+    *_, outer, inner = read.path
+    stride = read.offset.coefficient(outer.var)
+    return (
+        stride is not None
+        and stride != 0
+        and not 0 <= ((stride - inner.stop).constant or (stride != inner.stop) * 99) < 16
+    )
+
+
+def _prefetch(buffer: Buffer, read: _Read, depth: int) -> None:
+    """What the same place will read on the next trip of the loop at `depth`."""
+    stride, inside = read.offset.coefficient(read.path[depth].var), read.path[depth + 1 :]
+    if stride is not None and stride != 0:
+        extents = [loop.stop for loop in inside if loop.var in read.offset.symbols]
+        fits = minimum(
+            1,
+            maximum(
+                0, minimum(_MOST_BYTES_AHEAD - product(extents) * buffer.dtype.bytes, buffer.type.bytes - _CACHED_BYTES)
+            ),
+        )
+        if fits != 0 and fits.symbols.isdisjoint(loop.var for loop in inside):
+            inside[-1].body.append(Prefetch(buffer, index=(read.offset + stride * fits,)))

@@ -1,0 +1,158 @@
+"""Chooses the loops that run in vector lanes, and their widths.
+
+A vector loop has a straight-line body. Where the innermost loops are too short to fill a vector,
+they are unrolled, and the loop around them takes the lanes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fuseir.ir.facts import Facts
+from fuseir.ir.types import DType
+from fuseir.loop_ir.buffers import Buffer, Role
+from fuseir.loop_ir.nodes import (
+    Compute,
+    Definition,
+    Item,
+    Load,
+    Loop,
+    Name,
+    Statement,
+    Store,
+    Tail,
+    buffers_in,
+    cost_of,
+    substitute,
+    walk,
+)
+from fuseir.ops import elementwise
+from fuseir.passes.loops.straight_line import forward_stores, resolve, with_fresh_names
+from fuseir.target import Target
+
+SHORT_LOOP = 16
+_MOST_UNROLLED_COST = 700
+# A step waits about four cycles for the last, so a light reduction needs as many independent vectors.
+_ACCUMULATORS, _LIGHT_BODY = 4, 16
+# Costs in additions. A costly body is emitted only once, since each copy takes LLVM milliseconds.
+_LONG_CHAIN, _COSTLY_BODY, _BUSY_BODY = 20, 21, 100
+
+
+def vectorize(items: list[Item], target: Target) -> list[Item]:
+    return [_loop(item, target) if isinstance(item, Loop) else item for item in items]
+
+
+def _loop(loop: Loop, target: Target) -> Loop:
+    inner = loop.map_items(lambda items: vectorize(items, target))
+    lanes = _lanes(loop, target.vector_bytes)
+    if not (loop.is_innermost or _is_worth_unrolling(loop, lanes)):
+        return inner
+    private = [buffer for item in walk([loop]) if isinstance(item, Loop) for buffer in item.private]
+    statements = [
+        item for item in resolve(with_fresh_names(_unrolled(loop.body)), Facts()) if isinstance(item, Statement)
+    ]
+    body = forward_stores(statements, private)
+    # In an empty array, a stride can be zero.
+    collides = any(isinstance(s, Store) and not s.combiner and loop.var not in s.index[0].symbols for s in body)
+    if loop.ordered or loop.is_edge or collides or not set(private).isdisjoint(buffers_in(body)):
+        return replace(inner, body=body) if loop.is_innermost else inner
+    cost, trips = cost_of(body), _trips(loop)
+    # A long chain of dependent steps, as in `exp`, leaves the CPU idle unless another runs beside it.
+    has_chain = any(isinstance(item, Compute) and item.op.cost >= _LONG_CHAIN for item in body)
+    wide = lanes * 2 if has_chain and cost <= _BUSY_BODY else lanes
+    is_contiguous = all(_moves_by_one(item, loop.var) for item in body)
+    can_mask = target.has_masks and is_contiguous
+    if cost > _COSTLY_BODY:
+        if trips and not trips % wide and not (loop.divided and loop.start != 0):
+            return replace(inner, body=body, widths=(wide,))
+        # In a short row, the copying would weigh more than a second body.
+        if is_contiguous and (trips is None or trips >= (2 * wide if can_mask else wide)):
+            return replace(inner, body=body, widths=(wide,), tail=Tail.PADDED)
+    widths = _widths(loop, body, lanes, target)
+    # A load waits long for a masked store, and a short row of accumulators is soon loaded again.
+    accumulates = any(isinstance(s, Store) and s.combiner and loop.var in s.index[0].symbols for s in body)
+    if can_mask and len(widths) > 1 and not (accumulates and trips):
+        return replace(inner, body=body, widths=widths[:1], tail=Tail.MASKED)
+    return replace(inner, body=body, widths=widths)
+
+
+def _moves_by_one(item: Item, var: str) -> bool:
+    """Or not at all."""
+    if isinstance(item, Load | Store):
+        return all(size.coefficient(var) == 0 for size in item.sizes) or (
+            not item.when and item.index[0].coefficient(var) == 1
+        )
+    return not isinstance(item, Name)
+
+
+def _lanes(loop: Loop, vector_bytes: int) -> int:
+    """The floats set the width where there are any: an index beside them takes two registers."""
+    dtypes = {item.result.dtype.real for item in walk(loop.body) if isinstance(item, Definition)}
+    floats = [max(dtype.bytes, DType.F32.bytes) for dtype in dtypes if dtype.kind == "f"]
+    return vector_bytes // max(floats or [dtype.bytes for dtype in dtypes] or [8])
+
+
+def _trips(loop: Loop) -> int | None:
+    return (loop.stop - loop.start).constant
+
+
+def _is_worth_unrolling(loop: Loop, lanes: int) -> bool:
+    inner = [item for item in walk(loop.body) if isinstance(item, Loop)]
+    trips = [_trips(each) for each in inner]
+    if any(count is None or count > SHORT_LOOP for count in trips) or any(each.before_run for each in inner):
+        return False
+    fills_vectors = all(not (_trips(each) or 0) % lanes and not each.ordered for each in inner if each.is_innermost)
+    has_room = _trips(loop) is None or (_trips(loop) or 0) >= lanes
+    return has_room and not fills_vectors and not loop.ordered and _unrolled_cost(loop.body) <= _MOST_UNROLLED_COST
+
+
+def _unrolled_cost(items: list[Item]) -> int:
+    return sum(
+        (_trips(item) or 0) * _unrolled_cost(item.body) if isinstance(item, Loop) else cost_of([item]) for item in items
+    )
+
+
+def _unrolled(items: list[Item]) -> Iterator[Statement]:
+    for item in items:
+        if isinstance(item, Statement):
+            yield item
+            continue
+        for trip in range(_trips(item) or 0):
+            yield from _unrolled(substitute(item.body, {item.var: item.start + trip}))
+
+
+def _widths(loop: Loop, body: list[Item], lanes: int, target: Target) -> tuple[int, ...]:
+    combiners = {s.combiner for s in body if isinstance(s, Store) and loop.var not in s.index[0].symbols}
+    # Two of the widest vectors add as fast as the second-level cache delivers, and compile sooner.
+    accumulators = 2 if combiners == {elementwise.add} and target.vector_bytes == 64 else _ACCUMULATORS
+    widths = [lanes * accumulators] * (bool(combiners) and cost_of(body) <= _LIGHT_BODY) + [lanes]
+    left = _trips(loop)
+    if left is None or (loop.divided and loop.start != 0):
+        return (*widths, 1)
+    # What is left of a short loop still fills a half vector, or a quarter.
+    used: list[int] = []
+    if cost_of(body) <= _LIGHT_BODY and not left % (2 * lanes):
+        widths.insert(-1, 2 * lanes)
+    for width in dict.fromkeys([*widths, *(lanes // part for part in (2, 4) if lanes >= 2 * part), 1]):
+        if left >= width:
+            used.append(width)
+            left %= width
+    return tuple(used) or (1,)
+
+
+def stream_results(items: list[Item]) -> list[Item]:
+    """Mark the stores whose buffer the nest never reads back: they need not pass through the cache."""
+    read: set[Buffer] = {s.buffer for s in walk(items) if isinstance(s, Load) or (isinstance(s, Store) and s.combiner)}
+
+    def mark(items: list[Item]) -> list[Item]:
+        return [
+            item.map_items(mark)
+            if isinstance(item, Loop)
+            else replace(item, streams=True)
+            if isinstance(item, Store) and item.buffer not in read and item.buffer.role is not Role.SCRATCH
+            else item
+            for item in items
+        ]
+
+    return mark(items)
