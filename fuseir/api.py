@@ -13,7 +13,7 @@ from fuseir.ir.printer import Module
 from fuseir.pipeline import Options
 from fuseir.program import Program, interpreted_results
 from fuseir.report.explain import explain_function, explain_module
-from fuseir.report.records import Report
+from fuseir.report.report import Report
 from fuseir.runtime import memory
 
 ProgramSource = str | bytes | os.PathLike[str] | Module

@@ -20,7 +20,7 @@ from fuseir.pipeline import TENSOR_PASSES
 from fuseir.report import terminal
 from fuseir.report.explain import describe_value, explain_at_sizes
 from fuseir.report.listing import listing
-from fuseir.report.records import Report
+from fuseir.report.report import Report
 from fuseir.report.segments import Segment
 
 

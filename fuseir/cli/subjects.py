@@ -27,7 +27,7 @@ from fuseir.ir.types import TensorType
 from fuseir.pipeline import Options
 from fuseir.program import checked_arguments
 from fuseir.report.explain import explain_at_sizes
-from fuseir.report.records import Report
+from fuseir.report.report import Report
 from fuseir.text.parser import parse, parse_type
 from fuseir.text.source import Source, quote, suggestion
 from fuseir.tolerance import check_against_interpreter

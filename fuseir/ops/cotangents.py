@@ -8,13 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from fuseir.ir.core import Value
 from fuseir.ir.sizes import ZERO, Shape, SizeLike, shape_of
-
-if TYPE_CHECKING:
-    from fuseir.ops.graph import Graph
+from fuseir.ops.builder import OpBuilder
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ class Missing:
 Cotangent = Value | Window | Scattered | Missing | None
 
 
-def zeros_like(graph: Graph, x: Value) -> Value:
+def zeros_like(graph: OpBuilder, x: Value) -> Value:
     return graph.full(graph.shape(x), 0, x.type.dtype)
 
 
@@ -53,18 +50,18 @@ def replaced(shape: Shape, axis: int, extent: SizeLike) -> Shape:
     return shape_of((*shape[:axis], extent, *shape[axis + 1 :]))
 
 
-def slice_along(graph: Graph, x: Value, axis: int, start: SizeLike, length: SizeLike) -> Value:
+def slice_along(graph: OpBuilder, x: Value, axis: int, start: SizeLike, length: SizeLike) -> Value:
     shape = graph.shape(x)
     starts = replaced((ZERO,) * len(shape), axis, start)
     return graph.apply("slice", x, starts=starts, sizes=replaced(shape, axis, length))
 
 
-def pad_along(graph: Graph, x: Value, axis: int, low: SizeLike, high: SizeLike, fill: int = 0) -> Value:
+def pad_along(graph: OpBuilder, x: Value, axis: int, low: SizeLike, high: SizeLike, fill: int = 0) -> Value:
     none = (ZERO,) * x.type.rank
     return graph.apply("pad", x, fill, low=replaced(none, axis, low), high=replaced(none, axis, high))
 
 
-def flip(graph: Graph, x: Value, axis: int) -> Value:
+def flip(graph: OpBuilder, x: Value, axis: int) -> Value:
     shape = graph.shape(x)
     starts = replaced((ZERO,) * len(shape), axis, shape[axis] - 1)
     return graph.apply("slice", x, starts=starts, sizes=shape, steps=[1 - 2 * (at == axis) for at in range(len(shape))])
@@ -74,12 +71,12 @@ def inverse_permutation(axes: Sequence[int]) -> list[int]:
     return [list(axes).index(axis) for axis in range(len(axes))]
 
 
-def swap_last_axes(graph: Graph, x: Value) -> Value:
+def swap_last_axes(graph: OpBuilder, x: Value) -> Value:
     rank = x.type.rank
     return graph.transpose(x, [*range(rank - 2), rank - 1, rank - 2])
 
 
-def sum_to(graph: Graph, x: Value, shape: Shape) -> Value:
+def sum_to(graph: OpBuilder, x: Value, shape: Shape) -> Value:
     """Undo a broadcast from `shape`."""
     wide = graph.shape(x)
     added = len(wide) - len(shape)
@@ -89,13 +86,13 @@ def sum_to(graph: Graph, x: Value, shape: Shape) -> Value:
     return graph.reshape(x, shape)
 
 
-def indices_along(graph: Graph, positions: Value, axis: int) -> tuple[Value, ...]:
+def indices_along(graph: OpBuilder, positions: Value, axis: int) -> tuple[Value, ...]:
     """The indices of a gather that does what `np.take_along_axis` does."""
     shape = graph.shape(positions)
     return tuple(positions if at == axis else graph.broadcast(graph.iota(shape, at), shape) for at in range(len(shape)))
 
 
-def products_before(graph: Graph, x: Value, axis: int) -> Value:
+def products_before(graph: OpBuilder, x: Value, axis: int) -> Value:
     """For each element, the product of those before it on the axis. It never divides, so zeros are right."""
     shifted = slice_along(graph, pad_along(graph, x, axis, 1, 0, fill=1), axis, 0, graph.shape(x)[axis])
     return graph.apply("cumprod", shifted, axis=axis)

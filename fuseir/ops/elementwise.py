@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from fuseir.errors import DTypeError, ShapeError, VerifyError
 from fuseir.ir.attributes import Attribute, Kind
 from fuseir.ir.core import Family, OpDef, Value
 from fuseir.ir.types import DType, TensorType
+from fuseir.ops.builder import OpBuilder
 from fuseir.ops.math import (
     complex_arithmetic,
     conversions,
@@ -35,9 +36,6 @@ from fuseir.ops.rules import (
     describe_kinds,
 )
 from fuseir.ops.term import Term
-
-if TYPE_CHECKING:
-    from fuseir.ops.graph import Graph
 
 Expansion = Callable[..., Term]
 
@@ -69,7 +67,7 @@ def elementwise(
         check_kind(dtype, accepts)
         return TensorType(result(dtype, **attrs), types[0].shape)
 
-    def fold(graph: Graph, *operands: Value, **attrs: Any) -> Value | None:
+    def fold(graph: OpBuilder, *operands: Value, **attrs: Any) -> Value | None:
         simpler = simplify(graph, *operands, **attrs) if simplify else None
         return simpler or graph.fold_elementwise(definition, operands, attrs)
 
@@ -263,7 +261,7 @@ shl = binary("shl", "`x << y`; a count past the width gives 0.", INTS, np.left_s
 shr = binary("shr", "`x >> y`; a count past the width leaves only the sign.", INTS, np.right_shift)
 
 
-def _simplify_where(graph: Graph, condition: Value, x: Value, y: Value) -> Value | None:
+def _simplify_where(graph: OpBuilder, condition: Value, x: Value, y: Value) -> Value | None:
     known = graph.scalar_constant(condition)
     return x if x is y else None if known is None else x if known else y
 

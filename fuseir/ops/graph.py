@@ -8,20 +8,18 @@ from typing import Any
 import numpy as np
 
 from fuseir.errors import DTypeError, ShapeError
-from fuseir.ir.builder import Builder
 from fuseir.ir.core import Family, OpDef, Value
 from fuseir.ir.sizes import Shape, SizeLike, size
 from fuseir.ir.types import DType
 from fuseir.ops import OPS, elementwise, sources, views
+from fuseir.ops.builder import OpBuilder
 from fuseir.ops.rules import broadcast_shapes
-from fuseir.ops.term import Operand, Term
 
 _LITERAL_KINDS = {bool: "biufc", int: "iufc", float: "fc", complex: "c"}
 
 
-class Graph(Builder):
+class Graph(OpBuilder):
     def apply(self, name: str, /, *operands: Value | complex, **attrs: Any) -> Value:
-        """Emit an op with one result."""
         (result,) = self.emit(OPS[name], self.operands_for(OPS[name], operands), attrs)
         return result
 
@@ -56,41 +54,6 @@ class Graph(Builder):
             f"{definition.name} cannot take {number} as {dtype}", self.location, "`cast` the other operand"
         )
 
-    def shape(self, value: Value) -> Shape:
-        return self.type_of(value).shape
-
-    # Sources
-
-    def constant(self, value: Any, dtype: DType | None = None) -> Value:
-        with np.errstate(all="ignore"):
-            return self.apply("constant", value=np.asarray(value, dtype.numpy if dtype else None))
-
-    def full(self, shape: Iterable[SizeLike], value: complex, dtype: DType) -> Value:
-        return self.broadcast(self.constant(value, dtype), shape)
-
-    def size(self, value: SizeLike) -> Value:
-        return self.apply("size", value=value)
-
-    def iota(self, shape: Sequence[SizeLike], axis: int) -> Value:
-        """Each element's position along `axis`, in a shape that broadcasts to `shape`."""
-        line = self.apply("iota", length=shape[axis])
-        return self.reshape(line, [extent if at == axis else 1 for at, extent in enumerate(shape)])
-
-    # Views and conversions
-
-    def broadcast(self, x: Value, shape: Iterable[SizeLike]) -> Value:
-        shape = tuple(shape)
-        return x if self.shape(x) == shape else self.apply("broadcast", x, shape=shape)
-
-    def reshape(self, x: Value, shape: Iterable[SizeLike]) -> Value:
-        return self.apply("reshape", x, shape=shape)
-
-    def transpose(self, x: Value, axes: Iterable[int]) -> Value:
-        return self.apply("transpose", x, axes=axes)
-
-    def cast(self, x: Value, dtype: DType) -> Value:
-        return x if x.type.dtype is dtype else self.apply("cast", x, dtype=dtype)
-
     # Effects
 
     def require(
@@ -104,19 +67,16 @@ class Graph(Builder):
     # Folding
 
     def splat_source(self, value: Value) -> Value | None:
-        """The scalar that every element of `value` is, if it is plainly one."""
         stretched = views.made_by(value, views.broadcast)
         source = stretched.operands[0] if stretched else value
         return None if source.shape else source
 
     def scalar_constant(self, value: Value) -> Any:
-        """The NumPy scalar that every element of `value` is, or None."""
         source = self.splat_source(value)
         op = views.made_by(source, sources.constant) if source else None
         return op.attrs["value"][()] if op else None
 
     def fold_elementwise(self, definition: OpDef, operands: Sequence[Value], attrs: Mapping[str, Any]) -> Value | None:
-        """Compute before broadcasting, not after; and compute now, if the result is exact."""
         shape = self.shape(operands[0])
         if not shape:
             known = [self.scalar_constant(operand) for operand in operands]
@@ -133,14 +93,3 @@ class Graph(Builder):
         for operand in narrow:
             joined = broadcast_shapes(joined, self.shape(operand)) or joined
         return None if joined == shape else self.broadcast(self.apply(definition.name, *narrow, **attrs), shape)
-
-    # The `Emitter` protocol
-
-    def term(self, value: Value) -> Term:
-        return Term(self, value, value.type.dtype)
-
-    def call(self, name: str, operands: Sequence[Operand], **attrs: Any) -> Term:
-        return self.term(self.apply(name, *(x.value if isinstance(x, Term) else x for x in operands), **attrs))
-
-    def number(self, value: complex, dtype: DType) -> Term:
-        return self.term(self.constant(value, dtype))

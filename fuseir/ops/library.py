@@ -6,7 +6,7 @@ import ast
 import math
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +15,10 @@ from fuseir.ir.attributes import Attribute, Kind
 from fuseir.ir.core import Family, Op, OpDef, Value
 from fuseir.ir.sizes import product
 from fuseir.ir.types import DType, TensorType
+from fuseir.ops.builder import OpBuilder
 from fuseir.ops.cotangents import Cotangent, Scattered, indices_along, sum_to, swap_last_axes
 from fuseir.ops.routine_derivatives import routine_vjp
 from fuseir.ops.rules import ANY, broadcast_shapes, check_axes, check_kind, common_dtype
-
-if TYPE_CHECKING:
-    from fuseir.ops.graph import Graph
 
 # Up to this many multiplications for each row, a loop costs less than a call to BLAS.
 _TINY_PRODUCT = 16
@@ -36,7 +34,7 @@ def _matmul_type(a: TensorType, b: TensorType) -> TensorType:
     return TensorType(dtype, (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.rank > 1 else ())))
 
 
-def _decompose_matmul(graph: Graph, a: Value, b: Value) -> Value | None:
+def _decompose_matmul(graph: OpBuilder, a: Value, b: Value) -> Value | None:
     """Keep for BLAS only products of two real matrices with one batch shape."""
     left, right = graph.shape(a), graph.shape(b)
     dtype, result = a.type.dtype, _matmul_type(graph.type_of(a), graph.type_of(b)).shape
@@ -56,7 +54,7 @@ def _decompose_matmul(graph: Graph, a: Value, b: Value) -> Value | None:
     return graph.apply("matmul", graph.broadcast(a, batch + left[-2:]), graph.broadcast(b, batch + right[-2:]))
 
 
-def _as_loops(graph: Graph, a: Value, b: Value) -> Value:
+def _as_loops(graph: OpBuilder, a: Value, b: Value) -> Value:
     dtype, right = a.type.dtype, graph.shape(b)
     a, b = (graph.cast(x, DType.F32 if dtype is DType.F16 else dtype) for x in (a, b))
     terms = graph.apply("mul", graph.reshape(a, (*graph.shape(a), 1)), graph.reshape(b, (*right[:-2], 1, *right[-2:])))
@@ -64,7 +62,7 @@ def _as_loops(graph: Graph, a: Value, b: Value) -> Value:
     return graph.cast(total, dtype)
 
 
-def _matmul_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+def _matmul_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Cotangent]:
     a, b = op.operands
     left, right = graph.shape(a), graph.shape(b)
     a = graph.reshape(a, (1, *left)) if len(left) == 1 else a
@@ -78,7 +76,7 @@ def _matmul_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
     return [graph.reshape(by_a, left), graph.reshape(by_b, right)]
 
 
-def _cotangent_product(graph: Graph, a: Value, b: Value, cotangent_at: int) -> Value:
+def _cotangent_product(graph: OpBuilder, a: Value, b: Value, cotangent_at: int) -> Value:
     """`a @ b`. A product with a vector becomes loops anyway, so there a zero in the cotangent can win."""
     left, right = graph.shape(a), graph.shape(b)
     if left[-1] == 1:
@@ -112,7 +110,7 @@ def _sorted_type(x: TensorType, axis: int, **_: Any) -> TensorType:
     return x
 
 
-def _sort_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+def _sort_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Cotangent]:
     order = graph.apply("argsort", *op.operands, stable=True, **op.attrs)
     return [Scattered(cotangent, indices_along(graph, order, op.attrs["axis"]))]
 

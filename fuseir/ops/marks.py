@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +13,10 @@ from fuseir.ir.core import Family, Function, Op, OpDef, Region, Value
 from fuseir.ir.rewriter import Rewriter
 from fuseir.ir.sizes import Shape, symbol
 from fuseir.ir.types import TensorType
+from fuseir.ops.builder import OpBuilder
 from fuseir.ops.cotangents import Cotangent, Missing
 from fuseir.ops.elementwise import binary, elementwise
 from fuseir.ops.rules import INEXACT
-
-if TYPE_CHECKING:
-    from fuseir.ops.graph import Graph
 
 _CUSTOM_RULE = "custom_vjp"
 
@@ -53,7 +51,7 @@ def custom_rule(name: str, backward: Region) -> OpDef:
     """
     symbols = sorted(backward.symbols.union(*(param.type.symbols for param in backward.params)))
 
-    def vjp(graph: Graph, op: Op, *cotangents: Value) -> Sequence[Cotangent]:
+    def vjp(graph: OpBuilder, op: Op, *cotangents: Value) -> Sequence[Cotangent]:
         read = len(op.operands) - len(backward.captures)
         copier = Rewriter(graph, dict(zip(symbols, op.attrs["symbols"], strict=True)))
         copier.values.update(zip(backward.captures, op.operands[read:], strict=True))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from fuseir.ir.core import Family, Op, OpDef, Value
 from fuseir.ir.sizes import ZERO, Shape, symbol
 from fuseir.ir.types import DType, TensorType
 from fuseir.ops import control, views
+from fuseir.ops.builder import OpBuilder
 from fuseir.ops.cotangents import (
     Cotangent,
     Scattered,
@@ -24,9 +25,6 @@ from fuseir.ops.cotangents import (
     zeros_like,
 )
 from fuseir.ops.rules import ANY, NUMBERS, ORDERED, check_axes, check_kind, common_dtype
-
-if TYPE_CHECKING:
-    from fuseir.ops.graph import Graph
 
 COMBINERS: dict[str, tuple[np.ufunc, str]] = {
     "add": (np.add, ANY),
@@ -58,12 +56,12 @@ def scan(name: str, what: str, combiner: str, vjp: Callable[..., Sequence[Cotang
     )
 
 
-def _cumsum_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+def _cumsum_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Cotangent]:
     axis = op.attrs["axis"]
     return [flip(graph, graph.apply("cumsum", flip(graph, cotangent, axis), axis=axis), axis)]
 
 
-def _cumprod_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+def _cumprod_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Cotangent]:
     """Solves `total[i] = cotangent[i] + total[i + 1] * x[i + 1]` in a loop, since a division would fail at zeros."""
     (x,), axis = op.operands, op.attrs["axis"]
     attrs = {"index": graph.fresh_symbol("i"), "start": graph.shape(x)[axis] - 2, "stop": -1, "step": -1}
@@ -77,7 +75,7 @@ def _cumprod_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
     return [graph.apply("scale", total, products_before(graph, x, axis))]
 
 
-def _running_extreme_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+def _running_extreme_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Cotangent]:
     """Each result comes from the latest element that equals it."""
     (x,), axis = op.operands, op.attrs["axis"]
     reached = graph.apply("or", graph.apply("eq", x, op.result), graph.apply("ne", x, x))
@@ -105,11 +103,11 @@ def _updated(x: Any, part: Any, starts: Sequence[int], steps: Sequence[int] | No
     return result
 
 
-def _fold_update(graph: Graph, x: Value, part: Value, starts: Shape, steps: Sequence[int] | None) -> Value | None:
+def _fold_update(graph: OpBuilder, x: Value, part: Value, starts: Shape, steps: Sequence[int] | None) -> Value | None:
     return part if views.is_whole(graph.shape(x), starts, graph.shape(part), steps) else None
 
 
-def _update_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+def _update_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Cotangent]:
     part = graph.apply("slice", cotangent, sizes=graph.shape(op.operands[1]), **op.attrs)
     return [graph.apply("update", cotangent, zeros_like(graph, part), **op.attrs), part]
 
@@ -149,7 +147,7 @@ def _scattered(x: Any, values: Any, *indices: Any, combiner: str) -> Any:
     return result
 
 
-def _scatter_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+def _scatter_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Cotangent]:
     combiner, indices = op.attrs["combiner"], op.operands[2:]
     picked = graph.apply("gather", cotangent, *indices)
     if combiner in ("add", "sub"):
@@ -163,7 +161,7 @@ def _scatter_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
     return [*pair, *[None] * len(indices)]
 
 
-def _is_last_write(graph: Graph, op: Op) -> Value:
+def _is_last_write(graph: OpBuilder, op: Op) -> Value:
     """For each value, whether no later one has the same indices."""
     x, _, *indices = op.operands
     shape, count = graph.shape(indices[0]), graph.type_of(indices[0]).count
@@ -175,7 +173,7 @@ def _is_last_write(graph: Graph, op: Op) -> Value:
     return graph.reshape(graph.apply("eq", turn, last), (*shape, *[1] * (x.type.rank - len(indices))))
 
 
-def _extreme_partials(graph: Graph, op: Op) -> tuple[Value, Value]:
+def _extreme_partials(graph: OpBuilder, op: Op) -> tuple[Value, Value]:
     """Ties share equally."""
     x, values, *indices = op.operands
     old = graph.cast(graph.apply("eq", x, op.result), x.type.dtype)
@@ -184,7 +182,7 @@ def _extreme_partials(graph: Graph, op: Op) -> tuple[Value, Value]:
     return graph.apply("div", old, ties), graph.apply("div", new, graph.apply("gather", ties, *indices))
 
 
-def _product_partials(graph: Graph, op: Op) -> tuple[Value, Value]:
+def _product_partials(graph: OpBuilder, op: Op) -> tuple[Value, Value]:
     """Two sweeps over the values find, for each, the product of those before it and of those after it."""
     x, values, *indices = op.operands
     count, row = graph.type_of(indices[0]).count, graph.shape(x)[len(indices) :]

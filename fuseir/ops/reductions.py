@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +12,9 @@ from fuseir.ir.attributes import Attribute, Kind
 from fuseir.ir.core import Family, Op, OpDef, Value
 from fuseir.ir.sizes import ONE, Shape, Size, product
 from fuseir.ir.types import DType, TensorType
+from fuseir.ops.builder import OpBuilder
 from fuseir.ops.cotangents import flip, inverse_permutation, products_before
 from fuseir.ops.rules import BOOLS, FLOATS, INEXACT, NUMBERS, ORDERED, check_axes, check_kind, describe_kinds
-
-if TYPE_CHECKING:
-    from fuseir.ops.graph import Graph
 
 Axes = Sequence[int] | None
 
@@ -74,7 +72,7 @@ def _widened(reference: Callable[..., Any]) -> Callable[..., Any]:
 def _in_single(name: str) -> Callable[..., Value | None]:
     """As in NumPy, f16 accumulates in f32."""
 
-    def decompose(graph: Graph, x: Value, **attrs: Any) -> Value | None:
+    def decompose(graph: OpBuilder, x: Value, **attrs: Any) -> Value | None:
         if x.type.dtype is not DType.F16:
             return None
         return graph.cast(graph.apply(name, graph.cast(x, DType.F32), **attrs), DType.F16)
@@ -82,7 +80,7 @@ def _in_single(name: str) -> Callable[..., Value | None]:
     return decompose
 
 
-def _average(graph: Graph, x: Value, axes: Axes, keepdims: bool, ddof: int = 0) -> Value:
+def _average(graph: OpBuilder, x: Value, axes: Axes, keepdims: bool, ddof: int = 0) -> Value:
     dtype = x.type.dtype
     if dtype is DType.F16:
         return graph.cast(_average(graph, graph.cast(x, DType.F32), axes, keepdims, ddof), dtype)
@@ -91,7 +89,7 @@ def _average(graph: Graph, x: Value, axes: Axes, keepdims: bool, ddof: int = 0) 
     return graph.apply("div", graph.apply("reduce_sum", x, axes=axes, keepdims=keepdims), graph.cast(divisor, dtype))
 
 
-def _variance(graph: Graph, x: Value, axes: Axes, keepdims: bool, ddof: int) -> Value:
+def _variance(graph: OpBuilder, x: Value, axes: Axes, keepdims: bool, ddof: int) -> Value:
     deviation = graph.apply("sub", x, _average(graph, x, axes, True))
     return _average(graph, graph.apply("square", deviation), axes, keepdims, ddof)
 
@@ -106,7 +104,7 @@ def _first_position(reference: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _position_of(extreme: str) -> Callable[..., Value]:
-    def decompose(graph: Graph, x: Value, axes: Axes, keepdims: bool) -> Value:
+    def decompose(graph: OpBuilder, x: Value, axes: Axes, keepdims: bool) -> Value:
         shape, flat = graph.shape(x), graph.constant(0, DType.I64)
         for axis in axes_of(axes, len(shape)):
             flat = graph.apply("add", graph.apply("mul", flat, graph.size(shape[axis])), graph.iota(shape, axis))
@@ -118,17 +116,17 @@ def _position_of(extreme: str) -> Callable[..., Value]:
     return decompose
 
 
-def _with_kept_axes(graph: Graph, op: Op, reduced: Value) -> Value:
+def _with_kept_axes(graph: OpBuilder, op: Op, reduced: Value) -> Value:
     """A value of the result's shape, made to broadcast against the operand."""
     shape = graph.shape(op.operands[0])
     return graph.reshape(reduced, reduced_shape(shape, op.attrs["axes"], True)) if reduced.shape else reduced
 
 
-def _sum_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Value]:
+def _sum_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Value]:
     return [graph.broadcast(_with_kept_axes(graph, op, cotangent), graph.shape(op.operands[0]))]
 
 
-def _mean_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Value]:
+def _mean_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Value]:
     shape, dtype = graph.shape(op.operands[0]), cotangent.type.dtype
     wide = DType.F32 if dtype is DType.F16 else dtype
     count = product(shape[axis] for axis in axes_of(op.attrs["axes"], len(shape))) - op.attrs.get("ddof", 0)
@@ -136,13 +134,13 @@ def _mean_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Value]:
     return _sum_vjp(graph, op, graph.cast(share, dtype))
 
 
-def _variance_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Value]:
+def _variance_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Value]:
     (x,) = op.operands
     deviation = graph.apply("sub", x, graph.apply("reduce_mean", x, axes=op.attrs["axes"], keepdims=True))
     return [graph.apply("scale", *_mean_vjp(graph, op, graph.apply("mul", cotangent, 2)), deviation)]
 
 
-def _extreme_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Value]:
+def _extreme_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Value]:
     """Ties share equally."""
     (x,), dtype = op.operands, cotangent.type.dtype
     wide = DType.F32 if dtype is DType.F16 else dtype
@@ -153,7 +151,7 @@ def _extreme_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Value]:
     return [graph.apply("where", chosen, _with_kept_axes(graph, op, share), 0)]
 
 
-def _product_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Value]:
+def _product_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Value]:
     (x,) = op.operands
     gone = axes_of(op.attrs["axes"], x.type.rank)
     order = [*(axis for axis in range(x.type.rank) if axis not in gone), *gone]

@@ -6,11 +6,12 @@ import ast
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fuseir.ir.core import Op, Value
 from fuseir.ir.sizes import Size, product
 from fuseir.ir.types import DType, TensorType, tensor
+from fuseir.ops.builder import OpBuilder
 from fuseir.ops.cotangents import (
     Cotangent,
     Missing,
@@ -24,17 +25,14 @@ from fuseir.ops.cotangents import (
 )
 from fuseir.ops.term import Term
 
-if TYPE_CHECKING:
-    from fuseir.ops.graph import Graph
-
 Cotangents = Sequence[Cotangent | Term]
 
 
 class Call:
     """One `routine` op, and a small matrix algebra to write its derivative in."""
 
-    def __init__(self, graph: Graph, op: Op) -> None:
-        self.graph, self.name = graph, op.attrs["name"]
+    def __init__(self, graph: OpBuilder, op: Op) -> None:
+        self.graph, self.definition, self.name = graph, op.definition, op.attrs["name"]
         self.options: dict[str, Any] = ast.literal_eval(op.attrs["options"])
         self.operands, self.results = ([graph.term(value) for value in side] for side in (op.operands, op.results))
 
@@ -45,10 +43,8 @@ class Call:
         return self.graph.type_of(x.value)
 
     def routine(self, name: str, operands: Sequence[Term], results: Sequence[TensorType], **options: Any) -> list[Term]:
-        from fuseir.ops.library import routine
-
         attrs = {"name": name, "results": results, "options": repr(options)}
-        return [self.graph.term(value) for value in self.graph.emit(routine, [x.value for x in operands], attrs)]
+        return list(map(self.graph.term, self.graph.emit(self.definition, [x.value for x in operands], attrs)))
 
     def t(self, x: Term) -> Term:
         return self.graph.term(swap_last_axes(self.graph, x.value))
@@ -213,7 +209,7 @@ def _fourier(call: Call, g: Term) -> Cotangents:
 
 
 def _ranked_back(call: Call, x: Term, by_rank: Term, axis: int) -> Term:
-    """Hand each element the cotangent of its rank along the axis."""
+    """Give each element the cotangent of its rank along the axis."""
     order = indices_along(call.graph, x.op("argsort", axis=axis, stable=True).value, axis)
     return call.graph.term(call.graph.apply("scatter", zeros_like(call.graph, by_rank.value), by_rank.value, *order))
 
@@ -294,7 +290,7 @@ _REAL_NUMBERS: dict[str, Callable[..., Cotangents]] = {
 }
 
 
-def routine_vjp(graph: Graph, op: Op, *cotangents: Value) -> list[Cotangent]:
+def routine_vjp(graph: OpBuilder, op: Op, *cotangents: Value) -> list[Cotangent]:
     call = Call(graph, op)
     is_real = all(operand.dtype.kind != "c" for operand in call.operands)
     rule = _fourier if call.name.startswith("fft.") else _ANY_NUMBERS.get(call.name)

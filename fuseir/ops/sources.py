@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +10,7 @@ from fuseir.ir.attributes import Attribute, Kind
 from fuseir.ir.core import Family, OpDef, Value
 from fuseir.ir.sizes import Shape, Size
 from fuseir.ir.types import DType, TensorType, tensor
-
-if TYPE_CHECKING:
-    from fuseir.ops.graph import Graph
+from fuseir.ops.builder import OpBuilder
 
 constant = OpDef(
     "constant",
@@ -26,7 +24,7 @@ constant = OpDef(
 )
 
 
-def _fold_size(graph: Graph, value: Size) -> Value | None:
+def _fold_size(graph: OpBuilder, value: Size) -> Value | None:
     return None if value.constant is None else graph.constant(value.constant, DType.I64)
 
 

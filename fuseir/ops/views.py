@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from fuseir.ir.attributes import Attribute, Kind
 from fuseir.ir.core import Family, Op, OpDef, Piece, Value
 from fuseir.ir.sizes import ZERO, Shape, Size, minimum, product
 from fuseir.ir.types import DType, TensorType
+from fuseir.ops.builder import OpBuilder
 from fuseir.ops.cotangents import (
     Cotangent,
     Scattered,
@@ -25,10 +26,6 @@ from fuseir.ops.cotangents import (
     zeros_like,
 )
 from fuseir.ops.rules import broadcast_shapes, check_axes, check_per_axis, check_scalar, common_dtype
-
-if TYPE_CHECKING:
-    from fuseir.ops.graph import Graph
-
 
 _LONGEST_UNROLLED_WINDOW = 9
 
@@ -52,7 +49,7 @@ def _broadcast_pieces(op: Op, index: Shape) -> list[Piece]:
     return [Piece(0, tuple(ZERO if extent == 1 else at for extent, at in zip(shape, kept, strict=True)))]
 
 
-def _fold_broadcast(graph: Graph, x: Value, shape: Shape) -> Value | None:
+def _fold_broadcast(graph: OpBuilder, x: Value, shape: Shape) -> Value | None:
     if graph.shape(x) == shape:
         return x
     return graph.broadcast(inner.operands[0], shape) if (inner := made_by(x, broadcast)) else None
@@ -113,7 +110,7 @@ def _reshape_requires(op: Op) -> list[Size]:
     return [*op.result.shape, gap, -gap]
 
 
-def _fold_reshape(graph: Graph, x: Value, shape: Shape) -> Value | None:
+def _fold_reshape(graph: OpBuilder, x: Value, shape: Shape) -> Value | None:
     if graph.shape(x) == shape:
         return x
     if graph.type_of(x).count == product(shape) and (scalar := graph.splat_source(x)) and scalar is not x:
@@ -146,7 +143,7 @@ def _transpose_type(x: TensorType, axes: Sequence[int]) -> TensorType:
     return TensorType(x.dtype, tuple(x.shape[axis] for axis in axes))
 
 
-def _fold_transpose(graph: Graph, x: Value, axes: Sequence[int]) -> Value | None:
+def _fold_transpose(graph: OpBuilder, x: Value, axes: Sequence[int]) -> Value | None:
     if list(axes) == sorted(axes):
         return x
     inner = made_by(x, transpose)
@@ -214,7 +211,7 @@ def _slice_type(x: TensorType, starts: Shape, sizes: Shape, steps: Sequence[int]
     return TensorType(x.dtype, sizes)
 
 
-def _slice_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+def _slice_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Cotangent]:
     return [Window(cotangent, op.attrs["starts"], tuple(steps_of(op.attrs["steps"], cotangent.type.rank)))]
 
 
@@ -246,7 +243,7 @@ def _windows_pieces(op: Op, index: Shape) -> list[Piece]:
     return [Piece(0, tuple(at + index[-1] if axis == op.attrs["axis"] else at for axis, at in enumerate(index[:-1])))]
 
 
-def _windows_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+def _windows_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Cotangent]:
     """Short windows add up as shifted copies, which fuse. Long ones are scattered."""
     axis, length, shape = op.attrs["axis"], op.attrs["length"], graph.shape(cotangent)
     last = len(shape) - 1
@@ -305,7 +302,7 @@ def _padded(x: Any, fill: Any, low: Sequence[int], high: Sequence[int]) -> Any:
     return result
 
 
-def _pad_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+def _pad_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Cotangent]:
     inner = graph.shape(op.operands[0])
     border = graph.apply("pad", graph.full(inner, False, DType.BOOL), True, **op.attrs)
     return [
@@ -354,7 +351,7 @@ def _concatenate_pieces(op: Op, index: Shape) -> list[Piece]:
     return pieces
 
 
-def _concatenate_vjp(graph: Graph, op: Op, cotangent: Value) -> list[Cotangent]:
+def _concatenate_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Cotangent]:
     axis = op.attrs["axis"]
     lengths = [graph.shape(part)[axis] for part in op.operands]
     starts = accumulate(lengths[:-1], initial=ZERO)

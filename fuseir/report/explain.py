@@ -15,7 +15,8 @@ from fuseir.ir.printer import Module
 from fuseir.ir.types import DType
 from fuseir.pipeline import Options
 from fuseir.program import checked_arguments, readable
-from fuseir.report.records import Break, Report, counted
+from fuseir.report.records import Break, counted
+from fuseir.report.report import Report
 from fuseir.report.segments import Segment, with_default_dims
 from fuseir.report.survey import survey
 

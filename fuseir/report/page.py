@@ -17,14 +17,14 @@ from fuseir.errors import Location
 from fuseir.report.dataflow import Box, Node, dataflow, hue
 from fuseir.report.layout import LONGEST_LABEL, Layout
 from fuseir.report.listing import TOKENS, listing
-from fuseir.report.records import Report, SourceOp, headline, in_bytes, passages, place, traffic
+from fuseir.report.records import Findings, SourceOp, headline, in_bytes, passages, place, traffic
 from fuseir.report.segments import Segment
 
 _CONTEXT_LINES = 4
 _MOST_LINES = 20_000  # of one listing; a browser slows down past this
 
 
-def to_html(report: Report, segments: Sequence[Segment]) -> str:
+def to_html(report: Findings, segments: Sequence[Segment]) -> str:
     page = _Page(report, segments)
     script = _asset("page.js")
     return Template(_asset("page.html")).substitute(
@@ -56,7 +56,7 @@ def _asset(name: str) -> str:
 class _Page:
     """An element's `data-line` and `data-kernel` say what it stands for; the script links equal ones."""
 
-    def __init__(self, report: Report, segments: Sequence[Segment]) -> None:
+    def __init__(self, report: Findings, segments: Sequence[Segment]) -> None:
         self.report, self.segments = report, segments
         self.texts: dict[str, dict[int, str]] = defaultdict(dict)  # the source lines that matter, by file
         self.kernels_at: dict[tuple[str | None, int | None], list[int]] = defaultdict(list)

@@ -5,11 +5,8 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-if TYPE_CHECKING:
-    from fuseir.report.segments import Segment
+from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -66,8 +63,8 @@ class Break:
 
 
 @dataclass(frozen=True, repr=False)
-class Report:
-    """What `explain` found. `str(report)` is for people, and a notebook shows it as a page."""
+class Findings:
+    """The fields of a report, which the renderers read."""
 
     name: str
     arguments: tuple[str, ...]
@@ -82,47 +79,6 @@ class Report:
     refusals: tuple[Refusal, ...]
     breaks: tuple[Break, ...]
     recompilations: tuple[str, ...]
-    _segments: tuple[Segment, ...] = field(compare=False)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The fields, as plain values that `json.dumps` takes."""
-        return {each.name: _plain(getattr(self, each.name)) for each in fields(self) if not each.name.startswith("_")}
-
-    # The renderers import this module, and load libraries that few programs need.
-
-    def to_dot(self) -> str:
-        """The dataflow graph, for Graphviz."""
-        from fuseir.report.dataflow import dataflow
-        from fuseir.report.dot import to_dot
-
-        return to_dot(self.name, dataflow(self._segments))
-
-    def to_html(self) -> str:
-        """One page that needs no network."""
-        from fuseir.report.page import to_html
-
-        return to_html(self, self._segments)
-
-    def __str__(self) -> str:
-        from fuseir.report.terminal import plain_text, renderable
-
-        return plain_text(renderable(self))
-
-    def __repr__(self) -> str:
-        return f"<fuseir.Report of {self.name}: {headline(self)}>"
-
-    def _repr_html_(self) -> str:
-        from fuseir.report.page import framed
-
-        return framed(self.to_html())
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return [_plain(each) for each in value]
-    if hasattr(value, "__dataclass_fields__"):
-        return {each.name: _plain(getattr(value, each.name)) for each in fields(value)}
-    return value
 
 
 def place(file: str | None, line: int | str | None) -> str:
@@ -141,13 +97,13 @@ def in_bytes(count: float) -> str:
     return f"{count:.3g} TiB"
 
 
-def headline(report: Report) -> str:
+def headline(report: Findings) -> str:
     temporaries = f"{in_bytes(report.temporary_bytes)} of temporaries" if report.temporary_bytes else "no temporaries"
     parts = [counted(report.kernels, "kernel"), counted(report.library_calls, "library call"), temporaries]
     return ", ".join([*parts, counted(len(report.breaks), "break")] if report.breaks else parts)
 
 
-def traffic(report: Report) -> str:
+def traffic(report: Findings) -> str:
     text = f"Moves {in_bytes(report.bytes_moved)}, where NumPy moves {in_bytes(report.unfused_bytes)}"
     looped = any(kernel.in_loop for kernel in report.kernel_details)
     return f"{text}, counting one trip of each loop." if looped else f"{text}."

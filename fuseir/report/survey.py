@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from fuseir.ir.core import Family, Op
 from fuseir.ops import views
 from fuseir.passes.summary import KernelSummary
-from fuseir.report.records import Break, Kernel, Refusal, Report, SourceOp, Temporary
+from fuseir.report.records import Break, Kernel, Refusal, SourceOp, Temporary
+from fuseir.report.report import Report
 from fuseir.report.segments import Segment
 from fuseir.runtime.threads import get_num_threads
 

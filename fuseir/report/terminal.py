@@ -11,7 +11,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from fuseir.report.records import Kernel, Report, headline, in_bytes, passages, traffic
+from fuseir.report.records import Findings, Kernel, headline, in_bytes, passages, traffic
 
 _WIDTH = 100
 
@@ -22,7 +22,7 @@ def plain_text(content: RenderableType) -> str:
     return "\n".join(line.rstrip() for line in stream.getvalue().splitlines())
 
 
-def renderable(report: Report) -> RenderableType:
+def renderable(report: Findings) -> RenderableType:
     return Group(*_parts(report))
 
 
@@ -34,7 +34,7 @@ def table(*headings: str, left: int = 1) -> Table:
     return result
 
 
-def _parts(report: Report) -> Iterator[RenderableType]:
+def _parts(report: Findings) -> Iterator[RenderableType]:
     yield Text(f"{report.name}({', '.join(report.arguments)})", "bold")
     yield Text(headline(report))
     if report.kernels:
