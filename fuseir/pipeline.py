@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from fuseir.codegen.cpu.program import Code, emit_program
@@ -16,15 +16,18 @@ from fuseir.ir.printer import to_text
 from fuseir.loop_ir.nodes import Program
 from fuseir.loop_ir.printer import program_to_text
 from fuseir.passes.bufferize import bufferize
+from fuseir.passes.cpu.lower import LOOP_PASSES, lower_launch
+from fuseir.passes.cpu.tuning import TUNING
 from fuseir.passes.dead_code import remove_dead_code
 from fuseir.passes.decompose import decompose
 from fuseir.passes.fusion.display import with_kernels
 from fuseir.passes.fusion.fuse import Plan, fuse
-from fuseir.passes.fusion.inline import split_into_stages
+from fuseir.passes.fusion.tuning import Tuning
 from fuseir.passes.guard_bounds import guard_bounds
 from fuseir.passes.hoist import hoist_invariants
 from fuseir.passes.loops.allocate import allocate
-from fuseir.passes.loops.lower import lower
+from fuseir.passes.loops.loop_pass import LoopPass
+from fuseir.passes.loops.lower import LowerLaunch, lower
 from fuseir.passes.simplify import simplify
 from fuseir.passes.sink_views import sink_views
 from fuseir.passes.summarise import summarise
@@ -40,6 +43,19 @@ PREPARATION: dict[str, Callable[[Function], Function]] = {
     "hoist": hoist_invariants,
     "sink": sink_views,
 }
+
+
+@dataclass(frozen=True)
+class Backend:
+    """All that depends on the kind of machine."""
+
+    tuning: Tuning
+    lower_launch: LowerLaunch
+    loop_passes: Mapping[str, LoopPass]  # in order, by the names that the CLI uses
+    emit: Callable[[Program, Convention, Target, bool], Code]  # the last argument is `fast_math`
+
+
+CPU = Backend(TUNING, lower_launch, LOOP_PASSES, emit_program)
 
 
 @dataclass(frozen=True)
@@ -62,10 +78,15 @@ class Compilation:
     """Each stage of one compilation, made when it is first asked for."""
 
     def __init__(
-        self, function: Function, convention: Convention, options: Options, target: Target | None = None
+        self,
+        function: Function,
+        convention: Convention,
+        options: Options,
+        target: Target | None = None,
+        backend: Backend = CPU,
     ) -> None:
         self.function, self.convention, self.options = function, convention, options
-        self.target = target or host.current_target()
+        self.target, self.backend = target or host.current_target(), backend
         self._records: list[PassRecord] = []
 
     def _run(self, name: str, work: Callable[[], T], render: Callable[[T], str]) -> T:
@@ -74,23 +95,31 @@ class Compilation:
         self._records.append(PassRecord(name, time.perf_counter() - start, lambda: render(result)))
         return result
 
+    def _run_on_loops(self, name: str, work: Callable[[], Program]) -> Program:
+        return self._run(name, work, program_to_text)
+
+    def _on_each_kernel(self, loop_pass: LoopPass, program: Program) -> Program:
+        return program.map_kernels(lambda kernel: loop_pass(kernel, self.target))
+
     @cached_property
     def plan(self) -> Plan:
         function = self.function
         for name, tensor_pass in PREPARATION.items():
-            function = self._run(name, lambda: tensor_pass(function), to_text)  # noqa: B023 (called at once)
+            function = self._run(name, partial(tensor_pass, function), to_text)
         placement = self._run("bufferize", lambda: bufferize(function, self.convention), lambda p: to_text(p.function))
-        return self._run("fuse", lambda: fuse(split_into_stages(placement)), lambda plan: to_text(with_kernels(plan)))
+        return self._run("fuse", lambda: fuse(placement, self.backend.tuning), lambda plan: to_text(with_kernels(plan)))
 
     @cached_property
     def program(self) -> Program:
-        plan = self.plan
-        return self._run("lower", lambda: allocate(lower(plan, self.target)), program_to_text)
+        program = self._run_on_loops("nests", partial(lower, self.plan, self.backend.lower_launch))
+        for name, loop_pass in self.backend.loop_passes.items():
+            program = self._run_on_loops(name, partial(self._on_each_kernel, loop_pass, program))
+        return self._run_on_loops("allocate", partial(allocate, program))
 
     @cached_property
     def code(self) -> Code:
         arguments = (self.program, self.convention, self.target, self.options.fast_math)
-        return self._run("emit", lambda: emit_program(*arguments), lambda code: code.llvm)
+        return self._run("emit", lambda: self.backend.emit(*arguments), lambda code: code.llvm)
 
     @cached_property
     def fused(self) -> Function:

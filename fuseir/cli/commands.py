@@ -118,8 +118,9 @@ def dump(options: argparse.Namespace) -> None:
 
 
 def _text_after(segment: Segment, name: str) -> str:
-    """After its last run, if it runs more than once."""
     steps = {step.name: step for step in segment.compilation.history}
+    if name == "lower":  # all the passes that make loop IR
+        return segment.compilation.loops
     if name not in steps:
         raise FuseIRError(f"there is no pass {name!r}", help=f"the passes are: {', '.join(steps)}")
     return steps[name].text

@@ -1,8 +1,8 @@
 """Loop IR: scalar statements in a tree of loops, and the host steps that launch them.
 
 A register is set once, and is read only by the statements that follow it with no loop between.
-An access has one index for each axis of its buffer until its nest is built; from then on it has one,
-the offset in elements.
+A stage's `IndexedLoad` and `IndexedStore` have an index for each axis. Building its nest turns them into
+`Load` and `Store`, which have an offset in elements.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from enum import Enum, auto
 from typing import Any, Self
 
 from fuseir.ir.core import Op, OpDef
+from fuseir.ir.facts import Facts
 from fuseir.ir.sizes import ZERO, Shape, Size
 from fuseir.ir.types import DType
 from fuseir.loop_ir.buffers import Buffer, Output, View
@@ -26,20 +27,20 @@ class Register:
     dtype: DType
 
 
+SizeMap = Callable[[Size], Size]
+
+
 @dataclass(eq=False, kw_only=True)
 class Statement:
     operands: tuple[Register, ...] = ()
-    index: Shape = ()
     when: tuple[Size, ...] = ()  # conditions of the form `size >= 0`
 
     @property
     def sizes(self) -> tuple[Size, ...]:
-        return self.index + self.when
+        return self.when
 
-    def map_sizes(self, change: Callable[[Size], Size]) -> Self:
-        if not self.index and not self.when:
-            return self
-        return replace(self, index=tuple(map(change, self.index)), when=tuple(map(change, self.when)))
+    def map_sizes(self, change: SizeMap) -> Self:
+        return replace(self, when=tuple(map(change, self.when))) if self.when else self
 
 
 @dataclass(eq=False)
@@ -54,7 +55,16 @@ class Constant(Definition):
 
 @dataclass(eq=False)
 class Position(Definition):
-    """The value of `index[0]`."""
+    """The value of a size, as an i64."""
+
+    value: Size
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        return (self.value,)
+
+    def map_sizes(self, change: SizeMap) -> Self:
+        return replace(self, value=change(self.value))
 
 
 @dataclass(eq=False)
@@ -69,33 +79,72 @@ class Choose(Definition):
 
 
 @dataclass(eq=False)
-class Load(Definition):
-    """Where `when` fails, it touches no memory and its value is unspecified."""
+class Name(Statement):
+    """Binds a symbol to the operand, clamped to `range(extent)`, for the statements that follow."""
 
-    buffer: Buffer
+    symbol: str
+    extent: Size
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        return (self.extent,)
+
+    def map_sizes(self, change: SizeMap) -> Self:
+        return replace(self, extent=change(self.extent))
 
 
 @dataclass(eq=False)
-class Store(Statement):
+class IndexedAccess(Statement):
+    buffer: Buffer
+    index: Shape  # one for each axis
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        return self.index + self.when
+
+    def map_sizes(self, change: SizeMap) -> Self:
+        return replace(self, index=tuple(map(change, self.index)), when=tuple(map(change, self.when)))
+
+
+@dataclass(eq=False)
+class IndexedLoad(IndexedAccess, Definition):
+    pass
+
+
+@dataclass(eq=False)
+class IndexedStore(IndexedAccess):
+    combiner: OpDef | None = None
+
+
+@dataclass(eq=False)
+class OffsetAccess(Statement):
+    buffer: Buffer
+    offset: Size  # in elements
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        return (self.offset, *self.when)
+
+    def map_sizes(self, change: SizeMap) -> Self:
+        return replace(self, offset=change(self.offset), when=tuple(map(change, self.when)))
+
+
+@dataclass(eq=False)
+class Load(OffsetAccess, Definition):
+    """Where `when` fails, it touches no memory and its value is unspecified."""
+
+
+@dataclass(eq=False)
+class Store(OffsetAccess):
     """With a combiner, it joins the operand to the element that is there."""
 
-    buffer: Buffer
     combiner: OpDef | None = None
     streams: bool = False  # past the cache, if the kernel writes much
 
 
 @dataclass(eq=False)
-class Prefetch(Statement):
+class Prefetch(OffsetAccess):
     """A hint, so its address need not be valid."""
-
-    buffer: Buffer
-
-
-@dataclass(eq=False)
-class Name(Statement):
-    """Binds a symbol to the operand, clamped to `range(index[0])`."""
-
-    symbol: str
 
 
 class Tail(Enum):
@@ -127,7 +176,7 @@ class Loop:
     def is_innermost(self) -> bool:
         return not any(isinstance(item, Loop) for item in self.body)
 
-    def map_sizes(self, change: Callable[[Size], Size]) -> Loop:
+    def map_sizes(self, change: SizeMap) -> Loop:
         return replace(
             self.map_items(lambda items: map_sizes(items, change)), start=change(self.start), stop=change(self.stop)
         )
@@ -141,7 +190,7 @@ class Loop:
 Item = Statement | Loop
 
 
-def map_sizes(items: Iterable[Item], change: Callable[[Size], Size]) -> list[Item]:
+def map_sizes(items: Iterable[Item], change: SizeMap) -> list[Item]:
     return [item.map_sizes(change) for item in items]
 
 
@@ -167,15 +216,21 @@ def symbols_bound_in(items: Iterable[Item]) -> set[str]:
     }
 
 
+def symbols_named_in(items: Iterable[Item]) -> set[str]:
+    """Those whose values come from data: the indices of gathers and scatters."""
+    return {item.symbol for item in walk(items) if isinstance(item, Name)}
+
+
 def buffers_in(items: Iterable[Item]) -> list[Buffer]:
     return list(dict.fromkeys(item.buffer for item in walk(items) if isinstance(item, Load | Store)))
 
 
+_UNIT_COST = (Load, Store, IndexedAccess, Choose)
+
+
 def cost_of(items: Iterable[Item]) -> int:
     """Of running each statement once, in additions."""
-    return sum(
-        item.op.cost if isinstance(item, Compute) else isinstance(item, Load | Store | Choose) for item in walk(items)
-    )
+    return sum(item.op.cost if isinstance(item, Compute) else isinstance(item, _UNIT_COST) for item in walk(items))
 
 
 @dataclass(eq=False)
@@ -184,8 +239,11 @@ class Nest:
     extent: Size  # of the divided loop
     work: Size  # in additions; the number of chunks follows from it alone, so no sum depends on the threads
     most_chunks: int  # a power of two
+    facts: Facts  # what is proved of the symbols that are bound outside it
     given: Mapping[str, Size] = field(default_factory=dict)  # symbols that the host computes for it
+    written: Sequence[tuple[Buffer, Shape]] = ()  # the extents that each store spans
     streamed_bytes: Size = ZERO
+    polls: bool = False  # it looks for Ctrl-C itself
     is_subdivided: bool = False
     finish: list[Item] = field(default_factory=list)  # run once after all chunks
     partials: list[Buffer] = field(default_factory=list)  # what the chunks leave for `finish`; axis 0 is the chunk
@@ -193,6 +251,9 @@ class Nest:
     @property
     def items(self) -> list[Item]:
         return [*self.body, *self.finish]
+
+    def map_items(self, change: Callable[[list[Item]], list[Item]]) -> Nest:
+        return replace(self, body=change(self.body), finish=change(self.finish))
 
 
 # Host steps
@@ -206,6 +267,9 @@ class Kernel:
     @property
     def nests(self) -> list[Nest]:
         return [*self.batch, *self.epilogues]
+
+    def map_nests(self, change: Callable[[Nest], Nest]) -> Kernel:
+        return replace(self, batch=list(map(change, self.batch)), epilogues=list(map(change, self.epilogues)))
 
 
 @dataclass(eq=False)
@@ -260,6 +324,14 @@ class Program:
     dims: Mapping[str, tuple[int, int]]  # the argument and axis that binds each
     steps: list[Step]
     outputs: Sequence[Output]
+
+    def map_kernels(self, change: Callable[[Kernel], Kernel]) -> Program:
+        def visit(step: Step) -> Step:
+            if isinstance(step, Control):
+                return replace(step, regions=[list(map(visit, region)) for region in step.regions])
+            return change(step) if isinstance(step, Kernel) else step
+
+        return replace(self, steps=list(map(visit, self.steps)))
 
 
 def walk_steps(steps: Iterable[Step]) -> Iterator[Step]:

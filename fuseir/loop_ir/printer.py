@@ -114,19 +114,19 @@ class _Printer:
         match statement:
             case ir.Store():
                 how = statement.combiner.name if statement.combiner else ""
-                return f"{self.name(statement.buffer)}[{statement.index[0]}] {how}= {operands}"
+                return f"{self.name(statement.buffer)}[{statement.offset}] {how}= {operands}"
             case ir.Prefetch():
-                return f"prefetch {self.name(statement.buffer)}[{statement.index[0]}]"
+                return f"prefetch {self.name(statement.buffer)}[{statement.offset}]"
             case ir.Name():
-                return f"{statement.symbol} = clamp {operands} below {statement.index[0]}"
+                return f"{statement.symbol} = clamp {operands} below {statement.extent}"
             case ir.Load():
-                value = f"{self.name(statement.buffer)}[{statement.index[0]}]"
+                value = f"{self.name(statement.buffer)}[{statement.offset}]"
             case ir.Compute():
                 value = f"{statement.op.name} {operands}"
-            case ir.Constant():
+            case ir.Constant() | ir.Position():
                 value = str(statement.value)
             case _:
-                value = f"choose {operands}" if operands else str(statement.index[0])
+                value = f"choose {operands}"
         assert isinstance(statement, ir.Definition)
         guard = f" if {_conditions(statement.when)}" if statement.when else ""
         return f"{self.register(statement.result)} = {value}{guard} : {statement.result.dtype}"

@@ -8,11 +8,12 @@ from fuseir.ir.core import Family, Op, Region, Value
 from fuseir.ir.sizes import product
 from fuseir.ir.types import TensorType
 from fuseir.loop_ir.buffers import Buffer, Role
+from fuseir.loop_ir.estimates import estimate
 from fuseir.loop_ir.nodes import Allocate, Kernel, Loop, Program, buffers_in, walk, walk_steps
 from fuseir.ops import control
 from fuseir.passes.fusion.display import ops_of
 from fuseir.passes.fusion.fuse import Launch, Plan
-from fuseir.passes.fusion.stage import Stage, estimate
+from fuseir.passes.fusion.stage import Stage
 from fuseir.passes.summary import KernelSummary, Refusal, Summary
 
 

@@ -12,6 +12,7 @@ from fuseir.codegen.llvm.integers import known
 from fuseir.codegen.llvm.vectors import Vec
 from fuseir.ir.sizes import Size, split
 from fuseir.ir.types import DType
+from fuseir.loop_ir.estimates import estimate
 from fuseir.loop_ir.nodes import (
     Compute,
     Definition,
@@ -19,7 +20,7 @@ from fuseir.loop_ir.nodes import (
     Load,
     Loop,
     Name,
-    Prefetch,
+    OffsetAccess,
     Register,
     Statement,
     Store,
@@ -27,10 +28,10 @@ from fuseir.loop_ir.nodes import (
     cost_of,
     sizes_in,
     symbols_bound_in,
+    symbols_named_in,
 )
 from fuseir.ops import elementwise
 from fuseir.ops.reductions import identity_of
-from fuseir.passes.fusion.stage import estimate
 
 # Trips between `before_run` and `after_run`. Pairwise summation adds this many terms in a row too.
 _RUN, _LONG_RUN = 16, 1 << 16
@@ -121,14 +122,14 @@ class LoopWriter(StatementWriter):
         sums = {
             s: self.start_sum(s, width)
             for s in body
-            if loop.widths[0] > 1 and isinstance(s, Store) and var not in s.index[0].symbols
+            if loop.widths[0] > 1 and isinstance(s, Store) and var not in s.offset.symbols
         }
         floats = [s.result.dtype.real.bytes for s in body if isinstance(s, Definition) and s.result.dtype.kind in "fc"]
         self.mask_type = DType.I64 if 8 in floats else DType.I32 if floats else DType.I8
         for register in {r: None for s in body for r in s.operands if r in self.hoisted and width > 1}:
             self.widened(register, width)
         makers = {each.result: each for each in body if isinstance(each, Compute)} if sums and width > 1 else {}
-        neighbours = find_neighbours(body, var, self.widest_stride) if width > 1 else {}
+        neighbours = find_neighbours(body, var, symbols_named_in(loop.body), self.widest_stride) if width > 1 else {}
         for counter, active in self.counters(loop, start, stop, width):
             self.lanes = Lanes(var, width, neighbours)
             self.lanes.mask = first_lanes(self, active) if active else None
@@ -195,7 +196,7 @@ class LoopWriter(StatementWriter):
         """Computing them here is enough: the writer reuses a pure instruction."""
         fixed, _ = split(size, var)
         if size.coefficient(var) is not None and fixed.symbols.isdisjoint(moving):
-            if isinstance(statement, Load | Store | Prefetch) and size is statement.index[0]:
+            if isinstance(statement, OffsetAccess) and size is statement.offset:
                 self.pointer(statement.buffer, fixed)
             return
         self.integers.compute_early(size, moving)

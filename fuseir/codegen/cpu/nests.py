@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from fuseir.codegen.cpu import storage
 from fuseir.codegen.cpu.loops import LoopWriter
-from fuseir.codegen.cpu.polling import Poller, needs_polls
+from fuseir.codegen.cpu.polling import Poller
 from fuseir.codegen.llvm.writer import HOT, FunctionWriter, ModuleWriter
 from fuseir.ir.frame import ContextSlot, Status
 from fuseir.loop_ir.buffers import Buffer, Role
@@ -43,7 +43,7 @@ class Context:
             if buffer.role is not Role.SCRATCH:
                 slots[buffer], slot = slot, slot + 1 + buffer.is_scalar
         streams = any(isinstance(item, Store) and item.streams for item in walk(items))
-        return Context(symbols, slots, slot, streams, needs_polls(nest))
+        return Context(symbols, slots, slot, streams, nest.polls)
 
 
 def slot_address(out: FunctionWriter, array: str, slot: int) -> str:

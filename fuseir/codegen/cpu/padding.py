@@ -40,12 +40,12 @@ class PaddedTrip:
     @contextmanager
     def redirect(self, body: Sequence[Statement]) -> Iterator[None]:
         writer, out, lanes = self.writer, self.writer.out, self.writer.lanes
-        accesses = [each for each in body if isinstance(each, Load | Store) and lanes.var in each.index[0].symbols]
-        real = {(each.buffer, each.index[0]): writer.pointer(each.buffer, each.index[0]) for each in accesses}
+        accesses = [each for each in body if isinstance(each, Load | Store) and lanes.var in each.offset.symbols]
+        real = {(each.buffer, each.offset): writer.pointer(each.buffer, each.offset) for each in accesses}
         copies = {place: out.stack_slot(f"[{lanes.count * place[0].dtype.bytes} x i8]", 64) for place in real}
 
         def places(wanted: Sequence[Load | Store]) -> dict[tuple[Buffer, Size], None]:
-            return dict.fromkeys((each.buffer, each.index[0]) for each in wanted)
+            return dict.fromkeys((each.buffer, each.offset) for each in wanted)
 
         with out.when(self.is_short, likely=False):
             for place in places([each for each in accesses if isinstance(each, Load) or each.combiner]):

@@ -17,12 +17,26 @@ from fuseir.codegen.llvm.writer import FunctionWriter
 from fuseir.ir.sizes import ZERO, Size, split, symbol
 from fuseir.ir.types import DType
 from fuseir.loop_ir.buffers import Buffer, Role
-from fuseir.loop_ir.nodes import Choose, Compute, Constant, Load, Name, Position, Prefetch, Register, Statement, Store
+from fuseir.loop_ir.nodes import (
+    Choose,
+    Compute,
+    Constant,
+    Load,
+    Name,
+    OffsetAccess,
+    Position,
+    Prefetch,
+    Register,
+    Statement,
+    Store,
+)
 from fuseir.ops import elementwise
 
 # What a guarded load reads when it is out of bounds. It is as long as the widest span, either way from its middle.
 _NOWHERE_BYTES = 1 << 15
 _MOST_CONSTANTS = 2048
+
+Neighbours = dict[OffsetAccess, list[OffsetAccess]]
 
 
 @dataclass
@@ -31,7 +45,7 @@ class Lanes:
 
     var: str = ""
     count: int = 1
-    neighbours: dict[Statement, list[Statement]] = field(default_factory=dict)
+    neighbours: Neighbours = field(default_factory=dict)
     pointers: dict[tuple[Buffer, Size], str] = field(default_factory=dict)  # in place of the real ones
     mask: Vec | None = None  # of the lanes that may touch memory
     pending: dict[Statement, Vec] = field(default_factory=dict)  # stores that wait for their neighbours
@@ -92,10 +106,10 @@ class StatementWriter:
                 self.store(statement, operands[0])
             case Prefetch() if lanes > 1 and not self.lanes.mask:
                 self.memory.prefetch(
-                    self.pointer(statement.buffer, statement.index[0]), lanes * statement.buffer.dtype.bytes
+                    self.pointer(statement.buffer, statement.offset), lanes * statement.buffer.dtype.bytes
                 )
             case Position():
-                self.values[statement.result] = Vec(DType.I64, lanes, (integers.value(statement.index[0], lanes),))
+                self.values[statement.result] = Vec(DType.I64, lanes, (integers.value(statement.value, lanes),))
             case Choose():
                 if any(map(integers.varies, statement.when)):
                     condition = Vec(DType.BOOL, lanes, (integers.holds(statement.when, lanes),))
@@ -104,7 +118,7 @@ class StatementWriter:
                     condition = self.splat(condition, lanes)
                 self.values[statement.result] = self.vectors.apply(elementwise.where, [condition, *operands], {})
             case Name():
-                last = integers.value(statement.index[0] - 1, lanes)
+                last = integers.value(statement.extent - 1, lanes)
                 at = integers.op("max", integers.op("min", operands[0].parts[0], last, lanes), "zeroinitializer", lanes)
                 (integers.varying if lanes > 1 else integers.symbols)[statement.symbol] = at
 
@@ -140,13 +154,13 @@ class StatementWriter:
         return self.out.pure(f"select i1 {inside}, ptr {pointer}, ptr {middle}")
 
     def load(self, load: Load, lanes: int) -> Vec:
-        buffer, (offset,), integers = load.buffer, load.index, self.integers
+        buffer, offset, integers = load.buffer, load.offset, self.integers
         constant, ragged = buffer in self.unchanging, any(map(integers.varies, load.when))
         stride = self.stride(offset) if lanes > 1 and not ragged else None
         if stride is not None and self.lanes.mask:
             return self.memory.load_masked(buffer.dtype, self.pointer(buffer, offset), self.lanes.mask)
         if stride is not None and (step := _shuffled_step(stride, buffer.dtype, min(lanes, self.widest_stride))):
-            near = [(other.index[0] - offset).constant or 0 for other in self.lanes.neighbours.get(load, [load])]
+            near = [(other.offset - offset).constant or 0 for other in self.lanes.neighbours.get(load, [load])]
             first = min(near) + min(0, step * (lanes - 1))
             pointer = self.pointer(buffer, offset + first)
             pointer = self.unless_outside(pointer, integers.holds(load.when)) if load.when else pointer
@@ -161,9 +175,9 @@ class StatementWriter:
         return self.memory.load_each(buffer.dtype, pointers, constant)
 
     def store(self, store: Store, value: Vec) -> None:
-        buffer, (offset,), lanes = store.buffer, store.index, value.lanes
+        buffer, offset, lanes = store.buffer, store.offset, value.lanes
         if store.combiner:
-            there = self.load(Load(Register(buffer.dtype), buffer, index=store.index), lanes)
+            there = self.load(Load(Register(buffer.dtype), buffer, offset), lanes)
             value = self.vectors.apply(store.combiner, [there, value], {})
         stride = self.stride(offset) if lanes > 1 else None
         mask = self.stream_mask if store.streams and buffer.role is not Role.ARGUMENT else None
@@ -177,7 +191,7 @@ class StatementWriter:
             self.lanes.pending[store] = value
             if all(member in self.lanes.pending for member in group):
                 values = [self.lanes.pending[member] for member in group]
-                self.memory.store_span(values, self.pointer(buffer, group[0].index[0]), stream_mask=mask)
+                self.memory.store_span(values, self.pointer(buffer, group[0].offset), stream_mask=mask)
         else:
             self.memory.store_each(value, self.pointers(buffer, offset, lanes))
 
@@ -187,15 +201,15 @@ def _shuffled_step(stride: Size, dtype: DType, widest: int) -> int | None:
     return step if step and (abs(step) == 1 or abs(step) * part_count(dtype) <= max(4, widest)) else None
 
 
-def find_neighbours(statements: Sequence[Statement], var: str, widest: int) -> dict[Statement, list[Statement]]:
+def find_neighbours(statements: Sequence[Statement], var: str, gathered: Collection[str], widest: int) -> Neighbours:
     """Accesses that interleave, such as a pixel's channels, in memory order. They share one wide access."""
-    rows: dict[tuple[object, ...], dict[int, Statement]] = defaultdict(dict)
+    rows: dict[tuple[object, ...], dict[int, OffsetAccess]] = defaultdict(dict)
     for access in statements:
         if isinstance(access, Load | Store) and not access.when:
-            (offset,) = access.index
+            offset = access.offset
             stride = offset.coefficient(var)
             step = stride.constant if stride is not None else None
-            if step and 1 < step <= widest and not any(name.startswith("at.") for name in offset.symbols):
+            if step and 1 < step <= widest and offset.symbols.isdisjoint(gathered):
                 row, column = divmod(offset.terms.get((), 0), step)
                 rest = offset - symbol(var) * step - offset.terms.get((), 0)
                 rows[type(access), access.buffer, step, rest, row][column] = access

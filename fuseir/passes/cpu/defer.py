@@ -8,16 +8,20 @@ from dataclasses import replace
 from fuseir.ir.sizes import ceil_div, minimum, symbol
 from fuseir.ir.types import tensor
 from fuseir.loop_ir.buffers import Buffer, Role
-from fuseir.loop_ir.nodes import Compute, Item, Load, Loop, Name, Register, Store, buffers_in, substitute, walk
-from fuseir.passes.cpu.vectorize import SHORT_LOOP
+from fuseir.loop_ir.nodes import Compute, Item, Load, Loop, Name, Nest, Register, Store, buffers_in, substitute, walk
+from fuseir.passes.cpu.tuning import SHORT_LOOP
 
 _BLOCK = 256
 _LEAST_COST = 4  # of one op: a root or a division
 _LONGEST_REDUCTION = 64  # a longer one hides what follows it
 
 
-def defer_epilogues(items: list[Item]) -> list[Item]:
-    return [_defer(item.map_items(defer_epilogues)) if isinstance(item, Loop) else item for item in items]
+def defer_epilogues(nest: Nest) -> Nest:
+    return replace(nest, body=_defer_all(nest.body))
+
+
+def _defer_all(items: list[Item]) -> list[Item]:
+    return [_defer(item.map_items(_defer_all)) if isinstance(item, Loop) else item for item in items]
 
 
 def _defer(loop: Loop) -> Loop:
@@ -28,21 +32,21 @@ def _defer(loop: Loop) -> Loop:
     if not _is_worthwhile(head, tail):
         return loop
     written = _written(head)
-    handed = [buffer for buffer in buffers_in(tail) if buffer in written]
-    if not _is_separable(head, tail, handed):
+    passed = [buffer for buffer in buffers_in(tail) if buffer in written]
+    if not _is_separable(head, tail, passed):
         return loop
-    var, place = f"{loop.var}.batch", (symbol(loop.var),)
+    var, place = f"{loop.var}.batch", symbol(loop.var)
     first = symbol(var) * _BLOCK
     head, tail = (substitute(part, {loop.var: first + symbol(loop.var)}) for part in (head, tail))
-    stashes = {buffer: Buffer(tensor(buffer.dtype, [_BLOCK]), Role.SCRATCH, "stash") for buffer in handed}
+    queues = {buffer: Buffer(tensor(buffer.dtype, [_BLOCK]), Role.SCRATCH, "queue") for buffer in passed}
     for at, item in enumerate(tail):
-        if isinstance(item, Load) and item.buffer in stashes:
-            value, stash = Register(item.buffer.dtype), stashes[item.buffer]
-            head += [replace(item, result=value), Store(stash, operands=(value,), index=place)]
-            tail[at] = replace(item, buffer=stash, index=place)
+        if isinstance(item, Load) and item.buffer in queues:
+            value, queue = Register(item.buffer.dtype), queues[item.buffer]
+            head += [replace(item, result=value), Store(queue, place, operands=(value,))]
+            tail[at] = replace(item, buffer=queue, offset=place)
     trips = minimum(_BLOCK, loop.stop - first)
     parts: list[Item] = [replace(loop, stop=trips, body=part) for part in (head, tail)]
-    return Loop(var, ceil_div(loop.stop, _BLOCK), parts, private=list(stashes.values()))
+    return Loop(var, ceil_div(loop.stop, _BLOCK), parts, private=list(queues.values()))
 
 
 def _written(items: Sequence[Item]) -> set[Buffer]:
@@ -56,10 +60,10 @@ def _is_worthwhile(head: Sequence[Item], tail: Sequence[Item]) -> bool:
     return is_costly and all(SHORT_LOOP <= length <= _LONGEST_REDUCTION for length in lengths)
 
 
-def _is_separable(head: Sequence[Item], tail: Sequence[Item], handed: Sequence[Buffer]) -> bool:
+def _is_separable(head: Sequence[Item], tail: Sequence[Item], passed: Sequence[Buffer]) -> bool:
     """Only scalars pass from the head to the tail, and nothing passes back."""
     is_plain = not any(
         not isinstance(item, Loop) and (item.when or isinstance(item, Name)) for item in walk([*head, *tail])
     )
-    are_scalars = all(buffer.role is Role.SCRATCH and buffer.is_scalar for buffer in handed)
+    are_scalars = all(buffer.role is Role.SCRATCH and buffer.is_scalar for buffer in passed)
     return is_plain and are_scalars and _written(tail).isdisjoint(buffers_in(head))

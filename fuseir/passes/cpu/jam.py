@@ -6,17 +6,21 @@ from dataclasses import replace
 
 from fuseir.ir.sizes import symbol
 from fuseir.loop_ir.buffers import Role
-from fuseir.loop_ir.nodes import Compute, Item, Loop, Register, Statement, Store, cost_of, substitute
+from fuseir.loop_ir.nodes import Compute, Item, Loop, Nest, Register, Statement, Store, cost_of, substitute
 from fuseir.passes.loops.straight_line import with_fresh_names
 
 _ROWS = 4
 _LIGHT_BODY = 10
 
 
-def jam_rows(items: list[Item]) -> list[Item]:
+def jam_rows(nest: Nest) -> Nest:
+    return replace(nest, body=_jam_all(nest.body))
+
+
+def _jam_all(items: list[Item]) -> list[Item]:
     result: list[Item] = []
     for item in items:
-        result += _jam(item.map_items(jam_rows)) if isinstance(item, Loop) else [item]
+        result += _jam(item.map_items(_jam_all)) if isinstance(item, Loop) else [item]
     return result
 
 
@@ -26,8 +30,7 @@ def _jam(outer: Loop) -> list[Item]:
         return [outer]
     stores = [item for item in inner.body if isinstance(item, Store)]
     is_column_sum = all(
-        store.combiner and store.buffer.role is Role.SCRATCH and store.index[0].symbols == {inner.var}
-        for store in stores
+        store.combiner and store.buffer.role is Role.SCRATCH and store.offset.symbols == {inner.var} for store in stores
     )
     is_short = (outer.stop.constant or 4 * _ROWS) < 4 * _ROWS or (inner.stop.constant or 64) < 64
     has_borders = any(isinstance(item, Statement) and item.when for item in inner.body)

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from fuseir.ir.sizes import Size, maximum, minimum, product
 from fuseir.loop_ir.buffers import Buffer, Role
-from fuseir.loop_ir.nodes import Item, Load, Loop, Prefetch, cost_of
+from fuseir.loop_ir.nodes import Item, Load, Loop, Nest, Prefetch, cost_of
 
 # More than this would be evicted before its turn.
 _MOST_BYTES_AHEAD = 128 * 1024
@@ -26,24 +27,35 @@ class _Read(NamedTuple):
     offset: Size
 
 
-def add_prefetches(items: list[Item]) -> list[Item]:
-    """The loops are changed in place."""
+def add_prefetches(nest: Nest) -> Nest:
+    added: dict[tuple[Loop, ...], list[Item]] = defaultdict(list)
+    for buffer, read, depth in _reads_to_prefetch(nest.body):
+        added[read.path] += _prefetch(buffer, read, depth)
+
+    def visit(item: Item, around: tuple[Loop, ...]) -> Item:
+        if not isinstance(item, Loop):
+            return item
+        path = (*around, item)
+        return replace(item, body=[*(visit(each, path) for each in item.body), *added.get(path, ())])
+
+    return replace(nest, body=[visit(item, ()) for item in nest.body]) if added else nest
+
+
+def _reads_to_prefetch(items: list[Item]) -> Iterator[tuple[Buffer, _Read, int]]:
+    """Each with the depth of the loop whose next trip it should look at."""
     reads: dict[Buffer, list[_Read]] = defaultdict(list)
     for path in _vector_loops(items, ()):
-        loads = {
-            (each.buffer, each.index[0]): None for each in path[-1].body if isinstance(each, Load) and not each.when
-        }
+        loads = {(each.buffer, each.offset): None for each in path[-1].body if isinstance(each, Load) and not each.when}
         for buffer, offset in list(loads)[:_MOST_STREAMS]:
             if buffer.role is not Role.SCRATCH and offset.coefficient(path[-1].var) == 1 and len(path) > 1:
                 reads[buffer].append(_Read(path, offset))
     for buffer, passes in reads.items():
         apart = [read for read in passes if _has_gaps(read)]
         for read in apart:
-            _prefetch(buffer, read, len(read.path) - 2)
+            yield buffer, read, len(read.path) - 2
         shared = sum(len(set(loops)) == 1 for loops in zip(*(read.path for read in passes), strict=False))
         if len(passes) > 1 and shared and not apart and len({read.path[-1].var for read in passes}) > 1:
-            _prefetch(buffer, max(passes, key=lambda read: cost_of(read.path[-1].body)), shared - 1)
-    return items
+            yield buffer, max(passes, key=lambda read: cost_of(read.path[-1].body)), shared - 1
 
 
 def _vector_loops(items: list[Item], path: tuple[Loop, ...]) -> Iterator[tuple[Loop, ...]]:
@@ -62,16 +74,13 @@ def _has_gaps(read: _Read) -> bool:
     )
 
 
-def _prefetch(buffer: Buffer, read: _Read, depth: int) -> None:
+def _prefetch(buffer: Buffer, read: _Read, depth: int) -> list[Prefetch]:
     """What the same place will read on the next trip of the loop at `depth`."""
     stride, inside = read.offset.coefficient(read.path[depth].var), read.path[depth + 1 :]
-    if stride is not None and stride != 0:
-        extents = [loop.stop for loop in inside if loop.var in read.offset.symbols]
-        fits = minimum(
-            1,
-            maximum(
-                0, minimum(_MOST_BYTES_AHEAD - product(extents) * buffer.dtype.bytes, buffer.type.bytes - _CACHED_BYTES)
-            ),
-        )
-        if fits != 0 and fits.symbols.isdisjoint(loop.var for loop in inside):
-            inside[-1].body.append(Prefetch(buffer, index=(read.offset + stride * fits,)))
+    if stride is None or stride == 0:
+        return []
+    ahead = product(loop.stop for loop in inside if loop.var in read.offset.symbols) * buffer.dtype.bytes
+    pays = minimum(1, maximum(0, minimum(_MOST_BYTES_AHEAD - ahead, buffer.type.bytes - _CACHED_BYTES)))  # 0 or 1
+    if pays == 0 or not pays.symbols.isdisjoint(loop.var for loop in inside):
+        return []
+    return [Prefetch(buffer, read.offset + stride * pays)]

@@ -7,15 +7,21 @@ from dataclasses import replace
 
 from fuseir.ir.sizes import Size, symbol
 from fuseir.loop_ir.buffers import Buffer, Role
-from fuseir.loop_ir.nodes import Item, Load, Loop, Nest, Store, symbols_bound_in, walk
+from fuseir.loop_ir.nodes import Item, Kernel, Load, Loop, Nest, Store, symbols_bound_in, walk
+
+_SMALL_BATCH = 4
 
 
-def rebase(nest: Nest) -> Nest:
+def rebase(kernel: Kernel) -> Kernel:
+    return replace(kernel, batch=list(map(_rebase, kernel.batch))) if len(kernel.batch) > _SMALL_BATCH else kernel
+
+
+def _rebase(nest: Nest) -> Nest:
     bound = symbols_bound_in(nest.items)
     given = dict(nest.given)
 
     def start_of(access: Load | Store) -> Size:
-        return access.index[0].substitute(dict.fromkeys(bound, 0))
+        return access.offset.substitute(dict.fromkeys(bound, 0))
 
     def named(size: Size) -> Size:
         given[name := f"given.{len(given)}"] = size
@@ -35,7 +41,7 @@ def rebase(nest: Nest) -> Nest:
                 is_given = item.stop.symbols and item.stop.symbols.isdisjoint(bound) and not item.stop.name
                 item = replace(item.map_items(move), stop=named(item.stop) if is_given else item.stop)
             elif isinstance(item, Load | Store) and item.buffer in shifts:
-                item = replace(item, index=(item.index[0] + shifts[item.buffer],))
+                item = replace(item, offset=item.offset + shifts[item.buffer])
             result.append(item)
         return result
 

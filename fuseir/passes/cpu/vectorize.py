@@ -11,11 +11,11 @@ from dataclasses import replace
 
 from fuseir.ir.facts import Facts
 from fuseir.ir.types import DType
-from fuseir.loop_ir.buffers import Buffer, Role
 from fuseir.loop_ir.nodes import (
     Compute,
     Definition,
     Item,
+    Kernel,
     Load,
     Loop,
     Name,
@@ -28,10 +28,10 @@ from fuseir.loop_ir.nodes import (
     walk,
 )
 from fuseir.ops import elementwise
+from fuseir.passes.cpu.tuning import SHORT_LOOP
 from fuseir.passes.loops.straight_line import forward_stores, resolve, with_fresh_names
 from fuseir.target import Target
 
-SHORT_LOOP = 16
 _MOST_UNROLLED_COST = 700
 # A step waits about four cycles for the last, so a light reduction needs as many independent vectors.
 _ACCUMULATORS, _LIGHT_BODY = 4, 16
@@ -39,12 +39,16 @@ _ACCUMULATORS, _LIGHT_BODY = 4, 16
 _LONG_CHAIN, _COSTLY_BODY, _BUSY_BODY = 20, 21, 100
 
 
-def vectorize(items: list[Item], target: Target) -> list[Item]:
+def vectorize(kernel: Kernel, target: Target) -> Kernel:
+    return kernel.map_nests(lambda nest: nest.map_items(lambda items: _vectorize_all(items, target)))
+
+
+def _vectorize_all(items: list[Item], target: Target) -> list[Item]:
     return [_loop(item, target) if isinstance(item, Loop) else item for item in items]
 
 
 def _loop(loop: Loop, target: Target) -> Loop:
-    inner = loop.map_items(lambda items: vectorize(items, target))
+    inner = loop.map_items(lambda items: _vectorize_all(items, target))
     lanes = _lanes(loop, target.vector_bytes)
     if not (loop.is_innermost or _is_worth_unrolling(loop, lanes)):
         return inner
@@ -54,7 +58,7 @@ def _loop(loop: Loop, target: Target) -> Loop:
     ]
     body = forward_stores(statements, private)
     # In an empty array, a stride can be zero.
-    collides = any(isinstance(s, Store) and not s.combiner and loop.var not in s.index[0].symbols for s in body)
+    collides = any(isinstance(s, Store) and not s.combiner and loop.var not in s.offset.symbols for s in body)
     if loop.ordered or loop.is_edge or collides or not set(private).isdisjoint(buffers_in(body)):
         return replace(inner, body=body) if loop.is_innermost else inner
     cost, trips = cost_of(body), _trips(loop)
@@ -71,7 +75,7 @@ def _loop(loop: Loop, target: Target) -> Loop:
             return replace(inner, body=body, widths=(wide,), tail=Tail.PADDED)
     widths = _widths(loop, body, lanes, target)
     # A load waits long for a masked store, and a short row of accumulators is soon loaded again.
-    accumulates = any(isinstance(s, Store) and s.combiner and loop.var in s.index[0].symbols for s in body)
+    accumulates = any(isinstance(s, Store) and s.combiner and loop.var in s.offset.symbols for s in body)
     if can_mask and len(widths) > 1 and not (accumulates and trips):
         return replace(inner, body=body, widths=widths[:1], tail=Tail.MASKED)
     return replace(inner, body=body, widths=widths)
@@ -81,7 +85,7 @@ def _moves_by_one(item: Item, var: str) -> bool:
     """Or not at all."""
     if isinstance(item, Load | Store):
         return all(size.coefficient(var) == 0 for size in item.sizes) or (
-            not item.when and item.index[0].coefficient(var) == 1
+            not item.when and item.offset.coefficient(var) == 1
         )
     return not isinstance(item, Name)
 
@@ -123,7 +127,7 @@ def _unrolled(items: list[Item]) -> Iterator[Statement]:
 
 
 def _widths(loop: Loop, body: list[Item], lanes: int, target: Target) -> tuple[int, ...]:
-    combiners = {s.combiner for s in body if isinstance(s, Store) and loop.var not in s.index[0].symbols}
+    combiners = {s.combiner for s in body if isinstance(s, Store) and loop.var not in s.offset.symbols}
     # Two of the widest vectors add as fast as the second-level cache delivers, and compile sooner.
     accumulators = 2 if combiners == {elementwise.add} and target.vector_bytes == 64 else _ACCUMULATORS
     widths = [lanes * accumulators] * (bool(combiners) and cost_of(body) <= _LIGHT_BODY) + [lanes]
@@ -139,20 +143,3 @@ def _widths(loop: Loop, body: list[Item], lanes: int, target: Target) -> tuple[i
             used.append(width)
             left %= width
     return tuple(used) or (1,)
-
-
-def stream_results(items: list[Item]) -> list[Item]:
-    """Mark the stores whose buffer the nest never reads back: they need not pass through the cache."""
-    read: set[Buffer] = {s.buffer for s in walk(items) if isinstance(s, Load) or (isinstance(s, Store) and s.combiner)}
-
-    def mark(items: list[Item]) -> list[Item]:
-        return [
-            item.map_items(mark)
-            if isinstance(item, Loop)
-            else replace(item, streams=True)
-            if isinstance(item, Store) and item.buffer not in read and item.buffer.role is not Role.SCRATCH
-            else item
-            for item in items
-        ]
-
-    return mark(items)

@@ -8,8 +8,18 @@ from dataclasses import dataclass, field
 from fuseir.ir.core import Family, Op, Value
 from fuseir.ir.sizes import ZERO, Shape, Size, symbol
 from fuseir.loop_ir.buffers import Buffer
-from fuseir.loop_ir.nodes import Choose, Compute, Constant, Definition, Load, Name, Position, Register, Store
-from fuseir.ops import OPS, sources, views
+from fuseir.loop_ir.nodes import (
+    Choose,
+    Compute,
+    Constant,
+    Definition,
+    IndexedLoad,
+    IndexedStore,
+    Name,
+    Position,
+    Register,
+)
+from fuseir.ops import OPS, elementwise, sources, views
 from fuseir.ops.reductions import axes_of, identity_of
 from fuseir.ops.viewed_writes import underlying_index, viewed_shape
 from fuseir.passes.fusion.stage import Stage
@@ -31,7 +41,7 @@ def build_body(
     elements: Sequence[Element],
     buffers: Mapping[Value, Buffer],
     is_guarded: Callable[[Stage, Value, Shape], bool],
-) -> list[tuple[Load, Value, Shape]]:
+) -> list[tuple[IndexedLoad, Value, Shape]]:
     """`elements` are in program order, so the stage's own op is last. Returns each load and what it stands for."""
     body = _Body(stage, buffers, is_guarded)
     for element in elements[:-1]:
@@ -47,7 +57,7 @@ class _Body:
     ) -> None:
         self.stage, self.buffers, self.is_guarded = stage, buffers, is_guarded
         self.registers: dict[tuple[Value, Shape], Register] = {}
-        self.loads: list[tuple[Load, Value, Shape]] = []
+        self.loads: list[tuple[IndexedLoad, Value, Shape]] = []
 
     def add(self, statement: Definition) -> Register:
         self.stage.body.append(statement)
@@ -62,7 +72,7 @@ class _Body:
 
     def name_indices(self, element: Element, reads: Sequence[tuple[Value, Shape]], shape: Shape) -> None:
         for name, read, extent in zip(element.names, reads, shape, strict=False):
-            self.stage.body.append(Name(name, operands=(self.read(*read),), index=(extent,)))
+            self.stage.body.append(Name(name, extent, operands=(self.read(*read),)))
 
     def element(self, element: Element) -> Register:
         op = element.op
@@ -72,17 +82,16 @@ class _Body:
             return self.read(*element.reads[-1])
         operands = [self.read(*read) for read in element.reads]
         if op.family is Family.ELEMENTWISE:
-            is_copy = op.name == "copy"
-            return (
-                operands[0] if is_copy else self.add(Compute(result, op.definition, op.attrs, operands=tuple(operands)))
-            )
+            if op.definition is elementwise.copy:
+                return operands[0]
+            return self.add(Compute(result, op.definition, op.attrs, operands=tuple(operands)))
         if op.family is Family.VIEW:
             chosen = operands[-1]
             for operand, when in reversed(list(zip(operands[:-1], element.conditions, strict=False))):
                 chosen = self.add(Choose(Register(result.dtype), operands=(operand, chosen), when=when))
             return chosen
         if op.definition in (sources.iota, sources.size):
-            return self.add(Position(result, index=element.index or (op.attrs["value"],)))
+            return self.add(Position(result, element.index[0] if element.index else op.attrs["value"]))
         if op.definition is sources.constant and element.index:
             table = Buffer.holding(op.attrs["value"])
             return self.add(_load(table, element.index, False))
@@ -115,18 +124,18 @@ class _Body:
             combiner = OPS.get(op.attrs["combiner"])
         elif op.family is Family.WRITE:
             index = underlying_index(op, views.window_position(op, index))
-        self.stage.body.append(Store(target, combiner, operands=(value,), index=index))
+        self.stage.body.append(IndexedStore(target, index, combiner, operands=(value,)))
 
     def scan(self, op: Op, target: Buffer, index: Shape, value: Register) -> Register:
         axis = op.attrs["axis"]
         before = (*index[:axis], index[axis] - 1, *index[axis + 1 :])
-        so_far = self.add(Load(Register(value.dtype), target, index=before, when=(before[axis],)))
+        so_far = self.add(IndexedLoad(Register(value.dtype), target, before, when=(before[axis],)))
         joined = self.add(Compute(Register(value.dtype), OPS[op.definition.combiner or ""], operands=(so_far, value)))
         return self.add(Choose(Register(value.dtype), operands=(joined, value), when=(before[axis],)))
 
 
-def _load(buffer: Buffer, index: Shape, guarded: bool) -> Load:
+def _load(buffer: Buffer, index: Shape, guarded: bool) -> IndexedLoad:
     """A guarded load keeps to the bounds of its own buffer, whichever pad or concatenation it stands under."""
     ends = zip(index, buffer.type.shape, strict=True) if guarded else ()
     when = tuple(bound for at, extent in ends for bound in (at, extent - 1 - at))
-    return Load(Register(buffer.dtype), buffer, index=index, when=when)
+    return IndexedLoad(Register(buffer.dtype), buffer, index, when=when)

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 
 from fuseir.ir.core import Function, Op, Region, Value
 from fuseir.ir.rewriter import Rewriter
-from fuseir.ops import control
+from fuseir.loop_ir.nodes import Swap
+from fuseir.ops import control, elementwise
 from fuseir.ops.graph import Graph
 from fuseir.passes.dead_code import remove_dead_code
-from fuseir.passes.fusion.fuse import Handover, Launch, Plan
+from fuseir.passes.fusion.fuse import Launch, Plan
 from fuseir.passes.fusion.stage import Stage
 
 
@@ -46,7 +47,7 @@ class _Display(Rewriter[Graph]):
         for unit in self.plan.units[region]:
             if isinstance(unit, Launch):
                 self.kernel(unit)
-            elif not isinstance(unit, Handover):
+            elif not isinstance(unit, Swap):
                 self.show([unit if isinstance(unit, Op) else unit.op])
         self.show([self.makers[result] for result in map(self.source, region.results) if result not in self.values])
         results = [self[result] for result in region.results]
@@ -67,7 +68,7 @@ class _Display(Rewriter[Graph]):
         return shown
 
     def rewrite(self, op: Op, operands: list[Value], attrs: dict[str, object]) -> Sequence[Value]:
-        return operands if op.name == "copy" else super().rewrite(op, operands, attrs)
+        return operands if op.definition is elementwise.copy else super().rewrite(op, operands, attrs)
 
     def kernel(self, launch: Launch) -> None:
         builder, stages = self.builder, launch.stages()

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from fuseir.ir.core import Family, Op, Region
 from fuseir.ir.sizes import Shape, Size, product
 from fuseir.ir.types import DType, TensorType
 from fuseir.loop_ir.buffers import Buffer, Role
-from fuseir.loop_ir.nodes import Load
-from fuseir.ops import control, library
+from fuseir.loop_ir.estimates import estimate
+from fuseir.loop_ir.nodes import IndexedLoad, Swap
+from fuseir.ops import control, elementwise, library
+from fuseir.passes.bufferize import Placement
 from fuseir.passes.fusion.dependences import Node
-from fuseir.passes.fusion.inline import Stages
+from fuseir.passes.fusion.inline import Stages, split_into_stages
 from fuseir.passes.fusion.schedule import schedule
 from fuseir.passes.fusion.share import Group, Sharing
-from fuseir.passes.fusion.stage import Access, Stage, estimate
+from fuseir.passes.fusion.stage import Access, Stage
 from fuseir.passes.fusion.tree import Branch, build_tree
+from fuseir.passes.fusion.tuning import Tuning
 from fuseir.passes.liveness import written_arguments
-
-_FEW_ELEMENTS = 127
 
 
 @dataclass(eq=False)
@@ -36,15 +38,8 @@ class Launch:
         return [stage for tree in (*self.trees, *self.epilogues) for stage in tree.stages()]
 
 
-@dataclass(eq=False)
-class Handover:
-    """Two buffers trade their memory, in place of a copy whose source is not needed again."""
-
-    buffers: tuple[Buffer, Buffer]
-
-
 # A stage alone is scalar work. An op is a library call, a check, a binding or control flow.
-Unit = Launch | Handover | Stage | Op
+Unit = Launch | Swap | Stage | Op
 
 
 @dataclass
@@ -53,14 +48,29 @@ class Plan:
     units: dict[Region, list[Unit]] = field(default_factory=dict)
     refusals: dict[tuple[Stage, Stage], str] = field(default_factory=dict)
     work: dict[Stage, Size] = field(default_factory=dict)
-    footprints: dict[Stage, list[tuple[Access, Shape]]] = field(
-        default_factory=dict
-    )  # the extents that each access spans
+    # The extents that each access spans.
+    footprints: dict[Stage, list[tuple[Access, Shape]]] = field(default_factory=dict)
+
+    def internal_buffers(self, tree: Branch) -> set[Buffer]:
+        """Those that nothing outside the tree touches."""
+        stages = set(tree.stages())
+        return {stage.store.buffer for stage in stages if self._users[stage.store.buffer] <= stages}
+
+    @cached_property
+    def _users(self) -> dict[Buffer, set[Stage | None]]:
+        """None stands for the host."""
+        users: dict[Buffer, set[Stage | None]] = defaultdict(set)
+        for stage, footprints in self.footprints.items():
+            for access, _ in footprints:
+                users[access.buffer].add(stage)
+        for value in (*self.stages.placement.homes, *self.stages.needed_by_host):
+            users[self.stages.buffers[value]].add(None)
+        return users
 
 
-def fuse(stages: Stages) -> Plan:
-    planner = _Planner(stages)
-    planner.region(stages.placement.function.body)
+def fuse(placement: Placement, tuning: Tuning) -> Plan:
+    planner = _Planner(split_into_stages(placement, tuning), tuning)
+    planner.region(placement.function.body)
     return planner.plan
 
 
@@ -69,14 +79,14 @@ def _is_barrier(op: Op) -> bool:
     return bool(op.regions or op.family is Family.BIND or op.attrs.get("nonnegative"))
 
 
-def _handover(copy: Stage) -> Handover:
+def _as_swap(copy: Stage) -> Swap:
     source, target = copy.accesses()
-    return Handover((source.buffer, target.buffer))
+    return Swap((source.buffer, target.buffer))
 
 
-def _is_epilogue(group: Group[Any], latest: Sequence[Group[Any]]) -> bool:
+def _is_epilogue(group: Group[Any], latest: Sequence[Group[Any]], few: int) -> bool:
     """Whether it is a few elements' work, and all that it waits for last are nests that reduce."""
-    is_small = all(not node.work.reduced and _is_few(node.work.extents.values()) for node in group.offers)
+    is_small = all(not node.work.reduced and _is_at_most(node.work.extents.values(), few) for node in group.offers)
     return (
         is_small
         and bool(latest)
@@ -84,13 +94,13 @@ def _is_epilogue(group: Group[Any], latest: Sequence[Group[Any]]) -> bool:
     )
 
 
-def _is_few(extents: Iterable[Size]) -> bool:
-    return 0 < (product(extents).constant or 0) <= _FEW_ELEMENTS
+def _is_at_most(extents: Iterable[Size], elements: int) -> bool:
+    return 0 < (product(extents).constant or 0) <= elements
 
 
 class _Planner:
-    def __init__(self, stages: Stages) -> None:
-        self.stages, self.plan = stages, Plan(stages)
+    def __init__(self, stages: Stages, tuning: Tuning) -> None:
+        self.stages, self.tuning, self.plan = stages, tuning, Plan(stages)
         made = [(value, op) for op in stages.survey.position for value in op.results if value in stages.buffers]
         self.born_in = {stages.buffers[value]: stages.survey.region[op] for value, op in reversed(made)}
         written = written_arguments(stages.placement.function.body)
@@ -114,34 +124,34 @@ class _Planner:
                 for inner in op.regions:
                     self.region(inner)
             elif stage := self.stages.by_op.get(op):
-                plan = schedule(stage)
+                plan = schedule(stage, self.tuning)
                 self.plan.work[stage] = stage.work
                 self.plan.footprints[stage] = [(access, stage.span(access)) for access in plan.accesses]
                 nodes.append(Node(stage, plan.accesses, plan))
             elif op.family is Family.LIBRARY or op.definition is control.check:
                 nodes.append(Node(op, self.accesses(op)))
-        units += self.hand_over(region, list(self.order(nodes)))
-        units += map(Handover, self.stages.placement.swaps.get(region, ()))
+        units += self.swap_final_copies(region, list(self.order(nodes)))
+        units += map(Swap, self.stages.placement.swaps.get(region, ()))
 
-    def hand_over(self, region: Region, units: list[Unit]) -> list[Unit]:
-        """For the last units of a region, where what it yields is copied to its slots."""
+    def swap_final_copies(self, region: Region, units: list[Unit]) -> list[Unit]:
+        """A region ends by copying what it yields to its slots. If a source is dead, the two trade memory instead."""
         later: Counter[Buffer] = Counter()
         result: list[Unit] = []
         for unit in reversed(units):
             if isinstance(unit, Launch):
                 later.update(buffer for stage in unit.stages() for buffer in {each.buffer for each in stage.accesses()})
-                copies = [tree for tree in unit.trees if self.can_hand_over(region, tree.stages(), later)]
-                result += [_handover(*tree.stages()) for tree in copies]
+                copies = [tree for tree in unit.trees if self.can_swap(region, tree.stages(), later)]
+                result += [_as_swap(*tree.stages()) for tree in copies]
                 unit.trees = [tree for tree in unit.trees if tree not in copies]
-            elif not isinstance(unit, Handover):
+            elif not isinstance(unit, Swap):
                 later.update(each.buffer for each in (self.accesses(unit) if isinstance(unit, Op) else unit.accesses()))
             result += [unit] * (not isinstance(unit, Launch) or bool(unit.trees))
         return result[::-1]
 
-    def can_hand_over(self, region: Region, stages: Sequence[Stage], users: Counter[Buffer]) -> bool:
-        load, store = stages[0].body[0], stages[0].store
-        is_copy = len(stages) == 1 and len(stages[0].body) == 2 and stages[0].op.result in region.results
-        if not (is_copy and isinstance(load, Load) and stages[0].op.name == "copy" and load.index == store.index):
+    def can_swap(self, region: Region, stages: Sequence[Stage], users: Counter[Buffer]) -> bool:
+        op, (load, *rest), store = stages[0].op, stages[0].body, stages[0].store
+        is_final_copy = len(stages) == 1 and op.definition is elementwise.copy and op.result in region.results
+        if not (is_final_copy and rest == [store] and isinstance(load, IndexedLoad) and load.index == store.index):
             return False
         source, target = load.buffer, store.buffer
         return (
@@ -151,7 +161,7 @@ class _Planner:
             and (source.type, source.order) == (target.type, target.order)
             and self.born_in[source] is region
             and users[source] == 1
-            and estimate(source.type.count) > _FEW_ELEMENTS
+            and estimate(source.type.count) > self.tuning.few_elements
         )
 
     def accesses(self, op: Op) -> list[Access]:
@@ -172,9 +182,10 @@ class _Planner:
         for group in sharing.groups():
             node, loop = group.lead()
             at = max((ready[dependency] for dependency in group.dependencies()), default=0)
+            latest = [each for each in group.dependencies() if ready[each] == at]
             if isinstance(node.work, Op) and node.work.family is Family.LIBRARY:
                 at = floor = max(at, len(rounds) - 1 + bool(rounds and rounds[-1][1].trees))
-            elif loop and _is_epilogue(group, [each for each in group.dependencies() if ready[each] == at]):
+            elif loop and _is_epilogue(group, latest, self.tuning.few_elements):
                 rounds[at - 1][1].epilogues.append(build_tree(group))
                 ready[group] = at
                 continue

@@ -14,13 +14,14 @@ from itertools import count
 from fuseir.ir.core import Family, Op, Piece, Value
 from fuseir.ir.sizes import ZERO, Shape, symbol
 from fuseir.loop_ir.buffers import Buffer
-from fuseir.loop_ir.nodes import Load
+from fuseir.loop_ir.nodes import IndexedLoad
 from fuseir.ops import control, views
 from fuseir.ops.reductions import axes_of
 from fuseir.passes.bufferize import Placement
 from fuseir.passes.fusion.body import Element, build_body
 from fuseir.passes.fusion.stage import Stage, reads_ahead_safely
-from fuseir.passes.fusion.survey import RECOMPUTE_FOR_BROADCAST, RECOMPUTE_FOR_READS, Survey, is_table
+from fuseir.passes.fusion.survey import Survey, is_table
+from fuseir.passes.fusion.tuning import Tuning
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,8 @@ class Stages:
     why_stored: dict[Value, str] = field(default_factory=dict)
 
 
-def split_into_stages(placement: Placement) -> Stages:
-    survey, forced = Survey(placement), set[Value]()
+def split_into_stages(placement: Placement, tuning: Tuning) -> Stages:
+    survey, forced = Survey(placement, tuning), set[Value]()
     while True:
         inliner = _Inliner(placement, survey, forced)
         overlapping = inliner.run()
@@ -87,7 +88,7 @@ class _Inliner:
         return self.wants[value][stage, index].guarded
 
     @staticmethod
-    def overlaps(stage: Stage, load: Load) -> bool:
+    def overlaps(stage: Stage, load: IndexedLoad) -> bool:
         return load.buffer is stage.store.buffer and not reads_ahead_safely(stage, load.index)
 
     def visit(self, op: Op) -> None:
@@ -129,9 +130,9 @@ class _Inliner:
             return None
         if any(survey.region[stage.op] is not survey.region[op] for stage, _ in wants):
             return "it is computed outside the loop or branch that uses it"
-        if len(wants) > 1 and cost > RECOMPUTE_FOR_READS:
+        if len(wants) > 1 and cost > survey.tuning.recompute_for_reads:
             return "it is read in several places, and is too costly to compute for each"
-        if (cost > RECOMPUTE_FOR_BROADCAST or not value.shape) and any(_repeats(*want) for want in wants):
+        if (cost > survey.tuning.recompute_for_broadcast or not value.shape) and any(_repeats(*want) for want in wants):
             return "it is broadcast, and is too costly to compute for each element"
         return None
 

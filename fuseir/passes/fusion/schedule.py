@@ -8,15 +8,10 @@ from typing import NamedTuple
 
 from fuseir.ir.core import Family
 from fuseir.ir.sizes import Compound, Size, product
-from fuseir.passes.fusion.stage import Access, Stage, estimate
-
-# The innermost loops, until they cover this many elements, stay innermost and in memory order.
-_SHORTEST_RUN = 64
-# Block widths in elements: a row of accumulators stays in L1, and so do the lines that a transpose crosses.
-_COLUMN_BLOCK, TILE = 1024, 64
-# Reads against the grain go through a tile, and writes cannot.
-_WRITE_WEIGHT = 32
-_FEWEST_COLUMNS_TO_DIVIDE, _FEWEST_TRIPS_TO_DIVIDE = 128, 4
+from fuseir.loop_ir.estimates import estimate
+from fuseir.loop_ir.nodes import IndexedAccess, symbols_named_in
+from fuseir.passes.fusion.stage import Access, Stage
+from fuseir.passes.fusion.tuning import Tuning
 
 
 class Offer(NamedTuple):
@@ -29,11 +24,14 @@ class Offer(NamedTuple):
 @dataclass(eq=False)
 class Schedule:
     stage: Stage
+    tuning: Tuning
     run: set[str]  # the innermost variables
     block: int  # the width to cut the run into, if the stage would choose to; else 0
+    is_transpose: bool  # why it would; the other reason is a reduction down columns
     extents: dict[str, Size]  # of the loops that are yet to be placed, outermost first
     accesses: list[Access]
     written: list[tuple[Size, Size] | None]  # the slice of each axis that it stores
+    gathered: set[str]  # the symbols whose values come from data
     is_blocked: bool = False
 
     def offers(self, outermost: bool) -> list[Offer]:
@@ -44,25 +42,25 @@ class Schedule:
         if _is_scatter(stage):
             return [Offer(loops[0])]
         if outermost:
-            free.sort(key=lambda var: estimate(self.extents[var]) < _FEWEST_TRIPS_TO_DIVIDE)
+            free.sort(key=lambda var: estimate(self.extents[var]) < self.tuning.fewest_trips_to_divide)
         offers = [Offer(var) for var in free]
         head = next((var for var in loops if var in self.run), None)
         blockable = head is not None and not self.is_blocked and head not in stage.reduced | stage.ordered
-        blocks = [Offer(head, self.block or _COLUMN_BLOCK)] if head and blockable else []
+        blocks = [Offer(head, self.block or self.tuning.column_block)] if head and blockable else []
         if blocks and self.block and outer and self._is_worth_blocking(outermost):
-            offers = [*offers, *blocks] if self.block == _COLUMN_BLOCK else [*offers[:-1], *blocks, *offers[-1:]]
+            offers = [*offers[:-1], *blocks, *offers[-1:]] if self.is_transpose else [*offers, *blocks]
         offers += [Offer(var) for var in outer if var not in free][:1] if outer else [Offer(loops[0])]
         return [*offers, *blocks]
 
     def _is_worth_blocking(self, outermost: bool) -> bool:
         width = product(extent for var, extent in self.extents.items() if var in self.run).constant
-        return width is None or width > self.block or (outermost and width >= _FEWEST_COLUMNS_TO_DIVIDE)
+        return width is None or width > self.block or (outermost and width >= self.tuning.fewest_columns_to_divide)
 
 
-def schedule(stage: Stage) -> Schedule:
+def schedule(stage: Stage, tuning: Tuning) -> Schedule:
     """Call it in program order: it also lays out the stage's target, which later stages read."""
     _split_merged_axes(stage)
-    strides = [_strides(stage, access) for access in stage.accesses() if access.buffer.order is not None]
+    strides = [_strides(stage, access, tuning) for access in stage.accesses() if access.buffer.order is not None]
     order = _memory_order(stage, strides)
     store = stage.store
     depth = [max((order.index(name) for name in at.symbols if name in order), default=-1) for at in store.index]
@@ -72,24 +70,25 @@ def schedule(stage: Stage) -> Schedule:
     store.buffer.settle(sorted(range(len(depth)), key=depth.__getitem__) if writes_all else None)
 
     run: list[str] = []
-    while len(run) < len(order) and estimate(product(stage.extents[var] for var in run)) < _SHORTEST_RUN:
+    while len(run) < len(order) and estimate(product(stage.extents[var] for var in run)) < tuning.shortest_run:
         run.insert(0, order[-1 - len(run)])
     serial = stage.reduced | stage.ordered
-    block = 0
+    block, across = 0, None
     if run and not serial.issubset(run):
-        block = _COLUMN_BLOCK
-    elif run and (across := _crossing(order[-1], [stride for stride, _ in strides])):
-        block = TILE
+        block = tuning.column_block
+    elif run and (across := _crossing(order[-1], [stride for stride, _ in strides], tuning)):
+        block = tuning.transpose_block
         if across not in run:
             order.insert(-len(run), across)
             order.remove(across)
     written = [stage.written_range(axis) for axis in range(len(store.index))]
-    return Schedule(stage, set(run), block, {var: stage.extents[var] for var in order}, stage.accesses(), written)
+    extents, gathered = {var: stage.extents[var] for var in order}, symbols_named_in(stage.body)
+    return Schedule(stage, tuning, set(run), block, bool(across), extents, stage.accesses(), written, gathered)
 
 
-def _crossing(innermost: str, strides: list[dict[str, int]]) -> str | None:
-    """The contiguous variable of an operand that the innermost loop reads against the grain."""
-    crossed = (stride for stride in strides if stride.get(innermost, 0) >= _SHORTEST_RUN)
+def _crossing(innermost: str, strides: list[dict[str, int]], tuning: Tuning) -> str | None:
+    """The contiguous variable of an operand that the innermost loop reads with a long stride."""
+    crossed = (stride for stride in strides if stride.get(innermost, 0) >= tuning.shortest_run)
     return next((var for stride in crossed for var, step in stride.items() if step == 1), None)
 
 
@@ -98,7 +97,7 @@ def _is_scatter(stage: Stage) -> bool:
     return stage.op.family is Family.WRITE and bool(stage.ordered)
 
 
-def _strides(stage: Stage, access: Access) -> tuple[dict[str, int], int]:
+def _strides(stage: Stage, access: Access, tuning: Tuning) -> tuple[dict[str, int], int]:
     """Roughly how far each variable moves the access, and how much the access counts."""
     buffer, step = access.buffer, 1
     moves: dict[str, int] = {}
@@ -109,7 +108,7 @@ def _strides(stage: Stage, access: Access) -> tuple[dict[str, int], int]:
             moves[var] = moves.get(var, 0) + step * (1 if slope is None else abs(estimate(slope)))
         step *= estimate(buffer.type.shape[axis])
     weight = estimate(product(stage.extents[var] for var in moves)) * buffer.dtype.bytes
-    return moves, weight * (_WRITE_WEIGHT if access.writes and not stage.reduced else 1)
+    return moves, weight * (tuning.write_weight if access.writes and not stage.reduced else 1)
 
 
 def _memory_order(stage: Stage, strides: list[tuple[dict[str, int], int]]) -> list[str]:
@@ -144,8 +143,9 @@ def _exact_divisions(stage: Stage) -> Iterator[tuple[str, Size]]:
     for statement in stage.body[:-1]:
         sizes = statement.sizes
         if any(isinstance(atom, Compound) for size in sizes for monomial in size.terms for atom in monomial):
-            buffer = getattr(statement, "buffer", None)
-            for size in (buffer.offset(statement.index), *statement.when) if buffer else sizes:
+            if isinstance(statement, IndexedAccess):
+                sizes = (statement.buffer.offset(statement.index), *statement.when)
+            for size in sizes:
                 for atom in (atom for monomial in size.terms for atom in monomial if isinstance(atom, Compound)):
                     var = atom.left.name
                     if (

@@ -157,7 +157,7 @@ class Sharing(Generic[T]):
             axis: at.substitute({offer.var: _SHARED})
             for axis, at in enumerate(access.index_)
             if at.symbols & moving == {offer.var}
-            and not any(name.startswith("at.") for name in at.symbols)
+            and at.symbols.isdisjoint(node.schedule.gathered)
             and (slope := at.coefficient(offer.var)) is not None
             and slope.constant
         }

@@ -9,17 +9,7 @@ from fuseir.ir.core import Op
 from fuseir.ir.facts import Facts
 from fuseir.ir.sizes import Shape, Size, product, symbol
 from fuseir.loop_ir.buffers import Buffer
-from fuseir.loop_ir.nodes import Load, Statement, Store, cost_of
-
-# Schedules take a symbolic size for this much. No size of an actual call is used, so one
-# compilation serves all sizes, and a result never depends on which call came first.
-TYPICAL_SIZE = 256
-
-
-def estimate(size: Size) -> int:
-    if size.constant is not None:
-        return size.constant
-    return max(TYPICAL_SIZE // 2, abs(size.evaluate(dict.fromkeys(size.symbols, TYPICAL_SIZE))))
+from fuseir.loop_ir.nodes import IndexedAccess, IndexedStore, Statement, cost_of
 
 
 class Access(NamedTuple):
@@ -39,9 +29,9 @@ class Stage:
     inlined: list[Op] = field(default_factory=list)
 
     @property
-    def store(self) -> Store:
+    def store(self) -> IndexedStore:
         last = self.body[-1]
-        assert isinstance(last, Store)
+        assert isinstance(last, IndexedStore)
         return last
 
     @property
@@ -50,7 +40,7 @@ class Stage:
 
     def accesses(self) -> list[Access]:
         found = (
-            Access(each.buffer, each.index, each is self.store) for each in self.body if isinstance(each, Load | Store)
+            Access(each.buffer, each.index, each is self.store) for each in self.body if isinstance(each, IndexedAccess)
         )
         return list(dict.fromkeys(found))
 

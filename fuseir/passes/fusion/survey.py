@@ -9,20 +9,18 @@ from collections import defaultdict
 from fuseir.ir.core import Family, Op, Region, Value
 from fuseir.ir.facts import Facts
 from fuseir.loop_ir.buffers import Buffer
-from fuseir.ops import control, sources, views
+from fuseir.ops import control, elementwise, sources, views
 from fuseir.passes.bufferize import Placement
+from fuseir.passes.fusion.tuning import Tuning
 from fuseir.passes.liveness import written_arguments
 
-# The most that a value may cost, loads included, and still be computed for each of several
-# reads, or again for each element of a broadcast.
-RECOMPUTE_FOR_READS, RECOMPUTE_FOR_BROADCAST = 7, 4
 _NEVER = sys.maxsize
 _INLINABLE = (Family.SOURCE, Family.ELEMENTWISE, Family.VIEW, Family.GATHER)
 
 
 class Survey:
-    def __init__(self, placement: Placement) -> None:
-        self.homes = placement.homes
+    def __init__(self, placement: Placement, tuning: Tuning) -> None:
+        self.homes, self.tuning = placement.homes, tuning
         self.position: dict[Op, int] = {}
         self.region: dict[Op, Region] = {}
         self.facts: dict[Op, Facts] = {}
@@ -38,8 +36,7 @@ class Survey:
         """Whether the op's result is in its home without any work."""
         if op.definition is control.commit:
             return self.homes.get(op.operands[1]) is self.homes[op.result]
-        is_copy = op.family is Family.ELEMENTWISE and op.name == "copy"
-        source = op.operands[0].op if is_copy else op
+        source = op.operands[0].op if op.definition is elementwise.copy else op
         return source is not None and source.definition is sources.empty and op.results[0] in self.homes
 
     def _number(self, region: Region, facts: Facts) -> None:
@@ -73,7 +70,7 @@ class Survey:
         own = op.definition.cost + (op.family is Family.VIEW and len(op.operands) > 1)
         cost = own + sum(self.cost.get(operand, 1) for operand in set(op.operands))
         is_stored_before = op.definition is views.broadcast and (
-            cost > RECOMPUTE_FOR_BROADCAST or not op.operands[0].shape
+            cost > self.tuning.recompute_for_broadcast or not op.operands[0].shape
         )
         # A scalar is loaded once, outside the loops.
         self.cost[op.result] = int(bool(op.operands[0].shape)) if is_stored_before else min(cost, _NEVER)

@@ -6,14 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from operator import methodcaller
 
-from fuseir.ir.sizes import Size, ceil_div, maximum, minimum, product, symbol
-from fuseir.loop_ir.nodes import THREADS
+from fuseir.ir.sizes import Size, ceil_div, minimum, product, symbol
+from fuseir.loop_ir.estimates import estimate
 from fuseir.passes.fusion.dependences import Node
 from fuseir.passes.fusion.schedule import Offer, Schedule
 from fuseir.passes.fusion.share import Group, Sharing
-from fuseir.passes.fusion.stage import Access, Stage, estimate
-
-_CACHE_LINE = 16  # elements, if they are f32
+from fuseir.passes.fusion.stage import Access, Stage
 
 
 @dataclass(eq=False)
@@ -91,10 +89,5 @@ class _TreeBuilder:
 
 
 def _block_width(lead: Schedule, loop: Offer, outermost: bool) -> Size:
-    """Blocks are independent, so their width may follow the number of threads without changing any result."""
     inside = estimate(product(extent for var, extent in lead.extents.items() if var in lead.run and var != loop.var))
-    widest, extent = max(1, loop.block // max(1, inside)), lead.extents[loop.var]
-    if outermost:
-        line = max(1, _CACHE_LINE // max(1, inside))
-        extent = ceil_div(ceil_div(extent, symbol(THREADS)), line) * line
-    return maximum(1, minimum(widest, extent))
+    return lead.tuning.block_width(lead.extents[loop.var], loop.block, max(1, inside), outermost)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fuseir.ir.facts import Facts
 from fuseir.ir.sizes import Size, maximum, minimum, symbol
-from fuseir.loop_ir.nodes import Choose, Constant, Item, Loop, Register, substitute, symbols_bound_in, walk
+from fuseir.loop_ir.nodes import Choose, Constant, Item, Loop, Nest, Register, substitute, symbols_bound_in, walk
 from fuseir.passes.loops.straight_line import resolve
 
 # Each split copies the loop's body.
@@ -15,7 +15,11 @@ _MOST_COPIES = 48
 _EDGE = 3  # trips
 
 
-def split_at_borders(items: list[Item], facts: Facts, copies: int = _MOST_COPIES) -> list[Item]:
+def split_at_borders(nest: Nest) -> Nest:
+    return replace(nest, body=_split_all(nest.body, nest.facts, _MOST_COPIES))
+
+
+def _split_all(items: list[Item], facts: Facts, copies: int) -> list[Item]:
     if not any(not isinstance(item, Loop) and item.when for item in walk(items)):
         return items
     result: list[Item] = []
@@ -39,7 +43,7 @@ def _split(loop: Loop, facts: Facts, copies: int) -> list[Item]:
             inside.declare(loop.var, loop.start, loop.stop - 1)
             for condition in (*(var - border for border in borders[:passed]), end - 1 - var):
                 inside.assume(condition)
-            body = split_at_borders(loop.body, inside, copies // (len(borders) + 1))
+            body = _split_all(loop.body, inside, copies // (len(borders) + 1))
             if stop - start == 1 and not (loop.divided or loop.before_run):
                 segments += substitute(body, {loop.var: start})
             else:

@@ -5,11 +5,17 @@ from __future__ import annotations
 from dataclasses import replace
 
 from fuseir.ir.sizes import ZERO, Size
-from fuseir.loop_ir.nodes import Item, Loop, sizes_in, substitute
+from fuseir.loop_ir.nodes import Item, Loop, Nest, sizes_in, substitute
 
 
-def collapse(items: list[Item]) -> list[Item]:
-    return [_collapse(item.map_items(collapse)) if isinstance(item, Loop) else item for item in items]
+def collapse(nest: Nest) -> Nest:
+    nest = nest.map_items(_collapse_all)
+    divided = (item.stop for item in nest.body if isinstance(item, Loop) and item.divided)
+    return replace(nest, extent=next(divided, nest.extent))
+
+
+def _collapse_all(items: list[Item]) -> list[Item]:
+    return [_collapse(item.map_items(_collapse_all)) if isinstance(item, Loop) else item for item in items]
 
 
 def _collapse(outer: Loop) -> Loop:

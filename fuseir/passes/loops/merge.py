@@ -5,14 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 
 from fuseir.ir.sizes import symbol
-from fuseir.loop_ir.nodes import Item, Load, Loop, Store, substitute
+from fuseir.loop_ir.nodes import Item, Load, Loop, Nest, Store, substitute
 
 
-def merge_neighbours(items: list[Item]) -> list[Item]:
+def merge_neighbours(nest: Nest) -> Nest:
+    return nest.map_items(_merge_all)
+
+
+def _merge_all(items: list[Item]) -> list[Item]:
     result: list[Item] = []
     for item in items:
         if isinstance(item, Loop):
-            item = item.map_items(merge_neighbours)
+            item = item.map_items(_merge_all)
             if result and isinstance(result[-1], Loop) and (merged := _merged(result[-1], item)):
                 result[-1] = merged
                 continue
@@ -28,10 +32,10 @@ def _merged(first: Loop, second: Loop) -> Loop | None:
         return None
     body = [*first.body, *substitute(second.body, {second.var: symbol(first.var)})]
     accesses = [item for item in body if isinstance(item, Load | Store)]
-    written = {item.buffer: item.index[0] for item in accesses if isinstance(item, Store)}
+    written = {item.buffer: item.offset for item in accesses if isinstance(item, Store)}
     # Each trip must keep to one element of its own in whatever is written.
     if all(at.coefficient(first.var) == 1 for at in written.values()) and all(
-        item.index[0] == written[item.buffer] for item in accesses if item.buffer in written
+        item.offset == written[item.buffer] for item in accesses if item.buffer in written
     ):
         return replace(first, body=body, private=first.private + second.private)
     return None

@@ -6,11 +6,24 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
-from fuseir.ir.sizes import ZERO, Size, product, size, symbol
+from fuseir.ir.sizes import ZERO, Size, product, size, symbol, total
 from fuseir.ir.types import TensorType
 from fuseir.loop_ir.buffers import Buffer, Role
-from fuseir.loop_ir.nodes import CHUNK, CHUNKS, Item, Load, Loop, Nest, Statement, Store
+from fuseir.loop_ir.nodes import (
+    CHUNK,
+    CHUNKS,
+    IndexedAccess,
+    IndexedLoad,
+    IndexedStore,
+    Item,
+    Load,
+    Loop,
+    Nest,
+    Statement,
+    Store,
+)
 from fuseir.ops import elementwise
+from fuseir.passes.fusion.fuse import Plan
 from fuseir.passes.fusion.stage import Stage
 from fuseir.passes.fusion.tree import Branch
 from fuseir.passes.loops.reductions import Accumulator, Code
@@ -20,27 +33,36 @@ _MOST_CHUNKS, _MOST_PARTIAL_SCALARS, _MOST_PARTIAL_ROWS = 256, 64, 8
 _SHORT_SUM = 16
 
 
-def build_nest(root: Branch, work: Size, internal: Collection[Buffer]) -> Nest:
-    """`internal` are the buffers that nothing outside this tree touches."""
-    return _NestBuilder(root, internal).build(work)
+def build_nest(root: Branch, plan: Plan) -> Nest:
+    stages = root.stages()
+    facts = stages[0].facts.child()
+    for name, width in root.widths.items():
+        facts.declare(name, 1, width)
+    work = total(plan.work[stage] for stage in stages)
+    written = [(access.buffer, span) for stage in stages for access, span in plan.footprints[stage] if access.writes]
+    nest = Nest([], root.extent, work, _MOST_CHUNKS, facts, root.widths, written)
+    return _NestBuilder(root, nest).build(plan.internal_buffers(root))
 
 
 def flatten(statement: Statement) -> Statement:
-    if isinstance(statement, Load | Store):
-        return replace(statement, index=(statement.buffer.offset(statement.index),))
+    """Turn an access's index into an offset."""
+    match statement:
+        case IndexedLoad(result, buffer, index):
+            return Load(result, buffer, buffer.offset(index), when=statement.when)
+        case IndexedStore(buffer, index, combiner):
+            return Store(buffer, buffer.offset(index), combiner, operands=statement.operands)
     return statement
 
 
 class _NestBuilder:
-    def __init__(self, root: Branch, internal: Collection[Buffer]) -> None:
-        self.root = root
+    def __init__(self, root: Branch, nest: Nest) -> None:
+        self.root, self.nest = root, nest
         self.paths: dict[Stage, list[Branch]] = {}
         self.find_paths(root, [root])
+        self.bodies = {stage: stage.body for stage in self.paths}  # the stages themselves belong to the plan
         self.loops = {branch: Loop(branch.var, branch.extent, []) for path in self.paths.values() for branch in path}
         self.before: dict[Branch, list[Item]] = defaultdict(list)
         self.after: dict[Branch, list[Item]] = defaultdict(list)
-        self.nest = Nest([], root.extent, ZERO, _MOST_CHUNKS, given=root.widths)
-        self.shrink_storage(internal)
 
     def find_paths(self, branch: Branch, path: list[Branch]) -> None:
         for child in branch.children:
@@ -49,9 +71,10 @@ class _NestBuilder:
             else:
                 self.paths[child] = path
 
-    def build(self, work: Size) -> Nest:
+    def build(self, internal: Collection[Buffer]) -> Nest:
+        self.shrink_storage(internal)
         nest, outermost = self.nest, self.loops[self.root]
-        nest.body, nest.work = self.items(self.root), work
+        nest.body = self.items(self.root)
         outermost.divided = not outermost.ordered
         if outermost.ordered:
             nest.most_chunks = 1
@@ -62,7 +85,7 @@ class _NestBuilder:
         readers: dict[Buffer, list[Stage]] = defaultdict(list)
         for stage in self.paths:
             for statement in stage.body:
-                if isinstance(statement, Load) and statement.buffer in internal:
+                if isinstance(statement, IndexedLoad) and statement.buffer in internal:
                     readers[statement.buffer].append(stage)
         for writer, path in self.paths.items():
             whole = writer.store.buffer
@@ -83,7 +106,7 @@ class _NestBuilder:
             self.loops[shared[-1]].private.append(scratch)
             moved = [axis for axis, at in enumerate(writer.store.index) if not at.symbols.isdisjoint(bound)]
             for user in users:
-                user.body = [_redirect(statement, whole, scratch, moved, bound) for statement in user.body]
+                self.bodies[user] = [_redirect(each, whole, scratch, moved, bound) for each in self.bodies[user]]
 
     def items(self, branch: Branch) -> list[Item]:
         loop = self.loops[branch]
@@ -94,15 +117,17 @@ class _NestBuilder:
     def statements(self, stage: Stage) -> list[Item]:
         for branch in self.paths[stage]:
             self.loops[branch].ordered |= branch.var in stage.ordered
+        *body, store = self.bodies[stage]
+        assert isinstance(store, IndexedStore)
         if not stage.reduced:
-            return list(map(flatten, stage.body))
+            return list(map(flatten, [*body, store]))
         code = Code()
-        self.accumulator(stage).add(code, stage.store.operands[0])
-        return [*map(flatten, stage.body[:-1]), *code.items]
+        self.accumulator(stage, store).add(code, store.operands[0])
+        return [*map(flatten, body), *code.items]
 
-    def accumulator(self, stage: Stage) -> Accumulator:
+    def accumulator(self, stage: Stage, store: IndexedStore) -> Accumulator:
         """Set up and finish a reduction around its loops, and return what its terms are added to."""
-        path, store = self.paths[stage], stage.store
+        path = self.paths[stage]
         combiner, dtype = store.combiner, store.buffer.dtype
         assert combiner
         depths = [depth for depth, branch in enumerate(path) if branch.var in stage.reduced]
@@ -133,7 +158,7 @@ class _NestBuilder:
         loop.after_run += run.for_each(lambda code: total.add(code, run.read(code)))
         return run
 
-    def combine_chunks(self, total: Accumulator, store: Store, precise: bool) -> None:
+    def combine_chunks(self, total: Accumulator, store: IndexedStore, precise: bool) -> None:
         """Each chunk leaves its own total, and one thread joins them in order."""
         nest, kept = self.nest, total.value.type.substitute(self.root.widths)
         most = _MOST_PARTIAL_SCALARS if (kept.count.constant or 1 << 30) <= _SHORT_SUM else _MOST_PARTIAL_ROWS
@@ -157,7 +182,7 @@ class _NestBuilder:
 def _redirect(
     statement: Statement, whole: Buffer, scratch: Buffer, moved: list[int], bound: dict[str, Size]
 ) -> Statement:
-    if not isinstance(statement, Load | Store) or statement.buffer is not whole:
+    if not isinstance(statement, IndexedAccess) or statement.buffer is not whole:
         return statement
     index = tuple(at.substitute(bound) if axis in moved else at for axis, at in enumerate(statement.index))
     return replace(statement, buffer=scratch, index=index)

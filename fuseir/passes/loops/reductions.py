@@ -15,7 +15,7 @@ from fuseir.ir.sizes import Shape, symbol
 from fuseir.ir.types import DType, TensorType
 from fuseir.loop_ir.buffers import Buffer, Role
 from fuseir.loop_ir.nodes import Compute, Constant, Item, Load, Loop, Register, Store
-from fuseir.ops import OPS
+from fuseir.ops import elementwise
 from fuseir.ops.reductions import identity_of
 from fuseir.passes.fusion.tree import Branch
 
@@ -28,25 +28,25 @@ class Code:
     def __init__(self) -> None:
         self.items: list[Item] = []
 
-    def compute(self, name: str, *operands: Register, result: DType | None = None, **attrs: Any) -> Register:
+    def compute(self, op: OpDef, *operands: Register, result: DType | None = None, **attrs: Any) -> Register:
         register = Register(result or operands[-1].dtype)
-        self.items.append(Compute(register, OPS[name], attrs, operands=operands))
+        self.items.append(Compute(register, op, attrs, operands=operands))
         return register
 
     def cast(self, value: Register, dtype: DType) -> Register:
-        return value if value.dtype is dtype else self.compute("cast", value, result=dtype, dtype=dtype)
+        return value if value.dtype is dtype else self.compute(elementwise.cast, value, result=dtype, dtype=dtype)
 
     def constant(self, value: Any, dtype: DType) -> Register:
         self.items.append(Constant(register := Register(dtype), value))
         return register
 
     def load(self, buffer: Buffer, index: Shape) -> Register:
-        self.items.append(Load(register := Register(buffer.dtype), buffer, index=(buffer.offset(index),)))
+        self.items.append(Load(register := Register(buffer.dtype), buffer, buffer.offset(index)))
         return register
 
     def store(self, buffer: Buffer, index: Shape, value: Register, combiner: OpDef | None = None) -> None:
         value = self.cast(value, buffer.dtype)
-        self.items.append(Store(buffer, combiner, operands=(value,), index=(buffer.offset(index),)))
+        self.items.append(Store(buffer, buffer.offset(index), combiner, operands=(value,)))
 
 
 class Accumulator:
@@ -81,12 +81,13 @@ class Accumulator:
             return
         # Knuth's two-sum gives the rounding error of the addition exactly.
         before = code.load(self.value, self.index)
-        after = code.compute("add", before, term)
-        taken = code.compute("sub", after, before)
-        lost = code.compute("sub", before, code.compute("sub", after, taken)), code.compute("sub", term, taken)
-        code.store(
-            self.error, self.index, code.compute("add", code.load(self.error, self.index), code.compute("add", *lost))
-        )
+        after = code.compute(elementwise.add, before, term)
+        taken = code.compute(elementwise.sub, after, before)
+        lost_before = code.compute(elementwise.sub, before, code.compute(elementwise.sub, after, taken))
+        lost_term = code.compute(elementwise.sub, term, taken)
+        error = code.load(self.error, self.index)
+        lost = code.compute(elementwise.add, lost_before, lost_term)
+        code.store(self.error, self.index, code.compute(elementwise.add, error, lost))
         code.store(self.value, self.index, after)
 
     def read(self, code: Code) -> Register:
@@ -94,5 +95,6 @@ class Accumulator:
         if not self.error:
             return value
         # Once the sum is infinite, its error is NaN.
-        corrected = code.compute("add", value, code.load(self.error, self.index))
-        return code.compute("where", code.compute("isnan", corrected, result=DType.BOOL), value, corrected)
+        corrected = code.compute(elementwise.add, value, code.load(self.error, self.index))
+        is_nan = code.compute(elementwise.isnan, corrected, result=DType.BOOL)
+        return code.compute(elementwise.where, is_nan, value, corrected)

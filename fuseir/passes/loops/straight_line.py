@@ -83,14 +83,14 @@ def forward_stores(statements: Iterable[Statement], private: Collection[Buffer])
     for statement in statements:
         statement = _renamed(statement, aliases)
         if isinstance(statement, Load):
-            stored = held.get(statement.buffer, {}).get(statement.index[0])
+            stored = held.get(statement.buffer, {}).get(statement.offset)
             known = stored or loaded[statement.buffer].setdefault(statement.sizes, statement.result)
             if known is not statement.result:
                 aliases[statement.result] = known
                 continue
         elif isinstance(statement, Store):
             loaded.pop(statement.buffer, None)
-            (at,), elements = statement.index, held.get(statement.buffer, {})
+            at, elements = statement.offset, held.get(statement.buffer, {})
             if statement.combiner and at in elements:
                 joined = Register(statement.buffer.dtype)
                 result.append(Compute(joined, statement.combiner, operands=(elements[at], *statement.operands)))

@@ -1,0 +1,42 @@
+"""Lowers a launch for a CPU, and lists the passes that then refine its loops."""
+
+from __future__ import annotations
+
+from fuseir.loop_ir.nodes import Kernel
+from fuseir.passes.cpu.carry import carry_in_registers
+from fuseir.passes.cpu.defer import defer_epilogues
+from fuseir.passes.cpu.jam import jam_rows
+from fuseir.passes.cpu.poll import mark_polls
+from fuseir.passes.cpu.prefetch import add_prefetches
+from fuseir.passes.cpu.rebase import rebase
+from fuseir.passes.cpu.stream import stream_results
+from fuseir.passes.cpu.subdivide import subdivide
+from fuseir.passes.cpu.tiles import tile_transposes
+from fuseir.passes.cpu.vectorize import vectorize
+from fuseir.passes.fusion.fuse import Launch, Plan
+from fuseir.passes.loops.borders import split_at_borders
+from fuseir.passes.loops.collapse import collapse
+from fuseir.passes.loops.loop_pass import LoopPass, on_each_nest
+from fuseir.passes.loops.merge import merge_neighbours
+from fuseir.passes.loops.nests import build_nest
+
+LOOP_PASSES: dict[str, LoopPass] = {
+    "collapse": on_each_nest(collapse),
+    "tile": on_each_nest(tile_transposes),
+    "merge": on_each_nest(merge_neighbours),
+    "jam": on_each_nest(jam_rows),
+    "defer": on_each_nest(defer_epilogues),
+    "split": on_each_nest(split_at_borders),
+    "carry": on_each_nest(carry_in_registers),
+    "vectorize": vectorize,
+    "stream": on_each_nest(stream_results),
+    "prefetch": on_each_nest(add_prefetches),
+    "subdivide": on_each_nest(subdivide),
+    "rebase": lambda kernel, _: rebase(kernel),
+    "poll": on_each_nest(mark_polls),
+}
+
+
+def lower_launch(launch: Launch, plan: Plan) -> Kernel:
+    batch, epilogues = ([build_nest(tree, plan) for tree in trees] for trees in (launch.trees, launch.epilogues))
+    return Kernel(batch, epilogues)
