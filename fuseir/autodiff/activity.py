@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
-from fuseir.ir.core import Family, Op, Region, Value
-from fuseir.ops import control, elementwise, marks
+from fuseir.ir.core import Op, Region, Trait, Value
 
 
 def is_differentiable(value: Value) -> bool:
@@ -25,7 +24,7 @@ def active_values(region: Region, inputs: Iterable[Value]) -> set[Value]:
 
 
 def _flows(op: Op) -> Iterator[tuple[Value, Value]]:
-    if op.definition is control.if_:
+    if op.has(Trait.BRANCH):
         for branch in op.regions:
             yield from zip(branch.results, op.results, strict=True)
     elif op.regions:
@@ -33,15 +32,8 @@ def _flows(op: Op) -> Iterator[tuple[Value, Value]]:
         for initial, param, yielded, result in zip(op.operands, body.params, body.results, op.results, strict=True):
             yield from ((initial, param), (yielded, param), (param, result))
     else:
-        yield from ((operand, result) for operand in _differentiated_operands(op) for result in op.results)
-
-
-def _differentiated_operands(op: Op) -> Sequence[Value]:
-    if op.definition is elementwise.stop_gradient:
-        return ()
-    if op.definition is marks.borrow_gradient or op.family is Family.EFFECT:
-        return op.operands[1:]
-    return op.operands[: len(op.operands) - op.attrs["captures"]] if marks.is_custom_rule(op) else op.operands
+        operands = op.definition.differentiated(op) if op.definition.differentiated else op.operands
+        yield from ((operand, result) for operand in operands for result in op.results)
 
 
 def _reached(roots: Iterable[Value], edges: Mapping[Value, list[Value]]) -> set[Value]:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from fuseir.autodiff.elementwise import elementwise_vjp
 from fuseir.autodiff.forward import Recording
 from fuseir.autodiff.replay import Replay
-from fuseir.autodiff.sums import Sparse, Sum
+from fuseir.autodiff.sums import Sum
 from fuseir.autodiff.tapes import Cursor, Tape, is_active, planned_trips
 from fuseir.errors import UnsupportedError
 from fuseir.ir import attributes
-from fuseir.ir.core import Family, Op, Region, Value
+from fuseir.ir.core import Op, Region, Trait, Value
 from fuseir.ops import control
-from fuseir.ops.cotangents import Missing, zeros_like
+from fuseir.ops.cotangents import Missing, Sparse, zeros_like
 
 
 class Backward(Replay):
@@ -25,7 +24,7 @@ class Backward(Replay):
         self.recordings = recordings
         self.sums: dict[Value, Sum] = {}
         self.cursors: dict[Cursor, Value] = {}
-        self.recording: Recording  # of the nest at hand
+        self.recording: Recording  # of the nest that is being reversed
 
     def add(self, value: Value, cotangent: Value | Sparse) -> None:
         if value in self.active:
@@ -46,7 +45,7 @@ class Backward(Replay):
                 self.cursors = {cursor: graph.size(end) for cursor, end in self.recording.ends.items()}
             # Within a nest, even a loop that no cotangent reaches must move its cursors back.
             if op.regions and is_active(op, self.active):
-                (self.reverse_branch if op.definition is control.if_ else self.reverse_loop)(op)
+                (self.reverse_branch if op.has(Trait.BRANCH) else self.reverse_loop)(op)
             elif any(result in self.sums for result in op.results):
                 self.reverse_op(op)
 
@@ -63,7 +62,7 @@ class Backward(Replay):
                 del self.sums[original.result]
                 return
         cotangents = [self.take(result) for result in original.results]
-        vjp = op.definition.vjp or (elementwise_vjp if op.family is Family.ELEMENTWISE else None)
+        vjp = op.definition.vjp
         found = vjp(self.builder, op, *cotangents) if vjp else [Missing(op.name)] * len(operands)
         for operand, cotangent in zip(original.operands, found, strict=True):
             if not isinstance(cotangent, Missing | None):

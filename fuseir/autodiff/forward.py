@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from fuseir.autodiff.replay import Replay
 from fuseir.autodiff.tapes import Cursor, Plan, Tape, plan_tapes, planned_trips
-from fuseir.ir.core import Op, Region, Value
+from fuseir.ir.core import Op, Region, Trait, Value
 from fuseir.ir.sizes import Size, maximum
 from fuseir.ir.types import DType
 from fuseir.ops import control
@@ -54,7 +54,7 @@ class _Recorder(Replay):
 
     def nested(self, op: Op) -> None:
         keys: list[Threaded] = [*self.plan.cursors(op), *(t for t in self.plan.within[op] if t in self.threaded)]
-        results = self.branch(op, keys) if op.definition is control.if_ else self.loop(op, keys)
+        results = self.branch(op, keys) if op.has(Trait.BRANCH) else self.loop(op, keys)
         own = self.plan.results(op)
         self.values.update(zip(own, results, strict=False))
         self.threaded.update(zip(keys, results[len(own) :], strict=True))
@@ -73,7 +73,7 @@ class _Recorder(Replay):
         counts = [graph.constant(0, DType.I64)] if op in self.plan.trips else []
         initial = [*(self[operand] for operand in op.operands), *counts, *(self.threaded[key] for key in keys)]
         counter, attrs = graph.fresh_symbol("trip"), {}
-        if op.definition is control.for_:
+        if op.has(Trait.COUNTED):
             attrs = {"index": counter, "stop": self.here(planned_trips(op)), "until": op.attrs["until"]}
         else:
             with graph.inside(graph.new_scope()) as scope:

@@ -9,8 +9,7 @@ from fuseir.autodiff.backward import Backward
 from fuseir.autodiff.forward import Recording, record
 from fuseir.autodiff.replay import Replay
 from fuseir.autodiff.tapes import is_active
-from fuseir.ir.core import Family, Function, Op, OpDef, Region, Value
-from fuseir.ops import marks
+from fuseir.ir.core import Family, Function, Op, OpDef, Region, Trait, Value
 from fuseir.ops.graph import Graph
 from fuseir.passes.dead_code import remove_dead_code
 
@@ -22,7 +21,7 @@ _vary = OpDef(
     infer=lambda x: x,
     reference=None,
     fold=lambda graph, x: x,
-    partials=lambda x, y: [1],
+    vjp=lambda graph, op, cotangent: [cotangent],
 )
 
 
@@ -60,7 +59,7 @@ class Linearization:
             if op.regions and is_active(op, forward.active):
                 self._recordings[op] = record(forward, op)
             elif op.family is not Family.BIND and (
-                op.definition is marks.borrow_gradient or any(forward[value] is not value for value in op.inputs)
+                op.has(Trait.DIFFERENTIATED_ONCE) or any(forward[value] is not value for value in op.inputs)
             ):
                 forward.visit(op)
         graph.location = location

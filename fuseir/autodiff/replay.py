@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from fuseir.autodiff.tapes import Cursor, Tape
-from fuseir.ir.core import Family, Op, Value
+from fuseir.ir.core import Family, Op, Trait, Value
 from fuseir.ir.rewriter import Rewriter
 from fuseir.ir.sizes import ONE, ZERO, Shape, Size, symbol
-from fuseir.ops import control, marks
+from fuseir.ops import control
 from fuseir.ops.graph import Graph
 
 
@@ -27,7 +27,7 @@ class Replay(Rewriter[Graph]):
         if op.family is Family.EFFECT:
             return operands[1:] if op.results else ()
         # A user's rule serves one derivative. The next one looks inside the rule.
-        if op.definition is marks.borrow_gradient and op.result in self.active:
+        if op.has(Trait.DIFFERENTIATED_ONCE) and op.result in self.active:
             return operands[:1]
         return super().rewrite(op, operands, attrs)
 
@@ -43,7 +43,7 @@ class Replay(Rewriter[Graph]):
     def on_trip(self, loop: Op, counter: str) -> Iterator[None]:
         """Let the loop's own index follow from `counter`."""
         before, self.counters = self.counters, (*self.counters, symbol(counter))
-        if loop.definition is control.for_:
+        if loop.has(Trait.COUNTED):
             self.sizes[loop.attrs["index"]] = self.here(loop.attrs["start"]) + symbol(counter) * loop.attrs["step"]
         yield
         self.counters = before

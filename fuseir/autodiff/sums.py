@@ -9,27 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from fuseir.autodiff.elementwise import elementwise_vjp
-from fuseir.ir.core import Op, Value
-from fuseir.ir.sizes import ONE, ZERO, Shape
+from fuseir.ir.core import Op, Trait, Value
+from fuseir.ir.sizes import ZERO, Shape
 from fuseir.ir.types import TensorType
-from fuseir.ops import elementwise, views
-from fuseir.ops.cotangents import Scattered, Window, flip, inverse_permutation, replaced
+from fuseir.ops.cotangents import Rearranged, Scattered, Sparse, Window, flip, replaced
 from fuseir.ops.graph import Graph
 
 # Each pad costs a pass over the whole tensor.
 _MOST_SMALL_PADS = 4
-
-
-@dataclass(frozen=True)
-class Rearranged:
-    """A sparse cotangent of `view`, a reshape or transpose, seen as a cotangent of the view's operand."""
-
-    view: Op
-    inner: Sparse
-
-
-Sparse = Window | Scattered | Rearranged
 
 
 def covers_most(part: Shape, whole: Shape) -> bool:
@@ -76,9 +63,10 @@ class Sum:
 
     def pass_through(self, view: Op) -> list[Sparse]:
         """Take out the terms that can reach the operand of `view`, whose result this sums, and stay sparse."""
-        if not self.in_loop or (self.dense and view.definition is views.slice_):
+        sparse_vjp = view.definition.sparse_vjp
+        if not (self.in_loop and sparse_vjp) or (self.dense and view.has(Trait.WINDOWED)):
             return []
-        moved = [_through(self.graph, view, term) for term in self.sparse]
+        moved = [sparse_vjp(self.graph, view, term) for term in self.sparse]
         self.sparse = [term for term, new in zip(self.sparse, moved, strict=True) if new is None]
         return [term for term in moved if term]
 
@@ -149,54 +137,3 @@ def _joined_along(graph: Graph, windows: Sequence[Window], axis: int) -> list[Wi
         if run:
             joined.append(Window(graph.apply("concatenate", *run, axis=axis), first.starts, first.steps))
     return joined
-
-
-def _through(graph: Graph, view: Op, term: Sparse) -> Sparse | None:
-    definition = view.definition
-    if definition is elementwise.copy:
-        return term
-    if isinstance(term, Scattered) and definition is views.slice_:
-        return _scattered_in_source(graph, view, term)
-    if isinstance(term, Window):
-        if definition in (elementwise.real, elementwise.imag):
-            (part,) = elementwise_vjp(graph, view, term.part)
-            assert isinstance(part, Value)
-            return Window(part, term.starts, term.steps)
-        if definition is views.slice_:
-            steps = views.steps_of(view.attrs["steps"], len(term.steps))
-            combined = tuple(outer * inner for outer, inner in zip(steps, term.steps, strict=True))
-            return Window(term.part, views.window_position(view, term.starts), combined)
-        if definition is views.transpose:
-            back = inverse_permutation(view.attrs["axes"])
-            starts, steps = tuple(term.starts[at] for at in back), tuple(term.steps[at] for at in back)
-            return Window(graph.transpose(term.part, back), starts, steps)
-        if definition is views.reshape and (moved := _without_unit_axes(graph, view, term)):
-            return moved
-    return Rearranged(view, term) if definition in (views.reshape, views.transpose) else None
-
-
-def _scattered_in_source(graph: Graph, view: Op, term: Scattered) -> Scattered | None:
-    """The same elements in the operand of a slice, if it cuts only the indexed axes."""
-    source, starts, sizes = graph.shape(view.operands[0]), view.attrs["starts"], view.attrs["sizes"]
-    steps, count = views.steps_of(view.attrs["steps"], len(source)), len(term.indices)
-    if not views.is_whole(source[count:], starts[count:], sizes[count:], steps[count:]):
-        return None
-    indices = []
-    for index, start, length, step in zip(term.indices, starts, sizes, steps, strict=False):
-        clamped = graph.term(index).op("minimum", graph.term(graph.size(length - 1))).op("maximum", 0)
-        indices.append((clamped * step + graph.term(graph.size(start))).value)
-    return Scattered(term.values, tuple(indices))
-
-
-def _without_unit_axes(graph: Graph, view: Op, window: Window) -> Window | None:
-    """The window in the operand of a reshape that only adds and drops axes of length 1."""
-    source, result, lengths = graph.shape(view.operands[0]), graph.shape(view.result), graph.shape(window.part)
-    kept = [axis for axis, extent in enumerate(result) if extent != 1]
-    if [result[axis] for axis in kept] != [extent for extent in source if extent != 1]:
-        return None
-    if any(extent == 1 and length != 1 for extent, length in zip(result, lengths, strict=True)):
-        return None
-    axes = iter((window.starts[axis], lengths[axis], window.steps[axis]) for axis in kept)
-    spans = [(ZERO, ONE, 1) if extent == 1 else next(axes) for extent in source]
-    part = graph.reshape(window.part, [length for _, length, _ in spans])
-    return Window(part, tuple(start for start, _, _ in spans), tuple(step for _, _, step in spans))

@@ -11,10 +11,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from fuseir.autodiff.sums import covers_most
-from fuseir.ir.core import Family, Op, Region, Value
+from fuseir.ir.core import Family, Op, Region, Trait, Value
 from fuseir.ir.sizes import ONE, Shape, Size, range_length
 from fuseir.ir.types import DType, TensorType
-from fuseir.ops import control, marks, views
 
 # A branch may be taken rarely, so only a value this small gets a place for every trip around it.
 _LARGEST_IDLE_PLACE = 64
@@ -72,13 +71,13 @@ class Plan:
     def opened_captures(self, region: Region) -> tuple[list[Op], list[Value]]:
         """The outer reshapes and transposes that count as the region's own, and what it captures if they do.
 
-        Otherwise each visit would hand back a cotangent for the whole view, however little of it was read.
+        Otherwise each visit would give a cotangent for the whole view, however little of it was read.
         """
         opened: dict[Op, None] = {}
         captured: dict[Value, None] = {}
         for value in region.captures:
             chain = []
-            while value in self.transient and value.op and value.op.definition in (views.reshape, views.transpose):
+            while value in self.transient and value.op and value.op.has(Trait.REARRANGES):
                 chain.append(value.op)
                 value = value.op.operands[0]
             opened.update(dict.fromkeys(reversed(chain)))
@@ -101,11 +100,11 @@ class _Planner:
 
     def nested(self, op: Op, trips: Shape | None, in_branch: bool) -> list[Tape]:
         """`trips` are those of the loops around `op`, or None if they vary."""
-        if op.definition is control.if_:
+        if op.has(Trait.BRANCH):
             tapes = [tape for branch in op.regions for tape in self.region(branch, trips, trips != (), is_branch=True)]
         else:
             inner = None
-            if op.definition is control.while_ or op.attrs["until"] is not None:
+            if not op.has_known_trips:
                 self.plan.trips[op] = Value(TensorType(DType.I64), "trips")
             elif trips is not None and self.is_fixed([planned_trips(op)]):
                 inner = (*trips, planned_trips(op))
@@ -129,11 +128,11 @@ class _Planner:
         return [*tapes, *own.values()]
 
     def is_worth_saving(self, op: Op) -> bool:
-        if op.definition is views.slice_:
+        if op.family is Family.VIEW and op.has(Trait.WINDOWED):
             return op.operands[0] in self.transient and not covers_most(op.result.shape, op.operands[0].shape)
         if op.family is Family.GATHER:
             return op.operands[0] in self.transient
-        return op.family in (Family.REGION, Family.REDUCE, Family.LIBRARY) and not marks.is_custom_rule(op)
+        return op.family in (Family.REGION, Family.REDUCE, Family.LIBRARY) and not op.has(Trait.UNSPECIFIED)
 
     def tape(self, value: Value, region: Region, trips: Shape | None, in_branch: bool) -> Tape:
         if not self.is_fixed(value.shape):

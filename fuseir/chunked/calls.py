@@ -64,7 +64,7 @@ class ChunkedCall:
         on_compile: Callable[[], None] = lambda: None,
         all_lazy: bool = True,
     ) -> None:
-        """Without `all_lazy`, a result that owes neither its elements nor its shape to Dask is a NumPy array."""
+        """Without `all_lazy`, a result is a NumPy array unless its elements or shape depend on Dask."""
         self.convention, self.remote, self.options, self._on_compile = convention, sorted(remote), options, on_compile
         dims = {name for at in remote for name in function.params[at].type.symbols}
         eager = [

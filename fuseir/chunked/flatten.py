@@ -17,11 +17,11 @@ from fuseir.chunked.blocks import Layout, RigidError, refusal
 from fuseir.chunked.layouts import Layouts
 from fuseir.errors import RUN_TIME_ERRORS, UnsupportedError
 from fuseir.interpreter import call_reference, invalid_op_error
-from fuseir.ir.core import Family, Function, Op, OpDef, Region, Value
+from fuseir.ir.core import Family, Function, Op, OpDef, Region, Trait, Value
 from fuseir.ir.rewriter import Rewriter
 from fuseir.ir.sizes import symbol
 from fuseir.ir.types import TensorType
-from fuseir.ops import control, ordered, reductions, views
+from fuseir.ops import control, reductions, views
 from fuseir.ops.cotangents import flip, replaced
 from fuseir.ops.graph import Graph
 from fuseir.passes.dead_code import remove_dead_code
@@ -70,12 +70,14 @@ class _LaidOutGraph(Graph):
         if definition.decompose and not self._is_streamed(definition, operands, attrs):
             if simpler := definition.decompose(self, *operands, **attrs):
                 return (simpler,)
-        elif definition is ordered.update and min(attrs["steps"] or [1]) < 0:
+        elif (
+            definition.family is Family.WRITE and Trait.WINDOWED in definition.traits and min(attrs["steps"] or [1]) < 0
+        ):
             return (self._update_forwards(*operands, **attrs),)
         return super().emit(definition, operands, attrs, regions)
 
     def _is_streamed(self, definition: OpDef, operands: Sequence[Value], attrs: Mapping[str, Any]) -> bool:
-        if definition not in partials.STREAMED:
+        if not partials.is_streamed(definition):
             return False
         layout = self.layouts[operands[0]]
         return any(layout[axis] for axis in reductions.axes_of(attrs["axes"], len(layout)))
@@ -136,14 +138,14 @@ class _Flattener(Rewriter[_LaidOutGraph]):
             return self.inline(op.regions[0], operands)
         if len(graph.scopes) > 1:
             return super().rewrite(op, operands, attrs)
-        if op.definition is control.bind:
+        if op.family is Family.BIND:
             return self._bind(op, operands[0], attrs["name"])
-        if op.definition is control.check:
+        if op.family is Family.EFFECT and not op.has(Trait.PRECONDITION):
             return self._check(op, operands, attrs)
         if op.regions:
             return self._control_flow(op, operands, attrs)
         results = super().rewrite(op, operands, attrs)
-        if op.definition is ordered.scatter and (made := views.made_by(results[0], ordered.scatter)):
+        if "combiner" in attrs and (made := views.made_by(results[0], op.definition)):
             return results if results[0] in graph.refused else [self._scatter(made)]
         return results
 
@@ -180,7 +182,7 @@ class _Flattener(Rewriter[_LaidOutGraph]):
 
     def _control_flow(self, op: Op, operands: list[Value], attrs: dict[str, Any]) -> Sequence[Value]:
         graph = self.builder
-        if op.definition is control.if_ and operands[0] in graph.scalars:
+        if op.has(Trait.BRANCH) and operands[0] in graph.scalars:
             return self.inline(op.regions[0 if graph.scalars[operands[0]] else 1], ())
         if op.results and not (op.has_effect and self.skipped):
             results = super().rewrite(op, operands, attrs)
@@ -189,9 +191,9 @@ class _Flattener(Rewriter[_LaidOutGraph]):
             reason = graph.refused[results[0]]
         else:
             reason = refusal(op, "it checks chunked data")
-        if op.definition is control.if_:
+        if op.has(Trait.BRANCH):
             return self._choose(op, operands[0])
-        if op.definition is control.while_ or attrs["until"] is not None:
+        if not op.has_known_trips:
             raise UnsupportedError(f"{reason.message}, and only the data can tell how many trips it makes", op.location)
         start, stop = (attrs[key].evaluate(graph.layouts.sizes) for key in ("start", "stop"))
         trips = range(start, stop, attrs["step"])

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from fuseir.errors import UnsupportedError
-from fuseir.ir.core import Family, Function, Op, Region, Value
+from fuseir.ir.core import Family, Function, Op, Region, Trait, Value
 from fuseir.ir.rewriter import Rewriter
 from fuseir.ir.sizes import symbol
-from fuseir.ops import control, sources
+from fuseir.ops import sources
 from fuseir.ops.graph import Graph
 from fuseir.passes.dead_code import remove_dead_code
 
@@ -46,7 +46,7 @@ def divide(function: Function, remote_params: Collection[int], eager: Collection
             remote.update(op.results, op.bound_symbols)
         else:
             local.append(op)
-        if is_remote or op.results or op.definition is control.assume:
+        if is_remote or op.results or op.has(Trait.PRECONDITION):
             in_tasks.append(op)
 
     symbols = tuple(op.attrs["name"] for op in local if op.family is Family.BIND)
@@ -68,7 +68,7 @@ def _last_contents(region: Region, before: dict[Value, Value]) -> dict[Value, Va
     """For each argument that the region writes, the value that it holds at the end."""
     latest = dict(before)
     for op in region.ops:
-        if op.definition is control.commit:
+        if op.is_commit:
             latest[op.operands[0]] = op.result
         for inner in op.regions if op.has_effect else ():
             for param, value in _last_contents(inner, {}).items():
@@ -80,4 +80,4 @@ def _last_contents(region: Region, before: dict[Value, Value]) -> dict[Value, Va
 
 class _WithoutCommits(Rewriter[Graph]):
     def rewrite(self, op: Op, operands: list[Value], attrs: dict[str, Any]) -> Sequence[Value]:
-        return operands[1:] if op.definition is control.commit else super().rewrite(op, operands, attrs)
+        return operands[1:] if op.is_commit else super().rewrite(op, operands, attrs)

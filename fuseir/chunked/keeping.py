@@ -1,4 +1,4 @@
-"""Which values an early stage should hand to a later one, rather than have it start again from the same chunks.
+"""Which values an early stage should store for a later one, rather than have it start again from the same chunks.
 
 Whatever crosses an all-reduce stays in memory for every block at once. So the cut goes where the
 fewest bytes cross: in `y = x.sum(axis=1); y / y.sum()`, `y` is kept and `x` may go.

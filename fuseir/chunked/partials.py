@@ -14,15 +14,18 @@ import numpy as np
 
 from fuseir.chunked.blocks import Part, Window, positions
 from fuseir.chunked.signatures import Signature
-from fuseir.ir.core import Family, Op, Value
+from fuseir.ir.core import Family, Op, OpDef, Trait, Value
 from fuseir.ir.types import DType
 from fuseir.ops import OPS, reductions
 from fuseir.ops.graph import Graph
 
 State = Sequence[Any]
 _NOWHERE = 2**63 - 1
-_EXTREMES = {reductions.argmax: reductions.reduce_max, reductions.argmin: reductions.reduce_min}
-STREAMED = frozenset({reductions.reduce_var, *_EXTREMES})
+
+
+def is_streamed(definition: OpDef) -> bool:
+    """Whether it has a state that merges here, and so should not be decomposed."""
+    return definition.position_of is not None or Trait.VARIANCE in definition.traits
 
 
 def _joined(combiner: str, arrays: Sequence[Any]) -> Any:
@@ -86,13 +89,13 @@ Merger = Combining | Variance | Position
 
 def partial_of(signature: Signature, loops: Window) -> tuple[Part, Merger]:
     op, needs = signature.op, signature.needs(loops)
-    if op.definition is reductions.reduce_var:
+    if op.has(Trait.VARIANCE):
         return Part(needs, lambda graph, xs: _moments(graph, op, xs[0])), Variance(
             op.attrs["ddof"], op.result.type.dtype
         )
-    if op.definition in _EXTREMES:
-        merger = Position(_EXTREMES[op.definition].combiner or "")
-        return Part(needs, lambda graph, xs: _extreme(graph, op, xs[0], loops)), merger
+    if extreme := op.definition.position_of:
+        merger = Position(extreme.combiner or "")
+        return Part(needs, lambda graph, xs: _extreme(graph, op, extreme, xs[0], loops)), merger
     part = Part(needs, lambda graph, xs: graph.emit(op.definition, signature.operands_within(graph, xs), op.attrs))
     return part, Combining(op.attrs["combiner"] if op.family is Family.WRITE else op.definition.combiner or "add")
 
@@ -108,11 +111,11 @@ def _moments(graph: Graph, op: Op, x: Value) -> list[Value]:
     return [count, graph.reshape(mean, total.shape), total]
 
 
-def _extreme(graph: Graph, op: Op, x: Value, window: Window) -> list[Value]:
+def _extreme(graph: Graph, op: Op, extreme: OpDef, x: Value, window: Window) -> list[Value]:
     shape, flat = op.operands[0].shape, graph.constant(0, DType.I64)
     for axis in reductions.axes_of(op.attrs["axes"], len(shape)):
         flat = graph.apply("add", graph.apply("mul", flat, graph.size(shape[axis])), positions(graph, window, axis))
-    best = graph.apply(_EXTREMES[op.definition].name, x, axes=op.attrs["axes"], keepdims=True)
+    best = graph.apply(extreme.name, x, axes=op.attrs["axes"], keepdims=True)
     found = graph.apply("or", graph.apply("eq", x, best), graph.apply("ne", x, x))
     first = graph.apply("reduce_min", graph.apply("where", found, flat, _NOWHERE), **op.attrs)
     return [graph.reshape(best, first.shape), first]

@@ -31,15 +31,14 @@ from fuseir.chunked.flatten import Flat, flatten
 from fuseir.chunked.keeping import worth_keeping
 from fuseir.chunked.partials import Merger, partial_of
 from fuseir.chunked.signatures import signature_of
-from fuseir.ir.core import Family, Function, Op, Value
+from fuseir.ir.core import Family, Function, Op, Trait, Value
 from fuseir.ir.types import TensorType
-from fuseir.ops import control, views
 from fuseir.ops.graph import Graph
 
 # A task that concatenates along a cut axis computes every part and chooses, so many parts are joined by the graph.
 _MOST_CHOICES = 3
-# How many of a chunk's latest readers may hand values to the next; an unrolled loop has very many.
-_MOST_HANDS = 4
+# How many of a chunk's latest readers may store values for the next; an unrolled loop has very many.
+_MOST_EARLIER_READERS = 4
 
 
 @dataclass(frozen=True)
@@ -141,7 +140,7 @@ class _Planner:
         self.joins = {
             op.result: Join(op.attrs["axis"], [part for part in op.operands if not self.layouts.is_empty(part)])
             for op in ops
-            if op.definition is views.concatenate and len(op.operands) > _MOST_CHOICES
+            if op.has(Trait.JOINS) and len(op.operands) > _MOST_CHOICES
             if self.layouts[op.result][op.attrs["axis"]]
         }
         self.stored = {*rigid, *flat.carried, *self.joins}
@@ -164,9 +163,11 @@ class _Planner:
         readers: dict[Value, list[int]] = {}
         for at, group in enumerate(groups):
             chunked = dict.fromkeys(read for root in group for read in root.reads if any(self.layouts[read]))
-            for earlier in sorted({first for read in chunked for first in readers.get(read, [])[-_MOST_HANDS:]}):
+            for earlier in sorted(
+                {first for read in chunked for first in readers.get(read, [])[-_MOST_EARLIER_READERS:]}
+            ):
                 if groups[earlier][0].grid and groups[earlier][0].phase < group[0].phase:
-                    self._hand_over(groups[earlier], group)
+                    self._store_for_later(groups[earlier], group)
             for read in chunked:
                 readers.setdefault(read, []).append(at)
         stages = [self._stage(group) for group in groups]
@@ -271,11 +272,11 @@ class _Planner:
             return {read for read in reads if any(self.layouts[read])}
         return {Merger if read in self.roots and self.roots[read].outputs[0].merger else read for read in reads}
 
-    def _hand_over(self, group: list[_Root], later: list[_Root]) -> None:
+    def _store_for_later(self, group: list[_Root], later: list[_Root]) -> None:
         """Let `group` store what `later` would else compute from the same chunks."""
         grid, phase, layouts = group[0].grid, group[0].phase, self.layouts
         cone, own = self._cone(later), {value for value, _ in self._cone(group).reads}
-        at_hand = {
+        available = {
             value
             for value, _ in cone.reads
             if value in own or not (any(layouts[value]) or value in self.joins or value in self.roots)
@@ -283,8 +284,8 @@ class _Planner:
         early, wanted = [], {value for root in later for value, _ in root.tip.needs}
         for value in sorted({value for value, _ in cone.made}, key=lambda value: self.places[value][0]):
             op = self.places[value][1]
-            if at_hand.issuperset(operands := [each for each in op.operands if each in cone.windows]):
-                at_hand.add(value)
+            if available.issuperset(operands := [each for each in op.operands if each in cone.windows]):
+                available.add(value)
                 early.append((value, op))
             else:
                 wanted.update(operands)
@@ -304,7 +305,7 @@ class _Planner:
             Value(TensorType(value.type.dtype, tuple(each.length for each in window))) for value, window in reads
         ]
         results = [value for each in cone.build(graph, dict(zip(reads, windows, strict=True))) for value in each]
-        assumed = [op for op in self.flat.function.body.ops if op.definition is control.assume]
+        assumed = [op for op in self.flat.function.body.ops if op.has(Trait.PRECONDITION)]
         facts = [condition for op in assumed for condition in op.attrs["nonnegative"]]
         name, body = self.flat.function.name, graph.scopes[0].close(results)
         function, used, symbols = close(name, body, windows, facts, len(group[0].grid))

@@ -8,9 +8,8 @@ from fuseir.chunked import signatures, views
 from fuseir.chunked.blocks import Grid, Layout, Part, RigidError, Window, block_window, lengths, refusal, whole
 from fuseir.chunked.cones import Cone
 from fuseir.chunked.layouts import Layouts
-from fuseir.ir.core import Family, Op, Region, Value
+from fuseir.ir.core import Family, Op, Region, Trait, Value
 from fuseir.ir.types import TensorType
-from fuseir.ops import control, ordered
 from fuseir.ops.graph import Graph
 
 Given = Sequence[tuple[Value, Window]]
@@ -18,7 +17,7 @@ _MOST_ROUNDS = 16
 
 
 def _is_view(op: Op) -> bool:
-    return op.family is Family.VIEW or op.definition is ordered.update
+    return op.family is Family.VIEW or op.has(Trait.WINDOWED)
 
 
 def infer(op: Op, layouts: Layouts) -> None:
@@ -74,7 +73,7 @@ def whole_part(op: Op) -> Part:
 
 
 def _infer_regions(op: Op, layouts: Layouts) -> list[Layout]:
-    is_loop = op.definition is not control.if_
+    is_loop = op.has(Trait.LOOP)
     yielding = op.regions[-1:] if is_loop else op.regions
     found = [layouts[value] for value in (op.operands if is_loop else op.results)]
     for _ in range(_MOST_ROUNDS):
@@ -109,10 +108,10 @@ def region_part(op: Op, layouts: Layouts, grid: Grid) -> tuple[Part, Given]:
         if len(set(splits)) < len(splits) or not set(splits) <= set(grid):
             raise refusal(op, "its values are cut in different ways")
     windows = [block_window(result.shape, layouts[result], grid) for result in op.results]
-    is_loop = op.definition is not control.if_
+    is_loop = op.has(Trait.LOOP)
     cones = [
-        _region_cone(region, [()] if op.definition is control.while_ and not at else windows, layouts, grid)
-        for at, region in enumerate(op.regions)
+        _region_cone(region, [()] if is_loop and region is not op.regions[-1] else windows, layouts, grid)
+        for region in op.regions
     ]
     carried = {param: window for region in op.regions for param, window in zip(region.params, windows, strict=False)}
     inner_symbols = {*op.bound_symbols, *(name for each in op.regions for x in each.walk() for name in x.bound_symbols)}

@@ -12,9 +12,8 @@ from dataclasses import dataclass, field
 from fuseir.chunked.blocks import Interval, Layout, Part, RigidError, Window, lengths, refusal, whole
 from fuseir.chunked.layouts import Layouts
 from fuseir.chunked.views import index_names
-from fuseir.ir.core import Family, Op, Value
-from fuseir.ir.sizes import ZERO, Shape, Size, size, symbol
-from fuseir.ops import elementwise, library, sources
+from fuseir.ir.core import Family, Op, Trait, Value
+from fuseir.ir.sizes import ZERO, Shape, Size, symbol
 from fuseir.ops.graph import Graph
 from fuseir.ops.reductions import axes_of
 
@@ -90,12 +89,18 @@ class Signature:
 def source_part(op: Op, window: Window) -> Part:
     if window == whole(op.result.shape):
         return Part((), lambda graph, _: graph.emit(op.definition, (), op.attrs))
-    if op.definition is sources.iota:
+    if op.has(Trait.UNSPECIFIED):
+        return unspecified(op.result, window)
+    if len(window) == 1 and _counts(op):
         start, length = window[0]
         return Part((), lambda graph, _: [graph.apply("add", graph.apply("iota", length=length), graph.size(start))])
-    if op.definition is sources.empty:
-        return unspecified(op.result, window)
     raise RigidError(op.result)
+
+
+def _counts(source: Op) -> bool:
+    """Whether each element of a vector is its own index."""
+    index = symbol(*index_names(1))
+    return source.definition.as_size is not None and source.definition.as_size(source, (index,)) == index
 
 
 def unspecified(value: Value, window: Window) -> Part:
@@ -112,9 +117,9 @@ def signature_of(op: Op, layouts: Layouts) -> Signature:
         return Signature(op, [every], kept)
     if op.family in (Family.GATHER, Family.WRITE):
         return _indexing(op, layouts)
-    if op.definition is library.matmul:
-        *batch, rows, depth, columns = range(len(every) + 1)
-        return Signature(op, [(*batch, rows, depth), (*batch, depth, columns)], (*batch, rows, columns))
+    if op.definition.subscripts:
+        *operands, result = op.definition.subscripts(op)
+        return Signature(op, operands, result)
     if "axis" in op.attrs:  # scans and sorts
         others = iter(every)
         lines = tuple(None if axis == op.attrs["axis"] else next(others) for axis in every)
@@ -146,16 +151,11 @@ def _formula(value: Value, index: Shape, layouts: Layouts, depth: int) -> Size |
     op = value.op
     if not op or not depth or value.type.dtype.kind != "i" or value.type.dtype.bytes < 8:
         return None
-    if op.definition is sources.iota:
-        return index[0]
-    if op.definition is sources.constant:
-        return None if index else size(int(op.attrs["value"]))
-    if op.definition is sources.size:
-        return None if (number := layouts.number(op.attrs["value"])) is None else size(number)
     if op.definition.pieces and len(pieces := op.definition.pieces(op, index)) == 1:
         return _formula(op.operands[0], pieces[0].index_, layouts, depth - 1)
-    arithmetic = {elementwise.add: Size.__add__, elementwise.sub: Size.__sub__, elementwise.mul: Size.__mul__}
-    if op.definition in arithmetic:
-        left, right = (_formula(operand, index, layouts, depth // 2) for operand in op.operands)
-        return None if left is None or right is None else arithmetic[op.definition](left, right)
-    return None
+    if not op.definition.as_size:
+        return None
+    operands = [_formula(operand, index, layouts, depth // 2) for operand in op.operands]
+    if any(each is None for each in operands) or (found := op.definition.as_size(op, index, *operands)) is None:
+        return None
+    return found.substitute(layouts.sizes)

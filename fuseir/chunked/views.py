@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import accumulate
 from typing import Any
 
 from fuseir.chunked.blocks import Interval, Layout, Part, RigidError, Split, Window, lengths, positions, refusal, whole
 from fuseir.chunked.layouts import Layouts
-from fuseir.ir.core import Op, OpDef, Piece, Value
+from fuseir.ir.core import Family, Op, Piece, Trait, Value
 from fuseir.ir.sizes import ONE, ZERO, Shape, Size, product, size, symbol
-from fuseir.ops import ordered, views
+from fuseir.ops import views
 from fuseir.ops.cotangents import replaced, slice_along
 from fuseir.ops.graph import Graph
 
@@ -31,7 +31,7 @@ def _pieces(op: Op) -> Sequence[Piece]:
 
 
 def view_layout(op: Op, layouts: Layouts) -> Layout:
-    if op.definition is views.reshape:
+    if op.has(Trait.KEEPS_ORDER):
         return _reshape_layout(op, layouts)
     shape, names = op.result.shape, index_names(len(op.result.shape))
     found: list[list[Split | None]] = [[] for _ in shape]
@@ -48,7 +48,7 @@ def view_layout(op: Op, layouts: Layouts) -> Layout:
             cuts = _crossings(op, axis, position, split, layouts)
             # Where a tensor meets padding no cut is needed, but it is where two tensors meet.
             joins.setdefault(axis, []).extend(cuts if len(pieces) > 1 else cuts[1:-1])
-    if op.definition is views.concatenate and (op.attrs["axis"] in joins or joins_large_chunks(op, layouts)):
+    if op.has(Trait.JOINS) and (op.attrs["axis"] in joins or joins_large_chunks(op, layouts)):
         ends = accumulate(layouts.number(part.shape[op.attrs["axis"]]) or 0 for part in op.operands)
         joins.setdefault(op.attrs["axis"], []).extend(ends)
     for axis, cuts in joins.items():
@@ -58,7 +58,7 @@ def view_layout(op: Op, layouts: Layouts) -> Layout:
 
 def joins_large_chunks(op: Op, layouts: Layouts) -> bool:
     """Whether it would bring Dask arrays of one chunk each together in one large block."""
-    if op.definition is not views.concatenate or any(any(layouts[part]) for part in op.operands):
+    if not op.has(Trait.JOINS) or any(any(layouts[part]) for part in op.operands):
         return False
     is_large = (layouts.number(op.result.type.bytes) or 0) > _LARGEST_JOINED_BYTES
     return is_large and len(layouts.remote.intersection(op.operands)) > 1
@@ -135,7 +135,17 @@ def update_layout(op: Op, layouts: Layouts) -> Layout:
 
 
 def view_part(op: Op, window: Window, layouts: Layouts) -> Part:
-    return _PARTS[op.definition](op, window, layouts)
+    if op.has(Trait.WINDOWED):
+        return (_slice_part if op.family is Family.VIEW else _update_part)(op, window, layouts)
+    if op.has(Trait.KEEPS_ORDER):
+        return _reshape_part(op, window, layouts)
+    if op.has(Trait.JOINS):
+        return _concatenate_part(op, window, layouts)
+    if op.has(Trait.PADS):
+        return _pad_part(op, window, layouts)
+    if op.definition.resized:
+        return _resized_part(op, window, op.definition.resized(lengths(window)))
+    raise refusal(op, "it has no rule for a part of its result")
 
 
 def _reach(piece: Piece, window: Window) -> Window:
@@ -156,12 +166,9 @@ def _narrowed(op: Op, window: Window) -> list[bool]:
     return [asked != full for asked, full in zip(window, whole(op.result.shape), strict=True)]
 
 
-def _same_op(attrs: Callable[[Op, Window], dict[str, Any]]) -> Callable[[Op, Window, Layouts], Part]:
-    def part(op: Op, window: Window, layouts: Layouts) -> Part:
-        needs = [(op.operands[0], _reach(_pieces(op)[0], window))]
-        return Part(needs, lambda graph, xs: graph.emit(op.definition, xs, {**op.attrs, **attrs(op, window)}))
-
-    return part
+def _resized_part(op: Op, window: Window, changed: Mapping[str, Any]) -> Part:
+    needs = [(op.operands[0], _reach(_pieces(op)[0], window))]
+    return Part(needs, lambda graph, xs: graph.emit(op.definition, xs, {**op.attrs, **changed}))
 
 
 def _slice_part(op: Op, window: Window, layouts: Layouts) -> Part:
@@ -287,15 +294,3 @@ def _repeat(graph: Graph, x: Value, axis: int, count: int) -> Value:
     before, after = shape[: axis + 1], shape[axis + 1 :]
     copies = graph.broadcast(graph.reshape(x, (*before, 1, *after)), (*before, count, *after))
     return graph.reshape(copies, replaced(shape, axis, shape[axis] * count))
-
-
-_PARTS: dict[OpDef, Callable[[Op, Window, Layouts], Part]] = {
-    views.broadcast: _same_op(lambda op, window: {"shape": lengths(window)}),
-    views.transpose: _same_op(lambda op, window: {}),
-    views.windows: _same_op(lambda op, window: {"length": window[-1].length}),
-    views.slice_: _slice_part,
-    views.reshape: _reshape_part,
-    views.pad: _pad_part,
-    views.concatenate: _concatenate_part,
-    ordered.update: _update_part,
-}

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum, Flag, auto
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -36,6 +36,25 @@ class Family(Enum):
     EFFECT = auto()  # keeps its order, and survives dead-code removal
 
 
+class Trait(Flag):
+    """What a pass may need to know of an op, beyond its family."""
+
+    NONE = 0
+    BRANCH = auto()  # runs one of its regions, chosen by its operand
+    LOOP = auto()  # repeats its last region, which carries the operands
+    COUNTED = auto()  # a loop with an `index` that goes from `start` to `stop`
+    PRECONDITION = auto()  # an effect that only says which arguments the function is for
+    WINDOWED = auto()  # reads or writes a window of its first operand, at `starts` and `steps`
+    REARRANGES = auto()  # a view that shows each element of its operand exactly once
+    KEEPS_ORDER = auto()  # a view that shows them in the same C order
+    STRETCHES = auto()  # a view that only repeats its operand, as NumPy's broadcasting does
+    JOINS = auto()  # a view that lays its operands end to end along `axis`
+    PADS = auto()  # a view that surrounds its first operand with its second, by `low` and `high`
+    VARIANCE = auto()  # a reduction that follows from the count, the mean and the squares about it
+    UNSPECIFIED = auto()  # the elements of its results may be anything, so none is worth keeping
+    DIFFERENTIATED_ONCE = auto()  # after one derivative, it is just its first operand
+
+
 class Piece(NamedTuple):
     """Where a view's element comes from when every size in `when` is nonnegative. The first match wins."""
 
@@ -58,6 +77,7 @@ class OpDef:
     arity: int | None = None  # None: `infer` checks it
     attributes: Mapping[str, Attribute] = field(default_factory=dict)
     region_labels: tuple[str, ...] = ()
+    traits: Trait = Trait.NONE
     # (op) -> sizes that must be nonnegative for the op to be valid; checked at run time unless proved.
     requires: Callable[[Op], Sequence[Size]] | None = None
     # (facts, **attrs): records what holds inside the op's regions or, if it has none, after it.
@@ -68,12 +88,22 @@ class OpDef:
     decompose: Callable[..., Value | None] | None = None
     # (graph, op, cotangent) -> a cotangent or None for each operand.
     vjp: Callable[..., Sequence[Any]] | None = None
+    # (graph, op, sparse cotangent) -> the operand's, if it can stay sparse; else None.
+    sparse_vjp: Callable[..., Any] | None = None
+    # (op) -> the operands that a derivative can reach. None means all.
+    differentiated: Callable[[Op], Sequence[Value]] | None = None
+    # For `i64` results: (op, index, *operands' elements) -> the element there as a size, or None.
+    as_size: Callable[..., Size | None] | None = None
+    # Contractions: (op) -> the loop that each axis follows, as in an einsum, for each operand and then the result.
+    subscripts: Callable[[Op], Sequence[tuple[int, ...]]] | None = None
     # Views: (op, index) -> pieces.
     pieces: Callable[[Op, Shape], Sequence[Piece]] | None = None
+    # Views whose windows are the same op on a window of the operand: (the window's shape) -> the attrs that change.
+    resized: Callable[[Shape], Mapping[str, Any]] | None = None
     # Reductions and scans: the name of the elementwise op that joins two elements.
     combiner: str | None = None
-    # Elementwise ops: (*operand terms, result term) -> the derivative by each operand; None is zero.
-    partials: Callable[..., Sequence[Any]] | None = None
+    # Reductions that give a position: the reduction that gives the element there.
+    position_of: OpDef | None = None
     # Elementwise ops: (*operand terms, **attrs) -> a term of simpler ops. None for a machine primitive.
     expansion: Callable[..., Any] | None = None
     exact: bool = True  # gives NumPy's bits, so it may be folded
@@ -123,10 +153,23 @@ class Op:
     def bound_symbols(self) -> list[str]:
         return [self.attrs[key] for key, spec in self.definition.attributes.items() if spec.kind is Kind.SYMBOL]
 
+    def has(self, trait: Trait) -> bool:
+        return trait in self.definition.traits
+
     @property
     def is_control_flow(self) -> bool:
         """Any other op with regions only annotates the first."""
-        return self.name in ("for", "while", "if")
+        return self.has(Trait.BRANCH) or self.has(Trait.LOOP)
+
+    @property
+    def has_known_trips(self) -> bool:
+        """Whether it is a loop whose sizes alone say how often it runs."""
+        return self.has(Trait.COUNTED) and self.attrs["until"] is None
+
+    @property
+    def is_commit(self) -> bool:
+        """Whether it stores its second operand in the caller's array for the first."""
+        return self.family is Family.EFFECT and bool(self.results)
 
     @cached_property
     def has_effect(self) -> bool:

@@ -10,7 +10,7 @@ of a failed check. The frame is an array of i64:
 
 The runtime checks each argument against its `Passing` and fills in its slots; a scalar gets an
 address too. `run` checks the sizes. It allocates each `Holder.ARRAY` result with `fuseir_alloc` and,
-if it returns `OK`, hands that memory over. For any other result, the runtime has already put the
+if it returns `OK`, gives that memory to the caller. For any other result, the runtime has already put the
 address of 16 bytes in the slot. `run` is entered with the GIL held; the runtime lets go of it when
 the work proves long, and takes it back after `run` returns.
 """

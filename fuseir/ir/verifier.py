@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from fuseir.errors import Location, VerifyError
 from fuseir.ir.builder import Builder, infer_types
-from fuseir.ir.core import Family, Function, Op, Region, Value
+from fuseir.ir.core import Function, Op, Region, Value
 
 
 def verify(function: Function) -> None:
@@ -57,5 +57,5 @@ class _Verifier:
         types = infer_types(op.definition, [value.type for value in op.operands], op.attrs, op.regions, self.builder)
         if list(types) != [result.type for result in op.results]:
             raise VerifyError(f"{op.name} has results {op.results}, but its type rule gives {types}", op.location)
-        if op.family is Family.EFFECT and op.results and op.operands[0] not in self.arguments:
+        if op.is_commit and op.operands[0] not in self.arguments:
             raise VerifyError(f"{op.name} needs a parameter of the function as its first operand", op.location)

@@ -8,7 +8,7 @@ from typing import Any
 from fuseir.errors import RUN_TIME_ERRORS, DTypeError, ShapeError, VerifyError
 from fuseir.ir.attributes import Attribute, Kind
 from fuseir.ir.builder import RegionType
-from fuseir.ir.core import Family, OpDef
+from fuseir.ir.core import Family, OpDef, Trait
 from fuseir.ir.facts import Facts
 from fuseir.ir.sizes import Size
 from fuseir.ir.types import DType, TensorType
@@ -60,6 +60,7 @@ for_ = OpDef(
         "until": Attribute(Kind.INT, None),
     },
     region_labels=("do",),
+    traits=Trait.LOOP | Trait.COUNTED,
     teaches=_index_range,
 )
 
@@ -78,6 +79,7 @@ while_ = OpDef(
     infer=_while_type,
     reference=None,
     region_labels=("test", "do"),
+    traits=Trait.LOOP,
 )
 
 
@@ -96,6 +98,7 @@ if_ = OpDef(
     reference=None,
     arity=1,
     region_labels=("then", "else"),
+    traits=Trait.BRANCH,
 )
 
 
@@ -170,6 +173,7 @@ assume = OpDef(
     reference=None,
     arity=0,
     attributes={"nonnegative": Attribute(Kind.SIZES)},
+    traits=Trait.PRECONDITION,
     teaches=_learn,
 )
 
@@ -188,6 +192,7 @@ commit = OpDef(
     reference=None,
     arity=2,
     vjp=lambda graph, op, cotangent: [None, cotangent],
+    differentiated=lambda op: op.operands[1:],
 )
 
 

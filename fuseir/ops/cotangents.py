@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fuseir.ir.core import Value
+from fuseir.ir.core import Op, Value
 from fuseir.ir.sizes import ZERO, Shape, SizeLike, shape_of
 from fuseir.ops.builder import OpBuilder
 
@@ -29,6 +29,17 @@ class Scattered:
 
     values: Value
     indices: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class Rearranged:
+    """A sparse cotangent of `view`, a reshape or transpose, seen as a cotangent of the view's operand."""
+
+    view: Op
+    inner: Sparse
+
+
+Sparse = Window | Scattered | Rearranged
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from fuseir.ir.attributes import Attribute, Kind
 from fuseir.ir.core import Family, OpDef, Value
 from fuseir.ir.types import DType, TensorType
 from fuseir.ops.builder import OpBuilder
+from fuseir.ops.chain_rule import Cotangents, Partials, as_vjp, by_partials, times, within_window
 from fuseir.ops.math import (
     complex_arithmetic,
     conversions,
@@ -51,9 +52,14 @@ def elementwise(
     conditions: int = 0,
     attributes: Mapping[str, Attribute] | None = None,
     simplify: Callable[..., Value | None] | None = None,
+    partials: Partials | None = None,
+    cotangents: Cotangents | None = None,
     **fields: Any,
 ) -> OpDef:
-    """`result` maps the operands' element type to the result's. The first `conditions` operands are bool."""
+    """`result` maps the operands' element type to the result's. The first `conditions` operands are bool.
+
+    The derivative is given by `partials` or, where multiplying by those would not do, by `cotangents`.
+    """
 
     def infer(*types: TensorType, **attrs: Any) -> TensorType:
         if not types:
@@ -71,6 +77,8 @@ def elementwise(
         simpler = simplify(graph, *operands, **attrs) if simplify else None
         return simpler or graph.fold_elementwise(definition, operands, attrs)
 
+    if formula := by_partials(partials) if partials else cotangents:
+        fields["vjp"] = as_vjp(formula)
     doc = f"{doc} Takes {describe_kinds(accepts)}."
     definition = OpDef(name, Family.ELEMENTWISE, doc, infer, reference, arity, attributes or {}, fold=fold, **fields)
     return definition
@@ -94,10 +102,33 @@ def _flat(*terms: Term) -> list[None]:
     return [None] * (len(terms) - 1)
 
 
-def _share(x: Term, y: Term, chosen: Term) -> Sequence[Term]:
-    """A tie is shared equally."""
+def _to_chosen(g: Term, x: Term, y: Term, chosen: Term) -> Sequence[Term]:
+    """A tie is shared equally. The operand not chosen gets zero, even from a NaN."""
     weight = x.eq(y).where(x.like(0.5), chosen.eq(x).cast(x.dtype))
-    return [weight, 1 - weight]
+    weights = [weight, 1 - weight]
+    return [each.op("scale", g) for each in weights]
+
+
+def _abs_cotangents(g: Term, x: Term, y: Term) -> Sequence[Term]:
+    if x.dtype.kind == "c":
+        return [times(g.cast(x.dtype), x.op("sign").op("conj"))]
+    return [times(g, x.op("sign"))]
+
+
+def _sign_cotangents(g: Term, x: Term, unit: Term) -> Sequence[Term | None]:
+    if x.dtype.kind != "c":
+        return [None]
+    radial = (g * unit).op("real").cast(x.dtype) * unit.op("conj")
+    return [times(g - radial, (1 / abs(x)).cast(x.dtype))]
+
+
+def _scale_cotangents(g: Term, x: Term, y: Term, z: Term) -> list[Term]:
+    """Where `x` is zero, `y` was not chosen. A NaN may pass neither from it nor to it."""
+
+    def finite(term: Term) -> Term:
+        return (x.eq(0) & ~term.op("isfinite")).where(0, term)
+
+    return [times(g, finite(y)), times(finite(g), x)]
 
 
 # Arithmetic
@@ -111,11 +142,33 @@ sum_ = elementwise(
     decompose=lambda graph, *xs: reduce(lambda x, y: graph.apply("add", x, y), xs),
     partials=lambda *terms: [1] * (len(terms) - 1),
 )
-add = binary("add", "`x + y`.", ANY, np.add, partials=lambda x, y, z: [1, 1], expansion=complex_arithmetic.add)
-sub = binary(
-    "sub", "`x - y`.", NUMBERS, np.subtract, partials=lambda x, y, z: [1, -1], expansion=complex_arithmetic.sub
+add = binary(
+    "add",
+    "`x + y`.",
+    ANY,
+    np.add,
+    partials=lambda x, y, z: [1, 1],
+    as_size=lambda op, index, x, y: x + y,
+    expansion=complex_arithmetic.add,
 )
-mul = binary("mul", "`x * y`.", ANY, np.multiply, partials=lambda x, y, z: [y, x], expansion=complex_arithmetic.mul)
+sub = binary(
+    "sub",
+    "`x - y`.",
+    NUMBERS,
+    np.subtract,
+    partials=lambda x, y, z: [1, -1],
+    as_size=lambda op, index, x, y: x - y,
+    expansion=complex_arithmetic.sub,
+)
+mul = binary(
+    "mul",
+    "`x * y`.",
+    ANY,
+    np.multiply,
+    partials=lambda x, y, z: [y, x],
+    as_size=lambda op, index, x, y: x * y,
+    expansion=complex_arithmetic.mul,
+)
 div = binary(
     "div",
     "`x / y`.",
@@ -159,7 +212,7 @@ abs_ = elementwise(
     ANY,
     np.abs,
     result=lambda t: t.real,
-    partials=lambda x, y: [x.op("sign")],
+    cotangents=_abs_cotangents,
     expansion=complex_arithmetic.magnitude,
 )
 sign = elementwise(
@@ -167,7 +220,7 @@ sign = elementwise(
     "-1, 0, 1 or NaN.",
     NUMBERS,
     np.sign,
-    partials=_flat,
+    cotangents=_sign_cotangents,
     expansion=by_kind(ints=elementary.integer_sign, floats=elementary.sign, complexes=complex_arithmetic.sign),
     cost=3,
 )
@@ -190,10 +243,14 @@ rsqrt = elementwise(
     expansion=elementary.rsqrt,
     cost=16,
 )
-maximum = binary("maximum", "The larger; NaN wins.", ORDERED, np.maximum, partials=_share, cost=2)
-minimum = binary("minimum", "The smaller; NaN wins.", ORDERED, np.minimum, partials=_share, cost=2)
-fmax = binary("fmax", "The larger; NaN loses.", ORDERED, np.fmax, partials=_share, expansion=elementary.fmax, cost=2)
-fmin = binary("fmin", "The smaller; NaN loses.", ORDERED, np.fmin, partials=_share, expansion=elementary.fmin, cost=2)
+maximum = binary("maximum", "The larger; NaN wins.", ORDERED, np.maximum, cotangents=_to_chosen, cost=2)
+minimum = binary("minimum", "The smaller; NaN wins.", ORDERED, np.minimum, cotangents=_to_chosen, cost=2)
+fmax = binary(
+    "fmax", "The larger; NaN loses.", ORDERED, np.fmax, cotangents=_to_chosen, expansion=elementary.fmax, cost=2
+)
+fmin = binary(
+    "fmin", "The smaller; NaN loses.", ORDERED, np.fmin, cotangents=_to_chosen, expansion=elementary.fmin, cost=2
+)
 copysign = binary(
     "copysign",
     "`x` with the sign of `y`.",
@@ -206,7 +263,7 @@ scale = binary(
     "`x * y`, but zero wherever `x` is zero. Cotangents use it, so a branch not chosen leaks no NaN.",
     INEXACT,
     lambda x, y: np.where(x == 0, x.dtype.type(0), x * y),
-    partials=lambda x, y, z: [y, x],
+    cotangents=_scale_cotangents,
     expansion=lambda x, y: x.eq(0).where(0, x * y),
     cost=2,
 )
@@ -274,6 +331,7 @@ where = elementwise(
     arity=3,
     conditions=1,
     simplify=_simplify_where,
+    cotangents=lambda g, condition, x, y, z: [None, condition.where(g, 0), condition.where(0, g)],
 )
 
 # Conversions
@@ -305,6 +363,7 @@ cast = elementwise(
     result=lambda source, dtype: dtype,
     attributes={"dtype": Attribute(Kind.DTYPE)},
     simplify=lambda graph, x, dtype: x if x.type.dtype is dtype else None,
+    cotangents=lambda g, x, y: [g.cast(x.dtype)],
     expansion=conversions.cast,
 )
 bitcast = elementwise(
@@ -316,11 +375,59 @@ bitcast = elementwise(
     attributes={"dtype": Attribute(Kind.DTYPE)},
     cost=0,
 )
-copy = elementwise("copy", "The operand.", ANY, np.copy, partials=lambda x, y: [1], expansion=lambda x: x, cost=0)
-stop_gradient = elementwise(
-    "stop_gradient", "The operand, with a derivative of zero.", ANY, np.copy, partials=_flat, decompose=lambda _, x: x
+copy = elementwise(
+    "copy",
+    "The operand.",
+    ANY,
+    np.copy,
+    partials=lambda x, y: [1],
+    sparse_vjp=lambda graph, op, cotangent: cotangent,
+    expansion=lambda x: x,
+    cost=0,
 )
-real = elementwise("real", "The real part.", COMPLEX, np.real, result=lambda t: t.real, cost=0)
-imag = elementwise("imag", "The imaginary part.", COMPLEX, np.imag, result=lambda t: t.real, cost=0)
-complex_ = binary("complex", "Joins a real and an imaginary part.", FLOATS, _join, result=_complex_of, cost=0)
-conj = elementwise("conj", "The conjugate.", COMPLEX, np.conj, expansion=complex_arithmetic.conj)
+stop_gradient = elementwise(
+    "stop_gradient",
+    "The operand, with a derivative of zero.",
+    ANY,
+    np.copy,
+    partials=_flat,
+    differentiated=lambda op: (),
+    decompose=lambda _, x: x,
+)
+real = elementwise(
+    "real",
+    "The real part.",
+    COMPLEX,
+    np.real,
+    result=lambda t: t.real,
+    cotangents=lambda g, z, x: [g.cast(z.dtype)],
+    sparse_vjp=within_window,
+    cost=0,
+)
+imag = elementwise(
+    "imag",
+    "The imaginary part.",
+    COMPLEX,
+    np.imag,
+    result=lambda t: t.real,
+    cotangents=lambda g, z, y: [g.like(0).op("complex", -g)],
+    sparse_vjp=within_window,
+    cost=0,
+)
+complex_ = binary(
+    "complex",
+    "Joins a real and an imaginary part.",
+    FLOATS,
+    _join,
+    result=_complex_of,
+    cotangents=lambda g, x, y, z: [g.op("real"), -g.op("imag")],
+    cost=0,
+)
+conj = elementwise(
+    "conj",
+    "The conjugate.",
+    COMPLEX,
+    np.conj,
+    cotangents=lambda g, z, w: [g.op("conj")],
+    expansion=complex_arithmetic.conj,
+)

@@ -91,6 +91,12 @@ def _cotangent_product(graph: OpBuilder, a: Value, b: Value, cotangent_at: int) 
     return graph.apply("reduce_sum", terms, axes=[terms.type.rank - (2 if left[-2] == 1 else 1)], keepdims=True)
 
 
+def _matmul_subscripts(op: Op) -> list[tuple[int, ...]]:
+    """Once it is decomposed: two matrices with one batch shape."""
+    *batch, rows, depth, columns = range(op.result.type.rank + 1)
+    return [(*batch, rows, depth), (*batch, depth, columns), (*batch, rows, columns)]
+
+
 matmul = OpDef(
     "matmul",
     Family.LIBRARY,
@@ -100,6 +106,7 @@ matmul = OpDef(
     arity=2,
     decompose=_decompose_matmul,
     vjp=_matmul_vjp,
+    subscripts=_matmul_subscripts,
     exact=False,
 )
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fuseir.ir.attributes import Attribute, Kind
 from fuseir.ir.builder import Builder
-from fuseir.ir.core import Family, Function, Op, OpDef, Region, Value
+from fuseir.ir.core import Family, Function, Op, OpDef, Region, Trait, Value
 from fuseir.ir.rewriter import Rewriter
 from fuseir.ir.sizes import Shape, symbol
 from fuseir.ir.types import TensorType
@@ -18,8 +18,6 @@ from fuseir.ops.cotangents import Cotangent, Missing
 from fuseir.ops.elementwise import binary, elementwise
 from fuseir.ops.rules import INEXACT
 
-_CUSTOM_RULE = "custom_vjp"
-
 borrow_gradient = binary(
     "borrow_gradient",
     "The first operand, with the derivative of the second.",
@@ -27,6 +25,8 @@ borrow_gradient = binary(
     lambda x, lender: np.copy(x),
     decompose=lambda graph, x, lender: x,
     partials=lambda x, lender, y: [None, 1],
+    differentiated=lambda op: op.operands[1:],
+    traits=Trait.DIFFERENTIATED_ONCE,
     cost=0,
 )
 
@@ -69,22 +69,24 @@ def custom_rule(name: str, backward: Region) -> OpDef:
         "results": Attribute(Kind.TYPES),
         "symbols": Attribute(Kind.SIZES, [symbol(each) for each in symbols]),
         "inputs": Attribute(Kind.INT),
-        "captures": Attribute(Kind.INT, len(backward.captures)),
     }
-    return OpDef(_CUSTOM_RULE, Family.LIBRARY, name, infer, placeholders, attributes=attributes, vjp=vjp)
-
-
-def is_custom_rule(op: Op) -> bool:
-    return op.name == _CUSTOM_RULE
+    return OpDef(
+        "custom_vjp",
+        Family.LIBRARY,
+        name,
+        infer,
+        placeholders,
+        attributes=attributes,
+        traits=Trait.UNSPECIFIED,
+        vjp=vjp,
+        differentiated=lambda op: op.operands[: len(op.operands) - len(backward.captures)],
+    )
 
 
 def without_custom_rules(function: Function) -> Function:
     """Text cannot hold a user's rule, so this leaves each one dead."""
-    return (
-        _RuleHider(Builder(simplify=False)).function(function)
-        if any(map(is_custom_rule, function.body.walk()))
-        else function
-    )
+    has_rule = any(op.definition is borrow_gradient for op in function.body.walk())
+    return _RuleHider(Builder(simplify=False)).function(function) if has_rule else function
 
 
 class _RuleHider(Rewriter[Builder]):

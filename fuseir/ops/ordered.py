@@ -9,7 +9,7 @@ import numpy as np
 
 from fuseir.errors import ShapeError, VerifyError
 from fuseir.ir.attributes import Attribute, Kind
-from fuseir.ir.core import Family, Op, OpDef, Value
+from fuseir.ir.core import Family, Op, OpDef, Trait, Value
 from fuseir.ir.sizes import ZERO, Shape, symbol
 from fuseir.ir.types import DType, TensorType
 from fuseir.ops import control, views
@@ -122,6 +122,7 @@ update = OpDef(
     attributes={"starts": Attribute(Kind.SIZES), "steps": Attribute(Kind.INTS, None)},
     requires=lambda op: views.window_requires(op.operands[0].shape, sizes=op.operands[1].shape, **op.attrs),
     fold=_fold_update,
+    traits=Trait.WINDOWED,
     vjp=_update_vjp,
 )
 

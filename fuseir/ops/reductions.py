@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuseir.ir.attributes import Attribute, Kind
-from fuseir.ir.core import Family, Op, OpDef, Value
+from fuseir.ir.core import Family, Op, OpDef, Trait, Value
 from fuseir.ir.sizes import ONE, Shape, Size, product
 from fuseir.ir.types import DType, TensorType
 from fuseir.ops.builder import OpBuilder
@@ -200,6 +200,7 @@ reduce_var = reduction(
     FLOATS,
     _widened(np.var),
     extra={"ddof": Attribute(Kind.INT, 0)},
+    traits=Trait.VARIANCE,
     decompose=_variance,
     vjp=_variance_vjp,
     exact=False,
@@ -211,6 +212,7 @@ argmax = reduction(
     _first_position(np.argmax),
     DType.I64,
     decompose=_position_of("reduce_max"),
+    position_of=reduce_max,
     requires=_not_empty,
 )
 argmin = reduction(
@@ -220,5 +222,6 @@ argmin = reduction(
     _first_position(np.argmin),
     DType.I64,
     decompose=_position_of("reduce_min"),
+    position_of=reduce_min,
     requires=_not_empty,
 )

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from fuseir.ir import sizes
 from fuseir.ir.attributes import Attribute, Kind
-from fuseir.ir.core import Family, OpDef, Value
+from fuseir.ir.core import Family, OpDef, Trait, Value
 from fuseir.ir.sizes import Shape, Size
 from fuseir.ir.types import DType, TensorType, tensor
 from fuseir.ops.builder import OpBuilder
@@ -20,6 +21,7 @@ constant = OpDef(
     reference=lambda value: value,
     arity=0,
     attributes={"value": Attribute(Kind.ARRAY)},
+    as_size=lambda op, index: None if index else sizes.size(op.attrs["value"]),
     cost=0,
 )
 
@@ -37,6 +39,7 @@ size = OpDef(
     arity=0,
     attributes={"value": Attribute(Kind.SIZE)},
     fold=_fold_size,
+    as_size=lambda op, index: op.attrs["value"],
     cost=0,
 )
 
@@ -49,6 +52,7 @@ iota = OpDef(
     arity=0,
     attributes={"length": Attribute(Kind.SIZE)},
     requires=lambda op: op.result.shape,
+    as_size=lambda op, index: index[0],
 )
 
 
@@ -64,6 +68,7 @@ empty = OpDef(
     reference=_unspecified,
     arity=0,
     attributes={"shape": Attribute(Kind.SIZES), "dtype": Attribute(Kind.DTYPE)},
+    traits=Trait.UNSPECIFIED,
     requires=lambda op: op.result.shape,
     cost=0,
 )

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fuseir.ir.core import OpDef
+from fuseir.ops.chain_rule import constant_of, times
 from fuseir.ops.elementwise import by_kind, elementwise
 from fuseir.ops.math import (
     angles,
@@ -38,8 +39,22 @@ def _through_python(function: Callable[[float], float]) -> Callable[[Any], Any]:
 # Powers, exponentials and logarithms
 
 
-def _pow_partials(x: Term, y: Term, z: Term) -> Sequence[Term]:
-    return [y.op("scale", x.op("pow", y - 1)), z.op("scale", x.op("log"))]
+def _pow_cotangents(g: Term, x: Term, y: Term, z: Term) -> list[Term | None]:
+    exponent = constant_of(y)
+    if exponent is None:
+        return [times(g, y.op("scale", x.op("pow", y - 1))), times(g, z.op("scale", x.op("log")))]
+    return [times(g, exponent * _raised(x, exponent - 1)) if exponent else None, None]
+
+
+def _raised(x: Term, exponent: complex) -> Term:
+    """A derivative is not held to NumPy's bits, so the usual exponents need no `pow`."""
+    if exponent in (0, 0.5, 1):
+        return x.like(1) if exponent == 0 else x if exponent == 1 else x.op("sqrt")
+    if exponent in (1.5, 2, 3, 4):
+        return x * _raised(x, exponent - 1)
+    if exponent in (-0.5, -1, -1.5, -2, -3):
+        return 1 / _raised(x, -exponent)
+    return x.op("pow", exponent)
 
 
 def _power(x: Any, y: Any) -> Any:
@@ -52,7 +67,7 @@ pow_ = transcendental(
     NUMBERS,
     _power,
     arity=2,
-    partials=_pow_partials,
+    cotangents=_pow_cotangents,
     expansion=by_kind(ints=integers.power, floats=powers.power, complexes=complex_functions.power),
     cost=50,
 )

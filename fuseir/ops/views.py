@@ -11,13 +11,15 @@ import numpy as np
 
 from fuseir.errors import ShapeError, VerifyError
 from fuseir.ir.attributes import Attribute, Kind
-from fuseir.ir.core import Family, Op, OpDef, Piece, Value
-from fuseir.ir.sizes import ZERO, Shape, Size, minimum, product
+from fuseir.ir.core import Family, Op, OpDef, Piece, Trait, Value
+from fuseir.ir.sizes import ONE, ZERO, Shape, Size, minimum, product
 from fuseir.ir.types import DType, TensorType
 from fuseir.ops.builder import OpBuilder
 from fuseir.ops.cotangents import (
     Cotangent,
+    Rearranged,
     Scattered,
+    Sparse,
     Window,
     inverse_permutation,
     pad_along,
@@ -64,9 +66,11 @@ broadcast = OpDef(
     arity=1,
     attributes={"shape": Attribute(Kind.SIZES)},
     requires=lambda op: op.result.shape,
+    traits=Trait.STRETCHES,
     fold=_fold_broadcast,
     vjp=lambda graph, op, cotangent: [sum_to(graph, cotangent, graph.shape(op.operands[0]))],
     pieces=_broadcast_pieces,
+    resized=lambda shape: {"shape": shape},
     cost=0,
 )
 
@@ -118,6 +122,25 @@ def _fold_reshape(graph: OpBuilder, x: Value, shape: Shape) -> Value | None:
     return graph.reshape(inner.operands[0], shape) if (inner := made_by(x, reshape)) else None
 
 
+def _reshape_sparse_vjp(graph: OpBuilder, op: Op, cotangent: Sparse) -> Sparse:
+    window = _without_unit_axes(graph, op, cotangent) if isinstance(cotangent, Window) else None
+    return window or Rearranged(op, cotangent)
+
+
+def _without_unit_axes(graph: OpBuilder, view: Op, window: Window) -> Window | None:
+    """The window in the operand of a reshape that only adds and drops axes of length 1."""
+    source, result, lengths = graph.shape(view.operands[0]), graph.shape(view.result), graph.shape(window.part)
+    kept = [axis for axis, extent in enumerate(result) if extent != 1]
+    if [result[axis] for axis in kept] != [extent for extent in source if extent != 1]:
+        return None
+    if any(extent == 1 and length != 1 for extent, length in zip(result, lengths, strict=True)):
+        return None
+    axes = iter((window.starts[axis], lengths[axis], window.steps[axis]) for axis in kept)
+    spans = [(ZERO, ONE, 1) if extent == 1 else next(axes) for extent in source]
+    part = graph.reshape(window.part, [length for _, length, _ in spans])
+    return Window(part, tuple(start for start, _, _ in spans), tuple(step for _, _, step in spans))
+
+
 reshape = OpDef(
     "reshape",
     Family.VIEW,
@@ -127,8 +150,10 @@ reshape = OpDef(
     arity=1,
     attributes={"shape": Attribute(Kind.SIZES)},
     requires=_reshape_requires,
+    traits=Trait.REARRANGES | Trait.KEEPS_ORDER,
     fold=_fold_reshape,
     vjp=lambda graph, op, cotangent: [graph.reshape(cotangent, graph.shape(op.operands[0]))],
+    sparse_vjp=_reshape_sparse_vjp,
     pieces=lambda op, index: [Piece(0, reshaped_index(op.operands[0].shape, op.result.shape, index))],
     cost=0,
 )
@@ -150,6 +175,14 @@ def _fold_transpose(graph: OpBuilder, x: Value, axes: Sequence[int]) -> Value | 
     return graph.transpose(inner.operands[0], [inner.attrs["axes"][axis] for axis in axes]) if inner else None
 
 
+def _transpose_sparse_vjp(graph: OpBuilder, op: Op, cotangent: Sparse) -> Sparse:
+    if not isinstance(cotangent, Window):
+        return Rearranged(op, cotangent)
+    back = inverse_permutation(op.attrs["axes"])
+    starts, steps = tuple(cotangent.starts[at] for at in back), tuple(cotangent.steps[at] for at in back)
+    return Window(graph.transpose(cotangent.part, back), starts, steps)
+
+
 transpose = OpDef(
     "transpose",
     Family.VIEW,
@@ -158,9 +191,12 @@ transpose = OpDef(
     reference=np.transpose,
     arity=1,
     attributes={"axes": Attribute(Kind.INTS)},
+    traits=Trait.REARRANGES,
     fold=_fold_transpose,
     vjp=lambda graph, op, cotangent: [graph.transpose(cotangent, inverse_permutation(op.attrs["axes"]))],
+    sparse_vjp=_transpose_sparse_vjp,
     pieces=lambda op, index: [Piece(0, tuple(index[op.attrs["axes"].index(axis)] for axis in range(len(index))))],
+    resized=lambda shape: {},
     cost=0,
 )
 
@@ -215,6 +251,27 @@ def _slice_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Cotangent]:
     return [Window(cotangent, op.attrs["starts"], tuple(steps_of(op.attrs["steps"], cotangent.type.rank)))]
 
 
+def _slice_sparse_vjp(graph: OpBuilder, op: Op, cotangent: Sparse) -> Sparse | None:
+    if isinstance(cotangent, Window):
+        steps = steps_of(op.attrs["steps"], len(cotangent.steps))
+        combined = tuple(outer * inner for outer, inner in zip(steps, cotangent.steps, strict=True))
+        return Window(cotangent.part, window_position(op, cotangent.starts), combined)
+    return _scattered_in_source(graph, op, cotangent) if isinstance(cotangent, Scattered) else None
+
+
+def _scattered_in_source(graph: OpBuilder, view: Op, term: Scattered) -> Scattered | None:
+    """The same elements in the operand of a slice, if it cuts only the indexed axes."""
+    source, starts, sizes = graph.shape(view.operands[0]), view.attrs["starts"], view.attrs["sizes"]
+    steps, count = steps_of(view.attrs["steps"], len(source)), len(term.indices)
+    if not is_whole(source[count:], starts[count:], sizes[count:], steps[count:]):
+        return None
+    indices = []
+    for index, start, length, step in zip(term.indices, starts, sizes, steps, strict=False):
+        clamped = graph.term(index).op("minimum", graph.term(graph.size(length - 1))).op("maximum", 0)
+        indices.append((clamped * step + graph.term(graph.size(start))).value)
+    return Scattered(term.values, tuple(indices))
+
+
 slice_ = OpDef(
     "slice",
     Family.VIEW,
@@ -225,7 +282,9 @@ slice_ = OpDef(
     attributes={"starts": Attribute(Kind.SIZES), "sizes": Attribute(Kind.SIZES), "steps": Attribute(Kind.INTS, None)},
     requires=lambda op: window_requires(op.operands[0].shape, **op.attrs),
     fold=lambda graph, x, **window: x if is_whole(graph.shape(x), **window) else None,
+    traits=Trait.WINDOWED,
     vjp=_slice_vjp,
+    sparse_vjp=_slice_sparse_vjp,
     pieces=lambda op, index: [Piece(0, window_position(op, index))],
     cost=0,
 )
@@ -276,6 +335,7 @@ windows = OpDef(
     requires=lambda op: [op.attrs["length"], op.result.shape[op.attrs["axis"]] - 1],
     vjp=_windows_vjp,
     pieces=_windows_pieces,
+    resized=lambda shape: {"length": shape[-1]},
     cost=0,
 )
 
@@ -321,6 +381,7 @@ pad = OpDef(
     attributes={"low": Attribute(Kind.SIZES), "high": Attribute(Kind.SIZES)},
     requires=lambda op: [*op.attrs["low"], *op.attrs["high"]],
     fold=lambda graph, x, fill, low, high: x if all(width == 0 for width in low + high) else None,
+    traits=Trait.PADS,
     vjp=_pad_vjp,
     pieces=_pad_pieces,
     cost=0,
@@ -366,6 +427,7 @@ concatenate = OpDef(
     reference=lambda *parts, axis: np.concatenate(parts, axis),
     attributes={"axis": Attribute(Kind.INT, 0)},
     fold=lambda graph, *parts, axis: parts[0] if len(parts) == 1 else None,
+    traits=Trait.JOINS,
     vjp=_concatenate_vjp,
     pieces=_concatenate_pieces,
     cost=0,

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from fuseir.errors import Location
-from fuseir.ir.core import Family, Op, Region, Value
+from fuseir.ir.core import Family, Op, Region, Trait, Value
 from fuseir.ir.printer import literal
-from fuseir.ops import control, sources, views
+from fuseir.ir.sizes import Size
 from fuseir.report.segments import Segment
 
 # Hues far enough apart that neighbouring kernels never look alike.
@@ -72,11 +72,10 @@ class _Walk:
         for op in region.ops:
             if op.regions:
                 self.nest(box, op)
-            elif op.definition is sources.size:
-                self.literals[op.result] = str(op.attrs["value"])
-            elif op.definition is sources.constant and not op.result.shape:
-                self.literals[op.result] = literal(op.attrs["value"])
-            elif op.definition is views.broadcast:
+            elif op.family is Family.SOURCE and "value" in op.attrs and not op.result.shape:
+                value = op.attrs["value"]
+                self.literals[op.result] = str(value) if isinstance(value, Size) else literal(value)
+            elif op.has(Trait.STRETCHES):
                 self.forward(op.result, [op.operands[0]])
             elif op.results:
                 label = " ".join([op.name, *(self.literals[each] for each in op.operands if each in self.literals)])
@@ -90,16 +89,16 @@ class _Walk:
             self.literals[value] = self.literals[origins[0]]
 
     def nest(self, outer: Box, op: Op) -> None:
-        kernel = next(self.kernel_numbers) if op.definition is control.kernel else None
+        kernel = None if op.is_control_flow else next(self.kernel_numbers)
         for label, region in zip(op.definition.region_labels, op.regions, strict=True):
             title = f"{op.name}: {label}" if len(op.regions) > 1 else " ".join([op.name, *op.bound_symbols])
             box = Box(title if kernel is None else f"kernel {kernel}", kernel=kernel)
             outer.items.append(box)
-            if op.definition is control.if_:
+            if op.has(Trait.BRANCH):
                 self.add(box, label, op.operands[0], "value", op.operands, op)
             for param, initial in zip(region.params, op.operands, strict=False):
                 self.makers[param] = [self.add(box, param.name or "carried", param, "value", [initial], op)]
             self.region(box, region)
-        yielding = op.regions if op.definition is control.if_ else op.regions[-1:]
+        yielding = op.regions if op.has(Trait.BRANCH) else op.regions[-1:]
         for at, result in enumerate(op.results):
             self.forward(result, [region.results[at] for region in yielding])

@@ -95,12 +95,14 @@ class Layout:
         """Edges from one source share their lanes. Gives the pairs in adjacent layers that are joined."""
         links = []
         for source in dict.fromkeys([*(each for node in owner for each in node.inputs), *owner]):
-            home = owner.get(source)
-            targets = dict.fromkeys(owner[each] for each in self._readers[source] if owner.get(each, home) is not home)
-            leaves = home is not None and any(each not in owner for each in self._readers[source])
-            first = level.layer[home] if home else -1
+            parent = owner.get(source)
+            targets = dict.fromkeys(
+                owner[each] for each in self._readers[source] if owner.get(each, parent) is not parent
+            )
+            leaves = parent is not None and any(each not in owner for each in self._readers[source])
+            first = level.layer[parent] if parent else -1
             last = level.depth if leaves else max((level.layer[each] for each in targets), default=0)
-            above = {first: self.rects[home]} if home else {}
+            above = {first: self.rects[parent]} if parent else {}
             for layer in range(first + 1, last):
                 above[layer] = level.lanes[source, layer] = Rect()
                 rows[layer].append(above[layer])

@@ -13,9 +13,8 @@ import numpy as np
 
 from fuseir import interpreter
 from fuseir.ir.convention import Convention
-from fuseir.ir.core import Family, Function, Op, Value
+from fuseir.ir.core import Family, Function, Op, Trait, Value
 from fuseir.ir.types import TensorType
-from fuseir.ops import control, views
 from fuseir.pipeline import Compilation, Options
 
 _LARGEST_DEFAULT_DIM = 1024
@@ -42,7 +41,7 @@ class Segment:
 
     @cached_property
     def kernels(self) -> list[Op]:
-        return [op for op in self.compilation.fused.body.walk() if op.definition is control.kernel]
+        return [op for op in self.compilation.fused.body.walk() if op.regions and not op.is_control_flow]
 
     @cached_property
     def sizes(self) -> dict[str, int]:
@@ -51,11 +50,11 @@ class Segment:
         sizes: dict[str, int] = defaultdict(lambda: max(self.dims.values(), default=1), self.dims)
         known = {fused.params[at]: value for at, value in self.scalars.items()}
         for op in fused.body.walk():
-            if op.definition is control.for_:
+            if op.has(Trait.COUNTED):
                 start, stop = (op.attrs[key].evaluate(sizes) for key in ("start", "stop"))
                 trips = len(range(start, stop, op.attrs["step"]))
                 sizes[op.attrs["index"]] = start + trips // 2 * op.attrs["step"]
-            elif op.definition is control.bind and op.operands[0] in known:
+            elif op.family is Family.BIND and op.operands[0] in known:
                 sizes[op.attrs["name"]] = int(known[op.operands[0]])
             elif _is_scalar_arithmetic(op) and all(operand in known for operand in op.operands):
                 with np.errstate(all="ignore"):
@@ -96,7 +95,7 @@ def _is_scalar_arithmetic(op: Op) -> bool:
 
 def _stored(value: Value) -> Value:
     """A broadcast operand is read at its own size."""
-    return op.operands[0] if (op := views.made_by(value, views.broadcast)) else value
+    return value.op.operands[0] if value.op and value.op.has(Trait.STRETCHES) else value
 
 
 def with_default_dims(types: Sequence[TensorType], given: Mapping[str, int]) -> dict[str, int]:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from fuseir.ir.core import Family, Op
-from fuseir.ops import views
+from fuseir.ir.core import Family, Op, Trait
 from fuseir.passes.summary import KernelSummary
 from fuseir.report.records import Break, Kernel, Refusal, SourceOp, Temporary
 from fuseir.report.report import Report
@@ -56,7 +55,7 @@ def survey(
 
 def _kernel(kernel: KernelSummary, segment: Segment) -> Kernel:
     # Users write no constants or broadcasts as steps of their own.
-    written = [op for op in kernel.ops if op.family is not Family.SOURCE and op.definition is not views.broadcast]
+    written = [op for op in kernel.ops if op.family is not Family.SOURCE and not op.has(Trait.STRETCHES)]
     return Kernel(
         ops=tuple(map(_source_op, written or kernel.ops)),
         bytes_read=segment.bytes(*kernel.reads),
