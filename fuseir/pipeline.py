@@ -9,12 +9,14 @@ from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from fuseir.codegen.cpu.program import Code, emit_program
+from fuseir.errors import VerifyError
 from fuseir.executable import Executable, Image
 from fuseir.ir.convention import Convention
 from fuseir.ir.core import Function
 from fuseir.ir.printer import to_text
 from fuseir.loop_ir.nodes import Program
 from fuseir.loop_ir.printer import program_to_text
+from fuseir.loop_ir.verifier import verify
 from fuseir.passes.bufferize import bufferize
 from fuseir.passes.cpu.lower import LOOP_PASSES, lower_launch
 from fuseir.passes.cpu.tuning import TUNING
@@ -22,6 +24,7 @@ from fuseir.passes.dead_code import remove_dead_code
 from fuseir.passes.decompose import decompose
 from fuseir.passes.fusion.display import with_kernels
 from fuseir.passes.fusion.fuse import Plan, fuse
+from fuseir.passes.fusion.printer import trees_to_text
 from fuseir.passes.fusion.tuning import Tuning
 from fuseir.passes.guard_bounds import guard_bounds
 from fuseir.passes.hoist import hoist_invariants
@@ -77,6 +80,8 @@ class PassRecord:
 class Compilation:
     """Each stage of one compilation, made when it is first asked for."""
 
+    verifies = False  # loop IR, after each pass; the tests and the fuzzer turn it on
+
     def __init__(
         self,
         function: Function,
@@ -96,7 +101,13 @@ class Compilation:
         return result
 
     def _run_on_loops(self, name: str, work: Callable[[], Program]) -> Program:
-        return self._run(name, work, program_to_text)
+        program = self._run(name, work, program_to_text)
+        if self.verifies:
+            try:
+                verify(program)
+            except VerifyError as error:
+                raise AssertionError(f"after the pass {name}: {error}") from error
+        return program
 
     def _on_each_kernel(self, loop_pass: LoopPass, program: Program) -> Program:
         return program.map_kernels(lambda kernel: loop_pass(kernel, self.target))
@@ -124,6 +135,10 @@ class Compilation:
     @cached_property
     def fused(self) -> Function:
         return with_kernels(self.plan)
+
+    @cached_property
+    def trees(self) -> str:
+        return trees_to_text(self.plan)
 
     @cached_property
     def loops(self) -> str:

@@ -3,6 +3,10 @@ import tempfile
 
 from hypothesis import HealthCheck, settings
 
+from fuseir.pipeline import Compilation
+
+Compilation.verifies = True
+
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -1,6 +1,6 @@
 """Loop IR: scalar statements in a tree of loops, and the host steps that launch them.
 
-A register is set once, and is read only by the statements that follow it with no loop between.
+A register is read only by the statements that follow its definition with no loop between. `verifier` has the rules.
 A stage's `IndexedLoad` and `IndexedStore` have an index for each axis. Building its nest turns them into
 `Load` and `Store`, which have an offset in elements.
 """
@@ -199,10 +199,12 @@ def substitute(items: Iterable[Item], values: Mapping[str, Size]) -> list[Item]:
 
 
 def walk(items: Iterable[Item]) -> Iterator[Item]:
-    for item in items:
-        yield item
+    """Each loop comes before what it holds."""
+    stack = list(items)[::-1]
+    while stack:
+        yield (item := stack.pop())
         if isinstance(item, Loop):
-            yield from walk([*item.before_run, *item.body, *item.after_run])
+            stack += reversed((*item.before_run, *item.body, *item.after_run))
 
 
 def sizes_in(items: Iterable[Item]) -> Iterator[Size]:

@@ -12,29 +12,31 @@ from fuseir.loop_ir.buffers import Buffer, Role
 
 
 def program_to_text(program: ir.Program) -> str:
-    printer = _Printer()
+    printer = Printer()
     lines = [
         f"program @{identifier(program.name)}({', '.join(map(printer.declared, program.arguments))}) {{",
-        *_indented(printer.steps(program.steps)),
+        *indented(printer.steps(program.steps)),
         f"  return {', '.join(printer.name(output.buffer) for output in program.outputs)}".rstrip(),
         "}",
     ]
     return "\n".join(lines) + "\n"
 
 
-def _indented(lines: Iterable[str]) -> Iterator[str]:
+def indented(lines: Iterable[str]) -> Iterator[str]:
     return (f"  {line}" for line in lines)
 
 
-def _braced(head: str, lines: Iterable[str]) -> list[str]:
-    return [f"{head} {{", *_indented(lines), "}"]
+def braced(head: str, lines: Iterable[str]) -> list[str]:
+    return [f"{head} {{", *indented(lines), "}"]
 
 
 def _conditions(nonnegative: Iterable[Size]) -> str:
     return " and ".join(f"{condition} >= 0" for condition in nonnegative)
 
 
-class _Printer:
+class Printer:
+    """Numbers registers and kernels, and names buffers, as it meets them."""
+
     def __init__(self) -> None:
         self.buffers: dict[Buffer, str] = {}
         self.registers: dict[ir.Register, str] = {}
@@ -56,10 +58,7 @@ class _Printer:
         for step in steps:
             match step:
                 case ir.Kernel():
-                    self.kernels += 1
-                    yield from _braced(
-                        f"kernel {self.kernels}", [line for nest in step.nests for line in self.nest(nest)]
-                    )
+                    yield from self.kernel([line for nest in step.nests for line in self.nest(nest)])
                 case ir.Scalars():
                     yield from self.items(step.body)
                 case ir.Allocate() if not step.buffer.is_scalar:
@@ -77,6 +76,10 @@ class _Printer:
                 case ir.Control():
                     yield from self.control(step)
 
+    def kernel(self, lines: Iterable[str]) -> list[str]:
+        self.kernels += 1
+        return braced(f"kernel {self.kernels}", lines)
+
     def control(self, step: ir.Control) -> Iterator[str]:
         attrs, head = step.op.attrs, step.op.name
         if attrs:
@@ -84,43 +87,50 @@ class _Printer:
         if step.condition:
             head += f" {'until ' * bool(attrs)}{self.name(step.condition)}"
         for label, region in zip(step.op.definition.region_labels, step.regions, strict=True):
-            yield from _braced(f"{head} {label}".lstrip(), self.steps(region))
+            yield from braced(f"{head} {label}".lstrip(), self.steps(region))
             head = ""
 
     def nest(self, nest: ir.Nest) -> Iterator[str]:
-        yield from (_tidy(f"{name} = {width}") for name, width in nest.given.items())
-        yield from (_tidy(f"scratch {self.declared(b)}") for b in ir.buffers_in(nest.items) if b.role is Role.SCRATCH)
+        yield from (tidy(f"{name} = {width}") for name, width in nest.given.items())
+        yield from (tidy(f"scratch {self.declared(b)}") for b in ir.buffers_in(nest.items) if b.role is Role.SCRATCH)
+        if nest.polls:
+            yield "polls"
         yield from self.items(nest.body)
         if nest.finish:
-            yield from _braced("after all chunks", self.items(nest.finish))
+            yield from braced("after all chunks", self.items(nest.finish))
 
     def items(self, items: Iterable[ir.Item]) -> Iterator[str]:
         for item in items:
             if isinstance(item, ir.Statement):
-                yield _tidy(self.statement(item))
+                yield tidy(self.statement(item))
                 continue
             notes = " parallel" * (item.divided or item.subdivided) + " ordered" * item.ordered
             notes += f" lanes {list(item.widths)}" if item.widths != (1,) else ""
             notes += f" {item.tail.name.lower()}" * (item.tail is not ir.Tail.NONE)
             before, after = (
-                _braced(f"{when} each run", self.items(hook)) if hook else []
+                braced(f"{when} each run", self.items(hook)) if hook else []
                 for when, hook in (("before", item.before_run), ("after", item.after_run))
             )
-            head = _tidy(f"for {item.var} in range({item.start}, {item.stop}){notes}")
-            yield from _braced(head, [*before, *self.items(item.body), *after])
+            head = tidy(f"for {item.var} in range({item.start}, {item.stop}){notes}")
+            yield from braced(head, [*before, *self.items(item.body), *after])
+
+    def access(self, access: ir.OffsetAccess | ir.IndexedAccess) -> str:
+        place = access.offset if isinstance(access, ir.OffsetAccess) else ", ".join(map(str, access.index))
+        return f"{self.name(access.buffer)}[{place}]"
 
     def statement(self, statement: ir.Statement) -> str:
         operands = ", ".join(map(self.register, statement.operands))
         match statement:
-            case ir.Store():
+            case ir.Store() | ir.IndexedStore():
+                streams = isinstance(statement, ir.Store) and statement.streams
                 how = statement.combiner.name if statement.combiner else ""
-                return f"{self.name(statement.buffer)}[{statement.offset}] {how}= {operands}"
+                return f"{self.access(statement)} {how}= {operands}{' streamed' * streams}"
             case ir.Prefetch():
-                return f"prefetch {self.name(statement.buffer)}[{statement.offset}]"
+                return f"prefetch {self.access(statement)}"
             case ir.Name():
                 return f"{statement.symbol} = clamp {operands} below {statement.extent}"
-            case ir.Load():
-                value = f"{self.name(statement.buffer)}[{statement.offset}]"
+            case ir.Load() | ir.IndexedLoad():
+                value = self.access(statement)
             case ir.Compute():
                 value = f"{statement.op.name} {operands}"
             case ir.Constant() | ir.Position():
@@ -132,6 +142,6 @@ class _Printer:
         return f"{self.register(statement.result)} = {value}{guard} : {statement.result.dtype}"
 
 
-def _tidy(line: str) -> str:
+def tidy(line: str) -> str:
     """The compiler's own symbols hold a dot, so that they never clash with a program's."""
     return re.sub(r"\b(i|at|given|chunks?|threads)\.", r"\1", line)

@@ -10,7 +10,7 @@ from fuseir.errors import Location
 from fuseir.ir.printer import Printer
 from fuseir.report.segments import Segment
 
-STAGES = ("parsed", "fused", "loops", "llvm", "asm")
+STAGES = ("parsed", "fused", "trees", "loops", "llvm", "asm")
 
 # One set of token kinds serves the IR, LLVM and assembly.
 TOKENS = re.compile(
@@ -37,8 +37,8 @@ def listing(segment: Segment, stage: str) -> list[Line]:
         return [Line(text, op.location if op else None) for text, op in Printer().lines(segment.function)]
     if stage == "fused":
         return list(_by_block((text, op.location if op else None) for text, op in Printer().lines(compilation.fused)))
-    if stage == "loops":
-        return list(_by_block((text, None) for text in compilation.loops.splitlines()))
+    if stage in ("trees", "loops"):
+        return list(_by_block((text, None) for text in getattr(compilation, stage).splitlines()))
     return list(_by_function(getattr(compilation, stage), compilation.code.kernel_functions))
 
 

@@ -84,6 +84,16 @@ def test_dump_follows_the_passes(cli):
     assert names[0] in cli("dump", "chain.fuse", "--after", "nothing", status=1).err
 
 
+def test_dump_shows_each_loop_pass(cli):
+    def after(name):
+        return cli("dump", "chain.fuse", "--after", name).out
+
+    assert re.search(r"^vectorize +[\d.]+ \w?s", cli("dump", "chain.fuse", "--time-passes").out, re.MULTILINE)
+    assert [after(name).count("for ") for name in ("nests", "collapse")] == [2, 1]
+    assert ["lanes" in after(name) for name in ("carry", "vectorize")] == [False, True]
+    assert after("lower") == after("allocate") == cli("dump", "chain.fuse", "--stage", "loops").out
+
+
 def test_dump_takes_a_gradient(cli):
     gradient = cli("dump", "-", "--grad", "--stage", "parsed", stdin="func @f(%x: f64[]) { %y = square %x return %y }")
     assert fuseir.interpret(gradient.out, 3.0) == 6

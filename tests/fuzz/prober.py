@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from unittest import mock
 
 from fuseir.ir.convention import Convention
+from fuseir.pipeline import Compilation
 from fuseir.runtime import blas, cache, entry, host, objects
 from tests.fuzz import numpy_oracle, oracle
 from tests.fuzz.cases import Case
@@ -55,6 +56,7 @@ class Prober:
 
 def _serve(pipe, parents_end, patches, each_pass):
     parents_end.close()  # or this process would outlive a parent that is killed
+    Compilation.verifies = True
     blas.products()
     entry.load(objects.compile_object(_NOTHING, host.host_target()), Convention((), ()), fail=None, library=None)
     # The runtime is in place. No program comes twice, and the cache's key knows nothing of the patches.
