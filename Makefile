@@ -35,6 +35,7 @@ bench: $(VENV)/.installed-dev
 
 docs: $(VENV)/.installed
 	$(BIN)/python -X utf8 scripts/op_reference.py > docs/ops.md
+	$(BIN)/python -X utf8 scripts/supported_functions.py > docs/supported.md
 
 clean:
 	rm -rf $(VENV) build dist fuseir.egg-info

@@ -188,7 +188,7 @@ class _Forward(_Derived):
     def __fuseir_stage__(self, trace: Trace, call: Call, primals: tuple[Any, ...]) -> tuple[Any, ...]:
         result, pullback, *aux = _traced_vjp(trace, call, self.fn, *primals, has_aux=self.has_aux)
         saved = [trace.new_array(param) for param in trace.graph.scopes[0].params]
-        return result, gradients.as_constant(call, _Backward(pullback.as_function())), saved, *aux
+        return result, gradients.as_known_object(call, _Backward(pullback.as_function())), saved, *aux
 
 
 class _Backward:

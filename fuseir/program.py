@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from fuseir import interpreter, pipeline
+from fuseir import environment, interpreter, pipeline
 from fuseir.errors import DTypeError, FuseIRError, Location, RangeError, ShapeError
 from fuseir.ir.convention import Convention, is_native, written_params
 from fuseir.ir.core import Function, Value
@@ -18,7 +17,6 @@ from fuseir.tolerance import check_against_interpreter
 
 # Past this many layouts, arguments are copied into C order rather than compiled for.
 _MAX_VARIANTS = 16
-_SWITCHES = ("FUSEIR_DISABLE", "FUSEIR_CHECK")
 _LARGEST_HALF = 65504.0  # up to here, no float type overflows
 _TAKES_PYTHON = {bool: "biufc", int: "iufc", float: "fc", complex: "c"}
 
@@ -35,7 +33,7 @@ class Program:
         self._scalars = [
             (at, param) for at, param in enumerate(function.params) if not param.shape and at not in self._written
         ]
-        self._disabled, self._checked = (os.environ.get(name, "0") not in ("", "0") for name in _SWITCHES)
+        self._disabled, self._checked = environment.is_set("FUSEIR_DISABLE"), environment.is_set("FUSEIR_CHECK")
         self._variants: dict[Convention, Callable[..., Any]] = {}
         self._latest = self._variant(self._dense)
 

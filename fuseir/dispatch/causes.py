@@ -9,8 +9,8 @@ import numpy as np
 
 from fuseir.chunked import is_dask_array
 from fuseir.frontend import entry
-from fuseir.frontend.capture import Capture, Guards
-from fuseir.frontend.model.outside import Origin
+from fuseir.frontend.capture import Capture
+from fuseir.frontend.model.guards import Guards, Origin
 from fuseir.ir.convention import Passing
 from fuseir.ir.core import Family
 

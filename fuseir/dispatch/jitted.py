@@ -12,7 +12,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 from fuseir.chunked import forget_kernels
-from fuseir.dispatch.variants import Family, Variants
+from fuseir.dispatch.variants import SharedState, Variants
 from fuseir.errors import DTypeError, UnsupportedError
 from fuseir.frontend.model.outside import hook_of, is_foreign
 from fuseir.frontend.syntax import source
@@ -48,13 +48,13 @@ class Jit(Variants, Generic[P, R]):
     __call__: Callable[P, R]
     __wrapped__: Callable[P, R]
 
-    def __init__(self, target: Callable[P, R], family: Family) -> None:
-        super().__init__(as_function(target), family)
+    def __init__(self, target: Callable[P, R], shared: SharedState) -> None:
+        super().__init__(as_function(target), shared)
         functools.update_wrapper(self, target, updated=())
         _every.add(self)
 
     def cache_info(self) -> CacheInfo:
-        return CacheInfo(self.family.compiles)
+        return CacheInfo(self.shared.compiles)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -67,7 +67,7 @@ class Jit(Variants, Generic[P, R]):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Jit[P, R]:
         target = copy.deepcopy(self.__wrapped__, memo)
-        return self if target is self.__wrapped__ else Jit(target, Family(self.family.options, self.family.strict))
+        return self if target is self.__wrapped__ else Jit(target, SharedState(self.shared.options, self.shared.strict))
 
     @functools.cached_property
     def _portable(self) -> Any:
@@ -84,7 +84,7 @@ class Jit(Variants, Generic[P, R]):
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self._portable, self.family.options, self.family.strict, _syntax_of(self.__wrapped__))
+        return _restore, (self._portable, self.shared.options, self.shared.strict, _syntax_of(self.__wrapped__))
 
 
 def _find(module: str, name: str) -> Any:
@@ -128,7 +128,7 @@ def _restore(target: Any, options: Options, strict: bool, syntax: list[tuple[Any
         if isinstance(owner := _find(target.__module__, name), Jit) and owner._portable is target:
             return owner
         target.__qualname__ = name
-    return Jit(target, Family(options, strict))
+    return Jit(target, SharedState(options, strict))
 
 
 @overload
@@ -147,7 +147,7 @@ def jit(fn: Any = None, *, strict: bool = False, fast_math: bool = False) -> Any
         return type(fn)(jit(fn.__func__, strict=strict, fast_math=fast_math))
     if not callable(fn):
         raise DTypeError(f"jit takes a function, not {type(fn).__name__}", help="for IR text, use fuseir.compile")
-    return Jit(fn.__wrapped__ if isinstance(fn, Jit) else fn, Family(Options(fast_math=fast_math), strict))
+    return Jit(fn.__wrapped__ if isinstance(fn, Jit) else fn, SharedState(Options(fast_math=fast_math), strict))
 
 
 # Inside a compiled function, `jit` has nothing to add.
@@ -158,7 +158,7 @@ def clear_variants() -> None:
     """Drop the compiled code of every jitted function."""
     forget_kernels()
     for each in list(_every):
-        each.family.callees.clear()
+        each.shared.callees.clear()
         each.forget()
 
 
@@ -166,13 +166,13 @@ def assert_matches_numpy(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -
     """Call it compiled, on copies of the arguments, and raise `MismatchError` where FUSEIR_CHECK would."""
     target, options = unwrapped(fn)
     args, kwargs = copied((args, kwargs))
-    Variants(as_function(target), Family(options, check=True))(*args, **kwargs)
+    Variants(as_function(target), SharedState(options, check=True))(*args, **kwargs)
 
 
 def unwrapped(fn: Callable[..., Any]) -> tuple[Callable[..., Any], Options]:
     if isinstance(fn, MethodType) and isinstance(fn.__func__, Jit):
-        return MethodType(fn.__func__.__wrapped__, fn.__self__), fn.__func__.family.options
-    return (fn.__wrapped__, fn.family.options) if isinstance(fn, Jit) else (fn, Options())
+        return MethodType(fn.__func__.__wrapped__, fn.__self__), fn.__func__.shared.options
+    return (fn.__wrapped__, fn.shared.options) if isinstance(fn, Jit) else (fn, Options())
 
 
 def copied(tree: Any) -> Any:

@@ -10,8 +10,8 @@ from typing import Any
 from fuseir.chunked import ChunkedCall, is_dask_array, unfit
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays.parameters import LazyArray
-from fuseir.frontend.capture import Capture, Failure, Guards, capture
-from fuseir.frontend.model.outside import PREFIX, Guard
+from fuseir.frontend.capture import Capture, Failure, capture
+from fuseir.frontend.model.guards import PREFIX, Guard, Guards
 from fuseir.pipeline import Options
 
 _CHUNKING = f"{PREFIX}chunking"

@@ -8,7 +8,7 @@ from typing import Any
 
 from fuseir.dispatch import lazy
 from fuseir.dispatch.jitted import Jit, as_function, copied, unwrapped
-from fuseir.dispatch.variants import Family, Variants
+from fuseir.dispatch.variants import SharedState, Variants
 from fuseir.errors import Location
 from fuseir.frontend.capture import Capture, Failure
 from fuseir.frontend.entry import Signature
@@ -57,20 +57,20 @@ def plan(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any])
         pairs = zip(found.traced.prepare(found.inputs) or [], found.traced.convention.params, strict=False)
         written.extend((array, array.copy()) for array, passing in pairs if passing.written)
 
-    family = Family(options, on_capture=record_and_protect)
+    shared = SharedState(options, on_capture=record_and_protect)
     outcome = lazy.capture_call(function, Signature(function).bind(*args, **kwargs))
     if isinstance(outcome, Capture) and lazy.compiles_whole(outcome):
         record(outcome)
     else:
         args, kwargs = copied((tuple(args), dict(kwargs)))
         try:
-            Variants(function, family)(*args, **kwargs)
+            Variants(function, shared)(*args, **kwargs)
         finally:
             for array, contents in reversed(written):
                 array[...] = contents
     owner = getattr(fn, "__func__", fn)
-    causes = list(owner.family.causes) if isinstance(owner, Jit) else []
-    return Plan(function.__name__, parts, list(family.breaks), causes)
+    causes = list(owner.shared.causes) if isinstance(owner, Jit) else []
+    return Plan(function.__name__, parts, list(shared.breaks), causes)
 
 
 def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Module:

@@ -20,7 +20,7 @@ def past_guards(signature: entry.Signature, capture: Capture, call: Function, lo
     takes_parameters = [each.code for each in capture.origins] == signature.names
     if not takes_parameters or len(signature.names) != code.co_argcount:
         return None
-    if capture.errors or capture.with_room(call) is not call:
+    if capture.errors or capture.with_retries(call) is not call:
         return None
     bases, rebuild = [step.basis for step in capture.guards.steps], "\n".join(capture.rebuild)
     if None in bases:

@@ -1,4 +1,4 @@
-"""A function's variants, as a chain: each hands the calls that it cannot take to the next, and the last compiles."""
+"""A function's variants, as a chain: each passes the calls that it cannot take to the next, and the last compiles."""
 
 from __future__ import annotations
 
@@ -13,13 +13,14 @@ from dataclasses import dataclass, field
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from fuseir import pipeline
+from fuseir import environment, pipeline
 from fuseir.dispatch import causes, checking, lazy, shortcuts
 from fuseir.errors import FuseIRError, Location, UnsupportedError
 from fuseir.executable import Executable
 from fuseir.frontend import entry
 from fuseir.frontend.breaks import segments
-from fuseir.frontend.capture import Capture, Failure, Guards, as_unsupported
+from fuseir.frontend.capture import Capture, Failure, as_unsupported
+from fuseir.frontend.model.guards import Guards
 from fuseir.frontend.model.outside import hook_of, is_foreign
 
 MOST_VARIANTS = 32
@@ -45,12 +46,8 @@ def _without_collections() -> Iterator[None]:
             gc.enable()
 
 
-def _is_set(variable: str) -> bool:
-    return os.environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off")
-
-
 @dataclass(eq=False)
-class Family:
+class SharedState:
     """What a jitted function shares with the segments and helpers that it is split into."""
 
     options: pipeline.Options
@@ -99,8 +96,8 @@ class Variants:
     __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., Any]
 
-    def __init__(self, function: FunctionType, family: Family, is_part: bool = False) -> None:
-        self.function, self.family, self._is_part = function, family, is_part
+    def __init__(self, function: FunctionType, shared: SharedState, is_part: bool = False) -> None:
+        self.function, self.shared, self._is_part = function, shared, is_part
         self.forget()
 
     def forget(self) -> None:
@@ -141,16 +138,16 @@ class Variants:
         return action(*args, **kwargs)
 
     def _new_variant(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
-        family, function = self.family, self.function
-        if _is_set("FUSEIR_DISABLE") and not family.on_capture:
+        shared, function = self.shared, self.function
+        if environment.is_set("FUSEIR_DISABLE") and not shared.on_capture:
             return self._in_python(None, function)
         arguments = self.signature.bind(*args, **kwargs)
         cause = self._latest and f"{function.__name__}: {causes.why_not(self._latest, arguments)}"
         if len(self._chain) >= MOST_VARIANTS:
             message = f"{function.__qualname__} has {MOST_VARIANTS} variants, and the last call needs another"
-            if family.strict:
+            if shared.strict:
                 raise UnsupportedError(f"{message} ({cause})")
-            family.warn("cap", f"{message} ({cause}); such calls run as plain Python", function)
+            shared.warn("cap", f"{message} ({cause}); such calls run as plain Python", function)
             return self._in_python(None, function)
         outcome = lazy.capture_call(function, arguments, len(self._chain), self._is_part)
         if isinstance(outcome, Failure):
@@ -162,35 +159,35 @@ class Variants:
         if self._is_part and not (is_lazy or causes.has_array_work(outcome)):
             return self._in_python(outcome.on_arguments, function)
         try:
-            chunked = lazy.chunked_call(outcome, family.options, family.count, self._is_part) if is_lazy else None
+            chunked = lazy.chunked_call(outcome, shared.options, shared.count, self._is_part) if is_lazy else None
         except UnsupportedError as error:
             return self._split(lazy.failure(function, arguments, outcome, error))
-        if family.on_capture:
-            family.on_capture(outcome)
+        if shared.on_capture:
+            shared.on_capture(outcome)
             return self._in_python(None, function)
         try:
             traced = outcome.traced
             executable = (
                 Executable(chunked, compiled=False)
                 if chunked
-                else pipeline.build(traced.function, traced.convention, family.options)
+                else pipeline.build(traced.function, traced.convention, shared.options)
             )
         except UnsupportedError as error:
             return self._split(Failure(error, outcome.on_arguments))
         except Exception as error:
-            if family.strict or isinstance(error, (FuseIRError, MemoryError)):
+            if shared.strict or isinstance(error, (FuseIRError, MemoryError)):
                 raise
             message = f"{function.__qualname__} runs as plain Python, because of a fault in the compiler: {error!r}"
-            family.warn("fault", message, function)
+            shared.warn("fault", message, function)
             return self._in_python(outcome.guards, function)
-        family.compiles += executable.compiled
-        family.programs += 1
-        family.causes += [cause] if cause else []
+        shared.compiles += executable.compiled
+        shared.programs += 1
+        shared.causes += [cause] if cause else []
         self._latest = causes.Conditions.of(outcome)
         call = outcome.traced.adapt(executable.call)
         variant = entry.compiled_entry(self.signature, outcome, call)
-        if (family.check or _is_set("FUSEIR_CHECK")) and not chunked:
-            checked = checking.Checked(self.signature, outcome, variant, family.options.fast_math)
+        if (shared.check or environment.is_set("FUSEIR_CHECK")) and not chunked:
+            checked = checking.Checked(self.signature, outcome, variant, shared.options.fast_math)
             return self._add(checked, functools.partial(setattr, checked, "otherwise"))
         is_direct = call is executable.call and not chunked
         return self._add_entry(
@@ -198,20 +195,20 @@ class Variants:
         )
 
     def _split(self, failure: Failure) -> Callable[..., Any]:
-        family, error = self.family, as_unsupported(failure.error)
-        if family.strict:
+        shared, error = self.shared, as_unsupported(failure.error)
+        if shared.strict:
             raise error.with_traceback(None) from error.__cause__
-        family.breaks[error.location, error.message] = None
-        residual = segments.split(self.function, failure, lambda part: Variants(part, family, True), family.callee)
+        shared.breaks[error.location, error.message] = None
+        residual = segments.split(self.function, failure, lambda part: Variants(part, shared, True), shared.callee)
         variant = self._in_python(failure.guards, residual or self.function)
         return variant if self._is_part else functools.partial(self._warn_if_all_in_python, variant, error)
 
     def _warn_if_all_in_python(self, variant: Any, error: UnsupportedError, /, *args: Any, **kwargs: Any) -> Any:
-        programs = self.family.programs
+        programs = self.shared.programs
         result = variant(*args, **kwargs)
-        if programs == self.family.programs:
+        if programs == self.shared.programs:
             place = f"{error.location}: " if error.location else ""
-            self.family.warn(
+            self.shared.warn(
                 "whole", f"{self.function.__qualname__} runs as plain Python: {place}{error.message}", self.function
             )
         return result

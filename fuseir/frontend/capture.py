@@ -11,20 +11,13 @@ from typing import Any
 import numpy as np
 
 from fuseir.errors import FuseIRError, Location, UnsupportedError
+from fuseir.frontend import library
 from fuseir.frontend.arrays import DynamicValueError, Retrace, Trace, Traced
 from fuseir.frontend.evaluator.evaluator import Evaluator
-from fuseir.frontend.model.outside import Guard, Origin, Read
-from fuseir.frontend.model.values import DoubtError, IrregularError, LostViewError, Precautions, ProgramError
+from fuseir.frontend.model.guards import Guard, Guards, Origin, Read
+from fuseir.frontend.model.values import IrregularError, LostViewError, Precautions, ProgramError, ZeroTripError
 from fuseir.frontend.results import Results, plain_results
 from fuseir.ir.core import Function
-
-
-@dataclass(frozen=True)
-class Guards:
-    """Reads and tests over the function's parameters, in order, and the objects that their code names."""
-
-    steps: list[Read | Guard]
-    constants: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -37,7 +30,7 @@ class Capture:
     rebuild: list[str]  # lines that end by returning the function's result
     stores_to: list[Origin]  # the objects from outside that those lines assign to
     errors: dict[str, BaseException]  # what the program raises when the check with this message fails
-    with_room: Callable[[Callable[..., Any]], Callable[..., Any]]  # wraps the compiled call; see `rooms`
+    with_retries: Callable[[Callable[..., Any]], Callable[..., Any]]  # wraps the compiled call; see `capacities`
     standalone: Callable[[], Function]  # a program that returns just what the function does
 
 
@@ -69,12 +62,12 @@ def capture(
     precautions, tried, failures = Precautions(), [], []
     with np.errstate(all="ignore"):
         while True:
-            ev, on_arguments = Evaluator(Trace(shared=shared), earlier_variants, precautions), []
-            ev.inputs.example, ev.refusal = example, refusal
+            ev, on_arguments = Evaluator(Trace(library, shared=shared), earlier_variants, precautions), []
+            ev.outside.example, ev.refusal = example, refusal
             try:
-                values = {name: ev.inputs.load(value, name, name) for name, value in arguments.items()}
-                on_arguments = [step for step in ev.inputs.steps if _is_on_an_argument(step, arguments)]
-                return _finish(ev, function, ev.run(ev.inputs.adopt(function), values), on_arguments, is_part)
+                values = {name: ev.outside.load(value, name, name) for name, value in arguments.items()}
+                on_arguments = [step for step in ev.outside.steps if _is_on_an_argument(step, arguments)]
+                return _finish(ev, function, ev.run(ev.outside.adopt(function), values), on_arguments, is_part)
             except Retrace as retrace:
                 shared = retrace.shared
             except Exception as error:
@@ -82,20 +75,20 @@ def capture(
                 tried.append(precautions)
                 untried = [each for each in _remedies(ev, error) if each not in tried]
                 if not untried:
-                    real = (each for each in failures if not isinstance(each.error, (DoubtError, LostViewError)))
+                    real = (each for each in failures if not isinstance(each.error, (ZeroTripError, LostViewError)))
                     return next(real, failures[-1])
                 precautions = untried[0]
 
 
 def _remedies(ev: Evaluator, error: Exception) -> Iterator[Precautions]:
     taken = ev.precautions
-    if isinstance(error, (DoubtError, LostViewError, IrregularError)) and ev.aliases.has_doubt:
+    if isinstance(error, (ZeroTripError, LostViewError, IrregularError)) and ev.aliases.depends_on_zero_trips:
         yield replace(taken, assumes_trips=True)
     if isinstance(error, UnsupportedError) and ev.trace.has_merged_orders:
         yield replace(taken, keeps_orders=True)
     if isinstance(error, LostViewError):
         yield replace(taken, keeps_views=True)
-    if isinstance(error, UnsupportedError) and ev.state.has_rows:
+    if isinstance(error, UnsupportedError) and ev.state.has_dynamic_lists:
         yield replace(taken, unrolls_lists=True, prefers_regions=False)
     if isinstance(error, DynamicValueError) or (isinstance(error, IrregularError) and ev.state.has_unrolled):
         yield replace(taken, unrolls_lists=False, prefers_regions=True)
@@ -105,7 +98,7 @@ def _failure(ev: Evaluator, function: FunctionType, error: Exception, on_argumen
     if isinstance(error, FuseIRError) and not error.location:
         error.location = Location(function.__code__.co_filename, function.__code__.co_firstlineno)
     cause = error.error if isinstance(error, ProgramError) else error
-    guards = Guards(on_arguments, ev.inputs.constants)
+    guards = Guards(on_arguments, ev.outside.constants)
     return Failure(cause, guards, error.__dict__.pop("_trail", []), ev.failed_in_callee)
 
 
@@ -119,23 +112,23 @@ def _is_on_an_argument(step: Read | Guard, arguments: dict[str, Any]) -> bool:
 def _finish(
     ev: Evaluator, function: FunctionType, result: Any, on_arguments: list[Read | Guard], is_part: bool
 ) -> Capture:
-    results, inputs = Results(ev, result), ev.inputs
+    results, outside = Results(ev, result), ev.outside
     if is_part:
-        results.insist_on_identities()
-    for debtor in list(ev.aliases.owing):
-        ev.aliases.pay(debtor)
+        results.require_known_identities()
+    for written in list(ev.aliases.pending):
+        ev.aliases.commit(written)
     name = "".join(each for each in function.__name__ if each.isascii() and (each.isalnum() or each == "_"))
     traced = ev.trace.finish(name if name.isidentifier() else "f", results.leaves)
     return Capture(
         traced,
-        Guards(inputs.steps, inputs.constants),
-        Guards(on_arguments, inputs.constants),
-        [origin for origin, _ in inputs.leaves],
-        [real for _, real in inputs.leaves],
+        Guards(outside.steps, outside.constants),
+        Guards(on_arguments, outside.constants),
+        [origin for origin, _ in outside.leaves],
+        [real for _, real in outside.leaves],
         results.resolve(traced.outputs),
         results.stores_to,
         ev.errors,
-        ev.rooms.retrier(),
+        ev.capacities.retrier(),
         lambda: ev.trace.guarded(ev.graph.finish(traced.function.name, [x.value for x in plain_results(ev, result)])),
     )
 

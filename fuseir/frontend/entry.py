@@ -12,8 +12,8 @@ import numpy as np
 from numpy._core import umath
 
 from fuseir.errors import FuseIRError
-from fuseir.frontend.capture import Capture, Guards
-from fuseir.frontend.model.outside import PREFIX, Read
+from fuseir.frontend.capture import Capture
+from fuseir.frontend.model.guards import PREFIX, Guards, Read
 from fuseir.frontend.results import RESULTS
 
 _OTHERWISE = f"{PREFIX}otherwise"
@@ -59,7 +59,7 @@ class Signature:
 
 
 def _guarded(signature: Signature, guards: Guards, action: Sequence[str], constants: dict[str, Any]) -> FunctionType:
-    """A function that does `action` if the guards hold. That may `break`, to hand the call on."""
+    """A function that does `action` if the guards hold. That may `break`, to pass the call on."""
     tests = [f"{s.name} = {s.code}" if isinstance(s, Read) else f"if not ({s.code}): break" for s in guards.steps]
     lines = [
         "while True:",
@@ -103,7 +103,12 @@ def compiled_entry(signature: Signature, capture: Capture, call: Callable[..., A
         f"if {RESULTS} is {PREFIX}refused: break",
         *capture.rebuild,
     ]
-    constants = {"call": capture.with_room(call), "refused": NotImplemented, "error": FuseIRError, "own": programs_own}
+    constants = {
+        "call": capture.with_retries(call),
+        "refused": NotImplemented,
+        "error": FuseIRError,
+        "own": programs_own,
+    }
     constants |= {"errstate": _errstate, "quiet": QUIET, "loud": _numpy_has_to_run, "plain": signature.function}
     return _guarded(signature, capture.guards, action, constants)
 

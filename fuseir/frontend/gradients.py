@@ -15,8 +15,8 @@ from fuseir.autodiff.activity import active_values, is_differentiable
 from fuseir.errors import DTypeError, UnsupportedError
 from fuseir.frontend.arrays import Array, Scalar, StandIn, Trace
 from fuseir.frontend.arrays.views import retype
-from fuseir.frontend.model.values import Mixed, Opaque, Rows
-from fuseir.frontend.regions import packing as forms
+from fuseir.frontend.model.values import DynamicItems, Mixed, Opaque
+from fuseir.frontend.regions import packing
 from fuseir.ir.core import Function, Region, Value
 from fuseir.ir.sizes import symbol
 from fuseir.ir.types import tensor
@@ -44,9 +44,9 @@ def is_differentiating() -> bool:
     return _order.get() > 0
 
 
-def as_constant(call: Call, made: Any) -> Any:
+def as_known_object(call: Call, made: Any) -> Any:
     """Let compiled code return this very object, which has a `__fuseir_stage__`, from each of its calls."""
-    return call.__self__.inputs.adopt(made)  # type: ignore[attr-defined]
+    return call.__self__.outside.adopt(made)  # type: ignore[attr-defined]
 
 
 # Nested lists, tuples and dicts. None is an empty one.
@@ -88,7 +88,7 @@ def matched_leaves(model: Any, given: Any, what: str) -> Iterator[tuple[Any, Any
 
 def _stand_in(leaf: Any) -> Any:
     """The stand-in that holds a leaf's numbers."""
-    return leaf.shared if isinstance(leaf, Mixed) else leaf.array if isinstance(leaf, Rows) else leaf
+    return leaf.shared if isinstance(leaf, Mixed) else leaf.array if isinstance(leaf, DynamicItems) else leaf
 
 
 def _value(leaf: Any) -> Value:
@@ -98,8 +98,8 @@ def _value(leaf: Any) -> Value:
 
 def _like(trace: Trace, leaf: Any, value: Value) -> Any:
     if isinstance(leaf, Mixed):
-        return forms.numbers(trace, leaf.kinds, value, leaf.tag)
-    if isinstance(leaf, Rows):
+        return packing.numbers(trace, leaf.kinds, value, leaf.tag)
+    if isinstance(leaf, DynamicItems):
         return replace(leaf, array=trace.new_array(value), state=dict(leaf.state))
     return trace.like(leaf, value)
 
@@ -128,7 +128,7 @@ def _lifted(trace: Trace, tree: Any, what: str) -> Any:
 
 
 def _refuse_run_time_lists(trace: Trace, tree: Any) -> None:
-    if any(isinstance(leaf, Rows) for leaf in leaves(tree)):
+    if any(isinstance(leaf, DynamicItems) for leaf in leaves(tree)):
         message = "cannot differentiate a list of run-time length here"
         raise UnsupportedError(message, trace.graph.location, "make an array of it, with np.stack or np.array")
 

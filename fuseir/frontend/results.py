@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Number, Output, StandIn
-from fuseir.frontend.model.outside import PREFIX, Origin
+from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.guards import PREFIX, Origin
 from fuseir.frontend.model.values import (
     UNBOUND,
     Choice,
@@ -22,15 +23,11 @@ from fuseir.frontend.model.values import (
     Mixed,
     Opaque,
     Range,
+    dynamic_items,
     is_constant,
     parts,
-    rows_of,
 )
-from fuseir.frontend.regions import branches
-from fuseir.frontend.regions import dynamic_lists as rows
-
-if TYPE_CHECKING:
-    from fuseir.frontend.evaluator.evaluator import Evaluator
+from fuseir.frontend.regions import branches, dynamic_lists
 
 RESULTS = f"{PREFIX}results"  # the tuple that the compiled code gives
 _LEAF = re.compile(r"<(\d+)>")
@@ -64,7 +61,7 @@ def _store(owner: Any, name: str, value: Any) -> None:
     (setattr if type(owner).__module__ == "types" else object.__setattr__)(owner, name, value)
 
 
-def plain_results(ev: Evaluator, value: Any) -> list[StandIn]:
+def plain_results(ev: Evaluation, value: Any) -> list[StandIn]:
     """The arrays and numbers in a function's result, in order, for a module that has no Python around it."""
     if isinstance(value, StandIn | np.number | np.bool | int | float | complex):
         return [ev.trace.lift(value)]
@@ -72,8 +69,8 @@ def plain_results(ev: Evaluator, value: Any) -> list[StandIn]:
         return [value.shared]
     if isinstance(value, Choice):
         raise UnsupportedError("a module cannot return a value whose type depends on the data")
-    if listed := rows_of(value):
-        return [rows.filled(ev, listed, listed.array)]
+    if listed := dynamic_items(value):
+        return [dynamic_lists.filled(ev, listed, listed.array)]
     inner = value.stored.values() if isinstance(value, Instance) else parts(value)
     return [leaf for each in inner for leaf in plain_results(ev, each)]
 
@@ -81,8 +78,8 @@ def plain_results(ev: Evaluator, value: Any) -> list[StandIn]:
 class Results:
     """`lines` end with a `return`. Until `resolve`, they name leaf number n as `<n>`."""
 
-    def __init__(self, ev: Evaluator, result: Any) -> None:
-        self.ev, self.inputs = ev, ev.inputs
+    def __init__(self, ev: Evaluation, result: Any) -> None:
+        self.ev, self.outside = ev, ev.outside
         self.leaves: list[StandIn] = []
         self.lines: list[str] = []
         self.stores_to: list[Origin] = []
@@ -95,28 +92,28 @@ class Results:
     def resolve(self, outputs: Sequence[Output]) -> list[str]:
         def code(match: re.Match[str]) -> str:
             output = outputs[int(match[1])]
-            return self.inputs.leaves[output.index][0].code if output.from_input else f"{RESULTS}[{output.index}]"
+            return self.outside.leaves[output.index][0].code if output.from_input else f"{RESULTS}[{output.index}]"
 
         return [_LEAF.sub(code, line) for line in self.lines]
 
-    def insist_on_identities(self) -> None:
+    def require_known_identities(self) -> None:
         """For results that Python code goes on with. It could tell a merged value from what it stands for."""
         aliases, arrays = self.ev.aliases, [leaf for leaf in self.leaves if isinstance(leaf, Array)]
-        aliases.insist_on_apart({array.buffer for array in arrays})
+        aliases.require_apart({array.buffer for array in arrays})
         for array in arrays:
-            array.insist_on_order()
+            array.require_known_order()
         if not all(array.buffer.has_one_layout for array in arrays):
             raise IrregularError("this array has gaps or none, depending on the path taken")
         is_held = aliases.lists_shared_items or any(array.buffer in aliases.listed for array in arrays)
         if self._lists_arrays and is_held:
             raise IrregularError("a list of run-time length holds arrays that have other names")
         claims = Counter(source for key in self._made for source in self.ev.state.sources_of(key))
-        if any(count > 1 or source in self.inputs.origins for source, count in claims.items()):
+        if any(count > 1 or source in self.outside.origins for source, count in claims.items()):
             raise IrregularError("two variables may name one container, depending on the path taken")
 
     def _stores(self) -> list[str]:
-        inputs, lines = self.inputs, []
-        changed = [each for each in inputs.instances if each.stored]
+        outside, lines = self.outside, []
+        changed = [each for each in outside.instances if each.stored]
         for instance in changed:
             assert instance.origin
             for name, value in instance.stored.items():
@@ -124,16 +121,16 @@ class Results:
                     isinstance(value, Choice) and any(x is UNBOUND for x in value.options.values())
                 ):
                     raise UnsupportedError(f"the attribute {name} is assigned on some paths only")
-                arguments = f"{instance.origin.code}, {inputs.name_of(name)}, {self._code(value)}"
-                lines.append(f"{inputs.name_of(_store)}({arguments})")
-            self._guard_apart(instance.origin, [each.origin for each in inputs.instances if each.cls is instance.cls])
-        for external in inputs.containers.values():
+                arguments = f"{instance.origin.code}, {outside.name_of(name)}, {self._code(value)}"
+                lines.append(f"{outside.name_of(_store)}({arguments})")
+            self._guard_apart(instance.origin, [each.origin for each in outside.instances if each.cls is instance.cls])
+        for external in outside.containers.values():
             copy, old = external.copy, external.original
             keys = copy if isinstance(copy, dict) else range(len(copy))
             new = [key for key in keys if (isinstance(old, dict) and key not in old) or copy[key] is not old[key]]
-            lines += [f"{external.origin.code}[{inputs.name_of(key)}] = {self._code(copy[key])}" for key in new]
+            lines += [f"{external.origin.code}[{outside.name_of(key)}] = {self._code(copy[key])}" for key in new]
             if new:
-                alike = [each.origin for each in inputs.containers.values() if type(each.copy) is type(copy)]
+                alike = [each.origin for each in outside.containers.values() if type(each.copy) is type(copy)]
                 self._guard_apart(external.origin, alike)
         return lines
 
@@ -142,27 +139,27 @@ class Results:
         self.stores_to.append(origin)
         for other in others:
             if other is not origin:
-                self.inputs.guard(f"{origin.code} is not {other.code}", f"whether {origin.label} is {other.label}")
+                self.outside.guard(f"{origin.code} is not {other.code}", f"whether {origin.label} is {other.label}")
 
     def _leaf(self, value: StandIn) -> str:
         self.leaves.append(value)
         return f"<{len(self.leaves) - 1}>"
 
     def _call(self, function: Any, *arguments: str) -> str:
-        return f"{self.inputs.name_of(function)}({', '.join(arguments)})"
+        return f"{self.outside.name_of(function)}({', '.join(arguments)})"
 
     def _code(self, value: Any) -> str:
-        ev, inputs = self.ev, self.inputs
-        if origin := inputs.origins.get(id(value)):
+        ev, outside = self.ev, self.outside
+        if origin := outside.origins.get(id(value)):
             return origin.code
         if isinstance(value, Array):
             return self._array(value)
         if isinstance(value, StandIn):
             return self._leaf(value)
-        if value is UNBOUND or is_constant(value) or inputs.is_known(value):
-            return inputs.name_of(value)
+        if value is UNBOUND or is_constant(value) or outside.is_known(value):
+            return outside.name_of(value)
         if isinstance(value, Mixed):
-            types = inputs.name_of({kind.code: kind.python_type for kind in value.kinds})
+            types = outside.name_of({kind.code: kind.python_type for kind in value.kinds})
             return self._call(_as_number, types, self._leaf(Number(ev.trace, value.tag)), self._leaf(value.shared))
         if isinstance(value, Choice):
             tag, (*options, (_, last)) = self._leaf(Number(ev.trace, value.tag)), value.options.items()
@@ -171,7 +168,7 @@ class Results:
             return self._call(slice if isinstance(value, slice) else range, *map(self._code, parts(value)))
         if isinstance(value, tuple):
             items = f"({''.join(f'{self._code(item)}, ' for item in value)})"
-            return items if type(value) is tuple else self._call(tuple.__new__, inputs.name_of(type(value)), items)
+            return items if type(value) is tuple else self._call(tuple.__new__, outside.name_of(type(value)), items)
         if id(value) not in self._made:
             self._made[id(value)] = ""
             code = self._mutable(value)
@@ -184,26 +181,26 @@ class Results:
     def _array(self, array: Array) -> str:
         """One that may be an argument is that argument, when it is."""
         aliases, code = self.ev.aliases, self._leaf(array)
-        aliases.insist_on_whole(array.buffer)
+        aliases.require_whole(array.buffer)
         if array.buffer in aliases.identities:
             identity = self._leaf(Number(self.ev.trace, aliases.identities[array.buffer]))
-            for each in self.inputs.arrays:
+            for each in self.outside.arrays:
                 if each.is_whole and each.buffer in aliases.inputs_among(array.buffer):
                     own = each if array.is_whole else each.derive(array.steps, array.dims, array.weights, array.element)
                     code = f"({self._code(own)} if {identity} == {each.buffer.serial} else {code})"
         return code
 
     def _mutable(self, value: Any) -> str:
-        inputs = self.inputs
-        if (listed := rows_of(value)) and (listed.fields or not listed.nested):
+        outside = self.outside
+        if (listed := dynamic_items(value)) and (listed.fields or not listed.nested):
             array, tags = (
-                "None" if each is None else self._leaf(rows.filled(self.ev, listed, each).copied())
+                "None" if each is None else self._leaf(dynamic_lists.filled(self.ev, listed, each).copied())
                 for each in (listed.array, listed.tags)
             )
             if listed.fields:
-                return self._call(_as_tuples, array, inputs.name_of([kind.python_type for kind in listed.fields]))
+                return self._call(_as_tuples, array, outside.name_of([kind.python_type for kind in listed.fields]))
             self._lists_arrays |= not listed.kinds
-            return self._call(_as_list, array, inputs.name_of(listed.kinds), tags)
+            return self._call(_as_list, array, outside.name_of(listed.kinds), tags)
         if isinstance(value, (list, set)):
             return (
                 f"[{', '.join(map(self._code, value))}]"
@@ -211,10 +208,10 @@ class Results:
                 else self._call(set, self._code([*value]))
             )
         if isinstance(value, dict):
-            items = f"{{{', '.join(f'{inputs.name_of(key)}: {self._code(item)}' for key, item in value.items())}}}"
+            items = f"{{{', '.join(f'{outside.name_of(key)}: {self._code(item)}' for key, item in value.items())}}}"
             return items if type(value) is dict else self._call(type(value), items)
         if isinstance(value, Instance) and value.cls.__module__ != "numpy":
-            return self._call(_as_instance, inputs.name_of(value.cls), self._mutable(value.stored))
+            return self._call(_as_instance, outside.name_of(value.cls), self._mutable(value.stored))
         if isinstance(value, Missing):
             raise branches.missing_error("the result", value)
         what = value.describe() if isinstance(value, Opaque) else f"a {type(value).__name__}"

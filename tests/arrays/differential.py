@@ -132,7 +132,7 @@ def interpreted(function, convention, *arguments):
 
 
 def traced_call(code, variables, shared=()):
-    trace, error, found = Trace(shared=shared), None, []
+    trace, error, found = Trace(library, shared=shared), None, []
     try:
         found = run(code, {name: trace.argument(value, name) for name, value in variables.items()}, trace)
     except UnsupportedError:

@@ -70,4 +70,4 @@ def agrees(function, *calls, strict=True, tolerance=None, raises=False):
 
 def programs(jitted):
     """How many variants it has compiled or loaded from disk."""
-    return jitted.family.programs
+    return jitted.shared.programs

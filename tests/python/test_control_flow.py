@@ -595,7 +595,7 @@ def items_are_replaced_while_they_are_gone_through(x):
 @pytest.mark.parametrize(("function", "calls", "variants", "options"), CASES)
 def test_matches_python(function, calls, variants, options):
     jitted = agrees(function, *calls, **options)
-    assert variants is None or programs(jitted) == variants, jitted.family.causes
+    assert variants is None or programs(jitted) == variants, jitted.shared.causes
 
 
 def test_the_program_does_not_grow_with_the_trip_count():

@@ -130,7 +130,7 @@ def test_pickle():
     assert_same(pickle.loads(pickle.dumps(Model().apply))(X), X * 2 * X)
     restored = pickle.loads(pickle.dumps(fuseir.jit(plain, strict=True, fast_math=True)))
     assert_same(restored(X), X + 1)
-    assert restored.family.strict and restored.family.options.fast_math
+    assert restored.shared.strict and restored.shared.options.fast_math
 
 
 def test_cloudpickle_takes_a_notebook_function_to_another_process():
@@ -161,6 +161,16 @@ def test_disable(monkeypatch):
     jitted = fuseir.jit(lambda x: print(x) or x * 2, strict=True)
     assert_same(jitted(X), X * 2)
     assert programs(jitted) == 0
+
+
+@pytest.mark.parametrize(("text", "is_disabled"), [("false", False), (" Off ", False), ("0", False), ("yes", True)])
+def test_jit_and_compile_read_a_switch_alike(monkeypatch, text, is_disabled):
+    built = []
+    monkeypatch.setenv("FUSEIR_DISABLE", text)
+    monkeypatch.setattr(pipeline, "build", lambda *args, build=pipeline.build: built.append(1) or build(*args))
+    fuseir.jit(plain)(X)
+    fuseir.compile("func @f(%x: f64[N]) {\n %y = neg %x\n return %y\n}")(np.ones(3))
+    assert len(built) == (0 if is_disabled else 2)
 
 
 class Counter:

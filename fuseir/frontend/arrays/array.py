@@ -4,45 +4,42 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from fuseir.frontend.arrays import layout
 from fuseir.frontend.arrays.layout import Order, Weights
-from fuseir.frontend.arrays.standins import NumPyStandIn, _library
+from fuseir.frontend.arrays.recorder import Buffer, Recorder
+from fuseir.frontend.arrays.standins import NumPyStandIn
 from fuseir.frontend.arrays.views import Reshape, Step, Window, merged, retype
 from fuseir.ir.core import Value
 from fuseir.ir.sizes import ONE, ZERO, Shape, Size, product
 from fuseir.ir.types import DType
 
-if TYPE_CHECKING:
-    from fuseir.frontend.arrays.parameters import Input
-    from fuseir.frontend.arrays.trace import Trace
 
+class CallersArray(Protocol):
+    """What an array needs of the input that it is, or is a view of."""
 
-@dataclass(eq=False)
-class Buffer:
-    value: Value
-    order: Order
-    serial: int
-    param: Value | None = None
-    swapped: bool = False  # NumPy would keep it in the other byte order
-    has_one_layout: bool = True  # else NumPy's array has gaps on some paths
+    position: int
+    real: Any
+    has_gaps: bool
+
+    def may_write(self) -> bool: ...
+    def element_strides(self) -> Shape: ...
 
 
 def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, other: _library().operate(self.trace, function, self, other, out=self)
+    return lambda self, other: self.trace.library.operate(self.trace, function, self, other, out=self)
 
 
 class Array(NumPyStandIn):
-    def __init__(self, trace: Trace, buffer: Buffer) -> None:
+    def __init__(self, trace: Recorder, buffer: Buffer) -> None:
         self.trace, self._buffer = trace, buffer
         self.steps: tuple[Step, ...] = ()
         self.weights = layout.weights_of(buffer.order)
         self.writeable = True
-        self.input: Input | None = None  # the input that it is, or is a view of
+        self.input: CallersArray | None = None  # the input that it is, or is a view of
         self._dims, self._element = buffer.value.shape, buffer.value.type.dtype
 
     @property
@@ -89,7 +86,7 @@ class Array(NumPyStandIn):
         return value
 
     def ensure_writeable(self) -> None:
-        if not (self.writeable and (not self.input or self.trace.inputs.may_write(self.input))):
+        if not (self.writeable and (not self.input or self.input.may_write())):
             raise self.trace.error("ValueError", "assignment destination is read-only")
 
     def write(self, value: Value) -> None:
@@ -150,7 +147,7 @@ class Array(NumPyStandIn):
         if not self.presumes_view():
             strides = layout.reshaped_strides(self.trace, own, self.element_strides(), dims)
         if strides is None:
-            return self.trace.new_array(self.trace.graph.reshape(self.value, dims), dtype=self.dtype)
+            return self._holding(self.trace.graph.reshape(self.value, dims))
         weights = layout.weights_of(layout.c_order(len(dims)))
         if self.order != layout.c_order(self.rank):
             hints = [self.trace.hint(stride) for stride in strides]
@@ -159,10 +156,13 @@ class Array(NumPyStandIn):
 
     def flattened(self) -> Array:
         """The elements in C order, for reading only: it asks nothing about the layout."""
-        return self.trace.new_array(self.trace.graph.reshape(self.value, [product(self.dims)]), dtype=self.dtype)
+        return self._holding(self.trace.graph.reshape(self.value, [product(self.dims)]))
 
     def copied(self, order: Order | None = None) -> Array:
-        return self.trace.new_array(self.value, order, self.dtype)
+        return self._holding(self.value, order)
+
+    def _holding(self, value: Value, order: Order | None = None) -> Array:
+        return Array(self.trace, self.trace.new_buffer(value, order, self.dtype))
 
     # Layout
 
@@ -173,7 +173,7 @@ class Array(NumPyStandIn):
         )
 
     def _is_one(self, extent: Size) -> bool:
-        """A guard may have shown it of an extent such as `n // 2`, which then keeps its form."""
+        """A guard may have shown it of an extent such as `n // 2`, which then stays as it is."""
         is_plain = extent.constant is not None or extent.name is not None
         return extent == 1 if is_plain else self.trace.graph.facts.proves_equal(extent, ONE)
 
@@ -188,20 +188,20 @@ class Array(NumPyStandIn):
             self.trace.on_presumption(self.buffer)
         return not self.buffer.has_one_layout
 
-    def insist_on_order(self) -> None:
+    def require_known_order(self) -> None:
         """For when values, and not only speed, depend on the memory order."""
         if self.trace.has_merged_orders and self.buffer.value.type.rank > 1 and not self.input:
             self.trace.unsupported("asking for the memory order of an array, where that may depend on the path taken")
 
     def element_strides(self) -> Shape:
-        self.insist_on_order()
+        self.require_known_order()
         if not self.buffer.has_one_layout:
             self.trace.unsupported("asking for the layout of an array whose layout depends on the path taken")
         return self._strides()
 
     def _strides(self) -> Shape:
         if self.input and self.input.has_gaps:
-            strides = self.trace.inputs.strides_of(self.input)
+            strides = self.input.element_strides()
         else:
             strides = layout.dense_strides(self.trace.graph.shape(self.buffer.value), self.buffer.order)
         for step in self.steps:
@@ -236,14 +236,10 @@ class Array(NumPyStandIn):
     # Python's protocols
 
     def __getitem__(self, key: Any) -> Any:
-        from fuseir.frontend.library.indexing import read
-
-        return read(self, key)
+        return self.trace.library.read(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        from fuseir.frontend.library.indexing import write
-
-        write(self, key, value)
+        self.trace.library.write(self, key, value)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("real", "imag"):

@@ -7,12 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
+from fuseir.frontend.arrays.sizes import SizeGuards
 from fuseir.ir.sizes import ONE, ZERO, Shape, Size, product
-
-if TYPE_CHECKING:
-    from fuseir.frontend.arrays.sizes import Guards
 
 Order = tuple[int, ...]
 Weights = tuple[float, ...]
@@ -61,7 +58,7 @@ def dense_strides(dims: Shape, order: Order) -> Shape:
     return tuple(product(dims[inner] for inner in order[place + 1 :]) for place in inverse(order))
 
 
-def is_dense(guards: Guards, dims: Shape, strides: Shape, order: Order) -> bool:
+def is_dense(guards: SizeGuards, dims: Shape, strides: Shape, order: Order) -> bool:
     """Whether the elements lie without gaps in this order."""
     pairs = [
         (extent, guards.graph.normal(stride), guards.graph.normal(dense))
@@ -73,7 +70,7 @@ def is_dense(guards: Guards, dims: Shape, strides: Shape, order: Order) -> bool:
     return all(guards.equal(extent, 1) or guards.equal(stride, dense) for extent, stride, dense in pairs)
 
 
-def reshaped_strides(guards: Guards, dims: Shape, strides: Shape, new_dims: Shape) -> Shape | None:
+def reshaped_strides(guards: SizeGuards, dims: Shape, strides: Shape, new_dims: Shape) -> Shape | None:
     """The strides of a view with `new_dims`, or None if NumPy has to copy."""
     if is_dense(guards, dims, strides, c_order(len(dims))):
         return dense_strides(new_dims, c_order(len(new_dims)))
@@ -89,7 +86,7 @@ def reshaped_strides(guards: Guards, dims: Shape, strides: Shape, new_dims: Shap
     return (*new_strides, *(ZERO,) * (len(new_dims) - len(new_strides)))
 
 
-def _equal_runs(guards: Guards, old: Sequence[Size], new: Sequence[Size]) -> tuple[int, int]:
+def _equal_runs(guards: SizeGuards, old: Sequence[Size], new: Sequence[Size]) -> tuple[int, int]:
     """How many leading axes on each side hold the same elements."""
     i, j, left, right = 1, 0, old[0], ONE
     while not (j and guards.equal(left, right)):

@@ -5,21 +5,19 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuseir.frontend.arrays.array import Array, Buffer
+from fuseir.frontend.arrays.array import Array
 from fuseir.frontend.arrays.overlap import Copy, Direct, Group, Sharing, Source, overlapping, overlaps_itself
-from fuseir.frontend.arrays.parameters import LazyArray
+from fuseir.frontend.arrays.parameters import LazyArray, Parameters
+from fuseir.frontend.arrays.recorder import Buffer
 from fuseir.frontend.arrays.standins import Number, StandIn
 from fuseir.frontend.arrays.views import Step, Strided
 from fuseir.ir.convention import Convention, Holder, Passing, written_params
 from fuseir.ir.core import Function, Value
 from fuseir.ir.sizes import symbol
-
-if TYPE_CHECKING:
-    from fuseir.frontend.arrays.trace import Trace
 
 
 class Output(NamedTuple):
@@ -125,16 +123,16 @@ class Traced:
 
 
 class _Results:
-    def __init__(self, trace: Trace, leaves: Sequence[StandIn]) -> None:
-        self.trace = trace
+    def __init__(self, parameters: Parameters, leaves: Sequence[StandIn]) -> None:
+        self.trace = parameters.trace
         self.values: list[Value] = []
         self.passings: list[Passing] = []
         self.swapped: list[int] = []
         self.views: list[View] = []
-        self.inputs = {id(entry.standin): Output(True, entry.position) for entry in trace.inputs.all}
+        self.inputs = {id(entry.standin): Output(True, entry.position) for entry in parameters.inputs}
         self.sharers = Counter(leaf.buffer for leaf in leaves if isinstance(leaf, Array))
         self.bases: dict[Buffer, Output] = {}
-        self.is_lazy = any(type(entry.real) is LazyArray for entry in trace.inputs.all)  # then no memory is shared
+        self.is_lazy = any(type(entry.real) is LazyArray for entry in parameters.inputs)  # then no memory is shared
 
     def add(self, value: Value, passing: Passing, swapped: bool = False) -> Output:
         if swapped:
@@ -173,11 +171,11 @@ class _Results:
         return self.views[-1]
 
 
-def finish(trace: Trace, name: str, leaves: Sequence[StandIn]) -> Traced:
-    graph, inputs = trace.graph, trace.inputs
-    inputs.check_sharing()
+def finish(parameters: Parameters, name: str, leaves: Sequence[StandIn]) -> Traced:
+    trace, graph = parameters.trace, parameters.trace.graph
+    parameters.check_sharing()
     distinct = {id(leaf): leaf for leaf in leaves}
-    results = _Results(trace, list(distinct.values()))
+    results = _Results(parameters, list(distinct.values()))
     places = {key: results.place(leaf) for key, leaf in distinct.items()}
     sizes = {
         each: results.add(graph.size(symbol(each)), Passing.of(0)).index
@@ -188,16 +186,19 @@ def finish(trace: Trace, name: str, leaves: Sequence[StandIn]) -> Traced:
 
     function = trace.guarded(graph.finish(name, results.values))
     written = written_params(function)
-    params = tuple(replace(passing, written=at in written) for at, passing in enumerate(inputs.passings))
+    params = tuple(replace(passing, written=at in written) for at, passing in enumerate(parameters.passings))
     adapter = Adapter(
-        tuple(inputs.sources),
-        tuple(entry.position for entry in inputs.all if entry.written),
-        tuple(entry.position for entry in inputs.all if entry.locked),
-        tuple((group, tuple(Member.of(inputs.all[at].real) for at in group.positions)) for group in inputs.shared),
+        tuple(parameters.sources),
+        tuple(entry.position for entry in parameters.inputs if entry.written),
+        tuple(entry.position for entry in parameters.inputs if entry.locked),
+        tuple(
+            (group, tuple(Member.of(parameters.inputs[at].real) for at in group.positions))
+            for group in parameters.shared
+        ),
         tuple(results.swapped),
         tuple(results.views),
         sizes,
     )
-    is_direct = adapter.sources == tuple(map(Direct, range(len(inputs.all))))
+    is_direct = adapter.sources == tuple(map(Direct, range(len(parameters.inputs))))
     is_needed = not is_direct or adapter.locked or adapter.swapped or adapter.views
     return Traced(function, Convention(params, tuple(results.passings)), outputs, adapter if is_needed else None)

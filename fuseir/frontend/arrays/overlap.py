@@ -74,7 +74,7 @@ class Copy:
 
 
 @dataclass(frozen=True)
-class Span:
+class GroupMemory:
     """All the memory of a group, as one flat array."""
 
     group: Group
@@ -109,7 +109,7 @@ class Extent:
         return inputs[self.position].shape[self.axis]
 
 
-Source = Direct | Copy | Span | Placement | Extent
+Source = Direct | Copy | GroupMemory | Placement | Extent
 
 
 class _Memory:

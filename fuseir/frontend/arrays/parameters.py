@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,23 +16,21 @@ from fuseir.frontend.arrays.overlap import (
     Direct,
     Extent,
     Group,
+    GroupMemory,
     Placement,
     Retrace,
     Sharing,
     Source,
-    Span,
     overlapping,
     overlaps_itself,
 )
+from fuseir.frontend.arrays.recorder import Recorder
 from fuseir.frontend.arrays.standins import ELEMENT_TYPES, Number, Scalar, StandIn
 from fuseir.frontend.arrays.views import Strided
 from fuseir.ir.convention import Holder, Packing, Passing, is_native
 from fuseir.ir.core import Value
 from fuseir.ir.sizes import ONE, Shape, Size, size
 from fuseir.ir.types import DType, TensorType
-
-if TYPE_CHECKING:
-    from fuseir.frontend.arrays.trace import Trace
 
 LONGEST_LITERAL_AXIS = 64
 _ELEMENTS = {dtype.numpy for dtype in DType} | {dtype.numpy.newbyteorder() for dtype in DType}
@@ -56,6 +54,7 @@ def is_input(obj: Any) -> bool:
 
 @dataclass(eq=False)
 class Input:
+    parameters: Parameters
     position: int
     real: Any
     standin: StandIn = field(init=False)
@@ -64,11 +63,35 @@ class Input:
     written: bool = False
     locked: bool = False  # a write to it was refused
 
+    def element_strides(self) -> Shape:
+        """Its strides, as further parameters. They decide whether a reshape of it is a view."""
+        if self.strides is None:
+            real = self.real
+            self.strides = tuple(
+                self.parameters.integer(stride // real.itemsize, "stride", Placement(self.position, axis))
+                if is_native(real) or stride % real.itemsize == 0
+                else ONE * 2**40
+                for axis, stride in enumerate(real.strides)
+            )
+        return self.strides
 
-class Inputs:
-    def __init__(self, trace: Trace, literal_short_axes: bool, shared: Sequence[Group]) -> None:
+    def may_write(self) -> bool:
+        if type(self.real) is LazyArray:
+            self.written = True
+            return True
+        if not self.real.flags.writeable:
+            self.locked = True
+            return False
+        if not self.written and overlaps_itself(self.real):
+            self.parameters.trace.unsupported("a write to an array whose elements overlap")
+        self.written = True
+        return True
+
+
+class Parameters:
+    def __init__(self, trace: Recorder, literal_short_axes: bool, shared: Sequence[Group]) -> None:
         self.trace, self.literal_short_axes, self.shared = trace, literal_short_axes, tuple(shared)
-        self.all: list[Input] = []
+        self.inputs: list[Input] = []
         self.sources: list[Source] = []
         self.passings: list[Passing] = []
 
@@ -77,7 +100,7 @@ class Inputs:
         if not is_input(obj):
             kind = f"an array of {obj.dtype}" if type(obj) is np.ndarray else f"a value of type {type(obj).__name__}"
             trace.unsupported("an integer of more than 64 bits" if type(obj) is int else kind)
-        entry = Input(len(self.all), obj)
+        entry = Input(self, len(self.inputs), obj)
         name = re.sub(r"\W+", "_", name or "", flags=re.ASCII).strip("_")
         name = name if name[:1].isalpha() else f"x{name}"
         if type(obj) is np.ndarray:
@@ -88,7 +111,7 @@ class Inputs:
             entry.standin = self._lazy(entry, name)
         else:
             entry.standin = self._scalar(obj, name, Direct(entry.position))
-        self.all.append(entry)
+        self.inputs.append(entry)
         return entry.standin
 
     def _parameter(self, type: TensorType, name: str, source: Source, passing: Passing) -> Value:
@@ -104,7 +127,7 @@ class Inputs:
             return Scalar(trace, param)
         return Number(trace, trace.symbol_for(param, f"{name}_") if type(obj) is int else param)
 
-    def _integer(self, hint: int, name: str, source: Source) -> Size:
+    def integer(self, hint: int, name: str, source: Source) -> Size:
         return self.trace.size(self._scalar(hint, name, source))
 
     def _array(self, entry: Input, name: str) -> Array:
@@ -121,7 +144,7 @@ class Inputs:
             for axis, extent in enumerate(real.shape)
         )
         param = self._parameter(TensorType(passing.dtype, dims), name, source, passing)
-        array = trace.new_array(param, passing.order, real.dtype)
+        array = Array(trace, trace.new_buffer(param, passing.order, real.dtype))
         array.buffer.param = param
         if entry.has_gaps:
             array.weights = tuple(weight * bool(jump) for weight, jump in zip(array.weights, real.strides, strict=True))
@@ -139,13 +162,13 @@ class Inputs:
         param = self._parameter(TensorType(passing.dtype, dims), name, Direct(entry.position), passing)
         if not dims:  # it is what a reduction gives, so `+=` must not change it
             return Scalar(trace, param)
-        array = trace.new_array(param)
+        array = Array(trace, trace.new_buffer(param))
         array.buffer.param, array.input = param, entry
         return array
 
     def _member(self, entry: Input, name: str, group: Group) -> Array:
         trace, real, at = self.trace, entry.real, entry.position
-        first = self.all[group.positions[0]].standin if at != group.positions[0] else None
+        first = self.inputs[group.positions[0]].standin if at != group.positions[0] else None
         if group.sharing is Sharing.IDENTICAL and first is None:
             return self._array(entry, name)
         passing = Passing.of(real)
@@ -157,43 +180,19 @@ class Inputs:
             length = trace.new_dim("Span", 0)
             trace.hints.pop(str(length))
             param = self._parameter(
-                TensorType(passing.dtype, (length,)), "span", Span(group), Passing(passing.dtype, (0,))
+                TensorType(passing.dtype, (length,)), "span", GroupMemory(group), Passing(passing.dtype, (0,))
             )
-            first = trace.new_array(param)
+            first = Array(trace, trace.new_buffer(param))
             first.buffer.param = param
-        offset = self._integer(0, f"{name}_offset", Placement(at, None, group))
-        dims = tuple(self._integer(n, f"{name}_size", Extent(at, axis)) for axis, n in enumerate(real.shape))
+        offset = self.integer(0, f"{name}_offset", Placement(at, None, group))
+        dims = tuple(self.integer(n, f"{name}_size", Extent(at, axis)) for axis, n in enumerate(real.shape))
         trace.ensure(dims, "ValueError", "negative dimensions are not allowed")
-        step = Strided(offset, dims, self.strides_of(entry))
+        step = Strided(offset, dims, entry.element_strides())
         return first.derive([step], dims, layout.weights_of(passing.order))
 
-    def strides_of(self, entry: Input) -> Shape:
-        """An input's strides, as further parameters. They decide whether a reshape of it is a view."""
-        if entry.strides is None:
-            real = entry.real
-            entry.strides = tuple(
-                self._integer(stride // real.itemsize, "stride", Placement(entry.position, axis))
-                if is_native(real) or stride % real.itemsize == 0
-                else ONE * 2**40
-                for axis, stride in enumerate(real.strides)
-            )
-        return entry.strides
-
-    def may_write(self, entry: Input) -> bool:
-        if type(entry.real) is LazyArray:
-            entry.written = True
-            return True
-        if not entry.real.flags.writeable:
-            entry.locked = True
-            return False
-        if not entry.written and overlaps_itself(entry.real):
-            self.trace.unsupported("a write to an array whose elements overlap")
-        entry.written = True
-        return True
-
     def check_sharing(self) -> None:
-        reals = [entry.real for entry in self.all]
-        written = [entry.position for entry in self.all if entry.written]
+        reals = [entry.real for entry in self.inputs]
+        written = [entry.position for entry in self.inputs if entry.written]
         groups = tuple(sorted(overlapping(reals, written), key=lambda group: group.positions))
         aliased = tuple(group for group in groups if group.sharing is not Sharing.INTERLEAVED)
         if not set(aliased) <= set(self.shared):

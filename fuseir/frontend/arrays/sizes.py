@@ -40,7 +40,7 @@ class Static(NamedTuple):
     exact: bool = True  # the program will find the same bits
 
 
-class Guards:
+class SizeGuards:
     def __init__(self) -> None:
         self.graph = Graph()
         self.hints: dict[str, int] = {}

@@ -4,32 +4,23 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from fuseir.frontend.arrays.layout import Weights
+from fuseir.frontend.arrays.recorder import Recorder
 from fuseir.ir.convention import PYTHON_TYPES
 from fuseir.ir.core import Value
 from fuseir.ir.sizes import Shape, Size, product
 from fuseir.ir.types import DType
 
-if TYPE_CHECKING:
-    from fuseir.frontend.arrays.trace import Trace
-
 ELEMENT_TYPES: dict[type, DType] = {python_type: dtype for dtype, python_type in PYTHON_TYPES.items()}
 _BASIC_ATTRIBUTES = ("dtype", "ndim", "shape", "size")
 
 
-def _library() -> ModuleType:
-    from fuseir.frontend import library  # it is written in terms of the stand-ins
-
-    return library
-
-
 class Helper:
-    """An object that an array hands out, such as its `flags`. Using it has no effect outside the trace."""
+    """An object that an array gives out, such as its `flags`. Using it has no effect outside the trace."""
 
 
 class Method(Helper):
@@ -41,16 +32,16 @@ class Method(Helper):
 
 
 def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *others: _library().operate(self.trace, function, self, *others)
+    return lambda self, *others: self.trace.library.operate(self.trace, function, self, *others)
 
 
 def _both_ways(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    return _forward(function), lambda self, other: _library().operate(self.trace, function, other, self)
+    return _forward(function), lambda self, other: self.trace.library.operate(self.trace, function, other, self)
 
 
 class StandIn:
     __slots__ = ()
-    trace: Trace
+    trace: Recorder
     weights: Weights
 
     @property
@@ -87,7 +78,7 @@ class StandIn:
         """The attribute as the real object has it. Unlike `getattr`, this never finds one of the stand-in's own."""
         if not hasattr(self.python_type, name):
             raise AttributeError(f"'{self.python_type.__name__}' object has no attribute '{name}'")
-        return getattr(self, name) if name in _BASIC_ATTRIBUTES else _library().attribute(self, name)
+        return getattr(self, name) if name in _BASIC_ATTRIBUTES else self.trace.library.attribute(self, name)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in _BASIC_ATTRIBUTES:
@@ -132,10 +123,12 @@ class StandIn:
         self.trace.unsupported("a call that needs the array's memory")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        return _library().call(self.trace, ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
+        return self.trace.library.call(
+            self.trace, ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs
+        )
 
     def __array_function__(self, function: Any, types: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        return _library().call(self.trace, function, *args, **kwargs)
+        return self.trace.library.call(self.trace, function, *args, **kwargs)
 
     # Operators
 
@@ -165,7 +158,7 @@ class StandIn:
     __invert__ = _forward(operator.invert)
 
     def __round__(self, digits: Any = None) -> Any:
-        return _library().call(self.trace, round, self, digits)
+        return self.trace.library.call(self.trace, round, self, digits)
 
 
 class NumPyStandIn(StandIn):
@@ -193,7 +186,7 @@ class NumPyStandIn(StandIn):
 class Scalar(NumPyStandIn):
     weights = ()
 
-    def __init__(self, trace: Trace, value: Value) -> None:
+    def __init__(self, trace: Recorder, value: Value) -> None:
         self.trace, self._value = trace, value
 
     @property
@@ -212,7 +205,7 @@ class Scalar(NumPyStandIn):
         return self.trace.fix_value(self.value)[()]
 
     def as_int(self) -> Any:
-        return _library().call(self.trace, int, self)
+        return self.trace.library.call(self.trace, int, self)
 
     def __getitem__(self, key: Any) -> Any:
         return self.trace.array(self)[key]
@@ -226,7 +219,7 @@ class Number(StandIn):
 
     weights = ()
 
-    def __init__(self, trace: Trace, source: Value | Size | complex, conditions: Sequence[Size] = ()) -> None:
+    def __init__(self, trace: Recorder, source: Value | Size | complex, conditions: Sequence[Size] = ()) -> None:
         self.trace, self._source = trace, source
         self.conditions = conditions  # if there are any, this is true exactly when all are nonnegative
 
@@ -273,7 +266,7 @@ class Number(StandIn):
         if self.element.kind == "i" and dtype.kind in "fc":
             return graph.cast(graph.cast(self.value, DType.F64), dtype)
         if self.element.kind == "f" and dtype.kind in "iu":
-            whole: Number = _library().call(trace, int, self)
+            whole: Number = trace.library.call(trace, int, self)
             return whole.value_as(dtype)
         if self.element.kind == "i" and dtype.kind in "iu" and dtype is not DType.I64:
             self._ensure_fits(dtype)

@@ -15,8 +15,8 @@ from typing import Any
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.breaks.hoisting import Hoister, load, store
 from fuseir.frontend.capture import Failure
-from fuseir.frontend.model.outside import PREFIX
-from fuseir.frontend.model.values import UNBOUND, Handover
+from fuseir.frontend.model.guards import PREFIX
+from fuseir.frontend.model.values import UNBOUND, LiveOut
 from fuseir.frontend.syntax import names
 from fuseir.frontend.syntax.names import Names
 from fuseir.frontend.syntax.source import (
@@ -249,8 +249,8 @@ class _Exits(_InOwnScope):
 
     def leave(self, kind: str, *result: ast.expr) -> ast.stmt:
         self.used[kind] = None
-        handed = [Handover(name, ast.Load()) for name in self.outputs[kind]]
-        return ast.Return(ast.Tuple([ast.Constant(kind), *handed, *result], ast.Load()))
+        outputs = [LiveOut(name, ast.Load()) for name in self.outputs[kind]]
+        return ast.Return(ast.Tuple([ast.Constant(kind), *outputs, *result], ast.Load()))
 
     def visit_Return(self, node: ast.Return | ast.Break | ast.Continue) -> ast.stmt:
         if isinstance(node, ast.Return):

@@ -18,11 +18,9 @@ from typing import Any
 from fuseir.errors import UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import Helper, Trace
-from fuseir.frontend.evaluator import expressions, statements
-from fuseir.frontend.model.capacities import Rooms
-from fuseir.frontend.model.identity import Aliases
-from fuseir.frontend.model.outside import Inputs, hook_of, is_foreign
-from fuseir.frontend.model.state import State
+from fuseir.frontend.evaluator import expressions, loops, statements
+from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.outside import hook_of, is_foreign
 from fuseir.frontend.model.values import (
     DONE,
     RESULT,
@@ -38,36 +36,31 @@ from fuseir.frontend.model.values import (
     Precautions,
     ProgramError,
 )
-from fuseir.frontend.python import builtin, containers, objects, operators
+from fuseir.frontend.python import builtin, containers, library_calls, objects
 from fuseir.frontend.regions import branches
-from fuseir.frontend.syntax.source import Definition, definition_of
+from fuseir.frontend.syntax.source import Definition
 
 _DEEPEST_CALL = 40
 _MOST_STATEMENTS = 100_000
 
 
-class Evaluator:
+_STATEMENTS: dict[type, Callable[[Evaluation, Any], object]] = {
+    **statements.HANDLERS,
+    ast.For: loops.for_,
+    ast.While: loops.while_,
+}
+
+
+class Evaluator(Evaluation):
     def __init__(self, trace: Trace, earlier_variants: int, precautions: Precautions) -> None:
-        self.precautions = precautions
-        self.earlier_variants = earlier_variants  # the more there are, the less a trace specialises
-        self.trace, self.graph = trace, trace.graph
-        self.frames: list[Frame] = []
-        self.state = State(self)
-        self.inputs = Inputs(self)
-        self.aliases = Aliases(trace)
-        self.rooms = Rooms(self)
-        self.errors: dict[str, BaseException] = {}  # what the program raises, by the message of its `check`
+        super().__init__(trace, earlier_variants, precautions)
         self.failed_in_callee = False
         self.refusal: UnsupportedError | None = None  # of a later pass; raised here, it becomes a break like any other
         self._statements = 0
 
-    @property
-    def frame(self) -> Frame:
-        return self.frames[-1]
-
     def evaluate(self, node: ast.expr) -> Any:
         try:
-            handler: Callable[[Evaluator, Any], Any] = expressions.HANDLERS.get(type(node), expressions.unknown)
+            handler: Callable[[Evaluation, Any], Any] = expressions.HANDLERS.get(type(node), expressions.unknown)
             value = handler(self, node)
             if self.refusal:
                 self._refuse(self.refusal, [node])
@@ -77,7 +70,7 @@ class Evaluator:
             raise
 
     def execute(self, node: ast.stmt, rest: Sequence[ast.stmt] = ()) -> None:
-        """Run a statement. An `if` may be handed the rest of its block, to run in the arm that goes on."""
+        """Run a statement. An `if` may be given the rest of its block, to run in the arm that goes on."""
         self.locate(node)
         self._statements += 1
         try:
@@ -86,15 +79,12 @@ class Evaluator:
             if isinstance(node, ast.If):
                 statements.if_(self, node, rest)
             else:
-                statements.HANDLERS.get(type(node), statements.unknown)(self, node)
+                _STATEMENTS.get(type(node), statements.unknown)(self, node)
             if self.refusal:
                 self._refuse(self.refusal, ast.walk(node))
         except Exception as error:
             self._note(error, node)
             raise
-
-    def locate(self, node: ast.expr | ast.stmt) -> None:
-        self.graph.location = self.frames[-1].definition.location(node)
 
     def _refuse(self, refusal: UnsupportedError, nodes: Iterable[ast.AST]) -> None:
         places = (self.frame.definition.location(each) for each in nodes if isinstance(each, ast.expr | ast.stmt))
@@ -121,7 +111,7 @@ class Evaluator:
         if kind is Builtin:
             return function.function(self, *args, **kwargs)
         if isinstance(function, Helper) and callable(function):
-            return operators.apply(self, function, args, kwargs)
+            return library_calls.apply(self, function, args, kwargs)
         if hook := hook_of(function):
             return hook(self.trace, self.call, *args, **kwargs)
         if kind is Instance:
@@ -133,22 +123,20 @@ class Evaluator:
         if special := builtin.lookup(function):
             return special(self, *args, **kwargs)
         if implementation := library.lookup(function):
-            return operators.apply_library(self, function, implementation, args, kwargs)
+            return library_calls.apply_library(self, function, implementation, args, kwargs)
         if kind is BuiltinFunctionType and containers.owns(function):
             return containers.call_method(self, function, args, kwargs)
         if isinstance(function, type):
             return objects.construct(self, function, args, kwargs)
         if kind in (MethodType, functools.partial) or (kind is FunctionType and not is_foreign(function)):
-            return self.call(self.inputs.adopt(function), *args, **kwargs)
+            return self.call(self.outside.adopt(function), *args, **kwargs)
         if callable(function) and not is_foreign(function) and not is_foreign(kind):
-            return self.call(self.inputs.adopt(function), *args, **kwargs)
+            return self.call(self.outside.adopt(function), *args, **kwargs)
         name = getattr(function, "__name__", kind.__name__)
         raise UnsupportedError(f"a call of {name} cannot be compiled")
 
-    def definition(self, function: Closure) -> Definition:
-        if function.definition is None:
-            function.definition = definition_of(function.real.__code__, function.real.__globals__)
-        return function.definition
+    def call_method(self, owner: Instance, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return objects.call_method(self, owner, name, *args, **kwargs)
 
     def _call_closure(self, function: Closure, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return self.run(function, self._bind(function, self.definition(function), args, kwargs))
@@ -194,7 +182,7 @@ class Evaluator:
                     bound[name] = function.defaults.get(name, UNBOUND)
                 else:
                     from_end = len(positional) - at if at < len(positional) else None
-                    bound[name] = self.inputs.default(function, name, from_end)
+                    bound[name] = self.outside.default(function, name, from_end)
                 if bound[name] is UNBOUND:
                     raise TypeError(f"{definition.name}() is missing the argument {name!r}")
         if spec.vararg:
@@ -203,16 +191,10 @@ class Evaluator:
             bound[spec.kwarg.arg] = extra
         return bound
 
-    def _owner(self, name: str) -> Frame | None:
-        frame: Frame | None = self.frames[-1]
-        while frame and name not in frame.definition.locals:
-            frame = None if name in frame.definition.globals else frame.function.frame
-        return frame
-
     def load(self, name: str) -> Any:
         frame = self._owner(name)
         if frame is None:
-            return self.inputs.variable(self.frame.function, self.frame.definition.mangled(name))
+            return self.outside.variable(self.frame.function, self.frame.definition.mangled(name))
         value = frame.variables.get(name, UNBOUND)
         if type(value) is Choice and any(option is UNBOUND for option in value.options.values()):
             value = branches.exclude(self, value, UNBOUND, _unbound(name))
@@ -221,20 +203,6 @@ class Evaluator:
                 raise ProgramError(_unbound(name))
             raise branches.missing_error(name, value)
         return value
-
-    def store(self, name: str, value: Any) -> None:
-        frame = self._owner(name)
-        if frame is None:
-            raise UnsupportedError(f"assigning to {name}, which outlives the call, cannot be compiled")
-        frame.variables[name] = value
-
-    def close_over(self, definition: Definition, defaults: dict[str, Any] | None = None) -> Closure:
-        around = self.frame.function
-        return Closure(self, definition, around.real, around.origin, self.frame, defaults or {})
-
-    def native(self, function: Any) -> Callable[..., Any]:
-        """A value of the trace as something that Python itself can call."""
-        return functools.partial(self.call, function)
 
 
 def _unbound(name: str) -> UnboundLocalError:

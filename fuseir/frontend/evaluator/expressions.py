@@ -5,15 +5,13 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fuseir.errors import UnsupportedError
-from fuseir.frontend.model.values import UNBOUND, Handover, Partial, Stream
+from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.values import UNBOUND, LiveOut, Partial, Stream, as_constant
 from fuseir.frontend.python import containers, iteration, objects, operators
 from fuseir.frontend.regions import branches
-
-if TYPE_CHECKING:
-    from fuseir.frontend.evaluator.evaluator import Evaluator
 
 BINARY = {
     ast.Add: "add",
@@ -35,17 +33,17 @@ _COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.
 _CONVERSIONS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
-def unknown(ev: Evaluator, node: ast.expr) -> Any:
+def unknown(ev: Evaluation, node: ast.expr) -> Any:
     raise UnsupportedError(f"an expression of the kind {type(node).__name__} cannot be compiled")
 
 
-def _binary(ev: Evaluator, node: ast.BinOp) -> Any:
+def _binary(ev: Evaluation, node: ast.BinOp) -> Any:
     left, right = ev.evaluate(node.left), ev.evaluate(node.right)
     ev.locate(node)
     return operators.binary(ev, BINARY[type(node.op)], left, right)
 
 
-def _unary(ev: Evaluator, node: ast.UnaryOp) -> Any:
+def _unary(ev: Evaluation, node: ast.UnaryOp) -> Any:
     if isinstance(node.op, ast.Not):
         return branches.negate(ev, condition(ev, node.operand))
     operand = ev.evaluate(node.operand)
@@ -53,7 +51,7 @@ def _unary(ev: Evaluator, node: ast.UnaryOp) -> Any:
     return operators.unary(ev, _UNARY[type(node.op)], operand)
 
 
-def condition(ev: Evaluator, node: ast.expr) -> Any:
+def condition(ev: Evaluation, node: ast.expr) -> Any:
     """A value with the expression's truth. Unlike its value, that has one type on every path."""
     if not isinstance(node, ast.BoolOp):
         return ev.evaluate(node)
@@ -61,7 +59,7 @@ def condition(ev: Evaluator, node: ast.expr) -> Any:
     return branches.connect(ev, isinstance(node.op, ast.And), tests)
 
 
-def _boolean(ev: Evaluator, node: ast.BoolOp, at: int = 0) -> Any:
+def _boolean(ev: Evaluation, node: ast.BoolOp, at: int = 0) -> Any:
     value = ev.evaluate(node.values[at])
     if at == len(node.values) - 1:
         return value
@@ -69,18 +67,18 @@ def _boolean(ev: Evaluator, node: ast.BoolOp, at: int = 0) -> Any:
     return branches.branch(ev, value, *(arms if isinstance(node.op, ast.And) else arms[::-1]))
 
 
-def _compare(ev: Evaluator, node: ast.Compare) -> Any:
+def _compare(ev: Evaluation, node: ast.Compare) -> Any:
     return _compare_from(ev, node, 0, ev.evaluate(node.left))
 
 
-def _compare_from(ev: Evaluator, node: ast.Compare, at: int, left: Any) -> Any:
+def _compare_from(ev: Evaluation, node: ast.Compare, at: int, left: Any) -> Any:
     op, right = node.ops[at], ev.evaluate(node.comparators[at])
     ev.locate(node)
     if type(op) in _COMPARISONS:
         value = operators.binary(ev, _COMPARISONS[type(op)], left, right)
     else:
         same = isinstance(op, (ast.Is, ast.IsNot))
-        value = operators.identical(ev, left, right) if same else containers.contains(ev, right, left)
+        value = operators.identical(ev, left, right) if same else operators.contains(ev, right, left)
         value = branches.negate(ev, value) if isinstance(op, (ast.IsNot, ast.NotIn)) else value
     if at == len(node.ops) - 1:
         return value
@@ -95,12 +93,12 @@ def _compare_from(ev: Evaluator, node: ast.Compare, at: int, left: Any) -> Any:
     return chained
 
 
-def _conditional(ev: Evaluator, node: ast.IfExp) -> Any:
+def _conditional(ev: Evaluation, node: ast.IfExp) -> Any:
     test = condition(ev, node.test)
     return branches.branch(ev, test, lambda: ev.evaluate(node.body), lambda: ev.evaluate(node.orelse))
 
 
-def spread(ev: Evaluator, nodes: Sequence[ast.expr]) -> list[Any]:
+def spread(ev: Evaluation, nodes: Sequence[ast.expr]) -> list[Any]:
     values = []
     for node in nodes:
         if isinstance(node, ast.Starred):
@@ -110,18 +108,18 @@ def spread(ev: Evaluator, nodes: Sequence[ast.expr]) -> list[Any]:
     return values
 
 
-def _dict(ev: Evaluator, node: ast.Dict) -> dict[Any, Any]:
+def _dict(ev: Evaluation, node: ast.Dict) -> dict[Any, Any]:
     made = {}
     for key, value in zip(node.keys, node.values, strict=True):
         if key is None:
             made.update(containers.mapping(ev.evaluate(value)))
         else:
-            fixed = operators.constant(ev, ev.evaluate(key))
+            fixed = as_constant(ev.evaluate(key))
             made[fixed] = ev.evaluate(value)
     return made
 
 
-def _call(ev: Evaluator, node: ast.Call) -> Any:
+def _call(ev: Evaluation, node: ast.Call) -> Any:
     function, args = ev.evaluate(node.func), spread(ev, node.args)
     kwargs: dict[str, Any] = {}
     for keyword in node.keywords:
@@ -134,28 +132,28 @@ def _call(ev: Evaluator, node: ast.Call) -> Any:
     return ev.call(function, *args, **kwargs)
 
 
-def _attribute(ev: Evaluator, node: ast.Attribute) -> Any:
+def _attribute(ev: Evaluation, node: ast.Attribute) -> Any:
     owner = ev.evaluate(node.value)
     ev.locate(node)
     return objects.get_attribute(ev, owner, ev.frame.definition.mangled(node.attr))
 
 
-def _subscript(ev: Evaluator, node: ast.Subscript) -> Any:
+def _subscript(ev: Evaluation, node: ast.Subscript) -> Any:
     owner, key = ev.evaluate(node.value), ev.evaluate(node.slice)
     ev.locate(node)
     return containers.get_item(ev, owner, key)
 
 
-def _slice(ev: Evaluator, node: ast.Slice) -> slice:
+def _slice(ev: Evaluation, node: ast.Slice) -> slice:
     return slice(*(part and ev.evaluate(part) for part in (node.lower, node.upper, node.step)))
 
 
-def _named(ev: Evaluator, node: ast.NamedExpr) -> Any:
+def _named(ev: Evaluation, node: ast.NamedExpr) -> Any:
     ev.store(node.target.id, value := ev.evaluate(node.value))
     return value
 
 
-def function(ev: Evaluator, node: ast.Lambda | ast.FunctionDef) -> Any:
+def function(ev: Evaluation, node: ast.Lambda | ast.FunctionDef) -> Any:
     spec = node.args
     positional = [*spec.posonlyargs, *spec.args]
     given = [*zip(positional[len(positional) - len(spec.defaults) :], spec.defaults, strict=True)]
@@ -163,7 +161,7 @@ def function(ev: Evaluator, node: ast.Lambda | ast.FunctionDef) -> Any:
     return ev.close_over(ev.frame.definition.inner(node), {name.arg: ev.evaluate(value) for name, value in given})
 
 
-def _comprehension(ev: Evaluator, node: ast.GeneratorExp | ast.ListComp | ast.SetComp | ast.DictComp) -> Any:
+def _comprehension(ev: Evaluation, node: ast.GeneratorExp | ast.ListComp | ast.SetComp | ast.DictComp) -> Any:
     loops, items = ev.close_over(ev.frame.definition.inner(node)), ev.evaluate(node.generators[0].iter)
     stream = Stream(ev.graph.scopes[-1], (loops, items), push=lambda emit: ev.call(loops, items, emit))
     if isinstance(node, ast.GeneratorExp):
@@ -175,16 +173,16 @@ def _comprehension(ev: Evaluator, node: ast.GeneratorExp | ast.ListComp | ast.Se
     return ev.call(list if isinstance(node, ast.ListComp) else set, stream)
 
 
-def _formatted(ev: Evaluator, node: ast.FormattedValue) -> str:
-    value = operators.constant(ev, ev.evaluate(node.value), fix_floats=False)
+def _formatted(ev: Evaluation, node: ast.FormattedValue) -> str:
+    value = as_constant(ev.evaluate(node.value), fix_floats=False)
     value = _CONVERSIONS[node.conversion](value) if node.conversion in _CONVERSIONS else value
     return format(value, ev.evaluate(node.format_spec) if node.format_spec else "")
 
 
-HANDLERS: dict[type, Callable[[Evaluator, Any], Any]] = {
+HANDLERS: dict[type, Callable[[Evaluation, Any], Any]] = {
     ast.Constant: lambda ev, node: node.value,
     ast.Name: lambda ev, node: ev.load(node.id),
-    Handover: lambda ev, node: ev.frame.variables.get(node.id, UNBOUND),
+    LiveOut: lambda ev, node: ev.frame.variables.get(node.id, UNBOUND),
     ast.BinOp: _binary,
     ast.UnaryOp: _unary,
     ast.BoolOp: _boolean,

@@ -5,23 +5,19 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import DynamicValueError
 from fuseir.frontend.evaluator import expressions, statements
+from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.state import Snapshot
-from fuseir.frontend.model.values import DEAD, DONE, RUNNING, SKIP, STOP, IrregularError
+from fuseir.frontend.model.values import DEAD, DONE, RUNNING, SKIP, STOP, IrregularError, Span
 from fuseir.frontend.python import iteration
-from fuseir.frontend.python.iteration import Span
-from fuseir.frontend.regions import branches
-from fuseir.frontend.regions import fixed_point as carrying
+from fuseir.frontend.regions import branches, fixed_point
 from fuseir.frontend.regions.packing import is_same
 from fuseir.frontend.syntax import names
 from fuseir.frontend.syntax.names import Names
-
-if TYPE_CHECKING:
-    from fuseir.frontend.evaluator.evaluator import Evaluator
 
 # Unrolled, the trips of a short loop fuse with each other.
 _LONGEST_SHORT_LOOP = 8
@@ -29,8 +25,8 @@ _MOST_SHORT_TRIPS = 27
 
 
 @dataclass(frozen=True)
-class Loop:
-    ev: Evaluator
+class _Loop:
+    ev: Evaluation
     node: ast.For | ast.While
     span: Span | None = None
 
@@ -71,7 +67,7 @@ class Loop:
         branches.branch(ev, variables[STOP], lambda: variables.update({STOP: True}), go_on, self.live)
 
 
-def for_(ev: Evaluator, node: ast.For) -> None:
+def for_(ev: Evaluation, node: ast.For) -> None:
     """Python finds each item just before its trip, so the body must leave alone what is worked out beforehand."""
     iterable, state = ev.evaluate(node.iter), ev.state
     ahead, first_read, first_list = state.generators_run_ahead, len(ev.aliases.read), len(state.iterated)
@@ -80,7 +76,7 @@ def for_(ev: Evaluator, node: ast.For) -> None:
     if state.generators_run_ahead == ahead:
         _over(ev, node, items)
     else:
-        with Snapshot(ev) as start:
+        with Snapshot(ev.state) as start:
             _over(ev, node, items)
             named = names.reads(node.iter) | ev.frame.definition.liveness.always
             if start.has_changed(named) or not read.isdisjoint(start.written()):
@@ -89,8 +85,8 @@ def for_(ev: Evaluator, node: ast.For) -> None:
         raise UnsupportedError("a loop that changes the length of the list that it goes through cannot be compiled")
 
 
-def _over(ev: Evaluator, node: ast.For, items: iteration.Items) -> None:
-    loop = Loop(ev, node, items if isinstance(items, Span) else None)
+def _over(ev: Evaluation, node: ast.For, items: iteration.Items) -> None:
+    loop = _Loop(ev, node, items if isinstance(items, Span) else None)
     count = ev.graph.normal(items.trips).constant if isinstance(items, Span) else None
     is_short = count is not None and (
         count <= 1 or (count <= _LONGEST_SHORT_LOOP and count * ev.state.unrolled_trips <= _MOST_SHORT_TRIPS)
@@ -105,8 +101,8 @@ def _over(ev: Evaluator, node: ast.For, items: iteration.Items) -> None:
         _run(loop, lambda: _as_region(loop))
 
 
-def while_(ev: Evaluator, node: ast.While) -> None:
-    loop, variables = Loop(ev, node), ev.frame.variables
+def while_(ev: Evaluation, node: ast.While) -> None:
+    loop, variables = _Loop(ev, node), ev.frame.variables
     variables[loop.test] = loop.evaluate_test()
     _run(loop, lambda: _as_region(loop))
     variables[loop.test] = DEAD
@@ -120,7 +116,7 @@ def _has_break(node: ast.For | ast.While) -> bool:
     return any(isinstance(each, ast.Break) for each in inner)
 
 
-def _run(loop: Loop, trips: Callable[[], None]) -> None:
+def _run(loop: _Loop, trips: Callable[[], None]) -> None:
     ev, node, frame = loop.ev, loop.node, loop.ev.frame
     variables = frame.variables
     frame.loops.append(node)
@@ -139,18 +135,18 @@ def _run(loop: Loop, trips: Callable[[], None]) -> None:
         branches.branch(ev, stopped, lambda: None, finish, lambda: frame.definition.liveness.after[node])
 
 
-def _as_region(loop: Loop, peeled: bool = False) -> None:
+def _as_region(loop: _Loop, peeled: bool = False) -> None:
     ev = loop.ev
     if branches.truth(ev, loop.enters()) is False:
         return
-    if not (failure := _attempt(lambda: carrying.carry(loop, variety=2 if peeled else 1))):
+    if not (failure := _attempt(lambda: fixed_point.carry(loop, variety=2 if peeled else 1))):
         return
     if not peeled and not isinstance(failure, DynamicValueError):
         return loop.when(loop.enters(), lambda: _peel(loop))
     # Shapes that change are better known than carried, but only a `while` over sizes is likely to have few trips.
     is_over_sizes = not loop.span and isinstance(branches.truth(ev, loop.enters(), specialise=True), bool)
     is_elastic = peeled and (not is_over_sizes or ev.precautions.prefers_regions)
-    if is_elastic and not _attempt(lambda: carrying.carry(loop, variety=2, elastic=True)):
+    if is_elastic and not _attempt(lambda: fixed_point.carry(loop, variety=2, elastic=True)):
         return
     try:
         _unroll(loop, 1)
@@ -173,13 +169,13 @@ def _attempt(action: Callable[[], None]) -> Exception | None:
     return None
 
 
-def _peel(loop: Loop) -> None:
+def _peel(loop: _Loop) -> None:
     span = loop.span
     loop.trip((lambda: span.at(span.start)) if span else None)
     loop.when(True, lambda: _as_region(replace(loop, span=span and span.rest()), peeled=True))
 
 
-def _unroll(loop: Loop, weight: int) -> None:
+def _unroll(loop: _Loop, weight: int) -> None:
     ev = loop.ev
     ev.state.unrolled_trips *= weight
     ev.state.has_unrolled = True
@@ -197,7 +193,7 @@ def _unroll(loop: Loop, weight: int) -> None:
         ev.state.unrolled_trips //= weight
 
 
-def _each(loop: Loop, items: Iterable[Any]) -> None:
+def _each(loop: _Loop, items: Iterable[Any]) -> None:
     variables = loop.ev.frame.variables
     for item in items:
         if variables[STOP] is False:

@@ -5,22 +5,20 @@ from __future__ import annotations
 import ast
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fuseir.errors import UnsupportedError
-from fuseir.frontend.evaluator import expressions, loops
-from fuseir.frontend.model.values import DONE, RESULT, RUNNING, SKIP, STOP, UNBOUND, Instance, ProgramError
+from fuseir.frontend.evaluator import expressions
+from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.values import DONE, RESULT, RUNNING, SKIP, STOP, UNBOUND, Instance, ProgramError, as_constant
 from fuseir.frontend.python import containers, iteration, objects, operators
 from fuseir.frontend.regions import branches
 from fuseir.frontend.syntax import names
 
-if TYPE_CHECKING:
-    from fuseir.frontend.evaluator.evaluator import Evaluator
 
-
-def block(ev: Evaluator, body: Sequence[ast.stmt]) -> None:
+def block(ev: Evaluation, body: Sequence[ast.stmt]) -> None:
     variables = ev.frame.variables
     for at, node in enumerate(body):
         if isinstance(node, ast.If) and (names.always_leaves(node.body) or names.always_leaves(node.orelse)):
@@ -30,7 +28,7 @@ def block(ev: Evaluator, body: Sequence[ast.stmt]) -> None:
             return _unless_skipped(ev, body[at + 1 :])
 
 
-def _unless_skipped(ev: Evaluator, rest: Sequence[ast.stmt]) -> None:
+def _unless_skipped(ev: Evaluation, rest: Sequence[ast.stmt]) -> None:
     frame = ev.frame
 
     def skip() -> None:
@@ -44,7 +42,7 @@ def _unless_skipped(ev: Evaluator, rest: Sequence[ast.stmt]) -> None:
         branches.branch(ev, frame.variables[SKIP], skip, go_on, lambda: frame.definition.liveness.after[rest[-1]])
 
 
-def if_(ev: Evaluator, node: ast.If, rest: Sequence[ast.stmt]) -> None:
+def if_(ev: Evaluation, node: ast.If, rest: Sequence[ast.stmt]) -> None:
     definition = ev.frame.definition
     then, otherwise = (arm if names.always_leaves(arm) else [*arm, *rest] for arm in (node.body, node.orelse))
     test = expressions.condition(ev, node.test)
@@ -55,11 +53,11 @@ def if_(ev: Evaluator, node: ast.If, rest: Sequence[ast.stmt]) -> None:
     )
 
 
-def unknown(ev: Evaluator, node: ast.stmt) -> None:
+def unknown(ev: Evaluation, node: ast.stmt) -> None:
     raise UnsupportedError(f"a `{ast.unparse(node).split()[0].rstrip(':')}` statement cannot be compiled")
 
 
-def assign(ev: Evaluator, target: ast.expr, value: Any) -> None:
+def assign(ev: Evaluation, target: ast.expr, value: Any) -> None:
     match target:
         case ast.Name():
             ev.store(target.id, value)
@@ -73,7 +71,7 @@ def assign(ev: Evaluator, target: ast.expr, value: Any) -> None:
             _unpack(ev, target.elts, value)
 
 
-def _unpack(ev: Evaluator, targets: Sequence[ast.expr], value: Any) -> None:
+def _unpack(ev: Evaluation, targets: Sequence[ast.expr], value: Any) -> None:
     items = iteration.unpack(ev, value)
     for at, target in enumerate(targets):
         if isinstance(target, ast.Starred) and len(items) >= len(targets) - 1:
@@ -85,18 +83,18 @@ def _unpack(ev: Evaluator, targets: Sequence[ast.expr], value: Any) -> None:
         assign(ev, target.value if isinstance(target, ast.Starred) else target, item)
 
 
-def _assign(ev: Evaluator, node: ast.Assign) -> None:
+def _assign(ev: Evaluation, node: ast.Assign) -> None:
     value = ev.evaluate(node.value)
     for target in node.targets:
         assign(ev, target, value)
 
 
-def _annotated(ev: Evaluator, node: ast.AnnAssign) -> None:
+def _annotated(ev: Evaluation, node: ast.AnnAssign) -> None:
     if node.value:
         assign(ev, node.target, ev.evaluate(node.value))
 
 
-def _augmented(ev: Evaluator, node: ast.AugAssign) -> None:
+def _augmented(ev: Evaluation, node: ast.AugAssign) -> None:
     def updated(old: Any) -> Any:
         operand = ev.evaluate(node.value)
         ev.locate(node)
@@ -113,7 +111,7 @@ def _augmented(ev: Evaluator, node: ast.AugAssign) -> None:
             objects.set_attribute(ev, owner, name, updated(objects.get_attribute(ev, owner, name)))
 
 
-def _delete(ev: Evaluator, node: ast.Delete) -> None:
+def _delete(ev: Evaluation, node: ast.Delete) -> None:
     for target in node.targets:
         if isinstance(target, ast.Name):
             ev.store(target.id, UNBOUND)
@@ -123,22 +121,22 @@ def _delete(ev: Evaluator, node: ast.Delete) -> None:
             unknown(ev, node)
 
 
-def _return(ev: Evaluator, node: ast.Return) -> None:
+def _return(ev: Evaluation, node: ast.Return) -> None:
     result = node.value and ev.evaluate(node.value)
     ev.frame.variables.update({RESULT: result, SKIP: True, STOP: True, DONE: True})
 
 
-def _message(ev: Evaluator, node: ast.expr) -> Any:
+def _message(ev: Evaluation, node: ast.expr) -> Any:
     """An exception's argument. A part that is known only at run time is shown as its source."""
     if isinstance(node, ast.JoinedStr):
         return "".join(_message(ev, part) for part in node.values)
     try:
-        return operators.constant(ev, ev.evaluate(node), fix_floats=False)
+        return as_constant(ev.evaluate(node), fix_floats=False)
     except UnsupportedError:
         return f"{{{ast.unparse(node.value if isinstance(node, ast.FormattedValue) else node)}}}"
 
 
-def _raise(ev: Evaluator, node: ast.Raise) -> None:
+def _raise(ev: Evaluation, node: ast.Raise) -> None:
     if node.exc is None or node.cause:
         return unknown(ev, node)
     if isinstance(node.exc, ast.Call) and not node.exc.keywords:
@@ -151,7 +149,7 @@ def _raise(ev: Evaluator, node: ast.Raise) -> None:
     raise ProgramError(cls(*args))
 
 
-def _assert(ev: Evaluator, node: ast.Assert) -> None:
+def _assert(ev: Evaluation, node: ast.Assert) -> None:
     def fail() -> None:
         raise ProgramError(AssertionError(_message(ev, node.msg)) if node.msg else AssertionError())
 
@@ -159,7 +157,7 @@ def _assert(ev: Evaluator, node: ast.Assert) -> None:
         branches.branch(ev, expressions.condition(ev, node.test), lambda: None, fail)
 
 
-def _define(ev: Evaluator, node: ast.FunctionDef) -> None:
+def _define(ev: Evaluation, node: ast.FunctionDef) -> None:
     decorators = [ev.evaluate(each) for each in node.decorator_list]
     function = expressions.function(ev, node)
     for decorator in reversed(decorators):
@@ -167,7 +165,7 @@ def _define(ev: Evaluator, node: ast.FunctionDef) -> None:
     ev.store(node.name, function)
 
 
-def _with(ev: Evaluator, node: ast.With) -> None:
+def _with(ev: Evaluation, node: ast.With) -> None:
     for item in node.items:
         manager = ev.evaluate(item.context_expr)
         if not (isinstance(manager, Instance) and manager.cls is np.errstate and manager.origin is None):
@@ -177,7 +175,7 @@ def _with(ev: Evaluator, node: ast.With) -> None:
     block(ev, node.body)
 
 
-def _import(ev: Evaluator, node: ast.Import | ast.ImportFrom) -> None:
+def _import(ev: Evaluation, node: ast.Import | ast.ImportFrom) -> None:
     """Only of what is loaded already, since loading runs code."""
     for alias in node.names:
         module = alias.name if isinstance(node, ast.Import) else node.module
@@ -190,7 +188,7 @@ def _import(ev: Evaluator, node: ast.Import | ast.ImportFrom) -> None:
             ev.store(alias.asname or name, sys.modules[name])
 
 
-HANDLERS: dict[type, Callable[[Evaluator, Any], object]] = {
+HANDLERS: dict[type, Callable[[Evaluation, Any], object]] = {
     ast.Expr: lambda ev, node: ev.evaluate(node.value),
     ast.Assign: _assign,
     ast.AnnAssign: _annotated,
@@ -199,8 +197,6 @@ HANDLERS: dict[type, Callable[[Evaluator, Any], object]] = {
     ast.Return: _return,
     ast.Break: lambda ev, node: ev.frame.variables.update({SKIP: True, STOP: True}),
     ast.Continue: lambda ev, node: ev.frame.variables.update({SKIP: True}),
-    ast.For: lambda ev, node: loops.for_(ev, node),
-    ast.While: lambda ev, node: loops.while_(ev, node),
     ast.Raise: _raise,
     ast.Assert: _assert,
     ast.FunctionDef: _define,

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from fuseir.frontend.arrays import Method, Number, StandIn, Trace
+from fuseir.frontend.library.indexing import read, write
 from fuseir.frontend.library.operators import operate
 from fuseir.frontend.library.table import Implementation, Table
 
-__all__ = ["FAMILIES", "attribute", "call", "lookup", "lookup_subscript", "operate", "tables"]
+__all__ = ["FAMILIES", "attribute", "call", "lookup", "lookup_subscript", "operate", "read", "tables", "write"]
 
 # The most used come first, since a search loads each family that it passes.
 FAMILIES = (
@@ -105,5 +106,5 @@ def call(trace: Trace, function: Callable[..., Any], /, *args: Any, **kwargs: An
 def attribute(receiver: StandIn, name: str) -> Any:
     owner = "number" if isinstance(receiver, Number) else "ndarray"
     if method := _find(f"{owner}.{name}"):
-        return method(receiver.trace, receiver) if method.is_property else Method(method, receiver)  # type: ignore[attr-defined]
+        return method(Trace.of(receiver), receiver) if method.is_property else Method(method, receiver)  # type: ignore[attr-defined]
     return receiver.trace.unsupported(f"the attribute {name} of {receiver.python_type.__name__}")

@@ -1,4 +1,4 @@
-"""What can be asked about an array without computing on it, and the objects that it hands out."""
+"""What can be asked about an array without computing on it, and the objects that it gives out."""
 
 from __future__ import annotations
 
@@ -157,7 +157,7 @@ class Flat(Helper):
         return picked.copied() if type(picked) is Array else picked
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        array, trace = self._array, self._array.trace
+        array, trace = self._array, Trace.of(self._array)
         flat = array.reshaped((product(array.dims),))
         flat[key] = cycled(trace.lift(value), flat[key]) if trace.lift(value).rank else value
         if flat.buffer is not array.buffer:

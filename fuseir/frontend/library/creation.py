@@ -80,7 +80,7 @@ def _full_like(
 
 def cast(array: Array, dtype: Any, order: Any) -> Array:
     """Always a copy."""
-    trace, element = array.trace, array.trace.element_type(dtype)
+    trace, element = Trace.of(array), Trace.of(array).element_type(dtype)
     if isinstance(array, Selection) and array.is_lazy and array.rank == 1 and np.dtype(dtype).isnative:
         return Selection(trace, trace.graph.cast(array.unpacked, element), array.mask)
     return trace.new_array(array.value_as(element), array.order_for(order), np.dtype(dtype))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from fuseir.frontend.arrays import Trace
 from fuseir.frontend.arrays.array import Array
 from fuseir.frontend.arrays.standins import Scalar
 from fuseir.frontend.arrays.views import Skipping, Window, retype, stretch
@@ -16,9 +17,6 @@ from fuseir.ir.core import Value
 from fuseir.ir.sizes import ONE, ZERO, Shape, Size, ceil_div, maximum, product
 from fuseir.ir.types import DType
 from fuseir.ops.term import Term
-
-if TYPE_CHECKING:
-    from fuseir.frontend.arrays.trace import Trace
 
 _VALID_INDICES = "only integers, slices, `...`, `None` and integer or boolean arrays are valid indices"
 
@@ -43,7 +41,7 @@ class Key:
 
     def indices(self) -> dict[int, Value]:
         """For each axis that an array indexes, positions inside it. They all have one shape."""
-        trace, dims = self.view.trace, self.view.dims
+        trace, dims = Trace.of(self.view), self.view.dims
         found: dict[int, Value] = {}
         for axis, index in self.arrays.items():
             is_mask = index.element is DType.BOOL
@@ -59,7 +57,7 @@ class Key:
 
 
 def read(array: Array, key: Any) -> Any:
-    trace, parsed = array.trace, _parse(array, key)
+    trace, parsed = Trace.of(array), _parse(array, key)
     view = parsed.view
     if not parsed.arrays:
         return Scalar(trace, view.value) if parsed.is_element else view.copied() if parsed.copies else view
@@ -70,7 +68,7 @@ def read(array: Array, key: Any) -> Any:
 
 def write(array: Array, key: Any, value: Any) -> None:
     array.ensure_writeable()
-    trace, parsed = array.trace, _parse(array, key)
+    trace, parsed = Trace.of(array), _parse(array, key)
     view = parsed.view
     if not parsed.arrays:
         if parsed.is_element and isinstance(value, Array | list | tuple) and trace.lift(value).rank:
@@ -95,13 +93,13 @@ def assign(view: Array, value: Any) -> None:
     view.ensure_writeable()
     # `a[i] += b` ends by assigning a view to itself.
     if not view.is_same_view(value):
-        view.write(view.trace.broadcast_to(converted(view.trace, value, view.element), view.dims))
+        view.write(view.trace.broadcast_to(converted(Trace.of(view), value, view.element), view.dims))
 
 
 def update(array: Array, key: Any, combiner: str, value: Any) -> None:
     """As `ufunc.at`."""
     array.ensure_writeable()
-    trace, parsed = array.trace, _parse(array, key)
+    trace, parsed = Trace.of(array), _parse(array, key)
     view = parsed.view
     if parsed.arrays:
         scatter(view, parsed.indices(), parsed.place, value, combiner)
@@ -119,7 +117,7 @@ def converted(trace: Trace, value: Any, dtype: DType) -> Value:
 
 
 def _parse(array: Array, key: Any) -> Key:
-    trace = array.trace
+    trace = Trace.of(array)
     items = [_classified(trace, item) for item in (key if isinstance(key, tuple) else (key,))]
     ellipses = [at for at, item in enumerate(items) if item is ...]
     used = sum(map(_axes_used, items))
@@ -261,7 +259,7 @@ def ensure_inside(trace: Trace, index: Value, extent: Size, error: str, message:
 
 def gather(view: Array, indices: dict[int, Value], place: int) -> Array:
     """The indices have one shape, and lie inside their axes."""
-    trace, graph = view.trace, view.trace.graph
+    trace, graph = Trace.of(view), view.trace.graph
     others = [axis for axis in range(view.rank) if axis not in indices]
     picked = graph.apply("gather", graph.transpose(view.value, [*indices, *others]), *indices.values())
     count = picked.type.rank - len(others)
@@ -272,7 +270,7 @@ def gather(view: Array, indices: dict[int, Value], place: int) -> Array:
 
 def scatter(view: Array, indices: dict[int, Value], place: int, value: Any, combiner: str = "") -> None:
     """Write straight into what `view` is a window on, so that it costs only the elements written."""
-    trace, graph = view.trace, view.trace.graph
+    trace, graph = Trace.of(view), view.trace.graph
     view = view.permuted(range(view.rank))
     window = view.steps[-1]
     assert isinstance(window, Window)
@@ -316,7 +314,7 @@ def scatter(view: Array, indices: dict[int, Value], place: int, value: Any, comb
 
 
 def _fitted_mask(view: Array, axis: int, mask: Array) -> Value:
-    trace, dims = view.trace, view.dims[axis : axis + mask.rank]
+    trace, dims = Trace.of(view), view.dims[axis : axis + mask.rank]
     for extent, own in zip(dims, mask.dims, strict=True):
         trace.ensure_equal(
             extent, own, "a boolean index does not match an axis of size {}: its size is {}", "IndexError"
@@ -339,7 +337,7 @@ def unravel(trace: Trace, flat: Value, dims: Shape) -> list[Value]:
 
 def _write_where(view: Array, axis: int, mask: Value, value: Any) -> bool:
     """Assign through a mask without finding its positions, if the value allows that."""
-    trace, graph, dims = view.trace, view.trace.graph, view.dims
+    trace, graph, dims = Trace.of(view), view.trace.graph, view.dims
     after = dims[axis + mask.type.rank :]
     if isinstance(value, Selection):
         if not (value.is_lazy and axis == 0 and value.mask is mask and value.rank == len(after) + 1):

@@ -43,7 +43,7 @@ def _arrays(trace: Trace, sequence: Any) -> list[Array]:
 
 def join(parts: Sequence[Array], axis: int, element: DType | None = None) -> Array:
     """For arrays of one rank."""
-    trace, first = parts[0].trace, parts[0]
+    trace, first = Trace.of(parts[0]), parts[0]
     element = element or DType.of(promoted(parts))
     values = [
         trace.conform(
@@ -158,7 +158,7 @@ def _insert(trace: Trace, arr: Any, obj: Any, values: Any, axis: Any = None) -> 
 
 
 def _spliced(array: Array, axis: int, parts: Sequence[Array]) -> Array:
-    return array.trace.new_array(join(parts, axis).value, array.order_for("A"), array.dtype)
+    return Trace.of(array).new_array(join(parts, axis).value, array.order_for("A"), array.dtype)
 
 
 @table("delete")
@@ -226,7 +226,9 @@ def _repeated(array: Array, counts: Sequence[Size], whole: bool) -> Array:
         return [extent for run in runs for extent in run[:: 1 if whole else -1]]
 
     copies = graph.broadcast(graph.reshape(array.value, interleaved(True)), interleaved(False))
-    return array.trace.new_array(graph.reshape(copies, [count * extent for count, extent in pairs]), dtype=array.dtype)
+    return Trace.of(array).new_array(
+        graph.reshape(copies, [count * extent for count, extent in pairs]), dtype=array.dtype
+    )
 
 
 @table("tile")

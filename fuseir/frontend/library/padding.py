@@ -63,7 +63,7 @@ def _pad(
 
 
 def _with_constants(x: Array, widths: list[tuple[Size, Size]], constants: Any) -> Array:
-    trace, graph, value = x.trace, x.trace.graph, x.value
+    trace, graph, value = Trace.of(x), x.trace.graph, x.value
 
     def fill(constant: Any) -> Any:
         source: StandIn = trace.lift(constant)
@@ -82,7 +82,7 @@ def _with_constants(x: Array, widths: list[tuple[Size, Size]], constants: Any) -
 
 
 def _extended(x: Array, axis: int, low: Size, high: Size, mode: str) -> Array:
-    trace, extent = x.trace, x.dims[axis]
+    trace, extent = Trace.of(x), x.dims[axis]
     skip = int(mode == "reflect")
     if mode in _STATISTICS:
         level: Any = _STATISTICS[mode](x, axis=axis, keepdims=True)  # type: ignore[operator]
@@ -103,7 +103,7 @@ def _extended(x: Array, axis: int, low: Size, high: Size, mode: str) -> Array:
 
 
 def _spread(border: Array, axis: int, width: Size) -> Array:
-    trace = border.trace
+    trace = Trace.of(border)
     return trace.new_array(trace.graph.broadcast(border.value, (*border.dims[:axis], width, *border.dims[axis + 1 :])))
 
 

@@ -222,7 +222,7 @@ def _diagonals(array: Array, labels: list[Hashable]) -> tuple[Array, list[Hashab
             second = labels.index(label, first + 1)
             array.trace.ensure_equal(array.dims[first], array.dims[second], "einsum cannot merge sizes {} and {}")
             others = [each for axis, each in enumerate(labels) if axis not in (first, second)]
-            return _diagonals(diagonal_view(array.trace, array, 0, first, second), [*others, label])
+            return _diagonals(diagonal_view(Trace.of(array), array, 0, first, second), [*others, label])
     return array, labels
 
 

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from fuseir.frontend.arrays.sizes import SizeGuards
 from fuseir.ir.core import Family, Op, Value
 from fuseir.ir.sizes import ONE, ZERO, Size, product, size
 from fuseir.ops.reductions import axes_of
-
-if TYPE_CHECKING:
-    from fuseir.frontend.arrays.sizes import Guards
 
 Range = tuple[Size | None, Size | None]  # the least and the greatest that an element can be
 _UNKNOWN: Range = (None, None)
@@ -19,7 +15,7 @@ _DEEPEST = 10
 _LARGEST_BOUND = 2**48  # beyond it, sums of bounds could hide a wrap-around
 
 
-def range_of(guards: Guards, value: Value, depth: int = _DEEPEST) -> Range:
+def range_of(guards: SizeGuards, value: Value, depth: int = _DEEPEST) -> Range:
     dtype = value.type.dtype
     if dtype.kind == "b":
         return ZERO, ONE
@@ -34,7 +30,7 @@ def range_of(guards: Guards, value: Value, depth: int = _DEEPEST) -> Range:
     return size(limits.min), size(limits.max)
 
 
-def _from_op(guards: Guards, op: Op, depth: int) -> Range:
+def _from_op(guards: SizeGuards, op: Op, depth: int) -> Range:
     def operand(position: int) -> Range:
         return range_of(guards, op.operands[position], depth)
 
@@ -78,7 +74,7 @@ def _whole(bounds: Range) -> Range:
     return _UNKNOWN if bounds[0] is None or bounds[1] is None else bounds
 
 
-def _arithmetic(guards: Guards, name: str, left: Range, right: Range) -> Range:
+def _arithmetic(guards: SizeGuards, name: str, left: Range, right: Range) -> Range:
     (a, b), (c, d) = left, right
     if a is None or b is None or c is None or d is None:
         return _UNKNOWN
@@ -88,7 +84,7 @@ def _arithmetic(guards: Guards, name: str, left: Range, right: Range) -> Range:
     return (a + c, b + d) if name == "add" else (a - d, b - c)
 
 
-def _extreme(guards: Guards, larger: bool, left: Range, right: Range) -> Range:
+def _extreme(guards: SizeGuards, larger: bool, left: Range, right: Range) -> Range:
     pick = guards.greatest if larger else guards.least
 
     def join(a: Size | None, b: Size | None, either_will_do: bool) -> Size | None:

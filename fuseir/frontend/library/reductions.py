@@ -90,7 +90,7 @@ class Reduction:
 
 
 def _of_selection(array: Selection, axes: tuple[int, ...], keepdims: bool) -> Reduction:
-    trace, graph, depth = array.trace, array.trace.graph, array.mask.type.rank
+    trace, graph, depth = Trace.of(array), array.trace.graph, array.mask.type.rank
     x, inner = graph.term(array.unpacked), tuple(axis + depth - 1 for axis in sorted(axes) if axis)
     if 0 not in axes:
         return Reduction(trace, x, None, inner, keepdims, lambda value: Selection(trace, value, array.mask))
@@ -198,7 +198,7 @@ def _winners(z: Any, largest: bool, axis: int | None) -> Any:
 
 
 def _complex_extreme(combiner: str, z: Array, axis: Any, keepdims: Any) -> Any:
-    whole = Reduction.of(z.trace, z.copied(z.order), axis, keepdims)
+    whole = Reduction.of(Trace.of(z), z.copied(z.order), axis, keepdims)
     rows = merged_first(z, whole.axes)
     picked: Any = np.take_along_axis(rows, _winners(rows, combiner == "maximum", 0).argmax(0, keepdims=True), 0)
     return whole.wrap(z.trace.graph.reshape(picked.value, reduced_shape(z.dims, whole.axes, whole.keepdims)))
@@ -208,7 +208,7 @@ def merged_first(array: Array, axes: Sequence[int]) -> Any:
     """The elements with these axes as one, which comes first."""
     graph, dims, others = array.trace.graph, array.dims, [axis for axis in range(array.rank) if axis not in axes]
     merged = (product(dims[axis] for axis in axes), *(dims[axis] for axis in others))
-    return array.trace.new_array(graph.reshape(graph.transpose(array.value, [*axes, *others]), merged))
+    return Trace.of(array).new_array(graph.reshape(graph.transpose(array.value, [*axes, *others]), merged))
 
 
 def logical(

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from fuseir.frontend.arrays import layout
-from fuseir.frontend.arrays.array import Array, Buffer
+from fuseir.frontend.arrays import Buffer, Trace, layout
+from fuseir.frontend.arrays.array import Array
 from fuseir.frontend.arrays.standins import StandIn
 from fuseir.frontend.arrays.views import retype, stretch
 from fuseir.ir.core import Value
 from fuseir.ir.sizes import Shape, Size, maximum, product
 from fuseir.ir.types import DType
-
-if TYPE_CHECKING:
-    from fuseir.frontend.arrays.trace import Trace
 
 
 class Selection(Array):
@@ -41,7 +38,7 @@ class Selection(Array):
     @property
     def dims(self) -> Shape:
         with self.trace.graph.inside(self._home):
-            return (count_of(self.trace, self.mask), *self.row)
+            return (count_of(Trace.of(self), self.mask), *self.row)
 
     @property
     def telling_weights(self) -> layout.Weights:
@@ -50,7 +47,7 @@ class Selection(Array):
     @property
     def buffer(self) -> Buffer:
         if self._packed is None:
-            trace, graph = self.trace, self.trace.graph
+            trace, graph = Trace.of(self), self.trace.graph
             with graph.inside(self._home):
                 rows = graph.reshape(self.unpacked, (graph.type_of(self.mask).count, *self.row))
                 self._packed = self._buffer.value = graph.apply("gather", rows, positions_of(trace, self.mask))
@@ -78,7 +75,7 @@ class Selection(Array):
 
     def take_unpacked(self, source: StandIn, what: str) -> bool:
         """Write another selection by the same mask over this one, if neither has to be packed for that."""
-        trace, graph = self.trace, self.trace.graph
+        trace, graph = Trace.of(self), self.trace.graph
         if self._packed is not None or graph.scopes[-1] is not self._home:
             return False
         if not isinstance(source, Selection) or shared_selection([self, source]) is None:
@@ -103,7 +100,7 @@ def shared_selection(operands: Sequence[StandIn]) -> Selection | None:
 
 
 def unpacked_operands(operands: Sequence[StandIn]) -> list[StandIn]:
-    return [x.trace.new_array(x.unpacked) if isinstance(x, Selection) else x for x in operands]
+    return [Trace.of(x).new_array(x.unpacked) if isinstance(x, Selection) else x for x in operands]
 
 
 def count_of(trace: Trace, mask: Value) -> Size:

@@ -77,7 +77,7 @@ def _even_slopes(f: Any, h: Any, edge_order: int) -> list[Array]:
 
 
 def _uneven_slopes(f: Any, points: Any, edge_order: int) -> list[Array]:
-    trace = f.trace
+    trace = Trace.of(f)
     trace.conform(points.value, f.dims[-1:], "the distances must match the length of their axis")
     gaps = diff(trace, points if points.element.kind == "f" else points.astype(float))
     p, q = gaps[:-1], gaps[1:]

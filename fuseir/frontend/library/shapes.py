@@ -17,7 +17,7 @@ table = Table("Shapes and views")
 
 def _as_given(a: Any, view: Array) -> StandIn:
     """A NumPy scalar stays one."""
-    return Scalar(view.trace, view.value) if isinstance(a, Scalar) and not view.rank else view
+    return Scalar(Trace.of(view), view.value) if isinstance(a, Scalar) and not view.rank else view
 
 
 def _unpacked(args: tuple[Any, ...]) -> Any:
@@ -28,7 +28,7 @@ def _unpacked(args: tuple[Any, ...]) -> Any:
 
 
 def _resolved(array: Array, shape: Any) -> Shape:
-    trace, count = array.trace, product(array.dims)
+    trace, count = Trace.of(array), product(array.dims)
     dims = [trace.size(extent) for extent in items_of(shape)]
     unknown = [axis for axis, extent in enumerate(dims) if trace.decide(extent) is False]
     message = f"cannot reshape an array of size {{}} into shape {trace.describe_dims(dims)}"
@@ -45,7 +45,7 @@ def _resolved(array: Array, shape: Any) -> Shape:
 
 def _quotient(array: Array, divisor: Any) -> Any:
     """The number of elements over the divisor, without a division if the axes at one end make the divisor."""
-    trace, dims = array.trace, array.dims
+    trace, dims = Trace.of(array), array.dims
     quotient = product(dims) // divisor
     if any("//" in atom for monomial in quotient.terms for atom in monomial):
         for cut in range(1, len(dims) + 1):
@@ -82,7 +82,7 @@ def _reshape_method(trace: Trace, a: Any, *shape: Any, order: Any = "C", copy: A
 def _in_order(trace: Trace, a: Any, order: Any) -> Array:
     array = trace.array(a)
     if str(order).upper() == "K":
-        array.insist_on_order()
+        array.require_known_order()
     return array if array.rank == 1 else array.permuted(array.order_for(order or "C"))
 
 
@@ -345,7 +345,7 @@ def _fill_diagonal(trace: Trace, a: Any, val: Any) -> None:
 
 def cycled(values: StandIn, target: StandIn) -> Any:
     """The values over and over, until they fill the target's shape."""
-    trace = values.trace
+    trace = Trace.of(values)
     if not values.rank:
         return values
     fits = trace.same_dims([product(values.dims)], [product(target.dims)])

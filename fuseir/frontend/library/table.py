@@ -112,7 +112,7 @@ def promoted(operands: Sequence[StandIn]) -> np.dtype[Any]:
 
 
 def traceable(trace: Trace, function: Any) -> Any:
-    """A callback. The evaluator hands over callables of its own; a plain function would run unguarded."""
+    """A callback. The evaluator passes callables of its own; a plain function would run unguarded."""
     if isinstance(function, FunctionType | MethodType | BuiltinFunctionType):
         trace.unsupported(f"a call back to {function.__name__}")
     return function

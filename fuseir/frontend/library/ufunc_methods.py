@@ -33,7 +33,7 @@ def _on(ufunc: np.ufunc, array: Array) -> Any:
 
 def _stepped(start: Array, count: Size, step: Callable[[Any, Any], None]) -> Array:
     """A copy of `start` after `step(copy, k)` has written to it, for each k below `count` in turn."""
-    trace, graph, first = start.trace, start.trace.graph, start.value
+    trace, graph, first = Trace.of(start), start.trace.graph, start.value
     if trace.equal(count, 0):
         return start.copied()
     loop = {"index": graph.fresh_symbol("step"), "stop": count}
@@ -48,11 +48,11 @@ def _in_loop_type(method: Any, x: Array, axis: Any, dtype: Any) -> Any:
     """`x` in the type that a ufunc's method works in. NumPy's complaints about the call come from here."""
     with x.trace.asking_numpy():
         sample = method(np.ones((1,) * x.rank, x.element.numpy), axis, dtype)
-    return x.trace.array(x, sample.dtype)
+    return Trace.of(x).array(x, sample.dtype)
 
 
 def _reduce_in_turn(ufunc: np.ufunc, x: Array, axis: Any, dtype: Any, keepdims: Any, initial: Any) -> Any:
-    trace = x.trace
+    trace = Trace.of(x)
     x = _in_loop_type(ufunc.reduce, x, trace.concrete(axis), dtype)
     whole = reductions.Reduction.of(trace, x.copied(x.order), axis, keepdims)
     rows = reductions.merged_first(x, whole.axes)

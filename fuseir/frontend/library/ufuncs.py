@@ -60,7 +60,7 @@ def _result_order(trace: Trace, arrays: Sequence[Array], rank: int) -> layout.Or
         for x in arrays:
             for extent in x.dims:
                 trace.equal(extent, 1)
-            for stride in trace.inputs.strides_of(x.input) if x.input and x.input.has_gaps else ():
+            for stride in x.input.element_strides() if x.input and x.input.has_gaps else ():
                 trace.equal(stride, 0)
     return layout.common_order([x.telling_weights for x in arrays], rank)
 
@@ -180,7 +180,7 @@ def _integer_comparison(ufunc: np.ufunc, operands: list[StandIn], dtypes: list[D
             dtypes = [DType.U64 if each.element is DType.U64 else DType.I64 for each in operands]
         elif isinstance(x, Number) and not (limits := np.iinfo(dtypes[at].numpy)).min <= literal <= limits.max:
             sign = 1 if literal > 0 else -1
-            operands[at] = Number(x.trace, 0)
+            operands[at] = Number(Trace.of(x), 0)
             return partial(_always, bool(ufunc(0, sign) if at else ufunc(sign, 0))), dtypes
     if dtypes[0] is dtypes[1]:
         return formula, dtypes

@@ -1,31 +1,30 @@
 """Capacities for what a region carries but cannot bound, such as a list that grows in a `while`.
 
-Each is a hidden input. When one proves too small, a check fails, and the call is made again with more
-room. That cannot be seen from outside: compiled code changes only its arguments, and they are put back.
+Each is a hidden input. When one proves too small, a check fails, and the call is made again with a
+larger one. That cannot be seen from outside: compiled code changes only its arguments, and they are put back.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fuseir.errors import AllocationError
+from fuseir.frontend.arrays import Trace
+from fuseir.frontend.model.outside import Outside
 from fuseir.ir.sizes import Size, symbol
 from fuseir.ops import control
-
-if TYPE_CHECKING:
-    from fuseir.frontend.evaluator.evaluator import Evaluator
 
 _FIRST_CAPACITY = 256
 _SHORTAGE = re.compile(r"room (\d+) is too small for (\d+)")
 
 
-class Rooms:
-    def __init__(self, evaluator: Evaluator) -> None:
-        self.ev = evaluator
+class Capacities:
+    def __init__(self, trace: Trace, outside: Outside) -> None:
+        self.trace, self.outside = trace, outside
         self._numbers: dict[Hashable, int] = {}
         self._symbols: list[Size] = []
         self._positions: list[int] = []  # among the inputs
@@ -33,14 +32,14 @@ class Rooms:
 
     def capacity(self, purpose: Hashable) -> Size:
         if purpose not in self._numbers:
-            graph, inputs = self.ev.graph, self.ev.inputs
+            graph, outside = self.trace.graph, self.outside
             self._numbers[purpose] = number = len(self._symbols)
             self._capacities.append(np.int64(_FIRST_CAPACITY))
-            self._positions.append(len(inputs.leaves))
-            given = inputs.load(self._capacities[number], f"{inputs.name_of(self._capacities)}[{number}]", "room")
+            self._positions.append(len(outside.leaves))
+            given = outside.load(self._capacities[number], f"{outside.name_of(self._capacities)}[{number}]", "capacity")
             # Bound here and not by the trace, which would give it a hint and then guard on its value.
             with graph.inside(graph.scopes[0]):
-                name = graph.fresh_symbol("Room")
+                name = graph.fresh_symbol("Capacity")
                 graph.emit(control.bind, [given.value], {"name": name})
                 graph.facts.assume(symbol(name))
             self._symbols.append(symbol(name))
@@ -48,18 +47,18 @@ class Rooms:
 
     def require(self, purpose: Hashable, needed: Size) -> None:
         message = f"room {self._numbers[purpose]} is too small for {{}}"
-        self.ev.graph.require([self.capacity(purpose) - needed], "MemoryError", message, [needed])
+        self.trace.graph.require([self.capacity(purpose) - needed], "MemoryError", message, [needed])
 
     def retrier(self) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         """What wraps the compiled call. It keeps nothing of the trace alive."""
-        written = [entry.position for entry in self.ev.trace.inputs.all if entry.written]
+        written = [entry.position for entry in self.trace.parameters.inputs if entry.written]
         positions, capacities = self._positions, self._capacities
         if not capacities:
             return lambda call: call
-        return lambda call: lambda *inputs: _call_with_room(call, list(inputs), written, positions, capacities)
+        return lambda call: lambda *inputs: _call_with_retries(call, list(inputs), written, positions, capacities)
 
 
-def _call_with_room(
+def _call_with_retries(
     call: Callable[..., Any], inputs: list[Any], written: Sequence[int], positions: Sequence[int], capacities: list[Any]
 ) -> Any:
     saved = [(inputs[at], inputs[at].copy()) for at in written if type(inputs[at]) is np.ndarray]

@@ -12,64 +12,35 @@ import operator
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend import library
-from fuseir.frontend.arrays import Array, is_input
+from fuseir.frontend.arrays import Array, Trace, is_input
 from fuseir.frontend.arrays.parameters import LazyArray
+from fuseir.frontend.model.guards import PREFIX, Basis, Guard, Origin, Read, Watch
 from fuseir.frontend.model.values import (
     HOOK,
     UNBOUND,
     Closure,
+    DynamicItems,
     Instance,
     Kind,
     Partial,
     ProgramError,
-    Rows,
     is_constant,
     is_namedtuple,
     rebuilt,
     same_constant,
 )
 
-if TYPE_CHECKING:
-    from fuseir.frontend.evaluator.evaluator import Evaluator
-
-PREFIX = "_f_"  # keeps generated names apart from the function's parameters
 _LONGEST_LIST_OF_INPUTS = 64
 _LONGEST_CONTAINER = 10_000
 _LIBRARIES = frozenset({"numpy", "scipy", "dask"})
-
-
-class Origin(NamedTuple):
-    code: str  # how the entry names the object
-    label: str  # how a message does
-
-
-# A place, and the object that was found there; `runtime/native/shortcut.ll` has the forms.
-Watch = tuple[Any, ...]
-# While these find the same objects, a step comes out as it did. None if nothing short of the step itself can tell.
-Basis = tuple[Watch, ...] | None
-
-
-@dataclass(frozen=True)
-class Read:
-    name: str
-    code: str
-    label: str
-    basis: Basis = field(default=None, compare=False, repr=False)
-
-
-@dataclass(frozen=True)
-class Guard:
-    code: str
-    label: str  # what has changed if it fails
-    basis: Basis = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -107,9 +78,10 @@ def _as_array(items: Sequence[Any], kind: type) -> np.ndarray[Any, Any] | None:
     return np.array(items, kind) if set(map(type, items)) == {kind} else None
 
 
-class Inputs:
-    def __init__(self, evaluator: Evaluator) -> None:
-        self.evaluator = evaluator
+class Outside:
+    def __init__(self, trace: Trace, call: Callable[..., Any], earlier_variants: int) -> None:
+        self.trace, self._call, self._earlier_variants = trace, call, earlier_variants
+        self.on_mutable: Callable[[Any], None] = lambda value: None  # told of each list, dict or instance found
         self.steps: list[Read | Guard] = []
         self.constants: dict[str, Any] = {}
         self.leaves: list[tuple[Origin, Any]] = []  # the compiled code's inputs, in order
@@ -200,7 +172,7 @@ class Inputs:
             bound = Partial(*(self.attribute(real, origin, name) for name in ("func", "args", "keywords")))
             return self._note(real, origin, bound)
         self.instances.append(instance := Instance(cls, origin, real))
-        self.evaluator.state.admit(instance)
+        self.on_mutable(instance)
         return self._note(real, origin, instance)
 
     def _note(self, real: Any, origin: Origin, value: Any) -> Any:
@@ -209,8 +181,8 @@ class Inputs:
         return value
 
     def _leaf(self, real: Any, origin: Origin) -> Any:
-        trace = self.evaluator.trace
-        trace.inputs.literal_short_axes = _gains_from_literal_axes(real, self.evaluator.earlier_variants)
+        trace = self.trace
+        trace.parameters.literal_short_axes = _gains_from_literal_axes(real, self._earlier_variants)
         value = trace.argument(real, origin.label)
         self.leaves.append((origin, real))
         self.origins[id(value)] = origin
@@ -237,7 +209,7 @@ class Inputs:
             )
         basis = self._basis(origin.code, (real, "__code__", real.__code__))
         self.guard(f"{origin.code}.__code__ is {self.name_of(real.__code__)}", origin.label, basis)
-        closure = Closure(self.evaluator, None, real, origin)
+        closure = Closure(self._call, None, real, origin)
         self._note(real, origin, closure)
         return closure
 
@@ -248,8 +220,8 @@ class Inputs:
             self._note(real, origin, copy)
         if len(real) <= _LONGEST_LIST_OF_INPUTS:
             copy += self._items(real, origin, fixed)
-        elif type(real) is list and (rows := self._numbers(real, origin)):
-            copy.append(rows)
+        elif type(real) is list and (listed := self._numbers(real, origin)):
+            copy.append(listed)
         elif all(map(is_constant, real)):
             copy += real
             self.guard(f"{self.name_of(_holds_the_same)}({origin.code}, {self.name_of(list(real))})", origin.label)
@@ -265,14 +237,14 @@ class Inputs:
         self.guard(f"{self.name_of(len)}({origin.code}) == {len(real)}", f"the length of {origin.label}")
         return [self.load(x, f"{origin.code}[{at}]", f"{origin.label}[{at}]", fixed) for at, x in enumerate(real)]
 
-    def _numbers(self, real: list[Any], origin: Origin) -> Rows | None:
+    def _numbers(self, real: list[Any], origin: Origin) -> DynamicItems | None:
         """A long list of floats, or of ints, is passed as one array."""
         kind = type(real[0])
         if kind not in (int, float) or not all(type(each) is kind and is_input(each) for each in real):
             return None
         code = f"{self.name_of(_as_array)}({origin.code}, {self.name_of(kind)})"
         array = self.load(_as_array(real, kind), code, origin.label)
-        return Rows(array, (Kind(True, array.element),), None, False, {"count": array.shape[0]})
+        return DynamicItems(array, (Kind(True, array.element),), None, False, {"count": array.shape[0]})
 
     def _dict(self, real: dict[Any, Any], origin: Origin) -> Any:
         self.guard_type(origin, type(real))
@@ -288,7 +260,7 @@ class Inputs:
 
     def _external(self, copy: Any, origin: Origin) -> Any:
         self.containers[id(copy)] = External(copy, origin, copy.copy())
-        self.evaluator.state.admit(copy)
+        self.on_mutable(copy)
         return copy
 
     def attribute(self, real: Any, origin: Origin, name: str) -> Any:

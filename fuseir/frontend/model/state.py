@@ -3,31 +3,33 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from types import BuiltinFunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from fuseir.errors import UnsupportedError
-from fuseir.frontend.arrays import Buffer, StandIn
+from fuseir.frontend.arrays import Buffer, StandIn, Trace
+from fuseir.frontend.model.identity import Aliases
+from fuseir.frontend.model.outside import Outside
 from fuseir.frontend.model.values import (
     UNBOUND,
     Choice,
     Closure,
+    DynamicItems,
     Frame,
     Instance,
     IrregularError,
+    Kind,
     Partial,
-    Rows,
     Stream,
+    dynamic_items,
     parts,
-    rows_of,
 )
 from fuseir.ir.core import Value
-
-if TYPE_CHECKING:
-    from fuseir.frontend.evaluator.evaluator import Evaluator
-    from fuseir.frontend.regions.dynamic_lists import Growth
+from fuseir.ir.sizes import Shape, Size
+from fuseir.ir.types import DType
 
 Store = list[Any] | dict[Any, Any] | set[Any]
 
@@ -39,14 +41,44 @@ class Place(NamedTuple):
     key: Any
 
 
+@dataclass(frozen=True)
+class ItemType:
+    dtype: DType
+    dims: Shape
+    kinds: tuple[Kind, ...]
+    nested: bool
+    fields: tuple[Kind, ...] = ()
+
+
+@dataclass
+class Demand:
+    """How many more items a list has to hold."""
+
+    items: list[Any] = field(compare=False)
+    type: ItemType
+    count: Size | None  # None if it has no bound that is known before the loop
+    site: Hashable = field(default=None, compare=False)
+
+
+@dataclass
+class Growth:
+    """What one loop region appends to the lists that it finds."""
+
+    start: Snapshot
+    trips: Size | None
+    reserved: dict[int, Demand]
+    appended: list[Demand] = field(default_factory=list)
+
+
 class State:
-    def __init__(self, evaluator: Evaluator) -> None:
-        self.evaluator = evaluator
+    def __init__(self, trace: Trace, outside: Outside, aliases: Aliases, frames: Sequence[Frame]) -> None:
+        self.trace, self.outside, self.aliases, self.frames = trace, outside, aliases, frames
+        outside.on_mutable = self.admit
         self.open: list[Snapshot] = []
         self.growth: list[Growth] = []  # for each loop region under way
         self.unrolled_trips = 1  # the product over the unrolled loops under way
         self.unrolls_at: int | None = None  # the depth of the frame whose loops must all be unrolled
-        self.has_rows = False  # a loop has made a list of run-time length
+        self.has_dynamic_lists = False  # a loop has made a list of run-time length
         self.has_unrolled = False
         self.generators_run_ahead = 0
         self.iterated: list[tuple[list[Any], Any]] = []  # lists that were gone through, with their lengths then
@@ -80,13 +112,13 @@ class State:
     def before_change(self, container: Any, resized: bool = False) -> None:
         if self.is_frozen(container):
             raise IrregularError("a container that was chosen at run time cannot be changed afterwards")
-        if resized and (external := self.evaluator.inputs.containers.get(id(container))):
+        if resized and (external := self.outside.containers.get(id(container))):
             raise UnsupportedError(f"adding to or removing from {external.origin.label} cannot be compiled")
 
     @contextmanager
     def unrolling(self) -> Iterator[None]:
         """For a generator whose items are needed one by one."""
-        before, self.unrolls_at = self.unrolls_at, len(self.evaluator.frames) + 1
+        before, self.unrolls_at = self.unrolls_at, len(self.frames) + 1
         try:
             yield
         finally:
@@ -107,7 +139,7 @@ class State:
 
     def learn(self, condition: Any, outcome: bool) -> None:
         if isinstance(condition, StandIn):
-            self.evaluator.trace.learn(condition, outcome)
+            self.trace.learn(condition, outcome)
             for consequence in self._implied.get((id(condition), outcome), (None, ()))[1]:
                 self.learn(*consequence)
 
@@ -115,24 +147,24 @@ class State:
 class Snapshot:
     """The state as a region finds it. Use it as a context manager."""
 
-    def __init__(self, evaluator: Evaluator) -> None:
-        self.ev = evaluator
-        self.mark = evaluator.trace.mark()
-        self.aliases = evaluator.aliases.save()
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.mark = state.trace.mark()
+        self.aliases = state.aliases.save()
         self.known: dict[int, Any] = {}  # every object that could be reached
         self.stores: dict[int, tuple[Store, Any]] = {}  # each with a copy
         self._variables: set[int] = set()
         self._attributes: dict[int, Instance] = {}
-        inputs = evaluator.inputs
-        containers = (each.copy for each in inputs.containers.values())
-        self.take([*evaluator.frames, *evaluator.state.held, *inputs.instances, *containers])
+        outside = state.outside
+        containers = (each.copy for each in outside.containers.values())
+        self.take([*state.frames, *state.held, *outside.instances, *containers])
 
     def __enter__(self) -> Snapshot:
-        self.ev.state.open.append(self)
+        self.state.open.append(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.ev.state.open.pop()
+        self.state.open.pop()
 
     def take(self, roots: Iterable[Any]) -> None:
         pending, known = list(roots), self.known
@@ -152,7 +184,7 @@ class Snapshot:
             pending += _inside(value)
 
     def is_old(self, value: Any) -> bool:
-        return id(value) in self.known or id(value) in self.ev.inputs.origins
+        return id(value) in self.known or id(value) in self.state.outside.origins
 
     def is_old_buffer(self, buffer: Buffer) -> bool:
         return buffer.serial < self.mark.serial
@@ -162,7 +194,7 @@ class Snapshot:
         for key, (store, old) in self.stores.items():
             if isinstance(store, dict) and (key in self._variables or key in self._attributes or [*store] == [*old]):
                 found.update({Place(key, k): v for k, v in store.items() if old.get(k, UNBOUND) is not v})
-            elif isinstance(store, list) and len(store) == len(old) and rows_of(store) is rows_of(old):
+            elif isinstance(store, list) and len(store) == len(old) and dynamic_items(store) is dynamic_items(old):
                 found.update({Place(key, k): v for k, v in enumerate(store) if old[k] is not v})
             elif not isinstance(store, set) or store != old:
                 raise IrregularError(f"a {type(store).__name__} cannot change its size under a run-time condition")
@@ -170,7 +202,7 @@ class Snapshot:
 
     def has_changed(self, variables: Iterable[str]) -> bool:
         """Whether one of these variables of the current frame has been assigned, or what it leads to changed."""
-        now = self.ev.frame.variables
+        now = self.state.frames[-1].variables
         before, seen = self.stores[id(now)][1], set()
         pending = [before[name] for name in variables if name in before]
         if any(now.get(name) is not before.get(name) for name in variables):
@@ -190,7 +222,7 @@ class Snapshot:
             return old[place.key]
         instance = self._attributes.get(place.store)
         if instance is not None and instance.origin and hasattr(instance.real, place.key):
-            return self.ev.inputs.attribute(instance.real, instance.origin, place.key)
+            return self.state.outside.attribute(instance.real, instance.origin, place.key)
         return UNBOUND
 
     def set(self, place: Place, value: Any) -> None:
@@ -198,14 +230,14 @@ class Snapshot:
 
     def written(self) -> dict[Buffer, Value]:
         """The buffers from before the region that have been assigned, with their values now."""
-        return {buffer: buffer.value for buffer in self.ev.trace.written_since(self.mark)}
+        return {buffer: buffer.value for buffer in self.state.trace.written_since(self.mark)}
 
     def restore(self) -> None:
         for store, old in self.stores.values():
             store.clear()
             store.extend(old) if isinstance(store, list) else store.update(old)
-        self.ev.trace.rollback(self.mark)
-        self.ev.aliases.restore(self.aliases)
+        self.state.trace.rollback(self.mark)
+        self.state.aliases.restore(self.aliases)
 
 
 def _inside(value: Any) -> Iterable[Any]:
@@ -220,7 +252,7 @@ def _inside(value: Any) -> Iterable[Any]:
             return value.function, *value.args, *value.keywords.values()
         case Choice():
             return value.options.values()
-        case Rows():
+        case DynamicItems():
             return value.array, value.tags, value.state
         case Stream():
             return value.sources

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from types import BuiltinFunctionType, EllipsisType, FunctionType, ModuleType, NoneType, NotImplementedType
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Number, Scalar, Trace
+from fuseir.frontend.model.guards import Origin
 from fuseir.frontend.syntax.source import Definition
 from fuseir.ir.convention import PYTHON_TYPES
 from fuseir.ir.core import Value
+from fuseir.ir.sizes import Size, range_length
 from fuseir.ir.types import DType
-
-if TYPE_CHECKING:
-    from fuseir.frontend.evaluator.evaluator import Evaluator
-    from fuseir.frontend.model.outside import Origin
 
 HOOK = "__fuseir_stage__"
 
@@ -29,7 +27,7 @@ class IrregularError(UnsupportedError):
     """The paths through a loop or branch differ by more than a region can carry. Unrolling may help."""
 
 
-class DoubtError(UnsupportedError):
+class ZeroTripError(UnsupportedError):
     """It would help to know whether an earlier loop runs at all. Another trace may ask."""
 
 
@@ -95,7 +93,7 @@ RUNNING = {SKIP: False, STOP: False, DONE: False, RESULT: DEAD}
 class Closure(Opaque):
     """A Python function. One made during the trace has the frame that made it; the rest have a real function."""
 
-    evaluator: Evaluator
+    caller: Callable[..., Any]
     definition: Definition | None  # None until a real function is first called
     real: FunctionType  # itself, or the real function around it: gives the globals
     origin: Origin
@@ -103,7 +101,7 @@ class Closure(Opaque):
     defaults: dict[str, Any] = field(default_factory=dict)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.evaluator.call(self, *args, **kwargs)
+        return self.caller(self, *args, **kwargs)
 
     def describe(self) -> str:
         return "a function"
@@ -169,14 +167,14 @@ class Stream(Opaque):
     scope: object
     sources: Sequence[Any]  # the values that it will read
     items: Callable[[], Any] | None = None  # gives something to iterate over, or
-    push: Callable[[Any], object] | None = None  # hands each item to a callable
+    push: Callable[[Any], object] | None = None  # passes each item to a callable
 
     def describe(self) -> str:
         return "an iterator"
 
 
-class Handover(ast.Name):
-    """A variable that a segment hands back to the residual function. It may be unbound."""
+class LiveOut(ast.Name):
+    """A variable that a segment returns to the residual function. It may be unbound."""
 
 
 class Kind(NamedTuple):
@@ -229,7 +227,7 @@ class Mixed(Choice):
 
 
 @dataclass(eq=False)
-class Rows(Opaque):
+class DynamicItems(Opaque):
     """The items of a list of run-time length, kept as the first rows of an array. It is its list's only element."""
 
     array: Array
@@ -243,12 +241,12 @@ class Rows(Opaque):
         return "a list of run-time length"
 
     def __bool__(self) -> bool:  # type: ignore[override]
-        """For `if rows := rows_of(value)`. The program never holds the rows themselves."""
+        """For `if listed := dynamic_items(value)`. The program never holds one of these itself."""
         return True
 
 
-def rows_of(value: Any) -> Rows | None:
-    return value[0] if type(value) is list and len(value) == 1 and type(value[0]) is Rows else None
+def dynamic_items(value: Any) -> DynamicItems | None:
+    return value[0] if type(value) is list and len(value) == 1 and type(value[0]) is DynamicItems else None
 
 
 _ATOMS = (NoneType, bool, int, float, complex, str, bytes, EllipsisType, NotImplementedType, range)
@@ -291,3 +289,52 @@ def parts(value: Any) -> Sequence[Any]:
     if isinstance(value, dict):
         return list(value.values())
     return (value.start, value.stop, value.step) if isinstance(value, (slice, Range)) else ()
+
+
+@dataclass(frozen=True)
+class Span:
+    """The items `at(index)` for each index in `range(start, stop, step)`. An index may be a symbol."""
+
+    start: Size
+    stop: Size
+    step: int
+    at: Callable[[Size], Any]
+
+    @property
+    def trips(self) -> Size:
+        """Negative for some empty spans."""
+        return range_length(self.start, self.stop, self.step)
+
+    def length(self, trace: Trace) -> Size:
+        return trace.greatest(self.trips, 0)
+
+    def nth(self, position: Size) -> Any:
+        return self.at(self.start + position * self.step)
+
+    def rest(self) -> Span:
+        return replace(self, start=self.start + self.step)
+
+
+def as_index(value: Any) -> Any:
+    """Where only an integer's value matters, and not whether it is Python's or NumPy's."""
+    return value.shared if isinstance(value, Mixed) and all(k.dtype.kind in "iu" for k in value.kinds) else value
+
+
+def as_constant(value: Any, fix_floats: bool = True) -> Any:
+    """The real object, for Python to hash or to print. A guard fixes what could vary."""
+    if is_constant(value):
+        return value
+    if isinstance(value, (Number, Scalar)) and (fix_floats or value.element.kind in "biu"):
+        return value.concrete()
+    if isinstance(value, (tuple, list)) and not dynamic_items(value):
+        return rebuilt(value, [as_constant(item, fix_floats) for item in value])
+    raise UnsupportedError("Python needs a value here that is known only at run time")
+
+
+def class_attribute(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), UNBOUND)
+
+
+def overrides(cls: type, name: str) -> bool:
+    found = class_attribute(cls, name)
+    return found is not UNBOUND and found is not vars(object).get(name)

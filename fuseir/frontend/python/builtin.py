@@ -9,13 +9,14 @@ import itertools
 import operator
 from collections.abc import Callable
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import Array, Helper, Number, StandIn
+from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.values import (
     UNBOUND,
     Builtin,
@@ -28,19 +29,20 @@ from fuseir.frontend.model.values import (
     Partial,
     ProgramError,
     Range,
+    Span,
     Stream,
+    as_constant,
+    dynamic_items,
     is_constant,
     kind_of,
-    rows_of,
+    overrides,
 )
-from fuseir.frontend.python import containers, iteration, objects, operators, substitutes
+from fuseir.frontend.python import containers, iteration, library_calls, objects, operators, substitutes
 from fuseir.frontend.regions import branches
 from fuseir.ir.sizes import Size, maximum, minimum
 from fuseir.ir.types import DType
 
-if TYPE_CHECKING:
-    from fuseir.frontend.evaluator.evaluator import Evaluator
-
+FUNCTIONS: list[Any] = []  # those that are implemented here
 _TABLE: dict[int, Callable[..., Any]] = {}
 
 
@@ -50,14 +52,15 @@ def lookup(function: Any) -> Callable[..., Any] | None:
 
 def _for(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     def register(implementation: Callable[..., Any]) -> Callable[..., Any]:
+        FUNCTIONS.extend(functions)
         _TABLE.update(dict.fromkeys(map(id, functions), implementation))
         return implementation
 
     return register
 
 
-def _in_library(ev: Evaluator, function: Any, *args: Any, **kwargs: Any) -> Any:
-    return operators.apply_library(ev, function, functools.partial(_call_library, function), args, kwargs)
+def _in_library(ev: Evaluation, function: Any, *args: Any, **kwargs: Any) -> Any:
+    return library_calls.apply_library(ev, function, functools.partial(_call_library, function), args, kwargs)
 
 
 def _call_library(function: Any, trace: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -68,7 +71,7 @@ def _call_library(function: Any, trace: Any, /, *args: Any, **kwargs: Any) -> An
 
 
 @_for(type)
-def _type(ev: Evaluator, value: Any) -> Any:
+def _type(ev: Evaluation, value: Any) -> Any:
     if isinstance(value, Choice):
         return branches.split(ev, value, lambda option: _type(ev, option))
     if isinstance(value, (StandIn, Instance)):
@@ -81,19 +84,19 @@ def _type(ev: Evaluator, value: Any) -> Any:
 
 
 @_for(isinstance)
-def _isinstance(ev: Evaluator, value: Any, classes: Any) -> Any:
+def _isinstance(ev: Evaluation, value: Any, classes: Any) -> Any:
     if isinstance(value, Choice):
         return branches.split(ev, value, lambda option: _isinstance(ev, option, classes))
     return issubclass(_type(ev, value), classes.real if isinstance(classes, Instance) else classes)
 
 
 @_for(callable)
-def _callable(ev: Evaluator, value: Any) -> bool:
-    return isinstance(value, (Closure, Partial, Builtin)) or objects.overrides(_type(ev, value), "__call__")
+def _callable(ev: Evaluation, value: Any) -> bool:
+    return isinstance(value, (Closure, Partial, Builtin)) or overrides(_type(ev, value), "__call__")
 
 
 @_for(getattr)
-def _getattr(ev: Evaluator, owner: Any, name: str, *default: Any) -> Any:
+def _getattr(ev: Evaluation, owner: Any, name: str, *default: Any) -> Any:
     try:
         return objects.get_attribute(ev, owner, name)
     except AttributeError:
@@ -103,14 +106,14 @@ def _getattr(ev: Evaluator, owner: Any, name: str, *default: Any) -> Any:
 
 
 @_for(hasattr)
-def _hasattr(ev: Evaluator, owner: Any, name: str) -> bool:
+def _hasattr(ev: Evaluation, owner: Any, name: str) -> bool:
     if isinstance(owner, StandIn):
         return hasattr(owner.python_type, name)
     return _getattr(ev, owner, name, UNBOUND) is not UNBOUND
 
 
 @_for(super)
-def _super(ev: Evaluator, *args: Any) -> objects.Super:
+def _super(ev: Evaluation, *args: Any) -> objects.Super:
     cls, receiver = args or (ev.load("__class__"), ev.load(ev.frame.definition.parameters[0]))
     if not isinstance(receiver, Instance):
         raise UnsupportedError("this use of super() cannot be compiled")
@@ -118,7 +121,7 @@ def _super(ev: Evaluator, *args: Any) -> objects.Super:
 
 
 @_for(dataclasses.replace)
-def _replace(ev: Evaluator, old: Any, /, **changes: Any) -> Any:
+def _replace(ev: Evaluation, old: Any, /, **changes: Any) -> Any:
     names = [field.name for field in dataclasses.fields(old.cls) if field.init and field.name not in changes]
     return ev.call(old.cls, **{name: objects.get_attribute(ev, old, name) for name in names}, **changes)
 
@@ -137,8 +140,8 @@ _for(operator.setitem)(lambda ev, owner, key, value: containers.set_item(ev, own
 
 
 @_for(len)
-def _len(ev: Evaluator, value: Any) -> Any:
-    if listed := rows_of(value):
+def _len(ev: Evaluation, value: Any) -> Any:
+    if listed := dynamic_items(value):
         return listed.state["count"]
     if isinstance(value, Choice):
         return branches.split(ev, value, lambda option: _len(ev, option))
@@ -146,13 +149,13 @@ def _len(ev: Evaluator, value: Any) -> Any:
         return objects.call_method(ev, value, "__len__")
     if isinstance(value, (Array, Range)):
         items = iteration.items_of(ev, value)
-        assert isinstance(items, iteration.Span)
-        return ev.trace.number(items.length(ev))
+        assert isinstance(items, Span)
+        return ev.trace.number(items.length(ev.trace))
     return len(value)
 
 
 @_for(bool)
-def _bool(ev: Evaluator, value: Any = False) -> Any:
+def _bool(ev: Evaluation, value: Any = False) -> Any:
     if isinstance(value, Number) and value.python_type is bool:
         return value
     known = branches.truth(ev, value)
@@ -160,42 +163,42 @@ def _bool(ev: Evaluator, value: Any = False) -> Any:
 
 
 @_for(list)
-def _list(ev: Evaluator, iterable: Any = ()) -> list[Any]:
+def _list(ev: Evaluation, iterable: Any = ()) -> list[Any]:
     made: list[Any] = []
     iteration.for_each(ev, iterable, made.append)
     return made
 
 
 @_for(dict)
-def _dict(ev: Evaluator, source: Any = (), /, **more: Any) -> dict[Any, Any]:
+def _dict(ev: Evaluation, source: Any = (), /, **more: Any) -> dict[Any, Any]:
     pairs = (
         source.items() if isinstance(source, dict) else [iteration.unpack(ev, x) for x in iteration.unpack(ev, source)]
     )
-    return {operators.constant(ev, key): value for key, value in pairs} | more
+    return {as_constant(key): value for key, value in pairs} | more
 
 
 @_for(sorted)
-def _sorted(ev: Evaluator, iterable: Any, /, key: Any = None, reverse: Any = False) -> list[Any]:
+def _sorted(ev: Evaluation, iterable: Any, /, key: Any = None, reverse: Any = False) -> list[Any]:
     items = list(iterable) if isinstance(iterable, set) else iteration.unpack(ev, iterable)
     return sorted(items, key=None if key is None else ev.native(key), reverse=bool(reverse))
 
 
 @_for(copy.copy)
-def _copy(ev: Evaluator, value: Any) -> Any:
+def _copy(ev: Evaluation, value: Any) -> Any:
     if type(value) in (list, dict):
         return ev.call(type(value), value)
     return value if type(value) is tuple or is_constant(value) else _in_library(ev, copy.copy, value)
 
 
 @_for(copy.deepcopy)
-def _deepcopy(ev: Evaluator, root: Any) -> Any:
+def _deepcopy(ev: Evaluation, root: Any) -> Any:
     copies: dict[int, Any] = {}
 
     def of(value: Any) -> Any:
         if id(value) not in copies:
             if type(value) is dict:
                 copies[id(value)] = {key: of(item) for key, item in value.items()}
-            elif type(value) in (list, tuple) and not rows_of(value):
+            elif type(value) in (list, tuple) and not dynamic_items(value):
                 copies[id(value)] = type(value)(map(of, value))
             elif isinstance(value, StandIn) or is_constant(value):
                 copies[id(value)] = _copy(ev, value)
@@ -204,12 +207,12 @@ def _deepcopy(ev: Evaluator, root: Any) -> Any:
         return copies[id(value)]
 
     made = of(root)
-    ev.inputs.guard_distinct([array for array in ev.inputs.arrays if id(array) in copies])
+    ev.outside.guard_distinct([array for array in ev.outside.arrays if id(array) in copies])
     return made
 
 
 _for(tuple)(lambda ev, iterable=(): tuple(iteration.unpack(ev, iterable)))
-_for(set)(lambda ev, iterable=(): set(operators.constant(ev, iteration.unpack(ev, iterable))))
+_for(set)(lambda ev, iterable=(): set(as_constant(iteration.unpack(ev, iterable))))
 _for(slice)(lambda ev, *bounds: slice(*bounds))
 _for(range)(lambda ev, *bounds: iteration.make_range(ev, *bounds))
 
@@ -217,18 +220,18 @@ _for(range)(lambda ev, *bounds: iteration.make_range(ev, *bounds))
 
 
 @_for(zip)
-def _zip(ev: Evaluator, *iterables: Any, strict: bool = False) -> Stream:
+def _zip(ev: Evaluation, *iterables: Any, strict: bool = False) -> Stream:
     return iteration.stream(ev, iterables, lambda: iteration.zipped(ev, iterables, strict))
 
 
 @_for(enumerate)
-def _enumerate(ev: Evaluator, iterable: Any, start: Any = 0) -> Stream:
+def _enumerate(ev: Evaluation, iterable: Any, start: Any = 0) -> Stream:
     return iteration.stream(ev, [iterable], lambda: iteration.enumerated(ev, iterable, start))
 
 
 @_for(map)
-def _map(ev: Evaluator, function: Any, *iterables: Any) -> Stream:
-    def step(_: Evaluator, function: Any, emit: Any, items: tuple[Any, ...]) -> None:
+def _map(ev: Evaluation, function: Any, *iterables: Any) -> Stream:
+    def step(_: Evaluation, function: Any, emit: Any, items: tuple[Any, ...]) -> None:
         ev.call(emit, ev.call(function, *items))
 
     def push(emit: Any) -> None:
@@ -238,8 +241,8 @@ def _map(ev: Evaluator, function: Any, *iterables: Any) -> Stream:
 
 
 @_for(filter)
-def _filter(ev: Evaluator, test: Any, iterable: Any) -> Stream:
-    def step(_: Evaluator, test: Any, emit: Any, item: Any) -> None:
+def _filter(ev: Evaluation, test: Any, iterable: Any) -> Stream:
+    def step(_: Evaluation, test: Any, emit: Any, item: Any) -> None:
         branches.branch(ev, item if test is None else ev.call(test, item), lambda: ev.call(emit, item), lambda: None)
 
     def push(emit: Any) -> None:
@@ -249,12 +252,12 @@ def _filter(ev: Evaluator, test: Any, iterable: Any) -> Stream:
 
 
 @_for(itertools.product)
-def _product(ev: Evaluator, *iterables: Any, repeat: Any = 1) -> Stream:
+def _product(ev: Evaluation, *iterables: Any, repeat: Any = 1) -> Stream:
     return iteration.stream(ev, iterables, lambda: iteration.crossed(ev, iterables * operator.index(repeat)))
 
 
 @_for(np.ndindex)
-def _ndindex(ev: Evaluator, *shape: Any) -> Any:
+def _ndindex(ev: Evaluation, *shape: Any) -> Any:
     shape = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
     return _product(ev, *(iteration.make_range(ev, extent) for extent in shape))
 
@@ -262,7 +265,7 @@ def _ndindex(ev: Evaluator, *shape: Any) -> Any:
 def _unrolled(function: Any, iterables: slice) -> None:
     """For a function of itertools that only rearranges the items of the arguments in `iterables`."""
 
-    def implementation(ev: Evaluator, *args: Any) -> Stream:
+    def implementation(ev: Evaluation, *args: Any) -> Stream:
         def items() -> list[Any]:
             given = list(args)
             given[iterables] = [iteration.unpack(ev, each) for each in args[iterables]]
@@ -285,10 +288,10 @@ for _function, _substitute in substitutes.SUBSTITUTES.items():
 # Folds
 
 
-def _fold(ev: Evaluator, iterable: Any, first: Any, combine: Callable[[Any, Any], Any]) -> Any:
+def _fold(ev: Evaluation, iterable: Any, first: Any, combine: Callable[[Any, Any], Any]) -> Any:
     """With UNBOUND as `first`, it starts from the first item, and raises if there is none."""
 
-    def step(_: Evaluator, total: list[Any], item: Any) -> None:
+    def step(_: Evaluation, total: list[Any], item: Any) -> None:
         def join(old: Any) -> Any:
             return item if old is UNBOUND else combine(old, item)
 
@@ -307,14 +310,14 @@ def _may_be_unbound(value: Any) -> bool:
 
 
 @_for(sum)
-def _sum(ev: Evaluator, iterable: Any, /, start: Any = 0) -> Any:
+def _sum(ev: Evaluation, iterable: Any, /, start: Any = 0) -> Any:
     if isinstance(iterable, Array) and iterable.rank == 1 and iterable.element.kind == "b":
         return operators.binary(ev, "add", start, ev.call(np.sum, iterable))
     return _fold(ev, iterable, start, lambda total, item: operators.binary(ev, "add", total, item))
 
 
 @_for(functools.reduce)
-def _reduce(ev: Evaluator, function: Any, iterable: Any, initial: Any = UNBOUND, /) -> Any:
+def _reduce(ev: Evaluation, function: Any, iterable: Any, initial: Any = UNBOUND, /) -> Any:
     return _fold(ev, iterable, initial, lambda total, item: ev.call(function, total, item))
 
 
@@ -323,7 +326,7 @@ def _is_size(value: Any) -> bool:
 
 
 def _extreme(function: Any, beats: str, of_sizes: Callable[[Size, Size], Size]) -> None:
-    def implementation(ev: Evaluator, *args: Any, key: Any = None, default: Any = UNBOUND) -> Any:
+    def implementation(ev: Evaluation, *args: Any, key: Any = None, default: Any = UNBOUND) -> Any:
         def better(best: Any, item: Any) -> Any:
             kinds = {kind_of(best), kind_of(item)}
             if key is None and kinds == {Kind(True, DType.I64)} and all(map(_is_size, (best, item))):
@@ -346,7 +349,7 @@ _extreme(min, "lt", minimum)
 
 
 def _quantifier(function: Any, combine: str, start: bool) -> None:
-    def implementation(ev: Evaluator, iterable: Any) -> Any:
+    def implementation(ev: Evaluation, iterable: Any) -> Any:
         if isinstance(iterable, Array) and iterable.rank == 1:
             return _bool(ev, ev.call(getattr(np, function.__name__), iterable))
         return _fold(ev, iterable, start, lambda total, item: operators.binary(ev, combine, total, _bool(ev, item)))
@@ -359,5 +362,5 @@ _quantifier(any, "or", False)
 
 
 @_for(abs)
-def _abs(ev: Evaluator, value: Any) -> Any:
+def _abs(ev: Evaluation, value: Any) -> Any:
     return operators.unary(ev, "abs", value) if isinstance(value, (Instance, Mixed)) else _in_library(ev, abs, value)

@@ -5,20 +5,27 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, ItemsView, Iterator, Sequence, ValuesView
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, DynamicValueError, Helper
-from fuseir.frontend.model.values import Choice, Instance, IrregularError, Mixed, Opaque, Range, Stream, parts, rows_of
+from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.values import (
+    Choice,
+    Instance,
+    IrregularError,
+    Opaque,
+    Range,
+    Span,
+    Stream,
+    as_index,
+    dynamic_items,
+    parts,
+)
 from fuseir.frontend.python import objects
-from fuseir.frontend.regions import branches
-from fuseir.frontend.regions import dynamic_lists as rows
+from fuseir.frontend.regions import branches, dynamic_lists
 from fuseir.frontend.syntax.source import Definition
-from fuseir.ir.sizes import ZERO, Size, ceil_div, range_length, size
-
-if TYPE_CHECKING:
-    from fuseir.frontend.evaluator.evaluator import Evaluator
+from fuseir.ir.sizes import ZERO, Size, ceil_div, size
 
 MOST_TRIPS_TO_FIX = 128  # each other number of trips then needs a variant of its own
 _MOST_CONSTANT_TRIPS = 1024
@@ -29,30 +36,6 @@ class CannotUnrollError(IrregularError):
     """There are too many items to take one by one, or their number is not known."""
 
 
-@dataclass(frozen=True)
-class Span:
-    """The items `at(index)` for each index in `range(start, stop, step)`. An index may be a symbol."""
-
-    start: Size
-    stop: Size
-    step: int
-    at: Callable[[Size], Any]
-
-    @property
-    def trips(self) -> Size:
-        """Negative for some empty spans."""
-        return range_length(self.start, self.stop, self.step)
-
-    def length(self, ev: Evaluator) -> Size:
-        return ev.trace.greatest(self.trips, 0)
-
-    def nth(self, position: Size) -> Any:
-        return self.at(self.start + position * self.step)
-
-    def rest(self) -> Span:
-        return replace(self, start=self.start + self.step)
-
-
 Items = Span | Sequence[Any]
 
 
@@ -60,12 +43,7 @@ def counted(length: Size, nth: Callable[[Size], Any]) -> Span:
     return Span(ZERO, length, 1, nth)
 
 
-def as_index(value: Any) -> Any:
-    """Where only an integer's value matters, and not whether it is Python's or NumPy's."""
-    return value.shared if isinstance(value, Mixed) and all(k.dtype.kind in "iu" for k in value.kinds) else value
-
-
-def items_of(ev: Evaluator, iterable: Any) -> Items:
+def items_of(ev: Evaluation, iterable: Any) -> Items:
     trace = ev.trace
     if isinstance(iterable, (Span, _Lazy)):
         return iterable
@@ -87,8 +65,10 @@ def items_of(ev: Evaluator, iterable: Any) -> Items:
         return counted(iterable.as_array().length(), lambda at: iterable.as_array()[trace.number(at)])
     if isinstance(iterable, Array):
         return counted(iterable.length(), lambda at: iterable[trace.number(at)])
-    if listed := rows_of(iterable):
-        return counted(trace.size(listed.state["count"]), lambda at: rows.get_item(ev, listed, trace.number(at)))
+    if listed := dynamic_items(iterable):
+        return counted(
+            trace.size(listed.state["count"]), lambda at: dynamic_lists.get_item(ev, listed, trace.number(at))
+        )
     if isinstance(iterable, Stream):
         if not iterable.items:
             ev.state.generators_run_ahead += 1
@@ -105,18 +85,18 @@ def items_of(ev: Evaluator, iterable: Any) -> Items:
 
 
 def length_of(items: list[Any]) -> Any:
-    listed = rows_of(items)
+    listed = dynamic_items(items)
     return listed.state["count"] if listed else len(items)
 
 
-def _consume(ev: Evaluator, stream: Stream) -> Stream:
+def _consume(ev: Evaluation, stream: Stream) -> Stream:
     if stream.scope is not ev.graph.scopes[-1]:
         raise UnsupportedError("an iterator that is used twice, or made outside the loop or branch that uses it")
     stream.scope = None
     return stream
 
 
-def one_by_one(ev: Evaluator, items: Items) -> Iterator[Any]:
+def one_by_one(ev: Evaluation, items: Items) -> Iterator[Any]:
     """Each item in turn. A guard fixes their number."""
     if not isinstance(items, Span):
         return iter(items)
@@ -130,7 +110,7 @@ def one_by_one(ev: Evaluator, items: Items) -> Iterator[Any]:
     return (items.nth(size(position)) for position in range(ev.trace.fix(trips)))
 
 
-def unpack(ev: Evaluator, iterable: Any) -> list[Any]:
+def unpack(ev: Evaluation, iterable: Any) -> list[Any]:
     if type(iterable) is tuple:
         return list(iterable)
     if isinstance(iterable, Stream) and iterable.push:
@@ -141,13 +121,13 @@ def unpack(ev: Evaluator, iterable: Any) -> list[Any]:
     return list(one_by_one(ev, items_of(ev, iterable)))
 
 
-def for_each(ev: Evaluator, iterable: Any, emit: Any) -> None:
-    """Hand each item to a callable, in a loop region if their number is not known."""
+def for_each(ev: Evaluation, iterable: Any, emit: Any) -> None:
+    """Pass each item to a callable, in a loop region if their number is not known."""
     with ev.state.holding(emit):
-        _hand_out(ev, iterable, emit)
+        _emit_each(ev, iterable, emit)
 
 
-def _hand_out(ev: Evaluator, iterable: Any, emit: Any) -> None:
+def _emit_each(ev: Evaluation, iterable: Any, emit: Any) -> None:
     if isinstance(iterable, Stream) and iterable.push:
         _consume(ev, iterable).push(emit)  # type: ignore[misc]
     elif isinstance(iterable, Choice):
@@ -161,16 +141,16 @@ def _hand_out(ev: Evaluator, iterable: Any, emit: Any) -> None:
             ev.call(emit, item)
 
 
-def stream(ev: Evaluator, sources: Sequence[Any], items: Callable[[], Items]) -> Stream:
+def stream(ev: Evaluation, sources: Sequence[Any], items: Callable[[], Items]) -> Stream:
     return Stream(ev.graph.scopes[-1], sources, items)
 
 
-def zipped(ev: Evaluator, iterables: Sequence[Any], strict: bool) -> Items:
+def zipped(ev: Evaluation, iterables: Sequence[Any], strict: bool) -> Items:
     columns = [items_of(ev, each) for each in iterables]
     spans = [each for each in columns if isinstance(each, Span)]
     if not columns:
         return []
-    lengths = [each.length(ev) if isinstance(each, Span) else size(len(each)) for each in columns]
+    lengths = [each.length(ev.trace) if isinstance(each, Span) else size(len(each)) for each in columns]
     length = lengths[0]
     for other in lengths[1:]:
         if strict:
@@ -197,7 +177,7 @@ class _Lazy(Sequence[Any]):
         return self._item(range(self._count)[at])
 
 
-def enumerated(ev: Evaluator, iterable: Any, start: Any) -> Items:
+def enumerated(ev: Evaluation, iterable: Any, start: Any) -> Items:
     items = items_of(ev, iterable)
     if isinstance(items, Span):
         first = ev.trace.size(start)
@@ -205,7 +185,7 @@ def enumerated(ev: Evaluator, iterable: Any, start: Any) -> Items:
     return _Lazy(len(items), lambda at: (start + at, items[at]))
 
 
-def backwards(ev: Evaluator, iterable: Any) -> Items:
+def backwards(ev: Evaluation, iterable: Any) -> Items:
     items = items_of(ev, iterable)
     if not isinstance(items, Span):
         return _Lazy(len(items), lambda at: items[len(items) - 1 - at])
@@ -213,12 +193,12 @@ def backwards(ev: Evaluator, iterable: Any) -> Items:
     return Span(last, items.start - (1 if items.step > 0 else -1), -items.step, items.at)
 
 
-def crossed(ev: Evaluator, iterables: Sequence[Any]) -> Items:
+def crossed(ev: Evaluation, iterables: Sequence[Any]) -> Items:
     """As `itertools.product`."""
     columns = [items_of(ev, each) for each in iterables]
     if all(isinstance(each, (range, Range)) for each in iterables):
         spans = [each for each in columns if isinstance(each, Span)]
-        lengths, total = [each.length(ev) for each in spans], size(1)
+        lengths, total = [each.length(ev.trace) for each in spans], size(1)
         for length in lengths:
             total *= length
 
@@ -236,7 +216,7 @@ def crossed(ev: Evaluator, iterables: Sequence[Any]) -> Items:
     return combined
 
 
-def make_range(ev: Evaluator, *bounds: Any) -> range | Range:
+def make_range(ev: Evaluation, *bounds: Any) -> range | Range:
     bounds = tuple(ev.trace.number(ev.trace.size(as_index(each))) for each in bounds)
     if all(type(each) is int for each in bounds) or not 1 <= len(bounds) <= 3:
         return range(*bounds)

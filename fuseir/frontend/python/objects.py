@@ -7,14 +7,16 @@ import dataclasses
 import inspect
 from collections.abc import Sequence
 from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import Array, Helper, Method, StandIn
-from fuseir.frontend.model.outside import Origin, hook_of, is_foreign
+from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.guards import Origin
+from fuseir.frontend.model.outside import hook_of, is_foreign
 from fuseir.frontend.model.values import (
     UNBOUND,
     Builtin,
@@ -25,48 +27,41 @@ from fuseir.frontend.model.values import (
     Opaque,
     Partial,
     Range,
+    as_constant,
+    class_attribute,
     is_constant,
     is_namedtuple,
+    overrides,
     rebuilt,
 )
-from fuseir.frontend.python import operators
+from fuseir.frontend.python import library_calls
 from fuseir.frontend.regions import branches
-
-if TYPE_CHECKING:
-    from fuseir.frontend.evaluator.evaluator import Evaluator
 
 _PURE_CLASSES = (np.dtype, np.finfo, np.iinfo, str, frozenset)
 
 
-def _in_class(cls: type, name: str) -> Any:
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), UNBOUND)
-
-
-def overrides(cls: type, name: str) -> bool:
-    found = _in_class(cls, name)
-    return found is not UNBOUND and found is not vars(object).get(name)
-
-
 def has_builtin_constructor(cls: type) -> bool:
-    return not any(isinstance(_in_class(cls, name), (FunctionType, staticmethod)) for name in ("__new__", "__init__"))
+    return not any(
+        isinstance(class_attribute(cls, name), (FunctionType, staticmethod)) for name in ("__new__", "__init__")
+    )
 
 
-def _named(ev: Evaluator, real: Any) -> Origin:
-    return Origin(ev.inputs.name_of(real), getattr(real, "__name__", type(real).__name__))
+def _named(ev: Evaluation, real: Any) -> Origin:
+    return Origin(ev.outside.name_of(real), getattr(real, "__name__", type(real).__name__))
 
 
-def get_attribute(ev: Evaluator, owner: Any, name: str) -> Any:
+def get_attribute(ev: Evaluation, owner: Any, name: str) -> Any:
     if isinstance(owner, (StandIn, Helper)):
         return _of_stand_in(owner, name)
     if isinstance(owner, ModuleType):
         if not is_foreign(owner):
-            return ev.inputs.attribute(owner, _named(ev, owner), name)
+            return ev.outside.attribute(owner, _named(ev, owner), name)
         found = getattr(owner, name)
         is_known = is_constant(found) or (callable(found) and hasattr(found, "__name__"))
         return (
             found
             if is_known or library.lookup_subscript(found)
-            else ev.inputs.attribute(owner, _named(ev, owner), name)
+            else ev.outside.attribute(owner, _named(ev, owner), name)
         )
     if isinstance(owner, Instance):
         return _of_instance(ev, owner, name)
@@ -90,8 +85,8 @@ def get_attribute(ev: Evaluator, owner: Any, name: str) -> Any:
         return _of_stand_in(ev.trace.lift(owner), name)
     if is_foreign(owner if isinstance(owner, type) else cls) and not hook_of(owner):
         found = getattr(owner, name)
-        return found if is_constant(found) or callable(found) else ev.inputs.adopt(found)
-    return ev.inputs.attribute(owner, _named(ev, owner), name)
+        return found if is_constant(found) or callable(found) else ev.outside.adopt(found)
+    return ev.outside.attribute(owner, _named(ev, owner), name)
 
 
 def _of_stand_in(owner: Any, name: str) -> Any:
@@ -107,26 +102,26 @@ def _is_method(choice: Choice, name: str) -> bool:
     return any(callable(getattr(kind, name, None)) for kind in kinds)
 
 
-def _call_on_each(ev: Evaluator, choice: Choice, name: str, /, *args: Any, **kwargs: Any) -> Any:
+def _call_on_each(ev: Evaluation, choice: Choice, name: str, /, *args: Any, **kwargs: Any) -> Any:
     def call(option: Any) -> Any:
         return ev.call(get_attribute(ev, option, name), *args, **kwargs)
 
     return branches.split(ev, choice, call, *args, *kwargs.values())
 
 
-def _of_namedtuple(ev: Evaluator, owner: Any, name: str) -> Any:
+def _of_namedtuple(ev: Evaluation, owner: Any, name: str) -> Any:
     if name in ("_fields", "count", "index"):
         return getattr(owner, name)
     if name in ("_replace", "_asdict"):
         return Partial(Builtin(lambda _, fields, /, **changes: getattr(fields, name)(**changes)), (owner,))
-    return bind(ev, owner, type(owner), name, _in_class(type(owner), name))
+    return bind(ev, owner, type(owner), name, class_attribute(type(owner), name))
 
 
-def _of_instance(ev: Evaluator, owner: Instance, name: str) -> Any:
-    cls, found = owner.cls, _in_class(owner.cls, name)
+def _of_instance(ev: Evaluation, owner: Instance, name: str) -> Any:
+    cls, found = owner.cls, class_attribute(owner.cls, name)
     if name == "__class__":
         return cls
-    if isinstance(_in_class(cls, "__getattribute__"), FunctionType):
+    if isinstance(class_attribute(cls, "__getattribute__"), FunctionType):
         raise UnsupportedError(f"an attribute of {owner.describe()} cannot be compiled")
     if isinstance(found, property):
         return bind(ev, owner, cls, name, found)
@@ -138,50 +133,50 @@ def _of_instance(ev: Evaluator, owner: Instance, name: str) -> Any:
         is_own = name in getattr(owner.real, "__dict__", ()) and not hasattr(type(found), "__set__")
         is_simple = isinstance(found, (FunctionType, classmethod, staticmethod, MemberDescriptorType))
         if is_own or (found is not UNBOUND and (is_simple or hook_of(found) or not hasattr(type(found), "__get__"))):
-            return ev.inputs.attribute(owner.real, owner.origin, name)
+            return ev.outside.attribute(owner.real, owner.origin, name)
     if found is not UNBOUND:
         return bind(ev, owner, cls, name, found)
     if overrides(cls, "__getattr__"):
         raise UnsupportedError(f"the attribute {name} of {owner.describe()} cannot be compiled")
     if owner.origin:
-        test = f"not {ev.inputs.name_of(hasattr)}({owner.origin.code}, {name!r})"
-        ev.inputs.guard(test, f"whether {owner.origin.label}.{name} exists")
+        test = f"not {ev.outside.name_of(hasattr)}({owner.origin.code}, {name!r})"
+        ev.outside.guard(test, f"whether {owner.origin.label}.{name} exists")
     raise AttributeError(f"'{cls.__name__}' object has no attribute '{name}'")
 
 
-def bind(ev: Evaluator, receiver: Any, cls: type, name: str, found: Any) -> Any:
+def bind(ev: Evaluation, receiver: Any, cls: type, name: str, found: Any) -> Any:
     """What the descriptor `found`, which is `cls.name`, gives for `receiver`."""
     if found is UNBOUND or isinstance(found, MemberDescriptorType):
         raise AttributeError(f"'{cls.__name__}' object has no attribute '{name}'")
     origin = _named(ev, cls)
     if isinstance(found, property):
-        getter = ev.inputs.load(found.fget, f"{origin.code}.{name}.fget", f"{origin.label}.{name}")
+        getter = ev.outside.load(found.fget, f"{origin.code}.{name}.fget", f"{origin.label}.{name}")
         return ev.call(getter, receiver)
     if isinstance(found, FunctionType) or (hook_of(found) and hasattr(type(found), "__get__")):
-        return Partial(ev.inputs.attribute(cls, origin, name), (receiver,))
+        return Partial(ev.outside.attribute(cls, origin, name), (receiver,))
     if isinstance(found, (classmethod, staticmethod)) or not hasattr(type(found), "__get__"):
-        return ev.inputs.attribute(cls, origin, name)
+        return ev.outside.attribute(cls, origin, name)
     what = f"a call of {cls.__name__}.{name}" if callable(found) else f"the attribute {cls.__name__}.{name}"
     raise UnsupportedError(f"{what} cannot be compiled")
 
 
-def call_method(ev: Evaluator, owner: Instance, name: str, /, *args: Any, **kwargs: Any) -> Any:
+def call_method(ev: Evaluation, owner: Instance, name: str, /, *args: Any, **kwargs: Any) -> Any:
     """Call a special method, which Python looks up on the class alone."""
-    found = _in_class(owner.cls, name)
+    found = class_attribute(owner.cls, name)
     if not (isinstance(found, FunctionType) or hook_of(found)) or is_foreign(found):
         raise UnsupportedError(f"this use of {owner.describe()} cannot be compiled")
     return ev.call(bind(ev, owner, owner.cls, name, found), *args, **kwargs)
 
 
-def set_attribute(ev: Evaluator, owner: Any, name: str, value: Any) -> None:
+def set_attribute(ev: Evaluation, owner: Any, name: str, value: Any) -> None:
     if type(owner) is Array and name == "shape":
         return _set_shape(ev, owner, value)
     if isinstance(owner, Array) and name in ("real", "imag", "flat"):
-        return operators.apply(ev, setattr, (owner, name, value), {})  # type: ignore[no-any-return]
+        return library_calls.apply(ev, setattr, (owner, name, value), {})  # type: ignore[no-any-return]
     if not isinstance(owner, Instance):
         raise UnsupportedError(f"assigning to the attribute {name} here cannot be compiled")
-    found = _in_class(owner.cls, name)
-    if _in_class(owner.cls, "__setattr__") not in (object.__setattr__, SimpleNamespace.__setattr__):
+    found = class_attribute(owner.cls, name)
+    if class_attribute(owner.cls, "__setattr__") not in (object.__setattr__, SimpleNamespace.__setattr__):
         call_method(ev, owner, "__setattr__", name, value)
     elif isinstance(found, property):
         ev.call(found.fset, owner, value)
@@ -189,33 +184,33 @@ def set_attribute(ev: Evaluator, owner: Any, name: str, value: Any) -> None:
         store_attribute(ev, owner, name, value)
 
 
-def _set_shape(ev: Evaluator, array: Array, shape: Any) -> None:
+def _set_shape(ev: Evaluation, array: Array, shape: Any) -> None:
     """The object itself changes, which no region can undo, and which the caller must not see."""
     view = ev.call(np.reshape, array, shape)
-    is_ours = id(array) not in ev.inputs.origins and not any(each.is_old(array) for each in ev.state.open)
-    if not is_ours or view.buffer is not array.buffer or ev.aliases.partners.get(array.buffer):
+    is_ours = id(array) not in ev.outside.origins and not any(each.is_old(array) for each in ev.state.open)
+    if not is_ours or view.buffer is not array.buffer or ev.aliases.may_be.get(array.buffer):
         raise UnsupportedError("this assignment to `shape` cannot be compiled", help="use `reshape`")
     vars(array).update(vars(view))
 
 
-def store_attribute(ev: Evaluator, owner: Any, name: str, value: Any) -> None:
+def store_attribute(ev: Evaluation, owner: Any, name: str, value: Any) -> None:
     """As `object.__setattr__`."""
     if not isinstance(owner, Instance):
         raise UnsupportedError(f"assigning to the attribute {name} here cannot be compiled")
-    found = _in_class(owner.cls, name)
-    has_room = overrides(owner.cls, "__dict__") and not hasattr(type(found), "__set__")
-    if not (has_room or isinstance(found, MemberDescriptorType)) or (
+    found = class_attribute(owner.cls, name)
+    has_dict = overrides(owner.cls, "__dict__") and not hasattr(type(found), "__set__")
+    if not (has_dict or isinstance(found, MemberDescriptorType)) or (
         is_foreign(owner.cls) and owner.cls is not SimpleNamespace
     ):
         raise UnsupportedError(f"assigning to the attribute {name} of {owner.describe()} cannot be compiled")
-    if not (owner.origin and name not in owner.stored and ev.inputs.was_read(owner.origin, name, value)):
+    if not (owner.origin and name not in owner.stored and ev.outside.was_read(owner.origin, name, value)):
         ev.state.before_change(owner)
         owner.stored[name] = value
 
 
-def construct(ev: Evaluator, cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def construct(ev: Evaluation, cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if cls in _PURE_CLASSES:
-        return cls(*operators.constant(ev, list(args), fix_floats=False), **kwargs)
+        return cls(*as_constant(list(args), fix_floats=False), **kwargs)
     if cls is np.errstate and all(mode in ("ignore", "warn", None) for mode in kwargs.values()):
         return Instance(cls)
     if cls is SimpleNamespace and not args:
@@ -223,10 +218,10 @@ def construct(ev: Evaluator, cls: type, args: Sequence[Any], kwargs: dict[str, A
     if is_namedtuple(cls) and all("_fields" in vars(c) or "__new__" not in vars(c) for c in cls.__mro__[:-2]):
         made = cls(*args, **kwargs)
         return rebuilt(made, [x if any(x is y for y in (*args, *kwargs.values())) else _default(ev, x) for x in made])
-    is_plain = type(cls) in (type, abc.ABCMeta) and _in_class(cls, "__new__") is object.__new__
+    is_plain = type(cls) in (type, abc.ABCMeta) and class_attribute(cls, "__new__") is object.__new__
     if not is_plain or is_foreign(cls) or inspect.isabstract(cls) or overrides(cls, "__del__"):
         raise UnsupportedError(f"a call of {cls.__name__} cannot be compiled")
-    instance, init = Instance(cls), _in_class(cls, "__init__")
+    instance, init = Instance(cls), class_attribute(cls, "__init__")
     if dataclasses.is_dataclass(cls) and isinstance(init, FunctionType) and init.__code__.co_filename == "<string>":
         _fill_dataclass(ev, instance, init, args, kwargs)
     elif init is not object.__init__ or args or kwargs:
@@ -234,11 +229,11 @@ def construct(ev: Evaluator, cls: type, args: Sequence[Any], kwargs: dict[str, A
     return instance
 
 
-def _default(ev: Evaluator, real: Any) -> Any:
-    return real if is_constant(real) else ev.inputs.adopt(real)
+def _default(ev: Evaluation, real: Any) -> Any:
+    return real if is_constant(real) else ev.outside.adopt(real)
 
 
-def _fill_dataclass(ev: Evaluator, instance: Instance, init: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+def _fill_dataclass(ev: Evaluation, instance: Instance, init: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     """What the generated `__init__` does; it has no source."""
     given = inspect.signature(init).bind(None, *args, **kwargs).arguments
     fields = dataclasses.fields(instance.cls)
@@ -263,7 +258,7 @@ class Super(Opaque):
     def describe(self) -> str:
         return "super()"
 
-    def attribute(self, ev: Evaluator, name: str) -> Any:
+    def attribute(self, ev: Evaluation, name: str) -> Any:
         base = next((base for base in self.bases if name in vars(base)), object)
         if base is object and name in ("__init__", "__setattr__"):
             return Partial(getattr(object, name), (self.receiver,))

@@ -1,16 +1,15 @@
-"""Operators and library calls on any values of a trace: it reduces them to stand-ins and constants first."""
+"""Operators on any values of a trace."""
 
 from __future__ import annotations
 
-import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fuseir.errors import UnsupportedError
-from fuseir.frontend.arrays import Array, Helper, Number, Scalar, StandIn
+from fuseir.frontend.arrays import Array, Number, Scalar, StandIn
+from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.values import (
     Choice,
     Instance,
@@ -18,34 +17,27 @@ from fuseir.frontend.model.values import (
     Opaque,
     ProgramError,
     Range,
-    Stream,
+    as_constant,
+    dynamic_items,
     is_constant,
     kind_of,
+    overrides,
     parts,
-    rebuilt,
-    rows_of,
 )
-from fuseir.frontend.python import containers, iteration, objects
+from fuseir.frontend.python import iteration, library_calls, objects
+from fuseir.frontend.python.library_calls import NUMBER_TYPES, PLAIN_TYPES
 from fuseir.frontend.regions import branches
-from fuseir.frontend.regions import dynamic_lists as rows
 
-if TYPE_CHECKING:
-    from fuseir.frontend.evaluator.evaluator import Evaluator
-
-_NUMBERS = {bool, int, float, complex}
-_PLAIN = {Array, Scalar, Number, *_NUMBERS}
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
-# What these give depends on their argument's value, and not on the type that holds it.
-_BY_VALUE = {int, float, bool, complex, *(each for each in vars(math).values() if callable(each))}
 
 
-def binary(ev: Evaluator, name: str, left: Any, right: Any, in_place: bool = False) -> Any:
+def binary(ev: Evaluation, name: str, left: Any, right: Any, in_place: bool = False) -> Any:
     function = getattr(operator, f"__{'i' * in_place}{name}__")
-    if type(left) in _PLAIN and type(right) in _PLAIN:
+    if type(left) in PLAIN_TYPES and type(right) in PLAIN_TYPES:
         try:
             return function(left, right)
         except ArithmeticError as error:
-            if type(left) in _NUMBERS and type(right) in _NUMBERS:
+            if type(left) in NUMBER_TYPES and type(right) in NUMBER_TYPES:
                 raise ProgramError(error) from None
             raise
     left, right = _beside(left, right), _beside(right, left)
@@ -55,10 +47,10 @@ def binary(ev: Evaluator, name: str, left: Any, right: Any, in_place: bool = Fal
         return branches.split(ev, right, lambda x: binary(ev, name, left, x, in_place), left)
     if isinstance(left, Instance) or isinstance(right, Instance):
         return _overloaded(ev, name, left, right, in_place)
-    is_numeric = [isinstance(x, (StandIn, np.generic)) or type(x) in _NUMBERS for x in (left, right)]
+    is_numeric = [isinstance(x, (StandIn, np.generic)) or type(x) in NUMBER_TYPES for x in (left, right)]
     if not any(isinstance(x, Array) for x in (left, right)) and not all(is_numeric):
-        return containers.operate(ev, name, left, right, in_place)
-    return apply(ev, function, (left, right), {})
+        return _on_containers(ev, name, left, right, in_place)
+    return library_calls.apply(ev, function, (left, right), {})
 
 
 def _beside(x: Any, other: Any) -> Any:
@@ -71,13 +63,13 @@ def _beside(x: Any, other: Any) -> Any:
     return x
 
 
-def _overloaded(ev: Evaluator, name: str, left: Any, right: Any, in_place: bool) -> Any:
+def _overloaded(ev: Evaluation, name: str, left: Any, right: Any, in_place: bool) -> Any:
     attempts = [(left, f"__i{name}__", right)] * in_place
     attempts += [(left, f"__{name}__", right), (right, f"__{_MIRRORED.get(name, 'r' + name)}__", left)]
     if isinstance(left, StandIn):
         raise UnsupportedError(f"arithmetic with {right.describe()} cannot be compiled")
     for receiver, method, other in attempts:
-        if isinstance(receiver, Instance) and objects.overrides(receiver.cls, method):
+        if isinstance(receiver, Instance) and overrides(receiver.cls, method):
             result = objects.call_method(ev, receiver, method, other)
             if result is not NotImplemented:
                 return result
@@ -85,7 +77,7 @@ def _overloaded(ev: Evaluator, name: str, left: Any, right: Any, in_place: bool)
     raise UnsupportedError(f"this operation on {instance.describe()} cannot be compiled")
 
 
-def unary(ev: Evaluator, name: str, operand: Any) -> Any:
+def unary(ev: Evaluation, name: str, operand: Any) -> Any:
     if isinstance(operand, Instance):
         return objects.call_method(ev, operand, f"__{name}__")
     if isinstance(operand, Choice):
@@ -93,7 +85,7 @@ def unary(ev: Evaluator, name: str, operand: Any) -> Any:
     return getattr(operator, name)(operand)
 
 
-def identical(ev: Evaluator, left: Any, right: Any) -> Any:
+def identical(ev: Evaluation, left: Any, right: Any) -> Any:
     if isinstance(left, Choice) or isinstance(right, Choice):
         choice, other = (left, right) if isinstance(left, Choice) else (right, left)
         return branches.split(ev, choice, lambda option: identical(ev, option, other))
@@ -104,12 +96,12 @@ def identical(ev: Evaluator, left: Any, right: Any) -> Any:
         if kind_of(left) and kind_of(right) and bool not in (type(left), type(right)):
             raise UnsupportedError("`is` between numbers cannot be compiled")
         return left is right
-    origins = [ev.inputs.origins.get(id(x)) for x in (left, right)]
+    origins = [ev.outside.origins.get(id(x)) for x in (left, right)]
     if origins[0] and origins[1]:
-        reals = dict(ev.inputs.leaves)
+        reals = dict(ev.outside.leaves)
         same = origins[0] in reals and origins[1] in reals and reals[origins[0]] is reals[origins[1]]
         label = f"whether {origins[0].label} is {origins[1].label}"
-        ev.inputs.guard(f"{origins[0].code} is {'' if same else 'not '}{origins[1].code}", label)
+        ev.outside.guard(f"{origins[0].code} is {'' if same else 'not '}{origins[1].code}", label)
         return same
     if isinstance(left, Array) and isinstance(right, Array) and not ev.aliases.may_alias(left.buffer, right.buffer):
         return False
@@ -118,67 +110,49 @@ def identical(ev: Evaluator, left: Any, right: Any) -> Any:
     raise UnsupportedError("`is` between these values cannot be compiled")
 
 
-def constant(ev: Evaluator, value: Any, fix_floats: bool = True) -> Any:
-    """The real object, for Python to hash or to print. A guard fixes what could vary."""
-    if is_constant(value):
-        return value
-    if isinstance(value, (Number, Scalar)) and (fix_floats or value.element.kind in "biu"):
-        return value.concrete()
-    if isinstance(value, (tuple, list)) and not rows_of(value):
-        return rebuilt(value, [constant(ev, item, fix_floats) for item in value])
-    raise UnsupportedError("Python needs a value here that is known only at run time")
+def contains(ev: Evaluation, container: Any, item: Any) -> Any:
+    if isinstance(container, Instance):
+        return objects.call_method(ev, container, "__contains__", item)
+    if isinstance(container, Array) or dynamic_items(container):
+        return ev.call(bool, ev.call(np.any, library_calls.apply(ev, operator.eq, (container, item), {})))
+    if isinstance(container, (list, tuple, set, frozenset, Range)) and not is_constant(item):
+        tests = [lambda x=x: x is item or binary(ev, "eq", x, item) for x in iteration.unpack(ev, container)]
+        return ev.call(bool, branches.connect(ev, False, tests)) if tests else False
+    return as_constant(item) in container
 
 
-def apply_library(
-    ev: Evaluator, function: Any, implementation: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
-) -> Any:
-    if args and (listed := rows_of(args[0])) and (joined := rows.join(ev, function, listed, args[1:], kwargs)):
-        return joined[0]
-    if len(args) == 1 and isinstance(args[0], Mixed) and function in _BY_VALUE:
-        args = [args[0].shared]
-    return apply(ev, lambda *args, **kwargs: implementation(ev.trace, *args, **kwargs), args, kwargs)
+def _on_containers(ev: Evaluation, name: str, left: Any, right: Any, in_place: bool) -> Any:
+    """An operator where no array is involved, and one side at least is not a number."""
+    function = getattr(operator, f"__{'i' * in_place}{name}__")
+    if in_place and name == "add" and isinstance(left, list):
+        ev.call(left.extend, right)
+        return left
+    if name == "add" and type(left) is type(right) is list and (dynamic_items(left) or dynamic_items(right)):
+        return _on_containers(ev, name, ev.call(list, left), right, in_place=True)
+    if any(isinstance(x, Opaque) or dynamic_items(x) for x in (left, right)):
+        raise UnsupportedError("this operation on a value of run-time length cannot be compiled")
+    if in_place and isinstance(left, (list, dict, set)):
+        ev.state.before_change(left, resized=True)
+    if isinstance(left, (str, bytes)):
+        right = as_constant(right, fix_floats=False) if name in ("mod", "mul") else right
+    if name == "mul":
+        left, right = (operator.index(x) if (k := kind_of(x)) and k.dtype.kind in "biu" else x for x in (left, right))
+    for number, other in ((left, right), (right, left)):
+        if isinstance(number, (Scalar, np.generic)) and isinstance(other, (list, tuple, range)):
+            return library_calls.apply(ev, function, (ev.trace.lift(left), ev.trace.lift(right)), {})
+        if isinstance(number, (Number, Scalar)):
+            if name in ("eq", "ne") and (other is None or isinstance(other, (str, list, tuple, dict))):
+                return name == "ne"
+            raise UnsupportedError(f"arithmetic between a number and a {type(other).__name__} cannot be compiled")
+    if name in ("eq", "ne") and type(left) is type(right) is tuple and len(left) == len(right):
+        pairs = zip(left, right, strict=True)
+        tests = [lambda a=a, b=b: a is b or binary(ev, "eq", a, b) for a, b in pairs]
+        same = ev.call(bool, branches.connect(ev, True, tests)) if tests else True
+        return same if name == "eq" else branches.negate(ev, same)
+    if name in ("eq", "ne", "lt", "le", "gt", "ge") and any(map(_holds_dynamic_list, (left, right))):
+        raise UnsupportedError("comparing lists of run-time length cannot be compiled")
+    return function(left, right)
 
 
-def apply(ev: Evaluator, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Call a function that knows only stand-ins, constants, and containers of them."""
-    if not kwargs and all(type(x) in _PLAIN for x in args):
-        return function(*args)
-    choices: list[Choice] = []
-    args, values = plain(ev, (tuple(args), tuple(kwargs.values())), choices)
-    if not choices:
-        return function(*args, **dict(zip(kwargs, values, strict=True)))
-
-    def with_option(option: Any) -> Any:
-        chosen, keywords = _replaced((args, values), choices[0], option)
-        return apply(ev, function, chosen, dict(zip(kwargs, keywords, strict=True)))
-
-    return branches.split(ev, choices[0], with_option)
-
-
-def plain(ev: Evaluator, value: Any, choices: list[Choice]) -> Any:
-    """Lists and ranges of run-time length become arrays. Choices stay, and are noted."""
-    if type(value) in _PLAIN or isinstance(value, (StandIn, Helper)):
-        return value
-    if listed := rows_of(value):
-        return rows.stacked(ev, listed)
-    if isinstance(value, (tuple, list)):
-        items = [plain(ev, item, choices) for item in value]
-        return value if all(map(operator.is_, items, value)) else rebuilt(value, items)
-    if isinstance(value, slice):
-        return slice(*(plain(ev, iteration.as_index(part), choices) for part in parts(value)))
-    if isinstance(value, Range):
-        return ev.call(np.arange, *parts(value))
-    if isinstance(value, Choice):
-        choices.append(value)
-    elif isinstance(value, (Instance, Stream)):
-        raise UnsupportedError(f"passing {value.describe()} to NumPy cannot be compiled")
-    elif isinstance(value, Opaque):
-        return ev.native(value)
-    return value
-
-
-def _replaced(value: Any, old: Choice, new: Any) -> Any:
-    if isinstance(value, (tuple, list, slice)):
-        items = [_replaced(item, old, new) for item in parts(value)]
-        return slice(*items) if isinstance(value, slice) else rebuilt(value, items)
-    return new if value is old else value
+def _holds_dynamic_list(value: Any) -> bool:
+    return bool(dynamic_items(value)) or any(map(_holds_dynamic_list, parts(value)))

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fuseir.errors import RUN_TIME_ERRORS, FuseIRError, UnsupportedError
 from fuseir.frontend.arrays import Array, Buffer, Helper, Number, StandIn
+from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.identity import Saved, needing_identity
 from fuseir.frontend.model.state import Place, Snapshot
 from fuseir.frontend.model.values import (
@@ -25,11 +26,11 @@ from fuseir.frontend.model.values import (
     Mixed,
     ProgramError,
     Range,
-    rows_of,
+    dynamic_items,
+    overrides,
 )
-from fuseir.frontend.python import objects
-from fuseir.frontend.regions.merging import Joiner
-from fuseir.frontend.regions.packing import Form, Packed, Same, Unpacking
+from fuseir.frontend.regions.merging import Merger
+from fuseir.frontend.regions.packing import Encoding, Packed, Same, Unpacking
 from fuseir.frontend.syntax.names import Names
 from fuseir.ir.builder import Scope
 from fuseir.ir.core import Family, Region, Value
@@ -37,16 +38,13 @@ from fuseir.ir.rewriter import Rewriter
 from fuseir.ir.types import DType
 from fuseir.ops import control
 
-if TYPE_CHECKING:
-    from fuseir.frontend.evaluator.evaluator import Evaluator
-
 Action = Callable[[], Any]
 _MOST_SPECULATED_COST = 24
 _MOST_KINDS = 8
 _VARIANTS_THAT_GUARD_FLOATS = 2
 
 
-def truth(ev: Evaluator, value: Any, specialise: bool = False) -> bool | Value:
+def truth(ev: Evaluation, value: Any, specialise: bool = False) -> bool | Value:
     """With `specialise`, a guard decides a condition on sizes and scalar arguments."""
     if type(value) is bool:
         return value
@@ -63,14 +61,14 @@ def truth(ev: Evaluator, value: Any, specialise: bool = False) -> bool | Value:
     if isinstance(value, Choice):
         return truth(ev, split(ev, value, lambda option: ev.call(bool, option)))
     if isinstance(value, Instance):
-        method = next((name for name in ("__bool__", "__len__") if objects.overrides(value.cls, name)), None)
-        return truth(ev, objects.call_method(ev, value, method), specialise) if method else True
-    if isinstance(value, Range) or rows_of(value):
+        method = next((name for name in ("__bool__", "__len__") if overrides(value.cls, name)), None)
+        return truth(ev, ev.call_method(value, method), specialise) if method else True
+    if isinstance(value, Range) or dynamic_items(value):
         return truth(ev, ev.call(len, value) > 0, specialise)
     return True if callable(value) and not isinstance(value, (type, Helper)) else bool(value)
 
 
-def negate(ev: Evaluator, value: Any) -> Any:
+def negate(ev: Evaluation, value: Any) -> Any:
     known = truth(ev, value)
     if isinstance(known, bool):
         return not known
@@ -81,7 +79,7 @@ def negate(ev: Evaluator, value: Any) -> Any:
     return opposite
 
 
-def connect(ev: Evaluator, is_and: bool, tests: Sequence[Action]) -> Any:
+def connect(ev: Evaluation, is_and: bool, tests: Sequence[Action]) -> Any:
     """A value with the truth of the tests' `and`, or of their `or`. Each is run only if Python would run it."""
     first = tests[0]()
     if len(tests) == 1:
@@ -97,7 +95,7 @@ def connect(ev: Evaluator, is_and: bool, tests: Sequence[Action]) -> Any:
     return joined
 
 
-def split(ev: Evaluator, choice: Choice, action: Callable[[Any], Any], *given: Any) -> Any:
+def split(ev: Evaluation, choice: Choice, action: Callable[[Any], Any], *given: Any) -> Any:
     """Apply `action` to whichever option holds. `given` are the other values that it may change."""
     options = list(choice.options.items())
 
@@ -118,7 +116,7 @@ def split(ev: Evaluator, choice: Choice, action: Callable[[Any], Any], *given: A
         return from_(0)
 
 
-def exclude(ev: Evaluator, choice: Choice, option: Any, error: Exception) -> Any:
+def exclude(ev: Evaluation, choice: Choice, option: Any, error: Exception) -> Any:
     """The choice without one option, where the program raises `error`."""
     (key,) = (key for key, each in choice.options.items() if each is option)
     require(ev, ProgramError(error), ev.graph.apply("ne", choice.tag, key))
@@ -131,7 +129,7 @@ def is_programs_own(error: BaseException) -> bool:
     return isinstance(error, (ProgramError, FuseIRError)) and not isinstance(error, UnsupportedError)
 
 
-def require(ev: Evaluator, error: BaseException, condition: Value) -> None:
+def require(ev: Evaluation, error: BaseException, condition: Value) -> None:
     """Raise at run time unless `condition` holds."""
     if isinstance(error, FuseIRError):
         kind = next((name for name, cls in RUN_TIME_ERRORS.items() if isinstance(error, cls)), "ValueError")
@@ -181,7 +179,7 @@ class _Arm:
 
 
 def branch(
-    ev: Evaluator,
+    ev: Evaluation,
     condition: Any,
     then: Action,
     otherwise: Action,
@@ -193,7 +191,7 @@ def branch(
     if isinstance(known, bool):
         return then() if known else otherwise()
     location, arms = ev.graph.location, []
-    with Snapshot(ev) as start:
+    with Snapshot(ev.state) as start:
         for outcome, action in ((True, then), (False, otherwise)):
             arms.append(_run_arm(ev, start, condition, outcome, action, following))
             ev.graph.location = location
@@ -209,7 +207,12 @@ def branch(
 
 
 def _run_arm(
-    ev: Evaluator, start: Snapshot, condition: Any, outcome: bool, action: Action, following: Callable[[], Names] | None
+    ev: Evaluation,
+    start: Snapshot,
+    condition: Any,
+    outcome: bool,
+    action: Action,
+    following: Callable[[], Names] | None,
 ) -> _Arm:
     arm = _Arm(ev.graph.new_scope())
     with ev.graph.inside(arm.scope):
@@ -227,7 +230,7 @@ def _run_arm(
     return arm
 
 
-def _raise_unless(ev: Evaluator, arm: _Arm, condition: Value) -> None:
+def _raise_unless(ev: Evaluation, arm: _Arm, condition: Value) -> None:
     graph = ev.graph
     assert arm.error
     if not any(op.has_effect for op in arm.scope.ops):
@@ -237,26 +240,26 @@ def _raise_unless(ev: Evaluator, arm: _Arm, condition: Value) -> None:
     graph.emit(control.if_, [condition], {}, [graph.new_scope().close([]), arm.scope.close([])])
 
 
-def _merge(ev: Evaluator, start: Snapshot, condition: Value, arms: Sequence[_Arm]) -> Any:
+def _merge(ev: Evaluation, start: Snapshot, condition: Value, arms: Sequence[_Arm]) -> Any:
     graph, aliases, frame = ev.graph, ev.aliases, ev.frame
     places = list(dict.fromkeys(place for arm in arms for place in arm.changes))
     buffers = list(dict.fromkeys(buffer for arm in arms for buffer in arm.written))
-    rows = [
+    by_arm = [
         [*(DEAD if is_dead(frame, p, arm.live) else arm.changes.get(p, start.before(p)) for p in places), arm.result]
         for arm in arms
     ]
-    joiner = Joiner(start, _MOST_KINDS)
+    merger = Merger(ev, start, _MOST_KINDS)
     for arm in arms:
-        joiner.hide(arm.scope)
+        merger.hide(arm.scope)
     holders = Counter(
-        key for column in zip(*rows, strict=True) for key in {id(x) for x in column if isinstance(x, Array)}
+        key for column in zip(*by_arm, strict=True) for key in {id(x) for x in column if isinstance(x, Array)}
     )
-    joiner.contested = {key for key, count in holders.items() if count > 1}
-    forms = [_form_or_missing(joiner, column) for column in list(zip(*rows, strict=True))[:-1]]
-    forms.append(joiner.form_of([arm.result for arm in arms]))
+    merger.contested = {key for key, count in holders.items() if count > 1}
+    encodings = [_encoding_or_missing(merger, column) for column in list(zip(*by_arm, strict=True))[:-1]]
+    encodings.append(merger.encoding_of([arm.result for arm in arms]))
 
     packs, facts = [], set()
-    for arm, row in zip(arms, rows, strict=True):
+    for arm, yielded in zip(arms, by_arm, strict=True):
         for place, value in arm.changes.items():
             start.set(place, value)
         for buffer, contents in arm.written.items():
@@ -264,47 +267,47 @@ def _merge(ev: Evaluator, start: Snapshot, condition: Value, arms: Sequence[_Arm
         aliases.restore(arm.aliases)
         with graph.inside(arm.scope):
             packs.append(packed := Packed(ev.trace, [buffer.value for buffer in buffers]))
-            for form, value in zip(forms, row, strict=True):
-                form.pack(value, packed)
-            facts |= aliases.describe(packed, start.is_old_buffer)
+            for encoding, value in zip(encodings, yielded, strict=True):
+                encoding.pack(value, packed)
+            facts |= aliases.describe(packed.arrays, packed.padded, start.is_old_buffer)
         start.restore()
 
-    # An older buffer's debt moves only if it is passed on whichever arm is taken.
-    debtors = list(dict.fromkeys(each for arm in arms for each in arm.aliases.owing if start.is_old_buffer(each)))
-    moved = [d for d in debtors if all(any(x is not None and x.buffer is d for x in p.arrays) for p in packs)]
+    # A pending write moves to the `if`'s result only if every arm returns its buffer.
+    uncommitted = list(dict.fromkeys(each for arm in arms for each in arm.aliases.pending if start.is_old_buffer(each)))
+    moved = [d for d in uncommitted if all(any(x is not None and x.buffer is d for x in p.arrays) for p in packs)]
     identified = needing_identity(facts)
     for arm, packed in zip(arms, packs, strict=True):
         aliases.restore(arm.aliases)
         for buffer, contents in arm.written.items():
             ev.trace.assign(buffer, contents)
         with graph.inside(arm.scope):
-            leaving = [each for each in aliases.owing if each in moved or not start.is_old_buffer(each)]
-            facts |= aliases.hand_over(packed.arrays, leaving)
+            leaving = [each for each in aliases.pending if each in moved or not start.is_old_buffer(each)]
+            facts |= aliases.transfer_pending(packed.arrays, leaving)
             packed.values += [aliases.identity(packed.arrays[at]) for at in identified]
         start.restore()
     stale = frozenset(each for arm in arms for each in arm.aliases.stale)
-    aliases.restore(Saved(stale, tuple(each for each in debtors if each not in moved)))
+    aliases.restore(Saved(stale, tuple(each for each in uncommitted if each not in moved)))
 
     results = iter(_emit(ev, condition, [arm.scope for arm in arms], [packed.values for packed in packs]))
     for buffer in buffers:
         ev.trace.assign(buffer, next(results))
     source = Unpacking(ev.trace, results, ev.state.freeze)
-    *values, result = (form.unpack(source) for form in forms)
+    *values, result = (encoding.unpack(source) for encoding in encodings)
     aliases.adopt(source.buffers, facts, dict(zip(identified, results, strict=True)))
     for place, value in zip(places, values, strict=True):
         start.set(place, value)
     return result
 
 
-def _form_or_missing(joiner: Joiner, values: Sequence[Any]) -> Form:
+def _encoding_or_missing(merger: Merger, values: Sequence[Any]) -> Encoding:
     """A variable that cannot be merged is an error only if it is read."""
     try:
-        return joiner.form_of(values)
+        return merger.encoding_of(values)
     except IrregularError as error:
         return Same(Missing(error.message))
 
 
-def _emit(ev: Evaluator, condition: Value, scopes: Sequence[Scope], yields: Sequence[list[Value]]) -> Sequence[Value]:
+def _emit(ev: Evaluation, condition: Value, scopes: Sequence[Scope], yields: Sequence[list[Value]]) -> Sequence[Value]:
     graph = ev.graph
     regions = [scope.close(values) for scope, values in zip(scopes, yields, strict=True)]
     if not all(map(_is_cheap, regions)):
@@ -324,7 +327,7 @@ def _is_cheap(region: Region) -> bool:
     )
 
 
-def _select(ev: Evaluator, condition: Value, chosen: Value, other: Value) -> Value:
+def _select(ev: Evaluation, condition: Value, chosen: Value, other: Value) -> Value:
     graph = ev.graph
     if chosen is other:
         return chosen

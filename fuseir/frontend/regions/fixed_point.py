@@ -1,47 +1,61 @@
-"""Turns a loop into a region: evaluates its body until what it carries, and in what form, stops changing."""
+"""Turns a loop into a region: evaluates its body until what it carries, and in what encoding, stops changing."""
 
 from __future__ import annotations
 
 import ast
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from fuseir.frontend.arrays import Array, Buffer
+from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.identity import Fact, Saved, needing_identity
-from fuseir.frontend.model.state import Place, Snapshot
-from fuseir.frontend.model.values import DEAD, RUNNING, STOP, Choice, IrregularError, Missing
-from fuseir.frontend.regions import branches
-from fuseir.frontend.regions import dynamic_lists as rows
-from fuseir.frontend.regions import packing as forms
-from fuseir.frontend.regions.merging import Joiner
-from fuseir.frontend.regions.packing import Form, Numbers, Packed, Same, Unpacking
+from fuseir.frontend.model.state import Demand, Growth, Place, Snapshot
+from fuseir.frontend.model.values import DEAD, RUNNING, STOP, Choice, IrregularError, Missing, Span
+from fuseir.frontend.regions import branches, dynamic_lists, packing
+from fuseir.frontend.regions.merging import Merger
+from fuseir.frontend.regions.packing import Encoding, Numbers, Packed, Same, Unpacking
 from fuseir.frontend.syntax import names
+from fuseir.frontend.syntax.names import Names
 from fuseir.ir.builder import Scope
 from fuseir.ir.core import Value
 from fuseir.ir.sizes import Size, maximum, symbol
 from fuseir.ir.types import DType
 from fuseir.ops import control
 
-if TYPE_CHECKING:
-    from fuseir.frontend.evaluator.loops import Loop
-
 _MOST_PASSES = 12
 
 
+class Loop(Protocol):
+    """What the search needs of a `for` or a `while`."""
+
+    @property
+    def ev(self) -> Evaluation: ...
+    @property
+    def node(self) -> ast.For | ast.While: ...
+    @property
+    def span(self) -> Span | None: ...
+    @property
+    def test(self) -> str: ...
+    def live(self) -> Names: ...
+    def enters(self) -> Any: ...
+    def trip(self, item: Callable[[], Any] | None) -> None: ...
+
+
 def carry(loop: Loop, variety: int, elastic: bool = False) -> None:
-    """If it raises, the state is as it was. `variety` and `elastic` are as for a `Joiner`."""
+    """If it raises, the state is as it was. `variety` and `elastic` are as for a `Merger`."""
     ev = loop.ev
     outer = [(growth, len(growth.appended)) for growth in ev.state.growth]
-    reserved: dict[int, rows.Demand] = {}
-    with Snapshot(ev) as origin:
+    reserved: dict[int, Demand] = {}
+    with Snapshot(ev.state) as origin:
         try:
             for _ in range(_MOST_PASSES):
                 ev.locate(loop.node)
                 for demand in reserved.values():
-                    rows.reserve(ev, demand)
-                with Snapshot(ev) if reserved else nullcontext(origin) as start:
-                    search = _Search(loop, Joiner(start, variety, elastic), reserved, outer)
+                    dynamic_lists.reserve(ev, demand)
+                with Snapshot(ev.state) if reserved else nullcontext(origin) as start:
+                    search = _Search(loop, Merger(ev, start, variety, elastic), reserved, outer)
                     if search.run():
                         return
                 origin.restore()
@@ -60,7 +74,7 @@ class _Plan:
 
     buffers: list[Buffer]
     aliases: Saved
-    forms: dict[Place, Form] = field(default_factory=dict)
+    encodings: dict[Place, Encoding] = field(default_factory=dict)
     facts: set[Fact] = field(default_factory=set)
     steps: dict[Place, Size] = field(default_factory=dict)  # of the integers that grow by as much on each trip
 
@@ -69,19 +83,19 @@ class _Search:
     def __init__(
         self,
         loop: Loop,
-        joiner: Joiner,
-        reserved: dict[int, rows.Demand],
-        outer: list[tuple[rows.Growth, int]],
+        merger: Merger,
+        reserved: dict[int, Demand],
+        outer: list[tuple[Growth, int]],
     ) -> None:
-        self.loop, self.ev, self.frame, self.start, self.outer = loop, loop.ev, loop.ev.frame, joiner.snapshot, outer
+        self.loop, self.ev, self.frame, self.start, self.outer = loop, loop.ev, loop.ev.frame, merger.snapshot, outer
         self.needed = self.reserved = reserved
-        self.joiner = joiner
+        self.merger = merger
         self.seen: dict[Place, list[Any]] = {}  # the value before the loop, then after each pass
         self.live = branches.live_names(self.frame, loop.live())
         self.location = self.frame.definition.location(loop.node)
 
     def run(self) -> bool:
-        """False if the lists need other room than was reserved."""
+        """False if the lists need other capacities than were reserved."""
         likely = [self.frame.variables.get(name) for name in sorted(names.written_through(*self.loop.node.body))]
         plan = _Plan(list(dict.fromkeys(x.buffer for x in likely if type(x) is Array)), self.start.aliases)
         for _ in range(_MOST_PASSES):
@@ -94,9 +108,9 @@ class _Search:
             plan = attempt.found
         raise IrregularError("the types of what this loop carries do not settle")
 
-    def form_of(self, place: Place) -> Form:
+    def encoding_of(self, place: Place) -> Encoding:
         try:
-            return self.joiner.form_of(self.seen[place])
+            return self.merger.encoding_of(self.seen[place])
         except IrregularError as error:
             liveness, node = self.frame.definition.liveness, self.loop.node
             if branches.is_dead(self.frame, place, liveness.head[node] | liveness.after[node]):
@@ -117,13 +131,13 @@ class _Pass:
             del growth.appended[count:]
         graph.location = search.location
         self.offsets: dict[Place, int] = {}
-        self.initial = self._pack({place: search.seen[place][0] for place in plan.forms})
+        self.initial = self._pack({place: search.seen[place][0] for place in plan.encodings})
         self.first = {place: ev.trace.size(search.seen[place][0]) for place in plan.steps}
-        self.entry_facts = ev.aliases.describe(self.initial, self.start.is_old_buffer)
-        passed = [each for each in ev.aliases.owing if any(_is_all_of(x, each) for x in self.initial.arrays)]
-        self.entry_facts |= ev.aliases.hand_over(self.initial.arrays, passed)
+        self.entry_facts = ev.aliases.describe(self.initial.arrays, self.initial.padded, self.start.is_old_buffer)
+        passed = [each for each in ev.aliases.pending if any(_is_all_of(x, each) for x in self.initial.arrays)]
+        self.entry_facts |= ev.aliases.transfer_pending(self.initial.arrays, passed)
         plan.facts |= self.entry_facts
-        plan.aliases = Saved(plan.aliases.stale, tuple(each for each in plan.aliases.owing if each not in passed))
+        plan.aliases = Saved(plan.aliases.stale, tuple(each for each in plan.aliases.pending if each not in passed))
         self.identified = needing_identity(plan.facts)
         self.initial.values += [ev.aliases.identity(self.initial.arrays[at]) for at in self.identified]
 
@@ -137,7 +151,7 @@ class _Pass:
         # A loop that may stop early often has a bound far above its real number of trips.
         is_counted = span and not any(isinstance(x, (ast.Break, ast.Return)) for x in names.walk(self.loop.node.body))
         trips = graph.facts.simplify(graph.normal(maximum(span.trips, 0))) if span and is_counted else None
-        growth = rows.Growth(self.start, trips, search.reserved)
+        growth = Growth(self.start, trips, search.reserved)
         ev.state.growth.append(growth)
         try:
             with graph.inside(self.scope):
@@ -148,16 +162,16 @@ class _Pass:
 
     def _pack(self, values: dict[Place, Any]) -> Packed:
         packed = Packed(self.ev.trace, [buffer.value for buffer in self.plan.buffers])
-        for place, form in self.plan.forms.items():
+        for place, encoding in self.plan.encodings.items():
             self.offsets[place] = len(packed.values)
-            form.pack(values[place], packed)
+            encoding.pack(values[place], packed)
         return packed
 
     def _unpack(self, values: list[Value], facts: set[Fact]) -> dict[Place, Any]:
         ev, source = self.ev, Unpacking(self.ev.trace, iter(values), self.ev.state.freeze)
         for buffer in self.plan.buffers:
             ev.trace.assign(buffer, next(source.values))
-        unpacked = {place: form.unpack(source) for place, form in self.plan.forms.items()}
+        unpacked = {place: encoding.unpack(source) for place, encoding in self.plan.encodings.items()}
         ev.aliases.restore(self.plan.aliases)
         ev.aliases.adopt(source.buffers, facts, dict(zip(self.identified, source.values, strict=True)))
         return unpacked
@@ -166,14 +180,16 @@ class _Pass:
         """The integers that grow evenly, after this many trips."""
         trace, counted = self.ev.trace, {}
         for place, step in self.plan.steps.items():
-            total, form = self.first[place] + step * trips, self.plan.forms[place]
-            assert isinstance(form, Numbers)
+            total, encoding = self.first[place] + step * trips, self.plan.encodings[place]
+            assert isinstance(encoding, Numbers)
             counted[place] = (
-                trace.number(total) if form.kinds[0].weak else form.kinds[0].make(trace, trace.graph.size(total))
+                trace.number(total)
+                if encoding.kinds[0].weak
+                else encoding.kinds[0].make(trace, trace.graph.size(total))
             )
         return counted
 
-    def _evaluate(self, growth: rows.Growth) -> None:
+    def _evaluate(self, growth: Growth) -> None:
         ev, search, plan, span, start = self.ev, self.search, self.plan, self.loop.span, self.start
         params = [self.scope.add_param(ev.graph.type_of(value)) for value in self.initial.values]
         entered = self._unpack(params, plan.facts)
@@ -186,11 +202,11 @@ class _Pass:
         try:
             self.loop.trip((lambda: span.at(index)) if span else None)
         except Exception:
-            # An item that there was no room for is missing, and that may be the cause.
+            # An item with no capacity reserved is missing, and that may be the cause.
             if not growth.appended or {id(demand.items) for demand in growth.appended} <= search.reserved.keys():
                 raise
-        search.joiner.hide(self.scope, self.attrs.get("index", ""))
-        search.needed = growth.needed(ev, search.joiner.hidden)
+        search.merger.hide(self.scope, self.attrs.get("index", ""))
+        search.needed = dynamic_lists.demands_of(ev, growth, search.merger.hidden)
         if search.needed != search.reserved:
             return
 
@@ -204,20 +220,20 @@ class _Pass:
         at_entry = dict(zip(plan.buffers, params, strict=False))
         written = [buffer for buffer, value in start.written().items() if value is not at_entry.get(buffer)]
         stale = frozenset(filter(start.is_old_buffer, ev.aliases.stale))
-        aliases = Saved(stale, tuple(filter(start.is_old_buffer, ev.aliases.owing)))
-        self.found = found = _Plan(written, aliases, {place: search.form_of(place) for place in search.seen})
+        aliases = Saved(stale, tuple(filter(start.is_old_buffer, ev.aliases.pending)))
+        self.found = found = _Plan(written, aliases, {place: search.encoding_of(place) for place in search.seen})
         if set(written) == set(plan.buffers):
             found.buffers = plan.buffers
         if _carries_nothing_new(plan, found):
-            plan.forms = found.forms
-        if (found.forms, found.buffers) != (plan.forms, plan.buffers):
+            plan.encodings = found.encodings
+        if (found.encodings, found.buffers) != (plan.encodings, plan.buffers):
             return
 
         ev.graph.location = search.location
         self.yielded = self._pack(self.final)
-        self.exit_facts = ev.aliases.describe(self.yielded, start.is_old_buffer)
-        leaving = [each for each in ev.aliases.owing if not start.is_old_buffer(each)]
-        self.exit_facts |= ev.aliases.hand_over(self.yielded.arrays, leaving)
+        self.exit_facts = ev.aliases.describe(self.yielded.arrays, self.yielded.padded, start.is_old_buffer)
+        leaving = [each for each in ev.aliases.pending if not start.is_old_buffer(each)]
+        self.exit_facts |= ev.aliases.transfer_pending(self.yielded.arrays, leaving)
         self.yielded.values += [ev.aliases.identity(self.yielded.arrays[at]) for at in self.identified]
         found.facts = plan.facts | self.exit_facts
         found.steps = self._steps(entered, params) if span else {}
@@ -226,12 +242,12 @@ class _Pass:
         """A counter that serves as an index is better written in terms of the loop's own index."""
         trace, steps = self.ev.trace, {}
         bound = {op.operands[0] for op in self.scope.close([]).walk() if op.definition is control.bind}
-        for place, form in self.plan.forms.items():
-            is_integer = isinstance(form, Numbers) and len(form.kinds) == 1 and form.carrier is DType.I64
+        for place, encoding in self.plan.encodings.items():
+            is_integer = isinstance(encoding, Numbers) and len(encoding.kinds) == 1 and encoding.carrier is DType.I64
             is_index = is_integer and (place in self.plan.steps or params[self.offsets[place]] in bound)
             if is_index and self.final[place] is not DEAD and self.search.seen[place][0] is not DEAD:
                 step = trace.size(self.final[place]) - trace.size(entered[place])
-                if step.symbols.isdisjoint(self.search.joiner.hidden):
+                if step.symbols.isdisjoint(self.search.merger.hidden):
                     steps[place] = step
         return steps
 
@@ -240,15 +256,15 @@ class _Pass:
         graph.location = self.search.location
         # A loop that is known to run leaves what its body leaves, and not perhaps what was there before.
         aliases_less = self.exit_facts != plan.facts
-        is_worth_a_guard = (aliases_less and ev.precautions.assumes_trips) or any(map(self._narrows, plan.forms))
+        is_worth_a_guard = (aliases_less and ev.precautions.assumes_trips) or any(map(self._narrows, plan.encodings))
         enters = branches.truth(ev, self.loop.enters(), specialise=is_worth_a_guard)
         if aliases_less and not isinstance(enters, bool) and not is_worth_a_guard:
-            ev.aliases.has_doubt = True
+            ev.aliases.depends_on_zero_trips = True
         if enters is False:
             return
         body = self.scope.close(self.yielded.values)
         flag = Place(id(self.search.frame.variables), STOP if span else self.loop.test)
-        until = self.offsets[flag] if isinstance(plan.forms.get(flag), Numbers) else None
+        until = self.offsets[flag] if isinstance(plan.encodings.get(flag), Numbers) else None
         if span:
             results = graph.emit(control.for_, self.initial.values, {**self.attrs, "until": until}, [body])
         else:
@@ -257,7 +273,7 @@ class _Pass:
         if enters is True:
             unpacked = {place: self._narrowed(place, value) for place, value in unpacked.items()}
         if span and until is None and plan.steps:
-            unpacked |= self._counted(span.length(ev))
+            unpacked |= self._counted(span.length(ev.trace))
         for place, value in unpacked.items():
             self.start.set(place, value)
 
@@ -269,18 +285,18 @@ class _Pass:
             return scope.close([graph.constant(True, DType.BOOL) if position is None else params[position]])
 
     def _narrows(self, place: Place) -> bool:
-        form, final = self.plan.forms[place], self.final[place]
-        if isinstance(form, Numbers) and final is not DEAD:
-            return len(forms.join_numbers([final]).kinds) < len(form.kinds)
-        return isinstance(form, forms.Union) and type(final) is not Choice and final is not DEAD
+        encoding, final = self.plan.encodings[place], self.final[place]
+        if isinstance(encoding, Numbers) and final is not DEAD:
+            return len(packing.join_numbers([final]).kinds) < len(encoding.kinds)
+        return isinstance(encoding, packing.Union) and type(final) is not Choice and final is not DEAD
 
     def _narrowed(self, place: Place, value: Any) -> Any:
-        form, final = self.plan.forms[place], self.final[place]
+        encoding, final = self.plan.encodings[place], self.final[place]
         if not self._narrows(place):
             return value
-        if isinstance(form, forms.Union):
-            return value.options[form.select(final)]
-        return forms.numbers(self.ev.trace, forms.join_numbers([final]).kinds, value.shared.value, value.tag)
+        if isinstance(encoding, packing.Union):
+            return value.options[encoding.select(final)]
+        return packing.numbers(self.ev.trace, packing.join_numbers([final]).kinds, value.shared.value, value.tag)
 
 
 def _is_all_of(array: Array | None, buffer: Buffer) -> bool:
@@ -289,6 +305,6 @@ def _is_all_of(array: Array | None, buffer: Buffer) -> bool:
 
 def _carries_nothing_new(plan: _Plan, found: _Plan) -> bool:
     """Whether the only new places are variables that are dead between trips, so that the pass stands."""
-    added = [form for place, form in found.forms.items() if place not in plan.forms]
-    same = all(found.forms[place] == form for place, form in plan.forms.items())
-    return same and all(isinstance(form, Same) and form.value is DEAD for form in added)
+    added = [encoding for place, encoding in found.encodings.items() if place not in plan.encodings]
+    same = all(found.encodings[place] == encoding for place, encoding in plan.encodings.items())
+    return same and all(isinstance(encoding, Same) and encoding.value is DEAD for encoding in added)

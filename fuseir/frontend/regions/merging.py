@@ -1,27 +1,26 @@
-"""Finds the form that takes all the values that a variable has on different paths."""
+"""Finds the encoding that takes all the values that a variable has on different paths."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fuseir.frontend.arrays import Array
+from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.state import Snapshot
 from fuseir.frontend.model.values import DEAD, UNBOUND, Choice, IrregularError, Missing, Mixed, is_constant, kind_of
-from fuseir.frontend.regions import packing as forms
-from fuseir.frontend.regions.packing import Form, Same, is_same, layout_of, window_of
+from fuseir.frontend.regions import packing
+from fuseir.frontend.regions.packing import Encoding, Same, is_same, layout_of, window_of
 from fuseir.ir.builder import Scope
 from fuseir.ir.sizes import Size
 from fuseir.ir.types import TensorType
 
-if TYPE_CHECKING:
-    from fuseir.frontend.model.state import Snapshot
 
-
-class Joiner:
+class Merger:
     """A variable may have `variety` kinds of value besides UNBOUND. If `elastic`, shapes make no difference of kind."""
 
-    def __init__(self, snapshot: Snapshot, variety: int, elastic: bool = False) -> None:
-        self.snapshot, self.ev, self.trace = snapshot, snapshot.ev, snapshot.ev.trace
+    def __init__(self, ev: Evaluation, snapshot: Snapshot, variety: int, elastic: bool = False) -> None:
+        self.snapshot, self.ev, self.trace = snapshot, ev, ev.trace
         self.variety, self.elastic = variety, elastic
         self._hidden: set[str] = set()
         self._scanned: dict[Scope, int] = {}
@@ -41,7 +40,7 @@ class Joiner:
             self._scanned[scope] = len(scope.ops)
         return self._hidden
 
-    def form_of(self, values: Sequence[Any]) -> Form:
+    def encoding_of(self, values: Sequence[Any]) -> Encoding:
         is_sometimes_dead = any(value is DEAD for value in values)
         values = [value for value in values if value is not DEAD]
         if not values:
@@ -64,7 +63,7 @@ class Joiner:
         def select(value: Any) -> int:
             return next(at for at, members in enumerate(classes) if self._alike(members[0], value))
 
-        return forms.Union([self.form_of(members) for members in classes], select)
+        return packing.Union([self.encoding_of(members) for members in classes], select)
 
     def _outlasts(self, value: Any) -> bool:
         """Whether it still means the same outside the region."""
@@ -98,10 +97,10 @@ class Joiner:
         known = [pair for pair in zip(a.dims, b.dims, strict=True) if not any(map(self._is_hidden, pair))]
         return self.elastic or self.trace.same_dims([x for x, _ in known], [y for _, y in known])
 
-    def _join(self, values: Sequence[Any]) -> Form:
+    def _join(self, values: Sequence[Any]) -> Encoding:
         first = values[0]
         if isinstance(first, Mixed) or kind_of(first):
-            return forms.join_numbers(values)
+            return packing.join_numbers(values)
         if isinstance(first, Array):
             return self._views(values) if self._has_to_stay_a_view(first) else self._arrays(values)
         if (layout := layout_of(first)) is None:
@@ -109,8 +108,8 @@ class Joiner:
         for value in values:
             if self.snapshot.is_old(value) and not isinstance(value, (tuple, slice)):
                 self.ev.state.freeze(value)
-        columns = zip(*map(forms.items_of, values), strict=True)
-        return forms.Group(layout, [self.form_of(column) for column in columns], values)
+        columns = zip(*map(packing.items_of, values), strict=True)
+        return packing.Container(layout, [self.encoding_of(column) for column in columns], values)
 
     def _fixed(self, extents: Sequence[Size]) -> Size | None:
         """The size that they all are, if it can be named outside the region."""
@@ -118,7 +117,7 @@ class Joiner:
             return None
         return self.ev.graph.normal(extents[0])
 
-    def _arrays(self, arrays: Sequence[Array]) -> Form:
+    def _arrays(self, arrays: Sequence[Array]) -> Encoding:
         first, order = arrays[0], arrays[-1].order
         if not first.dtype.isnative:
             raise IrregularError("it is a byte-swapped array")
@@ -126,16 +125,16 @@ class Joiner:
         self.trace.has_merged_orders |= any(array.order != order for array in arrays)
         has_one_layout = all(map(_lies_densely, arrays))
         if all(extent is not None for extent in dims):
-            return forms.Arrays(TensorType(first.element, first.dims), order, has_one_layout)
-        return forms.Padded(first.element, dims, order, has_one_layout, self.location, self.ev.rooms)
+            return packing.Arrays(TensorType(first.element, first.dims), order, has_one_layout)
+        return packing.Padded(first.element, dims, order, has_one_layout, self.location, self.ev.capacities)
 
-    def _views(self, arrays: Sequence[Array]) -> Form:
+    def _views(self, arrays: Sequence[Array]) -> Encoding:
         windows = [window for array in arrays if (window := window_of(array))]
         if len(windows) < len(arrays) or not self.snapshot.is_old_buffer(arrays[0].buffer):
             raise IrregularError("it is a view of a kind that depends on the path taken")
         columns = zip(*((*window.starts, *window.sizes) for window in windows), strict=True)
         numbers = [None if len(set(column)) > 1 or self._is_hidden(column[0]) else column[0] for column in columns]
-        return forms.Views(arrays[0].buffer, windows[0].steps, windows[0].axes, numbers, arrays[0])
+        return packing.Views(arrays[0].buffer, windows[0].steps, windows[0].axes, numbers, arrays[0])
 
 
 def _lies_densely(array: Array) -> bool:

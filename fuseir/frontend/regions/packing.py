@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fuseir.frontend.arrays import Array, Buffer, Number, Scalar, Trace
 from fuseir.frontend.arrays.views import Window
+from fuseir.frontend.model.capacities import Capacities
 from fuseir.frontend.model.values import (
     DEAD,
     Choice,
+    DynamicItems,
     Instance,
     IrregularError,
     Kind,
     Missing,
     Mixed,
-    Rows,
     is_constant,
     kind_of,
     rebuilt,
@@ -28,15 +29,12 @@ from fuseir.ir.core import Value
 from fuseir.ir.sizes import ZERO, Size
 from fuseir.ir.types import DType, TensorType
 
-if TYPE_CHECKING:
-    from fuseir.frontend.model.capacities import Rooms
-
 _CHANGED = "a container changes while a variable that holds it is being merged"
 
 
 @dataclass
 class Packed:
-    """The IR values for some forms, and the array that each `Arrays` form was given."""
+    """The IR values for some encodings, and the array that each `Arrays` encoding was given."""
 
     trace: Trace
     values: list[Value] = field(default_factory=list)
@@ -58,7 +56,7 @@ class Unpacking:
         return array
 
 
-class Form:
+class Encoding:
     """`pack` takes DEAD for a path on which the value does not matter."""
 
     def pack(self, value: Any, out: Packed) -> None:
@@ -69,7 +67,7 @@ class Form:
 
 
 @dataclass(eq=False)
-class Same(Form):
+class Same(Encoding):
     value: Any
 
     def __eq__(self, other: object) -> bool:
@@ -84,7 +82,7 @@ class Same(Form):
 
 
 @dataclass
-class Numbers(Form):
+class Numbers(Encoding):
     kinds: tuple[Kind, ...]
     carrier: DType
 
@@ -114,7 +112,7 @@ def numbers(trace: Trace, kinds: Sequence[Kind], number: Value, tag: Value) -> A
 
 
 @dataclass
-class Arrays(Form):
+class Arrays(Encoding):
     type: TensorType
     order: tuple[int, ...]
     has_one_layout: bool
@@ -133,7 +131,7 @@ class Arrays(Form):
 
 
 @dataclass
-class Padded(Form):
+class Padded(Encoding):
     """An array whose extents vary along the axes where `dims` has None. It is carried in a larger one."""
 
     dtype: DType
@@ -141,19 +139,19 @@ class Padded(Form):
     order: tuple[int, ...]
     has_one_layout: bool
     site: Hashable
-    rooms: Rooms
+    capacities: Capacities
 
     def _purpose(self, axis: int) -> Hashable:
         return self.site, self.dtype, self.dims, axis
 
     def pack(self, value: Any, out: Packed) -> None:
         trace, graph = out.trace, out.trace.graph
-        shape = [self.rooms.capacity(self._purpose(axis)) if x is None else x for axis, x in enumerate(self.dims)]
+        shape = [self.capacities.capacity(self._purpose(axis)) if x is None else x for axis, x in enumerate(self.dims)]
         whole, extents = graph.apply("empty", shape=shape, dtype=self.dtype), [ZERO] * len(shape)
         if value is not DEAD:
             extents = [own if x is None else graph.normal(x) for own, x in zip(value.dims, self.dims, strict=True)]
             for axis in (axis for axis, extent in enumerate(self.dims) if extent is None):
-                self.rooms.require(self._purpose(axis), extents[axis])
+                self.capacities.require(self._purpose(axis), extents[axis])
             whole = graph.apply("update", whole, trace.conform(value.value, extents), starts=[ZERO] * len(shape))
         out.values += [whole, *(graph.size(own) for own, x in zip(extents, self.dims, strict=True) if x is None)]
         out.padded.add(len(out.arrays))
@@ -173,7 +171,7 @@ def _completed(sizes: Sequence[Size | None], source: Unpacking) -> list[Size]:
 
 
 @dataclass
-class Views(Form):
+class Views(Encoding):
     """Windows on one buffer. `numbers` are their starts and then their sizes, with None for those that vary."""
 
     buffer: Buffer
@@ -199,22 +197,24 @@ def window_of(array: Array) -> Window | None:
 
 
 @dataclass
-class Group(Form):
+class Container(Encoding):
     layout: Hashable
-    forms: list[Form]
+    encodings: list[Encoding]
     sources: Sequence[Any] = field(compare=False)
 
     def pack(self, value: Any, out: Packed) -> None:
         if value is not DEAD and layout_of(value) != self.layout:
             raise IrregularError(_CHANGED)
-        for form, item in zip(self.forms, [DEAD] * len(self.forms) if value is DEAD else items_of(value), strict=True):
-            form.pack(item, out)
+        for encoding, item in zip(
+            self.encodings, [DEAD] * len(self.encodings) if value is DEAD else items_of(value), strict=True
+        ):
+            encoding.pack(item, out)
 
     def unpack(self, source: Unpacking) -> Any:
-        model, items = self.sources[0], [form.unpack(source) for form in self.forms]
+        model, items = self.sources[0], [encoding.unpack(source) for encoding in self.encodings]
         made: Any
-        if isinstance(model, Rows):
-            made = Rows(items[0], model.kinds, items[1], model.nested, {"count": items[2]}, model.fields)
+        if isinstance(model, DynamicItems):
+            made = DynamicItems(items[0], model.kinds, items[1], model.nested, {"count": items[2]}, model.fields)
         elif isinstance(model, (Instance, dict)):
             made = dict(zip(self.layout[1], items, strict=True))  # type: ignore[index]
             made = Instance(model.cls, stored=made) if isinstance(model, Instance) else type(model)(made)
@@ -232,13 +232,13 @@ def layout_of(value: Any) -> Hashable:
         return type(value), tuple(value)
     if isinstance(value, Instance) and not value.origin:
         return value.cls, tuple(value.stored)
-    if isinstance(value, Rows):
-        return Rows, value.kinds, value.nested, value.fields
+    if isinstance(value, DynamicItems):
+        return DynamicItems, value.kinds, value.nested, value.fields
     return slice if isinstance(value, slice) else None
 
 
 def items_of(value: Any) -> list[Any]:
-    if isinstance(value, Rows):
+    if isinstance(value, DynamicItems):
         return [value.array, value.tags, value.state["count"]]
     if isinstance(value, (Instance, dict)):
         return list((value.stored if isinstance(value, Instance) else value).values())
@@ -246,8 +246,8 @@ def items_of(value: Any) -> list[Any]:
 
 
 @dataclass
-class Union(Form):
-    forms: list[Form]
+class Union(Encoding):
+    encodings: list[Encoding]
     select: Callable[[Any], int] = field(compare=False)
 
     def pack(self, value: Any, out: Packed) -> None:
@@ -260,11 +260,11 @@ class Union(Form):
         for key, position in list(zip(options, chosen, strict=True))[1:]:
             tag = graph.apply("where", graph.apply("eq", value.tag, key), graph.constant(position, DType.I64), tag)
         out.values.append(tag)
-        for position, form in enumerate(self.forms):
-            form.pack(chosen.get(position, DEAD), out)
+        for position, encoding in enumerate(self.encodings):
+            encoding.pack(chosen.get(position, DEAD), out)
 
     def unpack(self, source: Unpacking) -> Any:
-        return Choice(next(source.values), dict(enumerate(form.unpack(source) for form in self.forms)))
+        return Choice(next(source.values), dict(enumerate(encoding.unpack(source) for encoding in self.encodings)))
 
 
 def is_same(a: Any, b: Any) -> bool:

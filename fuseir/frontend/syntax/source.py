@@ -92,7 +92,7 @@ def function_node(name: str, arguments: ast.arguments, body: list[ast.stmt], pla
 
 
 def _as_function(node: ast.expr) -> ast.FunctionDef:
-    """A comprehension as loops that hand each element to a function: `def _(.items, .emit)`."""
+    """A comprehension as loops that pass each element to a function: `def _(.items, .emit)`."""
     assert isinstance(node, names.COMPREHENSIONS)
     if names.binds(node) or any(each.is_async for each in node.generators):
         raise UnsupportedError("a comprehension with `:=` or `async` cannot be compiled")

@@ -1,10 +1,15 @@
-"""Writes docs/supported.md from the library's tables: `python -m fuseir.frontend.library.listing`."""
+"""Writes docs/supported.md from the front end's tables. `make docs` runs it."""
 
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
 
 from fuseir.frontend.library import tables
+from fuseir.frontend.python import builtin, containers
 
 _INTRODUCTION = """\
 # Supported functions
@@ -32,21 +37,43 @@ Only the last section, large matrix products and the rarest of Python's `math` (
 - A function that needs the value of a Python number, such as `math.factorial` or the `q` of
   `np.percentile`, compiles again for each value.
 
-`python -m fuseir.frontend.library.listing > docs/supported.md` writes this page.
+`make docs` writes this page.
 """
-_PREFIXES = {"numpy.": "np.", "builtins.": "", "number.": "float."}
+# The types that have an attribute in a table. The first that really has it is shown.
+_OWNERS = {"number": {"float": float, "int": int}, "ndarray": {"ndarray": np.ndarray, "np.float64": np.float64}}
+_PUBLIC_MODULES = {"_functools": "functools", "_operator": "operator"}
 
 
 def _shown(name: str) -> str:
-    prefix = next((prefix for prefix in _PREFIXES if name.startswith(prefix)), None)
-    return name if prefix is None else _PREFIXES[prefix] + name.removeprefix(prefix)
+    owner, _, attribute = name.partition(".")
+    if owner in _OWNERS:
+        return next(f"{shown}.{attribute}" for shown, cls in _OWNERS[owner].items() if hasattr(cls, attribute))
+    return {"numpy": f"np.{attribute}", "builtins": attribute}.get(owner, name)
+
+
+def _name_of(function: Any) -> str:
+    module = getattr(function, "__module__", "builtins").partition(".")[0]
+    return _shown(f"{_PUBLIC_MODULES.get(module, module)}.{function.__qualname__}")
+
+
+def _section(title: str, names: Iterable[str]) -> str:
+    listed = ", ".join(f"`{name}`" for name in sorted(names))
+    return f"## {title}\n\n{textwrap.fill(listed, 100)}\n"
 
 
 def page() -> str:
-    sections = [_INTRODUCTION]
-    for table in tables():
-        names = ", ".join(f"`{name}`" for name in sorted(map(_shown, table.entries)))
-        sections.append(f"## {table.title}\n\n{textwrap.fill(names, 100)}\n")
+    methods = [
+        f"{cls.__name__}.{name}"
+        for cls in (list, tuple, dict, set)
+        for name in containers.READERS | containers.WRITERS
+        if hasattr(cls, name)
+    ]
+    sections = [
+        _INTRODUCTION,
+        _section("Builtins and iteration", map(_name_of, builtin.FUNCTIONS)),
+        _section("Methods of containers", methods),
+        *(_section(table.title, map(_shown, table.entries)) for table in tables()),
+    ]
     return "\n".join(sections)
 
 
