@@ -105,7 +105,7 @@ class Compilation:
         if self.verifies:
             try:
                 verify(program)
-            except VerifyError as error:
+            except VerifyError as error:  # the compiler's fault, so not an error that callers handle
                 raise AssertionError(f"after the pass {name}: {error}") from error
         return program
 

@@ -30,7 +30,7 @@ class Buffer:
     packing: Packing = Packing.DENSE
     position: int = 0  # among the arguments
     data: Any = None  # of a constant
-    twins: list[Buffer] = field(default_factory=list)  # it may trade memory with these
+    same_order: list[Buffer] = field(default_factory=list)  # those that it may be swapped with
 
     @staticmethod
     def holding(array: Any) -> Buffer:
@@ -50,13 +50,13 @@ class Buffer:
         """Give it this order, or C order, unless it has one."""
         if self.order is None:
             self.order = tuple(range(self.type.rank) if order is None else order)
-            for twin in self.twins:
-                twin.settle(self.order)
+            for other in self.same_order:
+                other.settle(self.order)
         return self.order
 
     def share_order_with(self, other: Buffer) -> None:
         for a, b in ((self, other), (other, self)):
-            a.twins.append(b)
+            a.same_order.append(b)
             if a.order is not None:
                 b.settle(a.order)
 

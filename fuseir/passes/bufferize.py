@@ -42,7 +42,7 @@ class _Walk:
     region: Region
     liveness: Liveness
     owned: set[Value]  # what this region may overwrite, once it is dead
-    residents: dict[Value, list[Value]] = field(default_factory=dict)  # by parameter: what its memory now holds
+    contents: dict[Value, list[Value]] = field(default_factory=dict)  # by parameter: what its memory now holds
     at: int = 0
 
     def is_dead(self, value: Value) -> bool:
@@ -73,9 +73,9 @@ class _Bufferizer(Rewriter[Graph]):
             self.builder.finish(function.name, results), self.homes, tuple(each for _, each in placed), self.swaps
         )
 
-    def copy_ops(self, region: Region, owned: set[Value], residents: dict[Value, list[Value]]) -> None:
+    def copy_ops(self, region: Region, owned: set[Value], contents: dict[Value, list[Value]]) -> None:
         outer = getattr(self, "walk", None)
-        walk = self.walk = _Walk(region, Liveness(region), owned, residents)
+        walk = self.walk = _Walk(region, Liveness(region), owned, contents)
         for walk.at, op in enumerate(region.ops):
             self.visit(op)
             owned.update(op.results)
@@ -128,19 +128,19 @@ class _Bufferizer(Rewriter[Graph]):
 
     def evict(self, param: Value, read_by_op: Sequence[Value] = ()) -> None:
         """The argument is about to be overwritten, so copy whichever of its present values are still needed."""
-        for old in self.walk.residents[param]:
+        for old in self.walk.contents[param]:
             if old in read_by_op or not self.walk.is_dead(old):
                 self.values[old] = self.copy(self[old])
-        self.walk.residents[param] = []
+        self.walk.contents[param] = []
 
     # Ops
 
     def write(self, op: Op, attrs: dict[str, Any]) -> Sequence[Value]:
         walk, (base, *others) = self.walk, op.operands
-        for param, residents in walk.residents.items():
-            unread = base in residents and all(walk.is_dead(each) and each not in others for each in residents)
+        for param, contents in walk.contents.items():
+            unread = base in contents and all(walk.is_dead(each) and each not in others for each in contents)
             if unread and is_committed_next(walk.region.ops[walk.at :], param):
-                target, walk.residents[param] = self[base], [op.result]
+                target, walk.contents[param] = self[base], [op.result]
                 break
         else:
             target = self.take(op, base)
@@ -155,15 +155,13 @@ class _Bufferizer(Rewriter[Graph]):
             self.evict(param)
         (result,) = self.builder.emit(op.definition, [self.arguments[param], value])
         self.homes[result] = home
-        self.walk.residents[param].append(op.result)
+        self.walk.contents[param].append(op.result)
         return [result]
 
     def argument_slots(self, op: Op) -> dict[Value, int | None]:
         """For each argument that the op's regions write, the result that stays in its memory."""
         written = {param for region in op.regions for param in written_arguments(region)}
-        return {
-            param: argument_slot(op, param, held) for param, held in self.walk.residents.items() if param in written
-        }
+        return {param: argument_slot(op, param, held) for param, held in self.walk.contents.items() if param in written}
 
     def loop(self, op: Op, attrs: dict[str, Any]) -> Sequence[Value]:
         slots = self.argument_slots(op)
@@ -182,8 +180,8 @@ class _Bufferizer(Rewriter[Graph]):
                 for old, home in zip(region.params, homes, strict=True):
                     self.values[old] = scope.add_param(old.type, old.name)
                     self.homes[self[old]] = home
-                residents = {param: [] if slot is None else [region.params[slot]] for param, slot in slots.items()}
-                self.copy_ops(region, set(region.params if is_body else ()), residents)
+                contents = {param: [] if slot is None else [region.params[slot]] for param, slot in slots.items()}
+                self.copy_ops(region, set(region.params if is_body else ()), contents)
                 yielded = [self[result] for result in region.results]
                 regions.append(self.close(op, scope, yielded, homes) if is_body else scope.close(yielded))
         return self.finish_region(op, carried, attrs, regions, homes, slots)
@@ -192,21 +190,21 @@ class _Bufferizer(Rewriter[Graph]):
         slots = self.argument_slots(op)
         condition = self[op.operands[0]]
         homes: list[Buffer] = []
-        handed_down: set[Value] = set()
+        reused: set[Value] = set()
         in_argument = {slot: self.homes[self.arguments[param]] for param, slot in slots.items()}
         for slot, result in enumerate(op.results):
             source = origin(op, slot)
             if slot in in_argument:
                 homes.append(in_argument[slot])
-            elif source and source.shape and source not in handed_down and self.can_take(source):
-                handed_down.add(source)
+            elif source and source.shape and source not in reused and self.can_take(source):
+                reused.add(source)
                 self.taken_over.add(self[source])
                 homes.append(self.give_home(self[source]))
             else:
                 homes.append(Buffer(result.type, name=result.name or "t"))
         # The branches read the present values in place; only what follows the op needs the copies.
-        held = {param: self.walk.residents[param] for param in slots}
-        inside = {old: self[old] for residents in held.values() for old in residents}
+        held = {param: self.walk.contents[param] for param in slots}
+        inside = {old: self[old] for contents in held.values() for old in contents}
         for param in slots:
             self.evict(param)
         after = {old: self[old] for old in inside}
@@ -214,7 +212,7 @@ class _Bufferizer(Rewriter[Graph]):
         for region in op.regions:
             self.values.update(inside)
             with self.builder.inside(self.builder.new_scope()) as scope:
-                self.copy_ops(region, set(handed_down), {param: list(residents) for param, residents in held.items()})
+                self.copy_ops(region, set(reused), {param: list(contents) for param, contents in held.items()})
                 regions.append(self.close(op, scope, [self[result] for result in region.results], homes))
         self.values.update(after)
         return self.finish_region(op, [condition], {}, regions, homes, slots)
@@ -247,7 +245,7 @@ class _Bufferizer(Rewriter[Graph]):
         results = self.builder.emit(op.definition, operands, attrs, regions)
         self.homes.update(zip(results, homes, strict=True))
         for param, slot in slots.items():
-            self.walk.residents[param] = [] if slot is None else [op.results[slot]]
+            self.walk.contents[param] = [] if slot is None else [op.results[slot]]
         return results
 
     # Results

@@ -53,6 +53,6 @@ def _invariants(loop: Op, body: Region) -> set[Op]:
 
 
 def _is_always_valid(op: Op) -> bool:
-    """The loop may never run, so nothing that a check or the index's range inside it vouches for can move."""
+    """The loop may never run, so an op cannot move if it relies on a check inside it, or on its index's range."""
     extents = {extent for operand in op.operands for extent in operand.shape}
     return all(each in extents or (each.constant is not None and each.constant >= 0) for each in op.requirements())

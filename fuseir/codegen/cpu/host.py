@@ -24,7 +24,7 @@ class Host:
         self.has_loops, self.writer.memory.volatile = has_loops, not has_loops
         self.fixed: dict[Buffer, str] = {}  # addresses that never change
         self.on_heap: dict[Buffer, int] = {}  # a pointer and a capacity in `self.heap`
-        self.stack_room = _MOST_STACK_BYTES
+        self.stack_left = _MOST_STACK_BYTES
         out = self.out
         self.heap = out.stack_slot(f"[{2 * heap_slots} x i64]")
         self.status = out.stack_slot("i32")
@@ -66,11 +66,11 @@ class Host:
         small = (
             buffer.role is Role.TEMPORARY
             and not movable
-            and storage.fits_stack(buffer, min(_STACK_BYTES, self.stack_room))
+            and storage.fits_stack(buffer, min(_STACK_BYTES, self.stack_left))
         )
         if buffer.is_scalar or small:
             self.fixed[buffer] = storage.on_stack(self.out, buffer)
-            self.stack_room -= 0 if buffer.is_scalar else buffer.type.bytes.constant or 0
+            self.stack_left -= 0 if buffer.is_scalar else buffer.type.bytes.constant or 0
             return
         slot = self.on_heap[buffer] = 2 * len(self.on_heap)
         size = storage.byte_count(self.integers, buffer.type)
@@ -79,7 +79,7 @@ class Host:
             return
         with self.out.when(self.integers.op("icmp uge", size, self.read(self.heap, slot + 1)), likely=False):
             self.release(buffer)
-            # With room to spare, a slice that grows on each trip is seldom moved.
+            # With spare capacity, a slice that grows on each trip is seldom moved.
             self.fill(
                 slot, self.integers.op("add", self.integers.op("or", size, "63"), self.integers.op("ashr", size, "2"))
             )

@@ -102,11 +102,11 @@ def emit_nest_function(module: ModuleWriter, items: Sequence[Item], context: Con
 def _place_scratch(writer: LoopWriter, scratch: Sequence[Buffer], addresses: dict[Buffer, str]) -> str | None:
     """Rows of unknown length share one block, which is on the stack if it fits. Returns what to free, or null."""
     out, integers = writer.out, writer.integers
-    total, offsets, room = "0", {}, _STACK_SCRATCH_BYTES
+    total, offsets, stack_left = "0", {}, _STACK_SCRATCH_BYTES
     for buffer in scratch:
-        if buffer.is_scalar or storage.fits_stack(buffer, room):
+        if buffer.is_scalar or storage.fits_stack(buffer, stack_left):
             addresses[buffer] = storage.on_stack(out, buffer)
-            room -= buffer.type.bytes.constant or 0
+            stack_left -= buffer.type.bytes.constant or 0
             continue
         offsets[buffer], size = total, storage.byte_count(integers, buffer.type)
         # An odd number of cache lines keeps rows from landing on the same cache sets.

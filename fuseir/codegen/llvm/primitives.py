@@ -11,11 +11,11 @@ from fuseir.codegen.llvm.vectors import Vec, register_type
 from fuseir.codegen.llvm.writer import FunctionWriter, ModuleWriter
 from fuseir.ir.core import OpDef
 from fuseir.ir.types import DType
-from fuseir.ops import OPS
+from fuseir.ops import OPS, elementwise
 from fuseir.ops.math.conversions import HALF_EXPANSIONS
 from fuseir.ops.term import Operand, Term, Terms
 
-_TAKE_HALVES = frozenset({"where", "cast", "bitcast", "copy"})
+_TAKE_HALVES = (elementwise.where, elementwise.cast, elementwise.bitcast, elementwise.copy)
 
 
 class VectorEmitter:
@@ -58,7 +58,7 @@ class _VectorMachine:
     def lower(self, name: str, operands: Sequence[Vec], attrs: Mapping[str, Any], fast_math: bool = False) -> Vec:
         """`fast_math` does not reach into expansions, which count on each rounding."""
         dtype = operands[-1].dtype
-        if dtype is DType.F16 and name not in _TAKE_HALVES:
+        if dtype is DType.F16 and OPS.get(name) not in _TAKE_HALVES:
             return self._lower_half(name, operands)
         primitive = (FAST_MATH_PRIMITIVES if fast_math else PRIMITIVES).get((name, dtype.kind))
         if primitive and (result := primitive(self.out, *operands, **attrs)):
@@ -90,7 +90,8 @@ class _VectorMachine:
         return [x.value if isinstance(x, Term) else vectors.constant(x, dtype, self.lanes) for x in operands]
 
     def call(self, name: str, operands: Sequence[Operand], **attrs: Any) -> Term:
-        return self._term(self.lower(name, self._vecs(operands, name == "where"), attrs))
+        conditions = int(OPS.get(name) is elementwise.where)
+        return self._term(self.lower(name, self._vecs(operands, conditions), attrs))
 
     def number(self, value: complex, dtype: DType) -> Term:
         return self._term(vectors.constant(value, dtype, self.lanes))

@@ -1,6 +1,6 @@
 """Asks for the next row while this one is worked on, where the hardware would not.
 
-The hardware follows one unbroken stream. It loses the trail when rows lie apart, and it idles
+The hardware follows one unbroken stream. It loses track when rows lie apart, and it idles
 while a row that it has delivered is read a second time.
 """
 

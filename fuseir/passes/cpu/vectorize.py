@@ -107,8 +107,10 @@ def _is_worth_unrolling(loop: Loop, lanes: int) -> bool:
     if any(count is None or count > SHORT_LOOP for count in trips) or any(each.before_run for each in inner):
         return False
     fills_vectors = all(not (_trips(each) or 0) % lanes and not each.ordered for each in inner if each.is_innermost)
-    has_room = _trips(loop) is None or (_trips(loop) or 0) >= lanes
-    return has_room and not fills_vectors and not loop.ordered and _unrolled_cost(loop.body) <= _MOST_UNROLLED_COST
+    is_long_enough = _trips(loop) is None or (_trips(loop) or 0) >= lanes
+    return (
+        is_long_enough and not fills_vectors and not loop.ordered and _unrolled_cost(loop.body) <= _MOST_UNROLLED_COST
+    )
 
 
 def _unrolled_cost(items: list[Item]) -> int:

@@ -86,11 +86,11 @@ def _as_swap(copy: Stage) -> Swap:
 
 def _is_epilogue(group: Group[Any], latest: Sequence[Group[Any]], few: int) -> bool:
     """Whether it is a few elements' work, and all that it waits for last are nests that reduce."""
-    is_small = all(not node.work.reduced and _is_at_most(node.work.extents.values(), few) for node in group.offers)
+    is_small = all(not node.work.reduced and _is_at_most(node.work.extents.values(), few) for node in group.members)
     return (
         is_small
         and bool(latest)
-        and all(each.lead()[1] and any(node.work.reduced for node in each.offers) for each in latest)
+        and all(each.leader()[1] and any(node.work.reduced for node in each.members) for each in latest)
     )
 
 
@@ -102,7 +102,7 @@ class _Planner:
     def __init__(self, stages: Stages, tuning: Tuning) -> None:
         self.stages, self.tuning, self.plan = stages, tuning, Plan(stages)
         made = [(value, op) for op in stages.survey.position for value in op.results if value in stages.buffers]
-        self.born_in = {stages.buffers[value]: stages.survey.region[op] for value, op in reversed(made)}
+        self.defined_in = {stages.buffers[value]: stages.survey.region[op] for value, op in reversed(made)}
         written = written_arguments(stages.placement.function.body)
         # An op that may raise keeps its order with others that may, and with writes that the caller sees.
         self.raising = [
@@ -159,7 +159,7 @@ class _Planner:
             and source.role is Role.TEMPORARY
             and target.role is not Role.ARGUMENT
             and (source.type, source.order) == (target.type, target.order)
-            and self.born_in[source] is region
+            and self.defined_in[source] is region
             and users[source] == 1
             and estimate(source.type.count) > self.tuning.few_elements
         )
@@ -180,7 +180,7 @@ class _Planner:
         ready: dict[Group[Any], int] = {}  # the first round that may use the group's results
         floor = 0
         for group in sharing.groups():
-            node, loop = group.lead()
+            node, loop = group.leader()
             at = max((ready[dependency] for dependency in group.dependencies()), default=0)
             latest = [each for each in group.dependencies() if ready[each] == at]
             if isinstance(node.work, Op) and node.work.family is Family.LIBRARY:

@@ -1,7 +1,7 @@
 """The first move of fusion: decides which values are stored, and inlines all others at their reads.
 
 One backward walk does it. By the time it reaches an op, it knows every stage and index at which
-the op's result is wanted. Views vanish here, as changes of index.
+the op's result is used. Views vanish here, as changes of index.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ def split_into_stages(placement: Placement, tuning: Tuning) -> Stages:
 
 
 @dataclass(slots=True)
-class _Want:
+class _Use:
     guarded: bool  # the index may lie outside the value, where a pad or a concatenation takes another
     cut: Value  # what to store if this read turns out to overlap the stage's own write
 
@@ -65,7 +65,7 @@ class _Inliner:
     def __init__(self, placement: Placement, survey: Survey, forced: set[Value]) -> None:
         self.survey, self.forced = survey, forced
         self.stages = Stages(placement, survey, dict(placement.homes))
-        self.wants: dict[Value, dict[tuple[Stage, Shape], _Want]] = defaultdict(dict)
+        self.uses: dict[Value, dict[tuple[Stage, Shape], _Use]] = defaultdict(dict)
         self.elements: dict[Stage, list[Element]] = defaultdict(list)
         self.tables: set[Value] = set()
         self.needed = self.stages.needed_by_host = {
@@ -81,11 +81,11 @@ class _Inliner:
         for stage, elements in self.elements.items():
             for load, value, index in build_body(stage, elements[::-1], self.stages.buffers, self.is_guarded):
                 if self.overlaps(stage, load):
-                    overlapping.add(self.wants[value][stage, index].cut)
+                    overlapping.add(self.uses[value][stage, index].cut)
         return overlapping
 
     def is_guarded(self, stage: Stage, value: Value, index: Shape) -> bool:
-        return self.wants[value][stage, index].guarded
+        return self.uses[value][stage, index].guarded
 
     @staticmethod
     def overlaps(stage: Stage, load: IndexedLoad) -> bool:
@@ -98,13 +98,13 @@ class _Inliner:
             self.needed.update(op.operands)
         elif is_table(op) and op.result not in self.survey.homes:
             self.stages.buffers[op.result] = Buffer.holding(op.attrs["value"])
-        elif self.survey.is_idle(op):
+        elif self.survey.is_no_op(op):
             pass
         elif self.is_stored(op):
             self.start_stage(op)
         else:
-            for (stage, index), want in self.wants[op.result].items():
-                self.compute(stage, op, index, want)
+            for (stage, index), use in self.uses[op.result].items():
+                self.compute(stage, op, index, use)
 
     # Deciding
 
@@ -119,24 +119,24 @@ class _Inliner:
 
     def reason_to_store(self, op: Op) -> str | None:
         value, survey = op.result, self.survey
-        wants, cost = self.wants[value], survey.cost[value]
+        uses, cost = self.uses[value], survey.cost[value]
         if value in self.forced:
             return "it reads elements that the write overwrites"
         if op.definition is views.broadcast and op.operands[0] in survey.cost:
             return None  # its operand is smaller, and faces the same questions
-        if any(survey.position[stage.op] > survey.deadline[value] for stage, _ in wants):
+        if any(survey.position[stage.op] > survey.deadline[value] for stage, _ in uses):
             return "what it reads is overwritten before it is used"
         if cost == 0 or (op.family is Family.VIEW and len(op.operands) == 1):
             return None
-        if any(survey.region[stage.op] is not survey.region[op] for stage, _ in wants):
+        if any(survey.region[stage.op] is not survey.region[op] for stage, _ in uses):
             return "it is computed outside the loop or branch that uses it"
-        if len(wants) > 1 and cost > survey.tuning.recompute_for_reads:
+        if len(uses) > 1 and cost > survey.tuning.recompute_for_reads:
             return "it is read in several places, and is too costly to compute for each"
-        if (cost > survey.tuning.recompute_for_broadcast or not value.shape) and any(_repeats(*want) for want in wants):
+        if (cost > survey.tuning.recompute_for_broadcast or not value.shape) and any(_repeats(*use) for use in uses):
             return "it is broadcast, and is too costly to compute for each element"
         return None
 
-    # Passing wants to operands
+    # Recording the uses of operands
 
     def variables(self, stage: Stage | None, shape: Shape) -> Shape:
         index = []
@@ -147,8 +147,8 @@ class _Inliner:
                 stage.extents[name] = extent
         return tuple(index)
 
-    def want(self, stage: Stage, value: Value, index: Shape, guarded: bool, cut: Value) -> None:
-        known = self.wants[value].setdefault((stage, index), _Want(guarded, cut))
+    def add_use(self, stage: Stage, value: Value, index: Shape, guarded: bool, cut: Value) -> None:
+        known = self.uses[value].setdefault((stage, index), _Use(guarded, cut))
         known.guarded &= guarded
 
     def start_stage(self, op: Op) -> None:
@@ -170,13 +170,13 @@ class _Inliner:
             stage.ordered = {name for at in reads[1][1] for name in at.symbols}
         self.elements[stage].append(Element(op, index, reads, names=self.index_names(len(reads) - 1)))
         for operand, at in reads:
-            self.want(stage, operand, at, False, operand)
+            self.add_use(stage, operand, at, False, operand)
 
     def index_names(self, how_many: int) -> list[str]:
         return [f"at.{next(self.names)}" for _ in range(how_many)]
 
-    def compute(self, stage: Stage, op: Op, index: Shape, want: _Want | None) -> None:
-        element, guarded = Element(op, index, []), bool(want and want.guarded)
+    def compute(self, stage: Stage, op: Op, index: Shape, use: _Use | None) -> None:
+        element, guarded = Element(op, index, []), bool(use and use.guarded)
         if op.family is Family.VIEW:
             assert op.definition.pieces
             pieces = _possible(stage, op.definition.pieces(op, index))
@@ -194,7 +194,7 @@ class _Inliner:
         self.elements[stage].append(element)
         for operand, at in element.reads:
             smaller = op.definition is views.broadcast and operand in self.survey.cost
-            self.want(stage, operand, at, guarded, want.cut if want and not smaller else operand)
+            self.add_use(stage, operand, at, guarded, use.cut if use and not smaller else operand)
 
     def through_views(self, value: Value, index: Shape, reader: Op) -> tuple[Value, Shape]:
         """The stored value that `value` is a plain view of, and the index into that."""

@@ -1,4 +1,4 @@
-"""Orders each stage's loops by the layouts that it touches, and says which of them it is willing to share."""
+"""Orders each stage's loops by the layouts that it touches, and says which of them it can share."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fuseir.passes.fusion.stage import Access, Stage
 from fuseir.passes.fusion.tuning import Tuning
 
 
-class Offer(NamedTuple):
+class Candidate(NamedTuple):
     """A loop that a stage can have outermost: over a variable, or over blocks of it."""
 
     var: str
@@ -34,23 +34,23 @@ class Schedule:
     gathered: set[str]  # the symbols whose values come from data
     is_blocked: bool = False
 
-    def offers(self, outermost: bool) -> list[Offer]:
+    def candidates(self, outermost: bool) -> list[Candidate]:
         """The first is the stage's own choice."""
         stage, loops = self.stage, list(self.extents)
         outer = [var for var in loops if var not in self.run]
         free = [var for var in outer if var not in stage.reduced | stage.ordered]
         if _is_scatter(stage):
-            return [Offer(loops[0])]
+            return [Candidate(loops[0])]
         if outermost:
             free.sort(key=lambda var: estimate(self.extents[var]) < self.tuning.fewest_trips_to_divide)
-        offers = [Offer(var) for var in free]
+        candidates = [Candidate(var) for var in free]
         head = next((var for var in loops if var in self.run), None)
         blockable = head is not None and not self.is_blocked and head not in stage.reduced | stage.ordered
-        blocks = [Offer(head, self.block or self.tuning.column_block)] if head and blockable else []
+        blocks = [Candidate(head, self.block or self.tuning.column_block)] if head and blockable else []
         if blocks and self.block and outer and self._is_worth_blocking(outermost):
-            offers = [*offers[:-1], *blocks, *offers[-1:]] if self.is_transpose else [*offers, *blocks]
-        offers += [Offer(var) for var in outer if var not in free][:1] if outer else [Offer(loops[0])]
-        return [*offers, *blocks]
+            candidates = [*candidates[:-1], *blocks, *candidates[-1:]] if self.is_transpose else [*candidates, *blocks]
+        candidates += [Candidate(var) for var in outer if var not in free][:1] if outer else [Candidate(loops[0])]
+        return [*candidates, *blocks]
 
     def _is_worth_blocking(self, outermost: bool) -> bool:
         width = product(extent for var, extent in self.extents.items() if var in self.run).constant

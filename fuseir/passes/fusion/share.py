@@ -16,7 +16,7 @@ from typing import Generic, TypeVar
 from fuseir.ir.sizes import Size, symbol
 from fuseir.loop_ir.buffers import Buffer
 from fuseir.passes.fusion.dependences import Dependences, Node
-from fuseir.passes.fusion.schedule import Offer
+from fuseir.passes.fusion.schedule import Candidate
 from fuseir.passes.fusion.stage import Access
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ _MOST_MEMBERS = 256
 
 @dataclass(eq=False)
 class Group(Generic[T]):
-    offers: dict[Node[T], Offer | None]  # the members, and the loop that each brings
+    members: dict[Node[T], Candidate | None]  # each with the loop of its own that it shares
     first: int
     bits: int  # a bit for each member
     ancestors: int = 0  # the bits of all that must run earlier
@@ -45,8 +45,8 @@ class Group(Generic[T]):
         self.needs = {group.current() for group in self.needs} - {self}
         return sorted(self.needs, key=lambda group: group.first)
 
-    def lead(self) -> tuple[Node[T], Offer | None]:
-        return next(iter(self.offers.items()))
+    def leader(self) -> tuple[Node[T], Candidate | None]:
+        return next(iter(self.members.items()))
 
 
 class Sharing(Generic[T]):
@@ -67,7 +67,7 @@ class Sharing(Generic[T]):
         waiting = {group: len(group.dependencies()) for group in self._groups}
         users = defaultdict(list)
         for group in self._groups:
-            group.offers = dict(sorted(group.offers.items(), key=lambda member: self._place[member[0]]))
+            group.members = dict(sorted(group.members.items(), key=lambda member: self._place[member[0]]))
             for dependency in group.needs:
                 users[dependency].append(group)
         ready = [(group.first, group) for group, count in waiting.items() if not count]
@@ -84,9 +84,9 @@ class Sharing(Generic[T]):
 
     def _add(self, node: Node[T]) -> None:
         earlier, siblings = self._dependences.add(node)
-        offers = node.schedule.offers(self.outermost) if node.schedule and node.schedule.extents else []
+        candidates = node.schedule.candidates(self.outermost) if node.schedule and node.schedule.extents else []
         at = self._place[node]
-        group = self._group[node] = Group({node: offers[0] if offers else None}, at, 1 << at)
+        group = self._group[node] = Group({node: candidates[0] if candidates else None}, at, 1 << at)
         self._groups[group] = None
         for access in node.accesses:
             group.touches.setdefault(access.buffer, []).append((node, access))
@@ -95,47 +95,47 @@ class Sharing(Generic[T]):
             group.needs.add(dependency)
             group.ancestors |= dependency.ancestors | dependency.bits
         latest_first = sorted(earlier, key=self._place.__getitem__, reverse=True)
-        for other in [*latest_first, *siblings] if offers else ():
+        for other in [*latest_first, *siblings] if candidates else ():
             ours, theirs = group.current(), self._group[other].current()
-            if ours is not theirs and (reason := self._try_merge(node, offers, ours, theirs, other not in earlier)):
+            if ours is not theirs and (reason := self._try_merge(node, candidates, ours, theirs, other not in earlier)):
                 self.refusals[other, node] = reason
 
     def _try_merge(
-        self, node: Node[T], offers: list[Offer], ours: Group[T], theirs: Group[T], is_sibling: bool
+        self, node: Node[T], candidates: list[Candidate], ours: Group[T], theirs: Group[T], is_sibling: bool
     ) -> str | None:
         """Returns the reason if it does not merge them."""
-        lead, loop = theirs.lead()
-        if not loop or not lead.schedule or loop.var in lead.schedule.stage.ordered:
+        leader, loop = theirs.leader()
+        if not loop or not leader.schedule or loop.var in leader.schedule.stage.ordered:
             return "it has to finish first"
-        if len(ours.offers) + len(theirs.offers) > _MOST_MEMBERS:
+        if len(ours.members) + len(theirs.members) > _MOST_MEMBERS:
             return "the kernel is already as large as can be compiled quickly"
         if any(
             c.ancestors & a.bits for a, b in ((ours, theirs), (theirs, ours)) for c in b.dependencies() if c is not a
         ):
             return "other work has to run between them"
         reason = "their loops run over different sizes or axes"
-        before = ours.offers[node]
-        for offer in offers if len(ours.offers) == 1 else [before]:
-            assert offer
-            if self._matches(node, offer, lead.schedule.extents[loop.var], loop):
-                ours.offers[node] = offer
+        before = ours.members[node]
+        for candidate in candidates if len(ours.members) == 1 else [before]:
+            assert candidate
+            if self._matches(node, candidate, leader.schedule.extents[loop.var], loop):
+                ours.members[node] = candidate
                 if conflict := next(self._conflicts(ours, theirs), None):
                     reason = conflict
                 elif not is_sibling or self._reads_in_step(ours, theirs):
                     self._merge(theirs, ours)
                     return None
-        ours.offers[node] = before
+        ours.members[node] = before
         return reason
 
-    def _matches(self, node: Node[T], offer: Offer, extent: Size, loop: Offer) -> bool:
+    def _matches(self, node: Node[T], candidate: Candidate, extent: Size, loop: Candidate) -> bool:
         assert node.schedule
         stage, extents = node.schedule.stage, node.schedule.extents
-        if bool(offer.block) != bool(loop.block) or offer.var in stage.ordered:
+        if bool(candidate.block) != bool(loop.block) or candidate.var in stage.ordered:
             return False
         # Reducing over the threads' loop takes a copy of the result for each chunk, so that must be small.
-        if self.outermost and offer.var in stage.reduced and len(extents.keys() - stage.reduced) > 1:
+        if self.outermost and candidate.var in stage.reduced and len(extents.keys() - stage.reduced) > 1:
             return False
-        return stage.facts.proves_equal(extents[offer.var], extent)
+        return stage.facts.proves_equal(extents[candidate.var], extent)
 
     def _pairs(self, a: Group[T], b: Group[T]) -> Iterator[tuple[Node[T], Access, Node[T], Access]]:
         small, large = sorted((a, b), key=lambda group: len(group.touches))
@@ -150,15 +150,15 @@ class Sharing(Generic[T]):
         return any(theirs.get(axis) == at for axis, at in ours.items())
 
     def _trip_axes(self, node: Node[T], access: Access) -> dict[int, Size]:
-        offer = self._group[node].current().offers[node]
-        assert offer and node.schedule
+        candidate = self._group[node].current().members[node]
+        assert candidate and node.schedule
         moving = node.schedule.extents.keys()
         return {
-            axis: at.substitute({offer.var: _SHARED})
+            axis: at.substitute({candidate.var: _SHARED})
             for axis, at in enumerate(access.index_)
-            if at.symbols & moving == {offer.var}
+            if at.symbols & moving == {candidate.var}
             and at.symbols.isdisjoint(node.schedule.gathered)
-            and (slope := at.coefficient(offer.var)) is not None
+            and (slope := at.coefficient(candidate.var)) is not None
             and slope.constant
         }
 
@@ -167,10 +167,10 @@ class Sharing(Generic[T]):
             if (access.writes or other_access.writes) and not self._in_step(node, access, other, other_access):
                 first, first_access = min((node, access), (other, other_access), key=lambda pair: self._place[pair[0]])
                 assert first.schedule
-                offer = self._group[first].current().offers[first]
+                candidate = self._group[first].current().members[first]
                 if not first_access.writes:
                     yield "it overwrites elements that other iterations still read"
-                elif offer and offer.var in first.schedule.stage.reduced:
+                elif candidate and candidate.var in first.schedule.stage.reduced:
                     yield "the reduction has to finish before its result is read"
                 else:
                     yield "it reads elements that other iterations compute"
@@ -183,12 +183,12 @@ class Sharing(Generic[T]):
         del self._groups[gone]
         bits = kept.bits | gone.bits
         ancestors = (kept.ancestors | gone.ancestors) & ~bits
-        if len(gone.offers) > 1 or ancestors != kept.ancestors:
+        if len(gone.members) > 1 or ancestors != kept.ancestors:
             for group in self._groups:
                 if group.ancestors & bits:
                     group.ancestors |= ancestors | bits
         kept.bits, kept.ancestors, kept.first = bits, ancestors, min(kept.first, gone.first)
-        kept.offers.update(gone.offers)
+        kept.members.update(gone.members)
         kept.needs |= gone.needs
         for buffer, touches in gone.touches.items():
             kept.touches.setdefault(buffer, []).extend(touches)

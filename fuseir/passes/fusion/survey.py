@@ -32,7 +32,7 @@ class Survey:
             if op.family in _INLINABLE and op.result not in self.homes and not is_table(op):
                 self._measure(op)
 
-    def is_idle(self, op: Op) -> bool:
+    def is_no_op(self, op: Op) -> bool:
         """Whether the op's result is in its home without any work."""
         if op.definition is control.commit:
             return self.homes.get(op.operands[1]) is self.homes[op.result]
@@ -44,7 +44,7 @@ class Survey:
             position = self.position[op] = len(self.position)
             self.region[op], self.facts[op] = region, facts
             written = [*op.results, *(param for inner in op.regions for param in written_arguments(inner))]
-            if not (op.definition is control.commit and self.is_idle(op)):
+            if not (op.definition is control.commit and self.is_no_op(op)):
                 for value in written:
                     if value in self.homes:
                         self._writes[self.homes[value]].append(position)

@@ -9,7 +9,7 @@ from operator import methodcaller
 from fuseir.ir.sizes import Size, ceil_div, minimum, product, symbol
 from fuseir.loop_ir.estimates import estimate
 from fuseir.passes.fusion.dependences import Node
-from fuseir.passes.fusion.schedule import Offer, Schedule
+from fuseir.passes.fusion.schedule import Candidate, Schedule
 from fuseir.passes.fusion.share import Group, Sharing
 from fuseir.passes.fusion.stage import Access, Stage
 
@@ -45,23 +45,23 @@ class _TreeBuilder:
         self.widths: dict[str, Size] = {}
 
     def branch(self, group: Group[Stage], outermost: bool) -> Branch:
-        members = [(node, node.schedule, offer) for node, offer in group.offers.items() if node.schedule and offer]
-        _, lead, loop = members[0]
-        var, extent = loop.var, lead.extents[loop.var]
+        members = [(node, node.schedule, own) for node, own in group.members.items() if node.schedule and own]
+        _, leader, loop = members[0]
+        var, extent = loop.var, leader.extents[loop.var]
         if loop.block:
-            width = _block_width(lead, loop, outermost)
+            width = _block_width(leader, loop, outermost)
             if width.constant is None:
                 self.widths[f"{var}.width"], width = width, symbol(f"{var}.width")
             var, count = f"{var}.block", ceil_div(extent, width)
-            for _, schedule, offer in members:
-                self.enter_block(schedule, offer.var, symbol(var) * width, width, extent)
+            for _, schedule, own in members:
+                self.enter_block(schedule, own.var, symbol(var) * width, width, extent)
             extent = count
         else:
-            for _, schedule, offer in members:
-                self.enter_loop(schedule, offer.var, var)
+            for _, schedule, own in members:
+                self.enter_loop(schedule, own.var, var)
         nodes = [Node(node.work, schedule.accesses, schedule) for node, schedule, _ in members]
         children = [
-            self.branch(inner, outermost=False) if inner.lead()[1] else inner.lead()[0].work
+            self.branch(inner, outermost=False) if inner.leader()[1] else inner.leader()[0].work
             for inner in Sharing(nodes, outermost=False).groups()
         ]
         return Branch(var, extent, self.capacities.get(var, extent), children)
@@ -88,6 +88,8 @@ class _TreeBuilder:
         ]
 
 
-def _block_width(lead: Schedule, loop: Offer, outermost: bool) -> Size:
-    inside = estimate(product(extent for var, extent in lead.extents.items() if var in lead.run and var != loop.var))
-    return lead.tuning.block_width(lead.extents[loop.var], loop.block, max(1, inside), outermost)
+def _block_width(leader: Schedule, loop: Candidate, outermost: bool) -> Size:
+    inside = estimate(
+        product(extent for var, extent in leader.extents.items() if var in leader.run and var != loop.var)
+    )
+    return leader.tuning.block_width(leader.extents[loop.var], loop.block, max(1, inside), outermost)
