@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 _LONGEST_EXCERPT = 160
@@ -37,6 +38,8 @@ class Location:
 
 class FuseIRError(Exception):
     """The base of fuseir's errors. It shows the place, the cause and the way out."""
+
+    shown: tuple[int, ...] = ()  # for a failed `check`, the sizes in its message
 
     def __init__(self, message: str, location: Location | None = None, help: str | None = None) -> None:
         super().__init__(message)
@@ -93,6 +96,18 @@ class AllocationError(FuseIRError, MemoryError):
     """An array too large to allocate."""
 
 
+class CapacityError(AllocationError):
+    """A hidden capacity is too small. `jit` calls again with a larger one."""
+
+    @property
+    def number(self) -> int:
+        return self.shown[0]
+
+    @property
+    def needed(self) -> int:
+        return self.shown[1]
+
+
 # What a `check` may raise, by the built-in exception that NumPy or Python would have raised.
 RUN_TIME_ERRORS: dict[str, type[FuseIRError]] = {
     "ValueError": ShapeError,
@@ -102,4 +117,14 @@ RUN_TIME_ERRORS: dict[str, type[FuseIRError]] = {
     "ZeroDivisionError": DivisionError,
     "OverflowError": RangeError,
     "MemoryError": AllocationError,
+    "CapacityError": CapacityError,
 }
+
+
+def failed_check(kind: str, message: str, shown: Sequence[int], location: Location | None) -> FuseIRError:
+    """Each `{}` in `message` shows the next size."""
+    for each in shown:
+        message = message.replace("{}", str(each), 1)
+    error = RUN_TIME_ERRORS[kind](message, location)
+    error.shown = tuple(shown)
+    return error

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from fuseir.errors import RUN_TIME_ERRORS, Location, ShapeError
+from fuseir.errors import Location, ShapeError, failed_check
 from fuseir.ir.convention import Convention
 from fuseir.ir.core import Function, Op
-from fuseir.ops import OPS, control
+from fuseir.ops import OPS
 from fuseir.runtime import entry
 
 Array = np.ndarray[Any, Any]
@@ -63,7 +63,7 @@ class Image:
 
         def fail(number: int, shown: Sequence[int]) -> BaseException:
             error, message, count, place = checks[number - 1]
-            return RUN_TIME_ERRORS[error](control.fill_in(message, shown[:count]), locations[place])
+            return failed_check(error, message, shown[:count], locations[place])
 
         def library(number: int, inputs: list[Array], outputs: list[Array]) -> None:
             name, attrs, place = routines[number]

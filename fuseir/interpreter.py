@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fuseir.errors import RUN_TIME_ERRORS, DTypeError, FuseIRError, ShapeError
+from fuseir.errors import DTypeError, FuseIRError, ShapeError, failed_check
 from fuseir.ir.convention import written_params
 from fuseir.ir.core import Function, Op, OpDef, Region, Value
 from fuseir.ir.sizes import Size
@@ -122,8 +122,8 @@ class _Run:
 
     def check(self, op: Op, conditions: list[Array]) -> list[Array]:
         if not (all(conditions) and self.holds(op.attrs["nonnegative"])):
-            message = control.fill_in(op.attrs["message"], _concrete(op.attrs["shown"], self.sizes))
-            raise RUN_TIME_ERRORS[op.attrs["error"]](message, op.location)
+            shown = _concrete(op.attrs["shown"], self.sizes)
+            raise failed_check(op.attrs["error"], op.attrs["message"], shown, op.location)
         return []
 
     def assume(self, op: Op, operands: list[Array]) -> list[Array]:

@@ -15,7 +15,7 @@ import numpy as np
 from fuseir.chunked import partials, rules
 from fuseir.chunked.blocks import Layout, RigidError, refusal
 from fuseir.chunked.layouts import Layouts
-from fuseir.errors import RUN_TIME_ERRORS, UnsupportedError
+from fuseir.errors import UnsupportedError, failed_check
 from fuseir.interpreter import call_reference, invalid_op_error
 from fuseir.ir.core import Family, Function, Op, OpDef, Region, Trait, Value
 from fuseir.ir.rewriter import Rewriter
@@ -163,8 +163,8 @@ class _Flattener(Rewriter[_LaidOutGraph]):
         for skipped in self.skipped:
             conditions = [skipped if each in graph.scalars else graph.apply("or", skipped, each) for each in conditions]
         if any(each in graph.scalars for each in conditions):
-            message = control.fill_in(attrs["message"], [each.evaluate(sizes) for each in attrs["shown"]])
-            raise RUN_TIME_ERRORS[attrs["error"]](message, op.location)
+            shown = [each.evaluate(sizes) for each in attrs["shown"]]
+            raise failed_check(attrs["error"], attrs["message"], shown, op.location)
         if conditions:
             graph.emit(control.check, conditions, {**attrs, "nonnegative": ()})
             self.checks.append(graph.scopes[0].ops[-1])

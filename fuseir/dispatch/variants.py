@@ -174,11 +174,10 @@ class Variants:
             )
         except UnsupportedError as error:
             return self._split(Failure(error, outcome.on_arguments))
+        except (FuseIRError, MemoryError):
+            raise
         except Exception as error:
-            if shared.strict or isinstance(error, (FuseIRError, MemoryError)):
-                raise
-            message = f"{function.__qualname__} runs as plain Python, because of a fault in the compiler: {error!r}"
-            shared.warn("fault", message, function)
+            self._report_fault(error, function.__qualname__)
             return self._in_python(outcome.guards, function)
         shared.compiles += executable.compiled
         shared.programs += 1
@@ -192,6 +191,14 @@ class Variants:
         is_direct = call is executable.call and not chunked
         return self._add_entry(
             variant, shortcuts.past_guards(self.signature, outcome, call, variant) if is_direct else None
+        )
+
+    def _report_fault(self, error: BaseException, what: str) -> None:
+        if self.shared.strict:
+            error.add_note(f"This is a fault in the compiler, met while compiling {self.function.__qualname__}.")
+            raise error
+        self.shared.warn(
+            "fault", f"{what} runs as plain Python, because of a fault in the compiler: {error!r}", self.function
         )
 
     def _split(self, failure: Failure) -> Callable[..., Any]:
@@ -222,6 +229,8 @@ class Variants:
             if isinstance(failure.error, FuseIRError) and isinstance(failure.error, public):
                 raise failure.error.with_traceback(real.__traceback__) from None
             raise
+        if failure.is_fault:
+            self._report_fault(failure.error, f"some or all of {self.function.__qualname__}")
         with _compiling:
             self._split(failure)
         return result

@@ -14,8 +14,9 @@ from fuseir.errors import FuseIRError, Location, UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import DynamicValueError, Retrace, Trace, Traced
 from fuseir.frontend.evaluator.evaluator import Evaluator
+from fuseir.frontend.model.failures import IrregularError, LostViewError, ProgramError, ZeroTripError, is_fault
 from fuseir.frontend.model.guards import Guard, Guards, Origin, Read
-from fuseir.frontend.model.values import IrregularError, LostViewError, Precautions, ProgramError, ZeroTripError
+from fuseir.frontend.model.values import Precautions
 from fuseir.frontend.results import Results, plain_results
 from fuseir.ir.core import Function
 
@@ -42,6 +43,7 @@ class Failure:
     guards: Guards  # on the arguments alone
     trail: list[ast.AST] = field(default_factory=list)  # the function's nodes around the place, innermost first
     in_callee: bool = False
+    is_fault: bool = False  # of the compiler
 
 
 def capture(
@@ -72,6 +74,8 @@ def capture(
                 shared = retrace.shared
             except Exception as error:
                 failures.append(_failure(ev, function, error, on_arguments))
+                if failures[-1].is_fault:
+                    return failures[-1]
                 tried.append(precautions)
                 untried = [each for each in _remedies(ev, error) if each not in tried]
                 if not untried:
@@ -99,7 +103,7 @@ def _failure(ev: Evaluator, function: FunctionType, error: Exception, on_argumen
         error.location = Location(function.__code__.co_filename, function.__code__.co_firstlineno)
     cause = error.error if isinstance(error, ProgramError) else error
     guards = Guards(on_arguments, ev.outside.constants)
-    return Failure(cause, guards, error.__dict__.pop("_trail", []), ev.failed_in_callee)
+    return Failure(cause, guards, error.__dict__.pop("_trail", []), ev.failed_in_callee, is_fault(error))
 
 
 def _is_on_an_argument(step: Read | Guard, arguments: dict[str, Any]) -> bool:

@@ -12,12 +12,12 @@ import numpy as np
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Number, Output, StandIn
 from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.failures import IrregularError
 from fuseir.frontend.model.guards import PREFIX, Origin
 from fuseir.frontend.model.values import (
     UNBOUND,
     Choice,
     Instance,
-    IrregularError,
     Kind,
     Missing,
     Mixed,

@@ -194,10 +194,3 @@ commit = OpDef(
     vjp=lambda graph, op, cotangent: [None, cotangent],
     differentiated=lambda op: op.operands[1:],
 )
-
-
-def fill_in(message: str, numbers: Sequence[int]) -> str:
-    """A `check`'s message with its sizes."""
-    for number in numbers:
-        message = message.replace("{}", str(number), 1)
-    return message

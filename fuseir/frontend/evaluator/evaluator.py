@@ -20,21 +20,21 @@ from fuseir.frontend import library
 from fuseir.frontend.arrays import Helper, Trace
 from fuseir.frontend.evaluator import expressions, loops, statements
 from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.outside import hook_of, is_foreign
 from fuseir.frontend.model.values import (
     DONE,
     RESULT,
     RUNNING,
     UNBOUND,
-    Builtin,
     Choice,
     Closure,
     Frame,
     Instance,
     Missing,
-    Partial,
+    Opaque,
     Precautions,
-    ProgramError,
+    may_be_unbound,
 )
 from fuseir.frontend.python import builtin, containers, library_calls, objects
 from fuseir.frontend.regions import branches
@@ -104,24 +104,14 @@ class Evaluator(Evaluation):
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Call a value of the trace, or a real function or object."""
         kind = type(function)
-        if kind is Closure:
-            return self._call_closure(function, args, kwargs)
-        if kind is Partial:
-            return self.call(function.function, *function.args, *args, **{**function.keywords, **kwargs})
-        if kind is Builtin:
-            return function.function(self, *args, **kwargs)
+        if isinstance(function, Opaque):
+            return function.call(self, args, kwargs)
         if isinstance(function, Helper) and callable(function):
             return library_calls.apply(self, function, args, kwargs)
         if hook := hook_of(function):
-            return hook(self.trace, self.call, *args, **kwargs)
-        if kind is Instance:
-            return objects.call_method(self, function, "__call__", *args, **kwargs)
-        if isinstance(function, Choice):
-            return branches.split(
-                self, function, lambda option: self.call(option, *args, **kwargs), *args, *kwargs.values()
-            )
+            return in_python(hook, self.trace, self.call, *args, **kwargs)
         if special := builtin.lookup(function):
-            return special(self, *args, **kwargs)
+            return in_python(special, self, *args, **kwargs)
         if implementation := library.lookup(function):
             return library_calls.apply_library(self, function, implementation, args, kwargs)
         if kind is BuiltinFunctionType and containers.owns(function):
@@ -138,11 +128,17 @@ class Evaluator(Evaluation):
     def call_method(self, owner: Instance, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return objects.call_method(self, owner, name, *args, **kwargs)
 
-    def _call_closure(self, function: Closure, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        return self.run(function, self._bind(function, self.definition(function), args, kwargs))
+    def look_up(self, owner: Instance, name: str) -> Any:
+        return objects.look_up(self, owner, name)
+
+    def split(self, choice: Choice, action: Callable[[Any], Any], *given: Any) -> Any:
+        return branches.split(self, choice, action, *given)
+
+    def call_closure(self, function: Closure, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return self.run(function, self._bind(function, function.syntax(), args, kwargs))
 
     def run(self, function: Closure, arguments: dict[str, Any]) -> Any:
-        definition = self.definition(function)
+        definition = function.syntax()
         if definition.is_generator:
             raise UnsupportedError(f"the generator {definition.name} cannot be compiled")
         if len(self.frames) >= _DEEPEST_CALL:
@@ -171,10 +167,12 @@ class Evaluator(Evaluation):
         bound = dict(zip(positional, args, strict=False))
         extra = {name: value for name, value in kwargs.items() if name not in keywords}
         if (len(args) > len(positional) and not spec.vararg) or (extra and not spec.kwarg):
-            raise TypeError(f"{definition.name}() does not take these arguments")
+            raise ProgramError(TypeError(f"{definition.name}() does not take these arguments"), is_certain=False)
         for name in kwargs.keys() - extra.keys():
             if name in bound:
-                raise TypeError(f"{definition.name}() got multiple values for argument {name!r}")
+                raise ProgramError(
+                    TypeError(f"{definition.name}() got multiple values for argument {name!r}"), is_certain=False
+                )
             bound[name] = kwargs[name]
         for at, name in enumerate([*positional, *(each.arg for each in spec.kwonlyargs)]):
             if name not in bound:
@@ -184,7 +182,9 @@ class Evaluator(Evaluation):
                     from_end = len(positional) - at if at < len(positional) else None
                     bound[name] = self.outside.default(function, name, from_end)
                 if bound[name] is UNBOUND:
-                    raise TypeError(f"{definition.name}() is missing the argument {name!r}")
+                    raise ProgramError(
+                        TypeError(f"{definition.name}() is missing the argument {name!r}"), is_certain=False
+                    )
         if spec.vararg:
             bound[spec.vararg.arg] = tuple(args[len(positional) :])
         if spec.kwarg:
@@ -196,7 +196,7 @@ class Evaluator(Evaluation):
         if frame is None:
             return self.outside.variable(self.frame.function, self.frame.definition.mangled(name))
         value = frame.variables.get(name, UNBOUND)
-        if type(value) is Choice and any(option is UNBOUND for option in value.options.values()):
+        if may_be_unbound(value):
             value = branches.exclude(self, value, UNBOUND, _unbound(name))
         if isinstance(value, Missing):
             if value is UNBOUND:

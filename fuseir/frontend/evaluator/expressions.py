@@ -9,6 +9,7 @@ from typing import Any
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.values import UNBOUND, LiveOut, Partial, Stream, as_constant
 from fuseir.frontend.python import containers, iteration, objects, operators
 from fuseir.frontend.regions import branches
@@ -115,7 +116,7 @@ def _dict(ev: Evaluation, node: ast.Dict) -> dict[Any, Any]:
             made.update(containers.mapping(ev.evaluate(value)))
         else:
             fixed = as_constant(ev.evaluate(key))
-            made[fixed] = ev.evaluate(value)
+            in_python(operator.setitem, made, fixed, ev.evaluate(value))
     return made
 
 
@@ -126,7 +127,7 @@ def _call(ev: Evaluation, node: ast.Call) -> Any:
         value = ev.evaluate(keyword.value)
         more = {keyword.arg: value} if keyword.arg else containers.mapping(value)
         if not kwargs.keys().isdisjoint(more):
-            raise TypeError("a keyword argument is given twice")
+            raise ProgramError(TypeError("a keyword argument is given twice"), is_certain=False)
         kwargs.update(more)
     ev.locate(node)
     return ev.call(function, *args, **kwargs)
@@ -173,10 +174,10 @@ def _comprehension(ev: Evaluation, node: ast.GeneratorExp | ast.ListComp | ast.S
     return ev.call(list if isinstance(node, ast.ListComp) else set, stream)
 
 
-def _formatted(ev: Evaluation, node: ast.FormattedValue) -> str:
+def _formatted(ev: Evaluation, node: ast.FormattedValue) -> Any:
     value = as_constant(ev.evaluate(node.value), fix_floats=False)
     value = _CONVERSIONS[node.conversion](value) if node.conversion in _CONVERSIONS else value
-    return format(value, ev.evaluate(node.format_spec) if node.format_spec else "")
+    return in_python(format, value, ev.evaluate(node.format_spec) if node.format_spec else "")
 
 
 HANDLERS: dict[type, Callable[[Evaluation, Any], Any]] = {

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fuseir.errors import UnsupportedError
+from fuseir.errors import FuseIRError, UnsupportedError
 from fuseir.frontend.arrays import DynamicValueError
 from fuseir.frontend.evaluator import expressions, statements
 from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.failures import IrregularError, ProgramError
 from fuseir.frontend.model.state import Snapshot
-from fuseir.frontend.model.values import DEAD, DONE, RUNNING, SKIP, STOP, IrregularError, Span
+from fuseir.frontend.model.values import DEAD, DONE, RUNNING, SKIP, STOP, Span
 from fuseir.frontend.python import iteration
 from fuseir.frontend.regions import branches, fixed_point
 from fuseir.frontend.regions.packing import is_same
@@ -153,7 +154,8 @@ def _as_region(loop: _Loop, peeled: bool = False) -> None:
     except iteration.CannotUnrollError:
         if isinstance(failure, UnsupportedError):
             raise failure from None
-        raise IrregularError(f"a trip of this loop may raise {type(failure).__name__}") from None
+        cause = failure.error if isinstance(failure, ProgramError) else failure
+        raise IrregularError(f"a trip of this loop may raise {type(cause).__name__}") from None
 
 
 def _attempt(action: Callable[[], None]) -> Exception | None:
@@ -162,9 +164,9 @@ def _attempt(action: Callable[[], None]) -> Exception | None:
         action()
     except (IrregularError, DynamicValueError) as error:
         return error
-    except (UnsupportedError, RecursionError):
+    except UnsupportedError:
         raise
-    except Exception as error:
+    except (ProgramError, FuseIRError) as error:
         return error
     return None
 

@@ -12,7 +12,8 @@ import numpy as np
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.evaluator import expressions
 from fuseir.frontend.model.evaluation import Evaluation
-from fuseir.frontend.model.values import DONE, RESULT, RUNNING, SKIP, STOP, UNBOUND, Instance, ProgramError, as_constant
+from fuseir.frontend.model.failures import ProgramError, in_python
+from fuseir.frontend.model.values import DONE, RESULT, RUNNING, SKIP, STOP, UNBOUND, Instance, as_constant
 from fuseir.frontend.python import containers, iteration, objects, operators
 from fuseir.frontend.regions import branches
 from fuseir.frontend.syntax import names
@@ -146,7 +147,7 @@ def _raise(ev: Evaluation, node: ast.Raise) -> None:
     if not (isinstance(cls, type) and issubclass(cls, Exception) and objects.has_builtin_constructor(cls)):
         return unknown(ev, node)
     ev.locate(node)
-    raise ProgramError(cls(*args))
+    raise ProgramError(in_python(cls, *args))
 
 
 def _assert(ev: Evaluation, node: ast.Assert) -> None:

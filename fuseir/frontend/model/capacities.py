@@ -6,20 +6,18 @@ larger one. That cannot be seen from outside: compiled code changes only its arg
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from fuseir.errors import AllocationError
+from fuseir.errors import CapacityError
 from fuseir.frontend.arrays import Trace
 from fuseir.frontend.model.outside import Outside
-from fuseir.ir.sizes import Size, symbol
+from fuseir.ir.sizes import Size, size, symbol
 from fuseir.ops import control
 
 _FIRST_CAPACITY = 256
-_SHORTAGE = re.compile(r"room (\d+) is too small for (\d+)")
 
 
 class Capacities:
@@ -46,8 +44,10 @@ class Capacities:
         return self._symbols[self._numbers[purpose]]
 
     def require(self, purpose: Hashable, needed: Size) -> None:
-        message = f"room {self._numbers[purpose]} is too small for {{}}"
-        self.trace.graph.require([self.capacity(purpose) - needed], "MemoryError", message, [needed])
+        shown = [size(self._numbers[purpose]), needed]
+        self.trace.graph.require(
+            [self.capacity(purpose) - needed], "CapacityError", "capacity {} is less than {}", shown
+        )
 
     def retrier(self) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         """What wraps the compiled call. It keeps nothing of the trace alive."""
@@ -65,10 +65,8 @@ def _call_with_retries(
     while True:
         try:
             return call(*inputs)
-        except AllocationError as error:
-            if not (shortage := _SHORTAGE.fullmatch(error.message)):
-                raise
-        number, needed = map(int, shortage.groups())
+        except CapacityError as error:
+            number, needed = error.number, error.needed
         capacities[number] = inputs[positions[number]] = np.int64(max(needed, 4 * inputs[positions[number]]))
         for array, contents in saved:
             array[...] = contents

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,11 +14,11 @@ from fuseir.frontend.model.capacities import Capacities
 from fuseir.frontend.model.identity import Aliases
 from fuseir.frontend.model.outside import Outside
 from fuseir.frontend.model.state import State
-from fuseir.frontend.model.values import Closure, Frame, Instance, Precautions
-from fuseir.frontend.syntax.source import Definition, definition_of
+from fuseir.frontend.model.values import Closure, Frame, Operations, Precautions
+from fuseir.frontend.syntax.source import Definition
 
 
-class Evaluation(ABC):
+class Evaluation(Operations):
     def __init__(self, trace: Trace, earlier_variants: int, precautions: Precautions) -> None:
         self.precautions = precautions
         self.earlier_variants = earlier_variants  # the more there are, the less a trace specialises
@@ -36,11 +36,6 @@ class Evaluation(ABC):
 
     def locate(self, node: ast.expr | ast.stmt) -> None:
         self.graph.location = self.frames[-1].definition.location(node)
-
-    def definition(self, function: Closure) -> Definition:
-        if function.definition is None:
-            function.definition = definition_of(function.real.__code__, function.real.__globals__)
-        return function.definition
 
     def _owner(self, name: str) -> Frame | None:
         frame: Frame | None = self.frames[-1]
@@ -68,7 +63,3 @@ class Evaluation(ABC):
     def execute(self, node: ast.stmt, rest: Sequence[ast.stmt] = ()) -> None: ...
     @abstractmethod
     def load(self, name: str) -> Any: ...
-    @abstractmethod
-    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any: ...
-    @abstractmethod
-    def call_method(self, owner: Instance, name: str, /, *args: Any, **kwargs: Any) -> Any: ...

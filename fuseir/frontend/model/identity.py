@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Sequence, Set
 from typing import Any, NamedTuple
 
 from fuseir.frontend.arrays import Array, Buffer, Trace
-from fuseir.frontend.model.values import IrregularError, LostViewError, ZeroTripError
+from fuseir.frontend.model.failures import IrregularError, LostViewError, ZeroTripError
 from fuseir.ir.core import Value
 from fuseir.ir.types import DType
 from fuseir.ops import control

@@ -22,6 +22,7 @@ from fuseir.errors import UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import Array, Trace, is_input
 from fuseir.frontend.arrays.parameters import LazyArray
+from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.guards import PREFIX, Basis, Guard, Origin, Read, Watch
 from fuseir.frontend.model.values import (
     HOOK,
@@ -31,7 +32,6 @@ from fuseir.frontend.model.values import (
     Instance,
     Kind,
     Partial,
-    ProgramError,
     is_constant,
     is_namedtuple,
     rebuilt,
@@ -264,7 +264,7 @@ class Outside:
         return copy
 
     def attribute(self, real: Any, origin: Origin, name: str) -> Any:
-        return self.load(getattr(real, name), f"{origin.code}.{name}", f"{origin.label}.{name}")
+        return self.load(in_python(getattr, real, name), f"{origin.code}.{name}", f"{origin.label}.{name}")
 
     def was_read(self, origin: Origin, name: str, value: Any) -> bool:
         return self._loaded.get(f"{origin.code}.{name}", UNBOUND) is value

@@ -11,19 +11,15 @@ from typing import Any, NamedTuple
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Buffer, StandIn, Trace
+from fuseir.frontend.model.failures import IrregularError
 from fuseir.frontend.model.identity import Aliases
 from fuseir.frontend.model.outside import Outside
 from fuseir.frontend.model.values import (
     UNBOUND,
-    Choice,
-    Closure,
-    DynamicItems,
     Frame,
     Instance,
-    IrregularError,
     Kind,
-    Partial,
-    Stream,
+    Opaque,
     dynamic_items,
     parts,
 )
@@ -241,21 +237,10 @@ class Snapshot:
 
 
 def _inside(value: Any) -> Iterable[Any]:
-    match value:
-        case Frame():
-            return value.variables, value.function
-        case Closure():
-            return value.frame, *value.defaults.values()
-        case Instance():
-            return (value.stored,)
-        case Partial():
-            return value.function, *value.args, *value.keywords.values()
-        case Choice():
-            return value.options.values()
-        case DynamicItems():
-            return value.array, value.tags, value.state
-        case Stream():
-            return value.sources
-        case BuiltinFunctionType():
-            return (value.__self__,) if isinstance(value.__self__, (list, dict, set)) else ()
+    if isinstance(value, Opaque):
+        return value.references()
+    if isinstance(value, Frame):
+        return value.variables, value.function
+    if isinstance(value, BuiltinFunctionType):
+        return (value.__self__,) if isinstance(value.__self__, (list, dict, set)) else ()
     return parts(value)

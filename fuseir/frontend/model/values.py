@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from types import BuiltinFunctionType, EllipsisType, FunctionType, ModuleType, NoneType, NotImplementedType
@@ -12,27 +13,16 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from fuseir.errors import UnsupportedError
-from fuseir.frontend.arrays import Array, Number, Scalar, Trace
+from fuseir.frontend.arrays import Array, Number, Scalar, StandIn, Trace
+from fuseir.frontend.model.failures import in_python
 from fuseir.frontend.model.guards import Origin
-from fuseir.frontend.syntax.source import Definition
+from fuseir.frontend.syntax.source import Definition, definition_of
 from fuseir.ir.convention import PYTHON_TYPES
 from fuseir.ir.core import Value
 from fuseir.ir.sizes import Size, range_length
 from fuseir.ir.types import DType
 
 HOOK = "__fuseir_stage__"
-
-
-class IrregularError(UnsupportedError):
-    """The paths through a loop or branch differ by more than a region can carry. Unrolling may help."""
-
-
-class ZeroTripError(UnsupportedError):
-    """It would help to know whether an earlier loop runs at all. Another trace may ask."""
-
-
-class LostViewError(UnsupportedError):
-    """A region carried a view of an input as a copy, and the difference shows. Another trace may keep the view."""
 
 
 @dataclass(frozen=True)
@@ -46,19 +36,62 @@ class Precautions:
     prefers_regions: bool = False  # a loop is unrolled only if it has to be
 
 
-class ProgramError(Exception):
-    """The traced program itself raises `error`."""
+class Operations(ABC):
+    """What a traced value may ask of the evaluator."""
 
-    def __init__(self, error: BaseException) -> None:
-        super().__init__(error)
-        self.error = error
+    @abstractmethod
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any: ...
+    @abstractmethod
+    def call_closure(self, function: Closure, args: Sequence[Any], kwargs: dict[str, Any]) -> Any: ...
+    @abstractmethod
+    def call_method(self, owner: Instance, name: str, /, *args: Any, **kwargs: Any) -> Any: ...
+    @abstractmethod
+    def look_up(self, owner: Instance, name: str) -> Any: ...
+    @abstractmethod
+    def split(self, choice: Choice, action: Callable[[Any], Any], *given: Any) -> Any: ...
 
 
 class Opaque:
-    """Python must never act on one of these directly: it would answer for the wrong object."""
+    """A traced value that stands for a Python object, and answers for its own calls, attributes and rebuilding.
+
+    It refuses whatever its class does not override. Python's own protocols always refuse, since they
+    would answer for the wrong object.
+    """
 
     def describe(self) -> str:
         return "a value that is known only at run time"
+
+    def call(self, ev: Operations, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        raise UnsupportedError(f"a call of {self.describe()} cannot be compiled")
+
+    def attribute(self, ev: Operations, name: str) -> Any:
+        raise UnsupportedError(f"the attribute {name} of {self.describe()} cannot be compiled")
+
+    def special(self, ev: Operations, name: str, operation: Callable[..., Any], *args: Any) -> Any:
+        """What the special method `name` does. `operation(ev, value, *args)` does it to any value."""
+        self._refuse()
+
+    def truth(self, ev: Operations) -> Any:
+        """A simpler value with the same truth."""
+        self._refuse()
+
+    def python_type(self, ev: Operations) -> Any:
+        raise UnsupportedError("asking for the type of this value cannot be compiled")
+
+    def references(self) -> Iterable[Any]:
+        """The values through which it may lead to something that can change."""
+        return ()
+
+    def structure(self) -> Hashable:
+        """Values of one structure are merged member by member. None if it cannot be taken apart."""
+        return None
+
+    def members(self) -> list[Any]:
+        raise NotImplementedError
+
+    def with_members(self, structure: Any, members: Sequence[Any]) -> Opaque:
+        """A new value of `structure`, which this one had when it was taken apart."""
+        raise NotImplementedError
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise UnsupportedError(f"this use of {self.describe()} cannot be compiled")
@@ -106,6 +139,26 @@ class Closure(Opaque):
     def describe(self) -> str:
         return "a function"
 
+    def call(self, ev: Operations, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return ev.call_closure(self, args, kwargs)
+
+    def attribute(self, ev: Operations, name: str) -> Any:
+        return self.syntax().name if name == "__name__" else super().attribute(ev, name)
+
+    def truth(self, ev: Operations) -> Any:
+        return True
+
+    def python_type(self, ev: Operations) -> Any:
+        return FunctionType
+
+    def references(self) -> Iterable[Any]:
+        return self.frame, *self.defaults.values()
+
+    def syntax(self) -> Definition:
+        if self.definition is None:
+            self.definition = definition_of(self.real.__code__, self.real.__globals__)
+        return self.definition
+
 
 @dataclass(eq=False)
 class Frame:
@@ -126,12 +179,21 @@ class Partial(Opaque):
     def describe(self) -> str:
         return "a bound function"
 
+    def call(self, ev: Operations, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return ev.call(self.function, *self.args, *args, **{**self.keywords, **kwargs})
+
+    def references(self) -> Iterable[Any]:
+        return self.function, *self.args, *self.keywords.values()
+
 
 @dataclass(eq=False)
 class Builtin(Opaque):
     """A function of the evaluator's own. It takes the evaluator before its arguments."""
 
     function: Callable[..., Any]
+
+    def call(self, ev: Operations, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return in_python(self.function, ev, *args, **kwargs)
 
 
 @dataclass(eq=False)
@@ -147,6 +209,34 @@ class Instance(Opaque):
         dtype = f" of {self.real.dtype}" if self.cls is np.ndarray else ""
         return f"an object of type {self.cls.__name__}{dtype}"
 
+    def call(self, ev: Operations, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return ev.call_method(self, "__call__", *args, **kwargs)
+
+    def attribute(self, ev: Operations, name: str) -> Any:
+        return ev.look_up(self, name)
+
+    def special(self, ev: Operations, name: str, operation: Callable[..., Any], *args: Any) -> Any:
+        return ev.call_method(self, name, *args)
+
+    def truth(self, ev: Operations) -> Any:
+        method = next((name for name in ("__bool__", "__len__") if overrides(self.cls, name)), None)
+        return ev.call_method(self, method) if method else True
+
+    def python_type(self, ev: Operations) -> Any:
+        return self.cls
+
+    def references(self) -> Iterable[Any]:
+        return (self.stored,)
+
+    def structure(self) -> Hashable:
+        return None if self.origin else (self.cls, tuple(self.stored))
+
+    def members(self) -> list[Any]:
+        return list(self.stored.values())
+
+    def with_members(self, structure: Any, members: Sequence[Any]) -> Opaque:
+        return Instance(self.cls, stored=dict(zip(structure[1], members, strict=True)))
+
 
 @dataclass(eq=False)
 class Range(Opaque):
@@ -158,6 +248,18 @@ class Range(Opaque):
 
     def describe(self) -> str:
         return "a range of run-time length"
+
+    def attribute(self, ev: Operations, name: str) -> Any:
+        return getattr(self, name) if name in ("start", "stop", "step") else super().attribute(ev, name)
+
+    def truth(self, ev: Operations) -> Any:
+        return ev.call(len, self) > 0
+
+    def python_type(self, ev: Operations) -> Any:
+        return range
+
+    def references(self) -> Iterable[Any]:
+        return self.start, self.stop, self.step
 
 
 @dataclass(eq=False)
@@ -171,6 +273,9 @@ class Stream(Opaque):
 
     def describe(self) -> str:
         return "an iterator"
+
+    def references(self) -> Iterable[Any]:
+        return self.sources
 
 
 class LiveOut(ast.Name):
@@ -217,6 +322,39 @@ class Choice(Opaque):
     def describe(self) -> str:
         return "a value whose type depends on the path taken"
 
+    def call(self, ev: Operations, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return ev.split(self, lambda option: ev.call(option, *args, **kwargs), *args, *kwargs.values())
+
+    def attribute(self, ev: Operations, name: str) -> Any:
+        kinds = [x.python_type if isinstance(x, StandIn) else type(x) for x in self.options.values()]
+        if any(callable(getattr(kind, name, None)) for kind in kinds):
+            # Bound methods cannot be merged, so the choice waits for the call.
+            return Partial(Builtin(_call_on_each), (self, name))
+        return ev.split(self, lambda option: ev.call(getattr, option, name))
+
+    def special(self, ev: Operations, name: str, operation: Callable[..., Any], *args: Any) -> Any:
+        return ev.split(self, lambda option: operation(ev, option, *args), *args)
+
+    def truth(self, ev: Operations) -> Any:
+        return ev.split(self, lambda option: ev.call(bool, option))
+
+    def python_type(self, ev: Operations) -> Any:
+        return ev.split(self, lambda option: ev.call(type, option))
+
+    def references(self) -> Iterable[Any]:
+        return self.options.values()
+
+
+def _call_on_each(ev: Operations, choice: Choice, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def call(option: Any) -> Any:
+        return ev.call(ev.call(getattr, option, name), *args, **kwargs)
+
+    return ev.split(choice, call, *args, *kwargs.values())
+
+
+def may_be_unbound(value: Any) -> bool:
+    return isinstance(value, Choice) and any(option is UNBOUND for option in value.options.values())
+
 
 @dataclass(eq=False)
 class Mixed(Choice):
@@ -243,6 +381,19 @@ class DynamicItems(Opaque):
     def __bool__(self) -> bool:  # type: ignore[override]
         """For `if listed := dynamic_items(value)`. The program never holds one of these itself."""
         return True
+
+    def references(self) -> Iterable[Any]:
+        return self.array, self.tags, self.state
+
+    def structure(self) -> Hashable:
+        return DynamicItems, self.kinds, self.nested, self.fields
+
+    def members(self) -> list[Any]:
+        return [self.array, self.tags, self.state["count"]]
+
+    def with_members(self, structure: Any, members: Sequence[Any]) -> Opaque:
+        array, tags, count = members
+        return replace(self, array=array, tags=tags, state={"count": count})
 
 
 def dynamic_items(value: Any) -> DynamicItems | None:

@@ -8,7 +8,6 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from fuseir.errors import UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import Array, Helper, Number, StandIn
 from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.values import (
     UNBOUND,
     Builtin,
@@ -27,7 +27,6 @@ from fuseir.frontend.model.values import (
     Mixed,
     Opaque,
     Partial,
-    ProgramError,
     Range,
     Span,
     Stream,
@@ -35,6 +34,7 @@ from fuseir.frontend.model.values import (
     dynamic_items,
     is_constant,
     kind_of,
+    may_be_unbound,
     overrides,
 )
 from fuseir.frontend.python import containers, iteration, library_calls, objects, operators, substitutes
@@ -72,22 +72,18 @@ def _call_library(function: Any, trace: Any, /, *args: Any, **kwargs: Any) -> An
 
 @_for(type)
 def _type(ev: Evaluation, value: Any) -> Any:
-    if isinstance(value, Choice):
-        return branches.split(ev, value, lambda option: _type(ev, option))
-    if isinstance(value, (StandIn, Instance)):
-        return value.cls if isinstance(value, Instance) else value.python_type
-    if isinstance(value, (Closure, Range)):
-        return FunctionType if isinstance(value, Closure) else range
-    if isinstance(value, (Opaque, Helper)):
+    if isinstance(value, Opaque):
+        return value.python_type(ev)
+    if isinstance(value, Helper):
         raise UnsupportedError("asking for the type of this value cannot be compiled")
-    return type(value)
+    return value.python_type if isinstance(value, StandIn) else type(value)
 
 
 @_for(isinstance)
 def _isinstance(ev: Evaluation, value: Any, classes: Any) -> Any:
     if isinstance(value, Choice):
         return branches.split(ev, value, lambda option: _isinstance(ev, option, classes))
-    return issubclass(_type(ev, value), classes.real if isinstance(classes, Instance) else classes)
+    return in_python(issubclass, _type(ev, value), classes.real if isinstance(classes, Instance) else classes)
 
 
 @_for(callable)
@@ -99,8 +95,9 @@ def _callable(ev: Evaluation, value: Any) -> bool:
 def _getattr(ev: Evaluation, owner: Any, name: str, *default: Any) -> Any:
     try:
         return objects.get_attribute(ev, owner, name)
-    except AttributeError:
-        if not default or not isinstance(owner, (StandIn, Instance, int, float, str, list, tuple, dict, type(None))):
+    except ProgramError as raised:
+        has_known_attributes = isinstance(owner, (StandIn, Instance, int, float, str, list, tuple, dict, type(None)))
+        if not (default and has_known_attributes and isinstance(raised.error, AttributeError)):
             raise
         return default[0]
 
@@ -122,12 +119,14 @@ def _super(ev: Evaluation, *args: Any) -> objects.Super:
 
 @_for(dataclasses.replace)
 def _replace(ev: Evaluation, old: Any, /, **changes: Any) -> Any:
-    names = [field.name for field in dataclasses.fields(old.cls) if field.init and field.name not in changes]
+    if not isinstance(old, Instance):
+        raise UnsupportedError("this use of dataclasses.replace cannot be compiled")
+    names = [field.name for field in in_python(dataclasses.fields, old.cls) if field.init and field.name not in changes]
     return ev.call(old.cls, **{name: objects.get_attribute(ev, old, name) for name in names}, **changes)
 
 
 _for(np.ndarray)(lambda ev, shape, dtype=float: ev.call(np.empty, shape, dtype))
-_for(issubclass)(lambda ev, cls, classes: issubclass(cls, classes))
+_for(issubclass)(lambda ev, cls, classes: in_python(issubclass, cls, classes))
 _for(setattr)(lambda ev, owner, name, value: objects.set_attribute(ev, owner, name, value))
 _for(object.__setattr__)(lambda ev, owner, name, value: objects.store_attribute(ev, owner, name, value))
 _for(object.__init__)(lambda ev, owner: None)
@@ -143,15 +142,11 @@ _for(operator.setitem)(lambda ev, owner, key, value: containers.set_item(ev, own
 def _len(ev: Evaluation, value: Any) -> Any:
     if listed := dynamic_items(value):
         return listed.state["count"]
-    if isinstance(value, Choice):
-        return branches.split(ev, value, lambda option: _len(ev, option))
-    if isinstance(value, Instance):
-        return objects.call_method(ev, value, "__len__")
     if isinstance(value, (Array, Range)):
         items = iteration.items_of(ev, value)
         assert isinstance(items, Span)
         return ev.trace.number(items.length(ev.trace))
-    return len(value)
+    return value.special(ev, "__len__", _len) if isinstance(value, Opaque) else in_python(len, value)
 
 
 @_for(bool)
@@ -174,13 +169,14 @@ def _dict(ev: Evaluation, source: Any = (), /, **more: Any) -> dict[Any, Any]:
     pairs = (
         source.items() if isinstance(source, dict) else [iteration.unpack(ev, x) for x in iteration.unpack(ev, source)]
     )
-    return {as_constant(key): value for key, value in pairs} | more
+    made: dict[Any, Any] = in_python(dict, [[*map(as_constant, pair[:1]), *pair[1:]] for pair in pairs])
+    return made | more
 
 
 @_for(sorted)
-def _sorted(ev: Evaluation, iterable: Any, /, key: Any = None, reverse: Any = False) -> list[Any]:
+def _sorted(ev: Evaluation, iterable: Any, /, key: Any = None, reverse: Any = False) -> Any:
     items = list(iterable) if isinstance(iterable, set) else iteration.unpack(ev, iterable)
-    return sorted(items, key=None if key is None else ev.native(key), reverse=bool(reverse))
+    return in_python(sorted, items, key=None if key is None else ev.native(key), reverse=bool(reverse))
 
 
 @_for(copy.copy)
@@ -212,8 +208,8 @@ def _deepcopy(ev: Evaluation, root: Any) -> Any:
 
 
 _for(tuple)(lambda ev, iterable=(): tuple(iteration.unpack(ev, iterable)))
-_for(set)(lambda ev, iterable=(): set(as_constant(iteration.unpack(ev, iterable))))
-_for(slice)(lambda ev, *bounds: slice(*bounds))
+_for(set)(lambda ev, iterable=(): in_python(set, as_constant(iteration.unpack(ev, iterable))))
+_for(slice)(lambda ev, *bounds: in_python(slice, *bounds))
 _for(range)(lambda ev, *bounds: iteration.make_range(ev, *bounds))
 
 # Iterators
@@ -253,7 +249,7 @@ def _filter(ev: Evaluation, test: Any, iterable: Any) -> Stream:
 
 @_for(itertools.product)
 def _product(ev: Evaluation, *iterables: Any, repeat: Any = 1) -> Stream:
-    return iteration.stream(ev, iterables, lambda: iteration.crossed(ev, iterables * operator.index(repeat)))
+    return iteration.stream(ev, iterables, lambda: iteration.crossed(ev, iterables * in_python(operator.index, repeat)))
 
 
 @_for(np.ndindex)
@@ -269,7 +265,7 @@ def _unrolled(function: Any, iterables: slice) -> None:
         def items() -> list[Any]:
             given = list(args)
             given[iterables] = [iteration.unpack(ev, each) for each in args[iterables]]
-            return list(function(*given))
+            return list(in_python(function, *given))
 
         return iteration.stream(ev, args, items)
 
@@ -295,18 +291,14 @@ def _fold(ev: Evaluation, iterable: Any, first: Any, combine: Callable[[Any, Any
         def join(old: Any) -> Any:
             return item if old is UNBOUND else combine(old, item)
 
-        total[0] = branches.split(ev, total[0], join) if _may_be_unbound(total[0]) else join(total[0])
+        total[0] = branches.split(ev, total[0], join) if may_be_unbound(total[0]) else join(total[0])
 
     total = [first]
     iteration.for_each(ev, iterable, Partial(Builtin(step), (total,)))
     empty = ValueError("the iterable argument is empty")
     if total[0] is UNBOUND:
         raise ProgramError(empty)
-    return branches.exclude(ev, total[0], UNBOUND, empty) if _may_be_unbound(total[0]) else total[0]
-
-
-def _may_be_unbound(value: Any) -> bool:
-    return isinstance(value, Choice) and any(option is UNBOUND for option in value.options.values())
+    return branches.exclude(ev, total[0], UNBOUND, empty) if may_be_unbound(total[0]) else total[0]
 
 
 @_for(sum)

@@ -13,18 +13,17 @@ from fuseir.errors import UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import Array, DynamicValueError, Helper, Number, Scalar, StandIn
 from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.values import (
     Choice,
-    Instance,
     Mixed,
     Opaque,
-    ProgramError,
     as_constant,
     as_index,
     dynamic_items,
     is_constant,
 )
-from fuseir.frontend.python import iteration, library_calls, objects
+from fuseir.frontend.python import iteration, library_calls
 from fuseir.frontend.regions import branches, dynamic_lists
 from fuseir.ir.types import DType
 
@@ -38,10 +37,8 @@ _KEYED = {"get", "pop", "setdefault", "add", "discard"}
 def get_item(ev: Evaluation, owner: Any, key: Any) -> Any:
     if isinstance(owner, (StandIn, Helper)):
         return library_calls.apply(ev, operator.getitem, (owner, _index(key)), {})
-    if isinstance(owner, Choice):
-        return branches.split(ev, owner, lambda option: get_item(ev, option, key))
-    if isinstance(owner, Instance):
-        return objects.call_method(ev, owner, "__getitem__", key)
+    if isinstance(owner, Opaque):
+        return owner.special(ev, "__getitem__", get_item, key)
     if implementation := library.lookup_subscript(owner):
         return library_calls.apply_library(ev, owner, implementation, (key,), {})
     if isinstance(key := _index(key), Choice):
@@ -54,11 +51,9 @@ def get_item(ev: Evaluation, owner: Any, key: Any) -> Any:
         are_arrays = all(isinstance(each, Array) for each in options.values())
         return Choice(choice[0].tag, options) if are_arrays else get_item(ev, owner, choice[0])
     if isinstance(owner, dict):
-        return owner[as_constant(key)]
-    if isinstance(owner, Opaque):
-        raise UnsupportedError(f"a subscript of {owner.describe()} cannot be compiled")
+        return in_python(operator.getitem, owner, as_constant(key))
     try:
-        return owner[key]
+        return in_python(operator.getitem, owner, key)
     except DynamicValueError:
         if isinstance(key, slice) or not (table := dynamic_lists.from_numbers(ev, owner)):
             raise
@@ -93,34 +88,32 @@ def set_item(ev: Evaluation, owner: Any, key: Any, value: Any) -> None:
         if isinstance(value, Mixed) and isinstance(owner, Array) and owner.element.kind in "fc":
             value = value.shared
         library_calls.apply(ev, operator.setitem, (owner, _index(key), value), {})
-    elif isinstance(owner, Choice):
-        branches.split(ev, owner, lambda option: set_item(ev, option, key, value), value)
-    elif isinstance(owner, Instance):
-        objects.call_method(ev, owner, "__setitem__", key, value)
+    elif isinstance(owner, Opaque):
+        owner.special(ev, "__setitem__", set_item, key, value)
     elif isinstance(key := _index(key), Choice):
         branches.split(ev, key, lambda option: set_item(ev, owner, option, value), owner, value)
     elif isinstance(owner, list) and (choice := _among_keys(ev, owner, key)):
         set_item(ev, owner, choice[0], value)
     elif isinstance(owner, dict):
         key = as_constant(key)
-        if key not in owner or owner[key] is not value:
+        if not in_python(operator.contains, owner, key) or owner[key] is not value:
             ev.state.before_change(owner)
             owner[key] = value
     elif listed := dynamic_items(owner):
         dynamic_lists.set_item(ev, owner, listed, key, value)
     elif isinstance(key, slice):
         ev.state.before_change(owner, resized=True)
-        owner[key] = iteration.unpack(ev, value)
-    elif owner[key] is not value or not isinstance(owner, list):
+        in_python(operator.setitem, owner, key, iteration.unpack(ev, value))
+    elif in_python(operator.getitem, owner, key) is not value or not isinstance(owner, list):
         ev.state.before_change(owner)
-        owner[key] = value
+        in_python(operator.setitem, owner, key, value)
 
 
 def delete_item(ev: Evaluation, owner: Any, key: Any) -> None:
     if not isinstance(owner, (list, dict)) or dynamic_items(owner):
         raise UnsupportedError("this `del` cannot be compiled")
     ev.state.before_change(owner, resized=True)
-    del owner[key if isinstance(key, slice) else as_constant(key)]
+    in_python(operator.delitem, owner, key if isinstance(key, slice) else as_constant(key))
 
 
 def mapping(value: Any) -> dict[Any, Any]:
@@ -142,11 +135,11 @@ def call_method(ev: Evaluation, method: Any, args: Sequence[Any], kwargs: dict[s
     if isinstance(owner, np.generic):
         return ev.call(getattr(ev.trace.lift(owner), name), *args, **kwargs)
     if owner is dict and name == "fromkeys":
-        return method(as_constant(iteration.unpack(ev, args[0])), *args[1:])
+        return in_python(method, as_constant(iteration.unpack(ev, args[0])), *args[1:])
     if not isinstance(owner, (list, tuple, dict, set)):
         args = [iteration.unpack(ev, x) if name == "join" else x for x in args]
         fixed = {key: as_constant(x, fix_floats=False) for key, x in kwargs.items()}
-        return method(*as_constant(list(args), fix_floats=False), **fixed)
+        return in_python(method, *as_constant(list(args), fix_floats=False), **fixed)
     if name not in READERS and name not in WRITERS:
         raise UnsupportedError(f"the method {name} of a {type(owner).__name__} cannot be compiled")
     if name in WRITERS:
@@ -165,4 +158,4 @@ def call_method(ev: Evaluation, method: Any, args: Sequence[Any], kwargs: dict[s
         args = [ev.call(dict if isinstance(owner, dict) else set, x) for x in args]
     if kwargs.get("key") is not None and name == "sort":
         kwargs = {**kwargs, "key": ev.native(kwargs["key"])}
-    return method(*args, **kwargs)
+    return in_python(method, *args, **kwargs)

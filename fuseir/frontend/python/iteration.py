@@ -10,18 +10,8 @@ from typing import Any
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, DynamicValueError, Helper
 from fuseir.frontend.model.evaluation import Evaluation
-from fuseir.frontend.model.values import (
-    Choice,
-    Instance,
-    IrregularError,
-    Opaque,
-    Range,
-    Span,
-    Stream,
-    as_index,
-    dynamic_items,
-    parts,
-)
+from fuseir.frontend.model.failures import IrregularError, in_python
+from fuseir.frontend.model.values import Choice, Instance, Opaque, Range, Span, Stream, as_index, dynamic_items, parts
 from fuseir.frontend.python import objects
 from fuseir.frontend.regions import branches, dynamic_lists
 from fuseir.frontend.syntax.source import Definition
@@ -81,7 +71,7 @@ def items_of(ev: Evaluation, iterable: Any) -> Items:
         raise UnsupportedError(f"a loop over {what} cannot be compiled")
     if isinstance(iterable, set) and len(iterable) > 1:
         raise UnsupportedError("a loop over a set cannot be compiled, since its order may vary")
-    return iterable if isinstance(iterable, (list, tuple)) else list(iterable)
+    return iterable if isinstance(iterable, (list, tuple)) else list(in_python(iter, iterable))
 
 
 def length_of(items: list[Any]) -> Any:
@@ -182,7 +172,7 @@ def enumerated(ev: Evaluation, iterable: Any, start: Any) -> Items:
     if isinstance(items, Span):
         first = ev.trace.size(start)
         return counted(items.trips, lambda at: (ev.trace.number(first + at), items.nth(at)))
-    return _Lazy(len(items), lambda at: (start + at, items[at]))
+    return _Lazy(len(items), lambda at: (in_python(operator.add, start, at), items[at]))
 
 
 def backwards(ev: Evaluation, iterable: Any) -> Items:
@@ -216,11 +206,11 @@ def crossed(ev: Evaluation, iterables: Sequence[Any]) -> Items:
     return combined
 
 
-def make_range(ev: Evaluation, *bounds: Any) -> range | Range:
+def make_range(ev: Evaluation, *bounds: Any) -> Any:
     bounds = tuple(ev.trace.number(ev.trace.size(as_index(each))) for each in bounds)
     if all(type(each) is int for each in bounds) or not 1 <= len(bounds) <= 3:
-        return range(*bounds)
+        return in_python(range, *bounds)
     made = Range(*(0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3])
     if type(made.step) is int:
-        range(0, 0, *parts(made)[2:])  # raises for a step of 0
+        in_python(range, 0, 0, *parts(made)[2:])  # raises for a step of 0
     return made

@@ -12,6 +12,7 @@ import numpy as np
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Helper, Number, Scalar, StandIn
 from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.failures import in_python
 from fuseir.frontend.model.values import (
     Choice,
     Instance,
@@ -49,11 +50,11 @@ def apply_library(
 def apply(ev: Evaluation, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call a function that knows only stand-ins, constants, and containers of them."""
     if not kwargs and all(type(x) in PLAIN_TYPES for x in args):
-        return function(*args)
+        return in_python(function, *args)
     choices: list[Choice] = []
     args, values = plain(ev, (tuple(args), tuple(kwargs.values())), choices)
     if not choices:
-        return function(*args, **dict(zip(kwargs, values, strict=True)))
+        return in_python(function, *args, **dict(zip(kwargs, values, strict=True)))
 
     def with_option(option: Any) -> Any:
         chosen, keywords = _replaced((args, values), choices[0], option)

@@ -15,18 +15,17 @@ from fuseir.errors import UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import Array, Helper, Method, StandIn
 from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.guards import Origin
 from fuseir.frontend.model.outside import hook_of, is_foreign
 from fuseir.frontend.model.values import (
     UNBOUND,
     Builtin,
-    Choice,
-    Closure,
     Instance,
     Missing,
     Opaque,
+    Operations,
     Partial,
-    Range,
     as_constant,
     class_attribute,
     is_constant,
@@ -56,35 +55,23 @@ def get_attribute(ev: Evaluation, owner: Any, name: str) -> Any:
     if isinstance(owner, ModuleType):
         if not is_foreign(owner):
             return ev.outside.attribute(owner, _named(ev, owner), name)
-        found = getattr(owner, name)
+        found = in_python(getattr, owner, name)
         is_known = is_constant(found) or (callable(found) and hasattr(found, "__name__"))
         return (
             found
             if is_known or library.lookup_subscript(found)
             else ev.outside.attribute(owner, _named(ev, owner), name)
         )
-    if isinstance(owner, Instance):
-        return _of_instance(ev, owner, name)
-    if isinstance(owner, Choice):
-        if _is_method(owner, name):
-            return Partial(Builtin(_call_on_each), (owner, name))
-        return branches.split(ev, owner, lambda option: get_attribute(ev, option, name))
-    if isinstance(owner, Super):
-        return owner.attribute(ev, name)
-    if isinstance(owner, Range) and name in ("start", "stop", "step"):
-        return getattr(owner, name)
-    if isinstance(owner, Closure) and name == "__name__":
-        return ev.definition(owner).name
     if isinstance(owner, Opaque):
-        raise UnsupportedError(f"the attribute {name} of {owner.describe()} cannot be compiled")
+        return owner.attribute(ev, name)
     if is_namedtuple(cls := type(owner)) and name not in cls._fields:
         return _of_namedtuple(ev, owner, name)
     if isinstance(owner, (tuple, list, dict, set, slice)):
-        return getattr(owner, name)
+        return in_python(getattr, owner, name)
     if isinstance(owner, np.generic) and name not in ("dtype", "shape", "ndim", "size", "itemsize"):
         return _of_stand_in(ev.trace.lift(owner), name)
     if is_foreign(owner if isinstance(owner, type) else cls) and not hook_of(owner):
-        found = getattr(owner, name)
+        found = in_python(getattr, owner, name)
         return found if is_constant(found) or callable(found) else ev.outside.adopt(found)
     return ev.outside.attribute(owner, _named(ev, owner), name)
 
@@ -94,30 +81,27 @@ def _of_stand_in(owner: Any, name: str) -> Any:
         return owner.python_type
     if name.startswith("_") or isinstance(owner, Method):
         raise UnsupportedError(f"the attribute {name} cannot be compiled")
-    return owner.attribute(name) if isinstance(owner, StandIn) else getattr(owner, name)
+    if not isinstance(owner, StandIn):
+        return in_python(getattr, owner, name)
+    if not hasattr(owner.python_type, name):
+        raise _no_attribute(owner.python_type, name)
+    return owner.attribute(name)
 
 
-def _is_method(choice: Choice, name: str) -> bool:
-    kinds = [x.python_type if isinstance(x, StandIn) else type(x) for x in choice.options.values()]
-    return any(callable(getattr(kind, name, None)) for kind in kinds)
-
-
-def _call_on_each(ev: Evaluation, choice: Choice, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    def call(option: Any) -> Any:
-        return ev.call(get_attribute(ev, option, name), *args, **kwargs)
-
-    return branches.split(ev, choice, call, *args, *kwargs.values())
+def _no_attribute(cls: type, name: str) -> ProgramError:
+    return ProgramError(AttributeError(f"'{cls.__name__}' object has no attribute '{name}'"), is_certain=False)
 
 
 def _of_namedtuple(ev: Evaluation, owner: Any, name: str) -> Any:
     if name in ("_fields", "count", "index"):
-        return getattr(owner, name)
+        return in_python(getattr, owner, name)
     if name in ("_replace", "_asdict"):
-        return Partial(Builtin(lambda _, fields, /, **changes: getattr(fields, name)(**changes)), (owner,))
+        return Partial(Builtin(lambda _, fields, /, **changes: in_python(getattr(fields, name), **changes)), (owner,))
     return bind(ev, owner, type(owner), name, class_attribute(type(owner), name))
 
 
-def _of_instance(ev: Evaluation, owner: Instance, name: str) -> Any:
+def look_up(ev: Evaluation, owner: Instance, name: str) -> Any:
+    """As `object.__getattribute__`."""
     cls, found = owner.cls, class_attribute(owner.cls, name)
     if name == "__class__":
         return cls
@@ -141,13 +125,13 @@ def _of_instance(ev: Evaluation, owner: Instance, name: str) -> Any:
     if owner.origin:
         test = f"not {ev.outside.name_of(hasattr)}({owner.origin.code}, {name!r})"
         ev.outside.guard(test, f"whether {owner.origin.label}.{name} exists")
-    raise AttributeError(f"'{cls.__name__}' object has no attribute '{name}'")
+    raise _no_attribute(cls, name)
 
 
 def bind(ev: Evaluation, receiver: Any, cls: type, name: str, found: Any) -> Any:
     """What the descriptor `found`, which is `cls.name`, gives for `receiver`."""
     if found is UNBOUND or isinstance(found, MemberDescriptorType):
-        raise AttributeError(f"'{cls.__name__}' object has no attribute '{name}'")
+        raise _no_attribute(cls, name)
     origin = _named(ev, cls)
     if isinstance(found, property):
         getter = ev.outside.load(found.fget, f"{origin.code}.{name}.fget", f"{origin.label}.{name}")
@@ -210,13 +194,13 @@ def store_attribute(ev: Evaluation, owner: Any, name: str, value: Any) -> None:
 
 def construct(ev: Evaluation, cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if cls in _PURE_CLASSES:
-        return cls(*as_constant(list(args), fix_floats=False), **kwargs)
+        return in_python(cls, *as_constant(list(args), fix_floats=False), **kwargs)
     if cls is np.errstate and all(mode in ("ignore", "warn", None) for mode in kwargs.values()):
         return Instance(cls)
     if cls is SimpleNamespace and not args:
         return Instance(cls, stored=dict(kwargs))
     if is_namedtuple(cls) and all("_fields" in vars(c) or "__new__" not in vars(c) for c in cls.__mro__[:-2]):
-        made = cls(*args, **kwargs)
+        made = in_python(cls, *args, **kwargs)
         return rebuilt(made, [x if any(x is y for y in (*args, *kwargs.values())) else _default(ev, x) for x in made])
     is_plain = type(cls) in (type, abc.ABCMeta) and class_attribute(cls, "__new__") is object.__new__
     if not is_plain or is_foreign(cls) or inspect.isabstract(cls) or overrides(cls, "__del__"):
@@ -235,7 +219,7 @@ def _default(ev: Evaluation, real: Any) -> Any:
 
 def _fill_dataclass(ev: Evaluation, instance: Instance, init: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     """What the generated `__init__` does; it has no source."""
-    given = inspect.signature(init).bind(None, *args, **kwargs).arguments
+    given = in_python(inspect.signature(init).bind, None, *args, **kwargs).arguments
     fields = dataclasses.fields(instance.cls)
     if len(fields) != len(instance.cls.__dataclass_fields__) and overrides(instance.cls, "__post_init__"):  # type: ignore[attr-defined]
         raise UnsupportedError(f"a call of {instance.cls.__name__} cannot be compiled")
@@ -258,7 +242,8 @@ class Super(Opaque):
     def describe(self) -> str:
         return "super()"
 
-    def attribute(self, ev: Evaluation, name: str) -> Any:
+    def attribute(self, ev: Operations, name: str) -> Any:
+        assert isinstance(ev, Evaluation)
         base = next((base for base in self.bases if name in vars(base)), object)
         if base is object and name in ("__init__", "__setattr__"):
             return Partial(getattr(object, name), (self.receiver,))

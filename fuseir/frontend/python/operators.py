@@ -10,12 +10,12 @@ import numpy as np
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Number, Scalar, StandIn
 from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.values import (
     Choice,
     Instance,
     Mixed,
     Opaque,
-    ProgramError,
     Range,
     as_constant,
     dynamic_items,
@@ -35,10 +35,10 @@ def binary(ev: Evaluation, name: str, left: Any, right: Any, in_place: bool = Fa
     function = getattr(operator, f"__{'i' * in_place}{name}__")
     if type(left) in PLAIN_TYPES and type(right) in PLAIN_TYPES:
         try:
-            return function(left, right)
-        except ArithmeticError as error:
-            if type(left) in NUMBER_TYPES and type(right) in NUMBER_TYPES:
-                raise ProgramError(error) from None
+            return in_python(function, left, right)
+        except ProgramError as raised:
+            are_constants = type(left) in NUMBER_TYPES and type(right) in NUMBER_TYPES
+            raised.is_certain = are_constants and isinstance(raised.error, ArithmeticError)
             raise
     left, right = _beside(left, right), _beside(right, left)
     if isinstance(left, Choice):
@@ -78,11 +78,9 @@ def _overloaded(ev: Evaluation, name: str, left: Any, right: Any, in_place: bool
 
 
 def unary(ev: Evaluation, name: str, operand: Any) -> Any:
-    if isinstance(operand, Instance):
-        return objects.call_method(ev, operand, f"__{name}__")
-    if isinstance(operand, Choice):
-        return branches.split(ev, operand, lambda option: unary(ev, name, option))
-    return getattr(operator, name)(operand)
+    if isinstance(operand, Opaque):
+        return operand.special(ev, f"__{name}__", lambda ev, value: unary(ev, name, value))
+    return in_python(getattr(operator, name), operand)
 
 
 def identical(ev: Evaluation, left: Any, right: Any) -> Any:
@@ -111,14 +109,14 @@ def identical(ev: Evaluation, left: Any, right: Any) -> Any:
 
 
 def contains(ev: Evaluation, container: Any, item: Any) -> Any:
-    if isinstance(container, Instance):
-        return objects.call_method(ev, container, "__contains__", item)
+    if isinstance(container, Opaque) and not isinstance(container, Range):
+        return container.special(ev, "__contains__", contains, item)
     if isinstance(container, Array) or dynamic_items(container):
         return ev.call(bool, ev.call(np.any, library_calls.apply(ev, operator.eq, (container, item), {})))
     if isinstance(container, (list, tuple, set, frozenset, Range)) and not is_constant(item):
         tests = [lambda x=x: x is item or binary(ev, "eq", x, item) for x in iteration.unpack(ev, container)]
         return ev.call(bool, branches.connect(ev, False, tests)) if tests else False
-    return as_constant(item) in container
+    return in_python(operator.contains, container, as_constant(item))
 
 
 def _on_containers(ev: Evaluation, name: str, left: Any, right: Any, in_place: bool) -> Any:
@@ -151,7 +149,7 @@ def _on_containers(ev: Evaluation, name: str, left: Any, right: Any, in_place: b
         return same if name == "eq" else branches.negate(ev, same)
     if name in ("eq", "ne", "lt", "le", "gt", "ge") and any(map(_holds_dynamic_list, (left, right))):
         raise UnsupportedError("comparing lists of run-time length cannot be compiled")
-    return function(left, right)
+    return in_python(function, left, right)
 
 
 def _holds_dynamic_list(value: Any) -> bool:

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fuseir.errors import RUN_TIME_ERRORS, FuseIRError, UnsupportedError
+from fuseir.errors import RUN_TIME_ERRORS, FuseIRError
 from fuseir.frontend.arrays import Array, Buffer, Helper, Number, StandIn
 from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.failures import IrregularError, ProgramError, in_python, is_certain
 from fuseir.frontend.model.identity import Saved, needing_identity
 from fuseir.frontend.model.state import Place, Snapshot
 from fuseir.frontend.model.values import (
@@ -20,14 +21,10 @@ from fuseir.frontend.model.values import (
     STOP,
     Choice,
     Frame,
-    Instance,
-    IrregularError,
     Missing,
     Mixed,
-    ProgramError,
-    Range,
+    Opaque,
     dynamic_items,
-    overrides,
 )
 from fuseir.frontend.regions.merging import Merger
 from fuseir.frontend.regions.packing import Encoding, Packed, Same, Unpacking
@@ -58,14 +55,11 @@ def truth(ev: Evaluation, value: Any, specialise: bool = False) -> bool | Value:
             if not static.varies or (static.on_entry and is_worthwhile):
                 return bool(value)
         return known
-    if isinstance(value, Choice):
-        return truth(ev, split(ev, value, lambda option: ev.call(bool, option)))
-    if isinstance(value, Instance):
-        method = next((name for name in ("__bool__", "__len__") if overrides(value.cls, name)), None)
-        return truth(ev, ev.call_method(value, method), specialise) if method else True
-    if isinstance(value, Range) or dynamic_items(value):
+    if isinstance(value, Opaque):
+        return truth(ev, value.truth(ev), specialise and not isinstance(value, Choice))
+    if dynamic_items(value):
         return truth(ev, ev.call(len, value) > 0, specialise)
-    return True if callable(value) and not isinstance(value, (type, Helper)) else bool(value)
+    return True if callable(value) and not isinstance(value, (type, Helper)) else in_python(bool, value)
 
 
 def negate(ev: Evaluation, value: Any) -> Any:
@@ -102,8 +96,11 @@ def split(ev: Evaluation, choice: Choice, action: Callable[[Any], Any], *given: 
     def act(option: Any) -> Any:
         try:
             return action(option)
-        except (TypeError, AttributeError) as error:
-            raise ProgramError(error) if option is None else error from None
+        except (ProgramError, TypeError, AttributeError) as error:
+            cause = error.error if isinstance(error, ProgramError) else error
+            if option is None and isinstance(cause, (TypeError, AttributeError)):
+                raise ProgramError(cause) from None
+            raise
 
     def from_(at: int) -> Any:
         key, option = options[at]
@@ -122,11 +119,6 @@ def exclude(ev: Evaluation, choice: Choice, option: Any, error: Exception) -> An
     require(ev, ProgramError(error), ev.graph.apply("ne", choice.tag, key))
     others = {other: each for other, each in choice.options.items() if other != key}
     return Choice(choice.tag, others) if len(others) > 1 else next(iter(others.values()))
-
-
-def is_programs_own(error: BaseException) -> bool:
-    """Whether the program itself would raise it. Any other error may be the evaluator's."""
-    return isinstance(error, (ProgramError, FuseIRError)) and not isinstance(error, UnsupportedError)
 
 
 def require(ev: Evaluation, error: BaseException, condition: Value) -> None:
@@ -219,8 +211,8 @@ def _run_arm(
         ev.state.learn(condition, outcome)
         try:
             arm.result = action()
-        except Exception as error:
-            if not is_programs_own(error):
+        except (ProgramError, FuseIRError) as error:
+            if not is_certain(error):
                 raise
             arm.error = error
         else:

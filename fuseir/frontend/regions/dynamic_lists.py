@@ -9,9 +9,11 @@ import numpy as np
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, DynamicValueError
+from fuseir.frontend.library.table import axis_of
 from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.failures import IrregularError
 from fuseir.frontend.model.state import Demand, Growth, ItemType
-from fuseir.frontend.model.values import DynamicItems, IrregularError, Kind, Mixed, as_constant, dynamic_items, kind_of
+from fuseir.frontend.model.values import DynamicItems, Kind, Mixed, as_constant, dynamic_items, kind_of
 from fuseir.frontend.regions import packing
 from fuseir.ir.core import Value
 from fuseir.ir.sizes import ZERO, Size, product, size
@@ -176,7 +178,7 @@ def join(ev: Evaluation, function: Any, listed: DynamicItems, args: Sequence[Any
         return [ev.call(np.moveaxis, array, 0, axis).copy()]
     if axis is None:
         return [array.flattened()]
-    axis = range(rank)[axis]
+    axis = axis_of(ev.trace, axis, rank)
     count, *dims = array.dims
     dims[axis] *= count
     return [ev.trace.new_array(ev.graph.reshape(array.moved(0, axis).value, dims))]

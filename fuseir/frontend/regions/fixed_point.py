@@ -8,11 +8,13 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from fuseir.errors import FuseIRError
 from fuseir.frontend.arrays import Array, Buffer
 from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.failures import IrregularError, ProgramError
 from fuseir.frontend.model.identity import Fact, Saved, needing_identity
 from fuseir.frontend.model.state import Demand, Growth, Place, Snapshot
-from fuseir.frontend.model.values import DEAD, RUNNING, STOP, Choice, IrregularError, Missing, Span
+from fuseir.frontend.model.values import DEAD, RUNNING, STOP, Choice, Missing, Span
 from fuseir.frontend.regions import branches, dynamic_lists, packing
 from fuseir.frontend.regions.merging import Merger
 from fuseir.frontend.regions.packing import Encoding, Numbers, Packed, Same, Unpacking
@@ -201,7 +203,7 @@ class _Pass:
         search.frame.variables.update(RUNNING)
         try:
             self.loop.trip((lambda: span.at(index)) if span else None)
-        except Exception:
+        except (ProgramError, FuseIRError):
             # An item with no capacity reserved is missing, and that may be the cause.
             if not growth.appended or {id(demand.items) for demand in growth.appended} <= search.reserved.keys():
                 raise

@@ -7,10 +7,11 @@ from typing import Any
 
 from fuseir.frontend.arrays import Array
 from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.failures import IrregularError
 from fuseir.frontend.model.state import Snapshot
-from fuseir.frontend.model.values import DEAD, UNBOUND, Choice, IrregularError, Missing, Mixed, is_constant, kind_of
+from fuseir.frontend.model.values import DEAD, UNBOUND, Choice, Missing, Mixed, is_constant, kind_of
 from fuseir.frontend.regions import packing
-from fuseir.frontend.regions.packing import Encoding, Same, is_same, layout_of, window_of
+from fuseir.frontend.regions.packing import Encoding, Same, is_same, structure_of, window_of
 from fuseir.ir.builder import Scope
 from fuseir.ir.sizes import Size
 from fuseir.ir.types import TensorType
@@ -87,7 +88,7 @@ class Merger:
         if all(isinstance(x, Mixed) or kind_of(x) for x in (a, b)):
             return True
         if not (isinstance(a, Array) and isinstance(b, Array)):
-            return is_same(a, b) or (layout_of(a) is not None and layout_of(a) == layout_of(b))
+            return is_same(a, b) or (structure_of(a) is not None and structure_of(a) == structure_of(b))
         if self._has_to_stay_a_view(a) or self._has_to_stay_a_view(b):
             one, other = window_of(a), window_of(b)
             is_parallel = one and other and (one.steps, one.axes) == (other.steps, other.axes)
@@ -103,13 +104,13 @@ class Merger:
             return packing.join_numbers(values)
         if isinstance(first, Array):
             return self._views(values) if self._has_to_stay_a_view(first) else self._arrays(values)
-        if (layout := layout_of(first)) is None:
+        if (structure := structure_of(first)) is None:
             raise IrregularError("it is an object made inside a loop or branch")
         for value in values:
             if self.snapshot.is_old(value) and not isinstance(value, (tuple, slice)):
                 self.ev.state.freeze(value)
-        columns = zip(*map(packing.items_of, values), strict=True)
-        return packing.Container(layout, [self.encoding_of(column) for column in columns], values)
+        columns = zip(*map(packing.members_of, values), strict=True)
+        return packing.Container(structure, [self.encoding_of(column) for column in columns], values)
 
     def _fixed(self, extents: Sequence[Size]) -> Size | None:
         """The size that they all are, if it can be named outside the region."""

@@ -11,17 +11,17 @@ import numpy as np
 from fuseir.frontend.arrays import Array, Buffer, Number, Scalar, Trace
 from fuseir.frontend.arrays.views import Window
 from fuseir.frontend.model.capacities import Capacities
+from fuseir.frontend.model.failures import IrregularError
 from fuseir.frontend.model.values import (
     DEAD,
     Choice,
-    DynamicItems,
-    Instance,
-    IrregularError,
     Kind,
     Missing,
     Mixed,
+    Opaque,
     is_constant,
     kind_of,
+    parts,
     rebuilt,
     same_constant,
 )
@@ -198,51 +198,44 @@ def window_of(array: Array) -> Window | None:
 
 @dataclass
 class Container(Encoding):
-    layout: Hashable
+    structure: Hashable
     encodings: list[Encoding]
     sources: Sequence[Any] = field(compare=False)
 
     def pack(self, value: Any, out: Packed) -> None:
-        if value is not DEAD and layout_of(value) != self.layout:
+        if value is not DEAD and structure_of(value) != self.structure:
             raise IrregularError(_CHANGED)
         for encoding, item in zip(
-            self.encodings, [DEAD] * len(self.encodings) if value is DEAD else items_of(value), strict=True
+            self.encodings, [DEAD] * len(self.encodings) if value is DEAD else members_of(value), strict=True
         ):
             encoding.pack(item, out)
 
     def unpack(self, source: Unpacking) -> Any:
-        model, items = self.sources[0], [encoding.unpack(source) for encoding in self.encodings]
+        model, members = self.sources[0], [encoding.unpack(source) for encoding in self.encodings]
         made: Any
-        if isinstance(model, DynamicItems):
-            made = DynamicItems(items[0], model.kinds, items[1], model.nested, {"count": items[2]}, model.fields)
-        elif isinstance(model, (Instance, dict)):
-            made = dict(zip(self.layout[1], items, strict=True))  # type: ignore[index]
-            made = Instance(model.cls, stored=made) if isinstance(model, Instance) else type(model)(made)
+        if isinstance(model, Opaque):
+            made = model.with_members(self.structure, members)
+        elif isinstance(model, dict):
+            made = type(model)(zip(self.structure[1], members, strict=True))  # type: ignore[index]
         else:
-            made = slice(*items) if isinstance(model, slice) else rebuilt(model, items)
+            made = slice(*members) if isinstance(model, slice) else rebuilt(model, members)
         source.freeze(made, self.sources)
         return made
 
 
-def layout_of(value: Any) -> Hashable:
+def structure_of(value: Any) -> Hashable:
     """What containers share if they can be merged item by item. None for any other value."""
     if isinstance(value, (tuple, list)):
-        return type(value), len(value), len(value) == 1 and layout_of(value[0]) if isinstance(value, list) else None
+        return type(value), len(value), len(value) == 1 and structure_of(value[0]) if isinstance(value, list) else None
     if isinstance(value, dict):
         return type(value), tuple(value)
-    if isinstance(value, Instance) and not value.origin:
-        return value.cls, tuple(value.stored)
-    if isinstance(value, DynamicItems):
-        return DynamicItems, value.kinds, value.nested, value.fields
+    if isinstance(value, Opaque):
+        return value.structure()
     return slice if isinstance(value, slice) else None
 
 
-def items_of(value: Any) -> list[Any]:
-    if isinstance(value, DynamicItems):
-        return [value.array, value.tags, value.state["count"]]
-    if isinstance(value, (Instance, dict)):
-        return list((value.stored if isinstance(value, Instance) else value).values())
-    return [value.start, value.stop, value.step] if isinstance(value, slice) else list(value)
+def members_of(value: Any) -> list[Any]:
+    return value.members() if isinstance(value, Opaque) else list(parts(value))
 
 
 @dataclass
