@@ -10,7 +10,7 @@ import numpy as np
 from fuseir.chunked import is_dask_array
 from fuseir.frontend import entry
 from fuseir.frontend.capture import Capture
-from fuseir.frontend.model.guards import Guards, Origin
+from fuseir.frontend.model.guards import Guards, Source
 from fuseir.ir.convention import Passing
 from fuseir.ir.core import Family
 
@@ -20,7 +20,7 @@ class Conditions:
     """What a variant was compiled for. It holds no array."""
 
     guards: Guards
-    inputs: list[tuple[Origin, dict[str, str]]]
+    inputs: list[tuple[Source, dict[str, str]]]
 
     @staticmethod
     def of(capture: Capture) -> Conditions:
@@ -42,10 +42,10 @@ def _aspects(value: Any) -> dict[str, str]:
 
 
 def why_not(conditions: Conditions, arguments: dict[str, Any]) -> str:
-    values = entry.try_guards(conditions.guards, arguments)
+    values = entry.try_guards(conditions.guards, arguments, [origin for origin, _ in conditions.inputs])
     if isinstance(values, str):
         return f"{values} changed"
-    pairs = [(origin.label, old, _aspects(values[origin.code])) for origin, old in conditions.inputs]
+    pairs = [(origin.label, old, _aspects(new)) for (origin, old), new in zip(conditions.inputs, values, strict=True)]
     for aspects in (["type"], ["dtype"], ["rank"], ["layout"], ["shape", "value"]):
         changes = [
             f"the {aspect} of {label} changed from {old[aspect]} to {new[aspect]}"

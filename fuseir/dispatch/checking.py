@@ -36,14 +36,15 @@ class Checked:
     otherwise: Callable[..., Any]
 
     def __init__(self, signature: entry.Signature, capture: Capture, variant: FunctionType, fast_math: bool) -> None:
-        self.function, self.variant, self.read = signature.function, variant, entry.input_reader(signature, capture)
+        self.function, self.variant = signature.function, variant
+        self.read = entry.reader(signature, capture.guards, capture.origins)
         for each in (self.variant, self.read):
             entry.set_otherwise(each, lambda *_, **__: _REFUSED)
         self.signature, function = signature, capture.traced.function
         # Both fields would keep the first call's arrays alive.
         self.capture = dataclasses.replace(capture, inputs=[], standalone=lambda: function)
         self.labels = [each.label for each in capture.origins]
-        self.owners = entry.input_reader(signature, dataclasses.replace(capture, origins=capture.stores_to))
+        self.owners = entry.reader(signature, capture.guards, capture.stores_to)
         ops = list(capture.traced.function.body.walk())
         is_complex = any(value.type.dtype.kind == "c" for op in ops for value in op.results)
         self.is_exact = not (fast_math or is_complex) and all(op.definition.exact for op in ops)

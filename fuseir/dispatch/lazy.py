@@ -11,10 +11,8 @@ from fuseir.chunked import ChunkedCall, is_dask_array, unfit
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays.parameters import LazyArray
 from fuseir.frontend.capture import Capture, Failure, capture
-from fuseir.frontend.model.guards import PREFIX, Guard, Guards
+from fuseir.frontend.model.guards import Argument, Computed, Guard, Guards, Known, Source, Test
 from fuseir.pipeline import Options
-
-_CHUNKING = f"{PREFIX}chunking"
 
 
 def capture_call(
@@ -23,7 +21,8 @@ def capture_call(
     """As `capture`, with a Dask array traced as the NumPy array that it stands for."""
     outcome = capture(function, arguments, earlier_variants, _example, is_part=is_part)
     if isinstance(outcome, Failure):
-        return dataclasses.replace(outcome, guards=_chunked_alike(outcome.guards, arguments.items()))
+        given = ((Argument(name), value) for name, value in arguments.items())
+        return dataclasses.replace(outcome, guards=_chunked_alike(outcome.guards, given))
     return dataclasses.replace(outcome, inputs=[x.source if type(x) is LazyArray else x for x in outcome.inputs])
 
 
@@ -61,7 +60,7 @@ def compiles_whole(found: Capture) -> bool:
 
 def failure(function: FunctionType, arguments: dict[str, Any], found: Capture, error: UnsupportedError) -> Failure:
     """A break at the expression that cannot be partitioned, for calls that are chunked as this one is."""
-    inputs = zip((origin.code for origin in found.origins), found.inputs, strict=True)
+    inputs = zip(found.origins, found.inputs, strict=True)
     guards = _chunked_alike(found.guards, inputs)
     again = capture(function, arguments, example=_example, refusal=error)
     return (
@@ -73,11 +72,11 @@ def _chunking(value: Any) -> Any:
     return (unfit(value) or tuple(count > 1 for count in value.numblocks)) if is_dask_array(value) else None
 
 
-def _chunked_alike(guards: Guards, named: Iterable[tuple[str, Any]]) -> Guards:
+def _chunked_alike(guards: Guards, found: Iterable[tuple[Source, Any]]) -> Guards:
     """Without these, a break for Dask's sake would also take the calls with NumPy arrays."""
     tests = [
-        Guard(f"{_CHUNKING}({code}) == {_chunking(value)!r}", "which axes are chunked")
-        for code, value in named
+        Guard(Computed(_chunking, (source,)), Test.EQUALS, Known(_chunking(value)), "which axes are chunked")
+        for source, value in found
         if is_dask_array(value)
     ]
-    return Guards([*guards.steps, *tests], {**guards.constants, _CHUNKING: _chunking}) if tests else guards
+    return [*guards, *tests]

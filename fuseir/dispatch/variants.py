@@ -122,7 +122,7 @@ class Variants:
         return self._add(shortcut or variant, functools.partial(entry.set_otherwise, variant))
 
     def _in_python(self, guards: Guards | None, target: Callable[..., Any]) -> Callable[..., Any]:
-        if guards and guards.steps:
+        if guards:
             return self._add_entry(entry.python_entry(self.signature, guards, target))
         return self._add(target, lambda _: None)
 

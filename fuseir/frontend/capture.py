@@ -15,8 +15,9 @@ from fuseir.frontend import library
 from fuseir.frontend.arrays import DynamicValueError, Retrace, Trace, Traced
 from fuseir.frontend.evaluator.evaluator import Evaluator
 from fuseir.frontend.model.failures import IrregularError, LostViewError, ProgramError, ZeroTripError, is_fault
-from fuseir.frontend.model.guards import Guard, Guards, Origin, Read
+from fuseir.frontend.model.guards import Argument, Guard, Guards, Known, Read, Source, Test
 from fuseir.frontend.model.values import Precautions
+from fuseir.frontend.recipes import Recipe
 from fuseir.frontend.results import Results, plain_results
 from fuseir.ir.core import Function
 
@@ -26,10 +27,10 @@ class Capture:
     traced: Traced
     guards: Guards
     on_arguments: Guards
-    origins: list[Origin]  # of the inputs of `traced`
+    origins: list[Source]  # of the inputs of `traced`
     inputs: list[Any]  # as they were in this call
-    rebuild: list[str]  # lines that end by returning the function's result
-    stores_to: list[Origin]  # the objects from outside that those lines assign to
+    recipe: Recipe
+    stores_to: list[Source]  # the objects from outside that the recipe assigns to
     errors: dict[str, BaseException]  # what the program raises when the check with this message fails
     with_retries: Callable[[Callable[..., Any]], Callable[..., Any]]  # wraps the compiled call; see `capacities`
     standalone: Callable[[], Function]  # a program that returns just what the function does
@@ -67,8 +68,8 @@ def capture(
             ev, on_arguments = Evaluator(Trace(library, shared=shared), earlier_variants, precautions), []
             ev.outside.example, ev.refusal = example, refusal
             try:
-                values = {name: ev.outside.load(value, name, name) for name, value in arguments.items()}
-                on_arguments = [step for step in ev.outside.steps if _is_on_an_argument(step, arguments)]
+                values = {name: ev.outside.load(value, Argument(name, label=name)) for name, value in arguments.items()}
+                on_arguments = [step for step in ev.outside.steps if _is_on_an_argument(step)]
                 return _finish(ev, function, ev.run(ev.outside.adopt(function), values), on_arguments, is_part)
             except Retrace as retrace:
                 shared = retrace.shared
@@ -98,24 +99,22 @@ def _remedies(ev: Evaluator, error: Exception) -> Iterator[Precautions]:
         yield replace(taken, unrolls_lists=False, prefers_regions=True)
 
 
-def _failure(ev: Evaluator, function: FunctionType, error: Exception, on_arguments: list[Read | Guard]) -> Failure:
+def _failure(ev: Evaluator, function: FunctionType, error: Exception, on_arguments: Guards) -> Failure:
     if isinstance(error, FuseIRError) and not error.location:
         error.location = Location(function.__code__.co_filename, function.__code__.co_firstlineno)
     cause = error.error if isinstance(error, ProgramError) else error
-    guards = Guards(on_arguments, ev.outside.constants)
-    return Failure(cause, guards, error.__dict__.pop("_trail", []), ev.failed_in_callee, is_fault(error))
+    return Failure(cause, on_arguments, error.__dict__.pop("_trail", []), ev.failed_in_callee, is_fault(error))
 
 
-def _is_on_an_argument(step: Read | Guard, arguments: dict[str, Any]) -> bool:
+def _is_on_an_argument(step: Read | Guard) -> bool:
     """Whether it tests an argument's type or flag: what decides, more often than not, whether a break is reached."""
-    if not isinstance(step, Guard) or " or " in step.code:
-        return False
-    return step.label.removeprefix("the type of ") in arguments and "." not in step.code
+    match step:
+        case Guard(Argument(), Test.HAS_TYPE | Test.IS | Test.HAS_ITEMS, Known()):
+            return True
+    return False
 
 
-def _finish(
-    ev: Evaluator, function: FunctionType, result: Any, on_arguments: list[Read | Guard], is_part: bool
-) -> Capture:
+def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: Guards, is_part: bool) -> Capture:
     results, outside = Results(ev, result), ev.outside
     if is_part:
         results.require_known_identities()
@@ -125,11 +124,11 @@ def _finish(
     traced = ev.trace.finish(name if name.isidentifier() else "f", results.leaves)
     return Capture(
         traced,
-        Guards(outside.steps, outside.constants),
-        Guards(on_arguments, outside.constants),
+        outside.steps,
+        on_arguments,
         [origin for origin, _ in outside.leaves],
         [real for _, real in outside.leaves],
-        results.resolve(traced.outputs),
+        results.recipe,
         results.stores_to,
         ev.errors,
         ev.capacities.retrier(),

@@ -1,9 +1,13 @@
-"""Generates the Python function that stands before a variant: guards, the native call, and the result."""
+"""Generates the Python function that stands before a variant: guards, the native call, and the result.
+
+No other module writes the code of a guard or of a result.
+"""
 
 from __future__ import annotations
 
 import copy
 import inspect
+import keyword
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
@@ -13,13 +17,32 @@ from numpy._core import umath
 
 from fuseir.errors import FuseIRError
 from fuseir.frontend.capture import Capture
-from fuseir.frontend.model.guards import PREFIX, Guards, Read
-from fuseir.frontend.results import RESULTS
+from fuseir.frontend.model.guards import Argument, Attribute, Computed, Guard, Guards, Item, Known, Read, Source, Test
+from fuseir.frontend.model.values import same_constant, same_items
+from fuseir.frontend.recipes import Apply, Display, Leaf, Made, Node, Recipe, Select
 
+PREFIX = "_f_"  # keeps generated names apart from the function's parameters
+_RESULTS = f"{PREFIX}results"  # the tuple that the compiled code gives
 _OTHERWISE = f"{PREFIX}otherwise"
 ERROR_STATE = umath._extobj_contextvar
 _errstate = ERROR_STATE.get
 QUIET: list[object] = [None]  # the last floating-point error state that was found not to raise
+
+
+# The code of each test, over that of its source `x`, of what it `expected`, and of the functions in `_HELPERS`.
+_TESTS = {
+    Test.IS: "{x} is {expected}",
+    Test.IS_NOT: "{x} is not {expected}",
+    Test.EQUALS: "{x} is {expected} or {same_constant}({x}, {expected})",
+    Test.HAS_TYPE: "{type}({x}) is {expected}",
+    Test.HAS_LENGTH: "{len}({x}) == {expected}",
+    Test.HAS_ITEMS: "{same_items}({x}, {expected})",
+    Test.HAS_NAMES: "{list}({x}) == {expected}",
+    Test.LACKS_KEY: "{expected} not in {x}",
+    Test.LACKS_ATTRIBUTE: "not {hasattr}({x}, {expected})",
+}
+_HELPERS: tuple[Any, ...] = (type, len, list, hasattr, same_constant, same_items, Exception)
+_HELPER_NAMES = {helper.__name__: f"{PREFIX}{helper.__name__}" for helper in _HELPERS}
 
 
 def _numpy_has_to_run() -> bool:
@@ -58,17 +81,77 @@ class Signature:
         return made
 
 
-def _guarded(signature: Signature, guards: Guards, action: Sequence[str], constants: dict[str, Any]) -> FunctionType:
-    """A function that does `action` if the guards hold. That may `break`, to pass the call on."""
-    tests = [f"{s.name} = {s.code}" if isinstance(s, Read) else f"if not ({s.code}): break" for s in guards.steps]
-    lines = [
-        "while True:",
-        *([" try:", *(f"  {line}" for line in tests), f" except {PREFIX}Exception: break"] if tests else []),
-        *(f" {line}" for line in action),
-        f"return {_OTHERWISE}({signature.forwarding})",
-    ]
-    own = {f"{PREFIX}{name}": value for name, value in constants.items()}
-    return signature.define(lines, {**guards.constants, **own, f"{PREFIX}Exception": Exception, _OTHERWISE: None})
+class _Writer:
+    """Writes records as Python. `namespace` holds the objects that the code names."""
+
+    def __init__(self) -> None:
+        self.namespace: dict[str, Any] = dict(zip(_HELPER_NAMES.values(), _HELPERS, strict=True))
+        self.leaves: list[str] = []
+        self._names: dict[int, str] = {}
+        self._variables: dict[Source, str] = {}
+
+    def name(self, constant: Any) -> str:
+        if id(constant) not in self._names:
+            self._names[id(constant)] = name = f"{PREFIX}k{len(self._names)}"
+            self.namespace[name] = constant
+        return self._names[id(constant)]
+
+    def read(self, source: Source) -> str:
+        """An assignment. From here on, the code for `source` is its variable."""
+        code = self.code(source)
+        self._variables[source] = variable = f"{PREFIX}v{len(self._variables)}"
+        return f"{variable} = {code}"
+
+    def test(self, guard: Guard) -> str:
+        return _TESTS[guard.test].format(x=self.code(guard.source), expected=self.code(guard.expected), **_HELPER_NAMES)
+
+    def listed(self, nodes: Sequence[Node]) -> str:
+        return "".join(f"{self.code(each)}, " for each in nodes)
+
+    def code(self, node: Node) -> str:
+        match node:
+            case Argument(name):
+                return name
+            case Known(value):
+                return self.name(value)
+            case Source() if node in self._variables:
+                return self._variables[node]
+            case Attribute(owner, name):
+                is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+                return f"{self.code(owner)}.{name}" if is_plain else self.code(Apply(getattr, [owner, Known(name)]))
+            case Item(owner, key):
+                return f"{self.code(owner)}[{repr(key) if type(key) in (int, str) else self.name(key)}]"
+            case Computed(function, arguments):
+                return self.code(Apply(function, arguments))
+            case Apply(function, operands):
+                return f"{self.name(function)}({self.listed(operands)})"
+            case Leaf(number):
+                return self.leaves[number]
+            case Made(number):
+                return f"{PREFIX}m{number}"
+            case Display(kind, items) if kind is dict:
+                pairs = zip(items[::2], items[1::2], strict=True)
+                return f"{{{', '.join(f'{self.code(key)}: {self.code(value)}' for key, value in pairs)}}}"
+            case Display(kind, items):
+                return f"({self.listed(items)})" if kind is tuple else f"[{self.listed(items)}]"
+            case Select(tag, cases, default):
+                chosen = "".join(f"{self.code(case)} if {self.code(tag)} == {key} else " for key, case in cases)
+                return f"({chosen}{self.code(default)})"
+        raise TypeError(f"no code for {node}")
+
+    def guards(self, guards: Guards) -> list[str]:
+        """Lines that `break` unless the guards hold."""
+        steps = [self.read(x.source) if isinstance(x, Read) else f"if not ({self.test(x)}): break" for x in guards]
+        return ["try:", *(f" {step}" for step in steps), f"except {PREFIX}Exception: break"] if steps else []
+
+    def recipe(self, recipe: Recipe) -> list[str]:
+        objects = [f"{self.code(Made(at))} = {self.code(each)}" for at, each in enumerate(recipe.objects)]
+        return [*objects, *map(self.code, recipe.stores), f"return {self.code(recipe.result)}"]
+
+    def entry(self, signature: Signature, lines: Sequence[str]) -> FunctionType:
+        """A function that runs `lines`. They may `break`, to pass the call on."""
+        body = ["while True:", *(f" {line}" for line in lines), f"return {_OTHERWISE}({signature.forwarding})"]
+        return signature.define(body, {**self.namespace, _OTHERWISE: None})
 
 
 def set_otherwise(entry: FunctionType, otherwise: Callable[..., Any]) -> None:
@@ -77,12 +160,14 @@ def set_otherwise(entry: FunctionType, otherwise: Callable[..., Any]) -> None:
 
 
 def python_entry(signature: Signature, guards: Guards, target: Callable[..., Any]) -> FunctionType:
-    return _guarded(signature, guards, [f"return {PREFIX}target({signature.forwarding})"], {"target": target})
+    writer = _Writer()
+    return writer.entry(signature, [*writer.guards(guards), f"return {writer.name(target)}({signature.forwarding})"])
 
 
-def input_reader(signature: Signature, capture: Capture) -> FunctionType:
-    """Gives the compiled code's inputs for a call."""
-    return _guarded(signature, capture.guards, [f"return [{', '.join(each.code for each in capture.origins)}]"], {})
+def reader(signature: Signature, guards: Guards, sources: Sequence[Source]) -> FunctionType:
+    """Gives what the sources find for a call."""
+    writer = _Writer()
+    return writer.entry(signature, [*writer.guards(guards), f"return [{writer.listed(sources)}]"])
 
 
 def compiled_entry(signature: Signature, capture: Capture, call: Callable[..., Any]) -> FunctionType:
@@ -91,38 +176,39 @@ def compiled_entry(signature: Signature, capture: Capture, call: Callable[..., A
     def programs_own(error: FuseIRError) -> BaseException:
         return copy.copy(errors[error.message]) if error.message in errors else error
 
-    errors = capture.errors
-    run = [f"{RESULTS} = {PREFIX}call({', '.join(each.code for each in capture.origins)})"]
-    if errors:
-        handler = f"except {PREFIX}error as {PREFIX}raised: raise {PREFIX}own({PREFIX}raised) from None"
-        run = [f"try: {run[0]}", handler]
-    action = [
-        f"if {PREFIX}errstate() is not {PREFIX}quiet[0] and {PREFIX}loud():",
-        f" return {PREFIX}plain({signature.forwarding})",
-        *run,
-        f"if {RESULTS} is {PREFIX}refused: break",
-        *capture.rebuild,
+    errors, writer = capture.errors, _Writer()
+    name, guards = writer.name, writer.guards(capture.guards)
+    writer.leaves = [
+        writer.code(capture.origins[each.index]) if each.from_input else f"{_RESULTS}[{each.index}]"
+        for each in capture.traced.outputs
     ]
-    constants = {
-        "call": capture.with_retries(call),
-        "refused": NotImplemented,
-        "error": FuseIRError,
-        "own": programs_own,
-    }
-    constants |= {"errstate": _errstate, "quiet": QUIET, "loud": _numpy_has_to_run, "plain": signature.function}
-    return _guarded(signature, capture.guards, action, constants)
+    run = [f"{_RESULTS} = {name(capture.with_retries(call))}({writer.listed(capture.origins)})"]
+    if errors:
+        handler = f"except {name(FuseIRError)} as {PREFIX}raised: raise {name(programs_own)}({PREFIX}raised) from None"
+        run = [f"try: {run[0]}", handler]
+    lines = [
+        *guards,
+        f"if {name(_errstate)}() is not {name(QUIET)}[0] and {name(_numpy_has_to_run)}():",
+        f" return {name(signature.function)}({signature.forwarding})",
+        *run,
+        f"if {_RESULTS} is {name(NotImplemented)}: break",
+        *writer.recipe(capture.recipe),
+    ]
+    return writer.entry(signature, lines)
 
 
-def try_guards(guards: Guards, arguments: dict[str, Any]) -> str | dict[str, Any]:
-    """What has changed, if a guard fails; else the value of each name that the guards read."""
-    namespace = {**guards.constants, **arguments}
-    for step in guards.steps:
+def try_guards(guards: Guards, arguments: dict[str, Any], sources: Sequence[Source]) -> str | list[Any]:
+    """What has changed, if a guard fails; else what the sources find."""
+    writer = _Writer()
+    namespace = writer.namespace
+    namespace.update(arguments)
+    for step in guards:
+        code = writer.read(step.source) if isinstance(step, Read) else writer.test(step)
         try:
-            outcome = eval(step.code, namespace)
+            if isinstance(step, Read):
+                exec(code, namespace)
+            elif not eval(code, namespace):
+                return step.label
         except Exception:
             return step.label
-        if isinstance(step, Read):
-            namespace[step.name] = outcome
-        elif not outcome:
-            return step.label
-    return namespace
+    return list(eval(f"[{writer.listed(sources)}]", namespace))

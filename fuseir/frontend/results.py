@@ -1,19 +1,19 @@
-"""From what a trace ends with to Python code that builds the real results, and stores to outside objects."""
+"""From what a trace ends with to a recipe for the real results, and for the stores to outside objects."""
 
 from __future__ import annotations
 
-import re
+import operator
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from fuseir.errors import UnsupportedError
-from fuseir.frontend.arrays import Array, Number, Output, StandIn
+from fuseir.frontend.arrays import Array, Number, StandIn
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import IrregularError
-from fuseir.frontend.model.guards import PREFIX, Origin
+from fuseir.frontend.model.guards import Known, Source
 from fuseir.frontend.model.values import (
     UNBOUND,
     Choice,
@@ -25,12 +25,12 @@ from fuseir.frontend.model.values import (
     Range,
     dynamic_items,
     is_constant,
+    may_be_unbound,
     parts,
 )
+from fuseir.frontend.recipes import Apply, Display, Leaf, Made, Node, Recipe, Select
 from fuseir.frontend.regions import branches, dynamic_lists
-
-RESULTS = f"{PREFIX}results"  # the tuple that the compiled code gives
-_LEAF = re.compile(r"<(\d+)>")
+from fuseir.ir.core import Value
 
 
 def _as_list(array: Any, kinds: Sequence[Kind], tags: Any) -> list[Any]:
@@ -76,25 +76,17 @@ def plain_results(ev: Evaluation, value: Any) -> list[StandIn]:
 
 
 class Results:
-    """`lines` end with a `return`. Until `resolve`, they name leaf number n as `<n>`."""
+    """`recipe` names by their numbers the `leaves` that compiled code has to give."""
 
     def __init__(self, ev: Evaluation, result: Any) -> None:
         self.ev, self.outside = ev, ev.outside
         self.leaves: list[StandIn] = []
-        self.lines: list[str] = []
-        self.stores_to: list[Origin] = []
-        self._made: dict[int, str] = {}
+        self.stores_to: list[Source] = []
+        self._objects: list[Node] = []
+        self._made: dict[int, Made | None] = {}  # by the id of a mutable value; None while it is under way
         self._lists_arrays = False  # in a list of run-time length
-        returned = self._code(result)
-        stores = self._stores()
-        self.lines += [*stores, f"return {returned}"]
-
-    def resolve(self, outputs: Sequence[Output]) -> list[str]:
-        def code(match: re.Match[str]) -> str:
-            output = outputs[int(match[1])]
-            return self.outside.leaves[output.index][0].code if output.from_input else f"{RESULTS}[{output.index}]"
-
-        return [_LEAF.sub(code, line) for line in self.lines]
+        returned = self._node(result)
+        self.recipe = Recipe(self._objects, list(self._stores()), returned)
 
     def require_known_identities(self) -> None:
         """For results that Python code goes on with. It could tell a merged value from what it stands for."""
@@ -111,107 +103,101 @@ class Results:
         if any(count > 1 or source in self.outside.origins for source, count in claims.items()):
             raise IrregularError("two variables may name one container, depending on the path taken")
 
-    def _stores(self) -> list[str]:
-        outside, lines = self.outside, []
-        changed = [each for each in outside.instances if each.stored]
-        for instance in changed:
+    def _stores(self) -> Iterator[Apply]:
+        outside = self.outside
+        for instance in [each for each in outside.instances if each.stored]:
             assert instance.origin
             for name, value in instance.stored.items():
-                if value is UNBOUND or (
-                    isinstance(value, Choice) and any(x is UNBOUND for x in value.options.values())
-                ):
+                if value is UNBOUND or may_be_unbound(value):
                     raise UnsupportedError(f"the attribute {name} is assigned on some paths only")
-                arguments = f"{instance.origin.code}, {outside.name_of(name)}, {self._code(value)}"
-                lines.append(f"{outside.name_of(_store)}({arguments})")
+                yield Apply(_store, [instance.origin, Known(name), self._node(value)])
             self._guard_apart(instance.origin, [each.origin for each in outside.instances if each.cls is instance.cls])
         for external in outside.containers.values():
             copy, old = external.copy, external.original
             keys = copy if isinstance(copy, dict) else range(len(copy))
             new = [key for key in keys if (isinstance(old, dict) and key not in old) or copy[key] is not old[key]]
-            lines += [f"{external.origin.code}[{outside.name_of(key)}] = {self._code(copy[key])}" for key in new]
+            yield from (Apply(operator.setitem, [external.origin, Known(key), self._node(copy[key])]) for key in new)
             if new:
                 alike = [each.origin for each in outside.containers.values() if type(each.copy) is type(copy)]
                 self._guard_apart(external.origin, alike)
-        return lines
 
-    def _guard_apart(self, origin: Origin, others: Sequence[Any]) -> None:
+    def _guard_apart(self, origin: Source, others: Sequence[Any]) -> None:
         """A store to one object would have been seen through another name for it."""
         self.stores_to.append(origin)
         for other in others:
             if other is not origin:
-                self.outside.guard(f"{origin.code} is not {other.code}", f"whether {origin.label} is {other.label}")
+                self.outside.guard_identity(origin, other, same=False)
 
-    def _leaf(self, value: StandIn) -> str:
+    def _leaf(self, value: StandIn) -> Node:
         self.leaves.append(value)
-        return f"<{len(self.leaves) - 1}>"
+        return Leaf(len(self.leaves) - 1)
 
-    def _call(self, function: Any, *arguments: str) -> str:
-        return f"{self.outside.name_of(function)}({', '.join(arguments)})"
+    def _tag(self, value: Value) -> Node:
+        return self._leaf(Number(self.ev.trace, value))
 
-    def _code(self, value: Any) -> str:
-        ev, outside = self.ev, self.outside
-        if origin := outside.origins.get(id(value)):
-            return origin.code
-        if isinstance(value, Array):
-            return self._array(value)
-        if isinstance(value, StandIn):
-            return self._leaf(value)
-        if value is UNBOUND or is_constant(value) or outside.is_known(value):
-            return outside.name_of(value)
-        if isinstance(value, Mixed):
-            types = outside.name_of({kind.code: kind.python_type for kind in value.kinds})
-            return self._call(_as_number, types, self._leaf(Number(ev.trace, value.tag)), self._leaf(value.shared))
-        if isinstance(value, Choice):
-            tag, (*options, (_, last)) = self._leaf(Number(ev.trace, value.tag)), value.options.items()
-            return f"({''.join(f'{self._code(x)} if {tag} == {key} else ' for key, x in options)}{self._code(last)})"
-        if isinstance(value, (slice, Range)):
-            return self._call(slice if isinstance(value, slice) else range, *map(self._code, parts(value)))
-        if isinstance(value, tuple):
-            items = f"({''.join(f'{self._code(item)}, ' for item in value)})"
-            return items if type(value) is tuple else self._call(tuple.__new__, outside.name_of(type(value)), items)
+    def _nodes(self, values: Iterable[Any]) -> list[Node]:
+        return [self._node(each) for each in values]
+
+    def _node(self, value: Any) -> Node:
+        if origin := self.outside.origins.get(id(value)):
+            return origin
+        if value is UNBOUND or is_constant(value) or self.outside.is_known(value):
+            return Known(value)
+        match value:
+            case Array():
+                return self._array(value)
+            case StandIn():
+                return self._leaf(value)
+            case Mixed():
+                types = Known({kind.code: kind.python_type for kind in value.kinds})
+                return Apply(_as_number, [types, self._tag(value.tag), self._leaf(value.shared)])
+            case Choice():
+                tag = self._tag(value.tag)
+                *cases, (_, last) = zip(value.options, self._nodes(value.options.values()), strict=True)
+                return Select(tag, cases, last)
+            case slice() | Range():
+                return Apply(slice if isinstance(value, slice) else range, self._nodes(parts(value)))
+            case tuple():
+                items = Display(tuple, self._nodes(value))
+                return items if type(value) is tuple else Apply(tuple.__new__, [Known(type(value)), items])
         if id(value) not in self._made:
-            self._made[id(value)] = ""
-            code = self._mutable(value)
-            self._made[id(value)] = name = f"{PREFIX}m{len(self.lines)}"
-            self.lines.append(f"{name} = {code}")
-        if not self._made[id(value)]:
+            self._made[id(value)] = None
+            self._objects.append(self._mutable(value))
+            self._made[id(value)] = Made(len(self._objects) - 1)
+        if not (made := self._made[id(value)]):
             raise UnsupportedError("a result that contains itself cannot be compiled")
-        return self._made[id(value)]
+        return made
 
-    def _array(self, array: Array) -> str:
+    def _array(self, array: Array) -> Node:
         """One that may be an argument is that argument, when it is."""
-        aliases, code = self.ev.aliases, self._leaf(array)
+        aliases, node = self.ev.aliases, self._leaf(array)
         aliases.require_whole(array.buffer)
         if array.buffer in aliases.identities:
-            identity = self._leaf(Number(self.ev.trace, aliases.identities[array.buffer]))
+            identity = self._tag(aliases.identities[array.buffer])
             for each in self.outside.arrays:
                 if each.is_whole and each.buffer in aliases.inputs_among(array.buffer):
                     own = each if array.is_whole else each.derive(array.steps, array.dims, array.weights, array.element)
-                    code = f"({self._code(own)} if {identity} == {each.buffer.serial} else {code})"
-        return code
+                    node = Select(identity, [(each.buffer.serial, self._node(own))], node)
+        return node
 
-    def _mutable(self, value: Any) -> str:
-        outside = self.outside
+    def _mutable(self, value: Any) -> Node:
         if (listed := dynamic_items(value)) and (listed.fields or not listed.nested):
             array, tags = (
-                "None" if each is None else self._leaf(dynamic_lists.filled(self.ev, listed, each).copied())
+                Known(None) if each is None else self._leaf(dynamic_lists.filled(self.ev, listed, each).copied())
                 for each in (listed.array, listed.tags)
             )
             if listed.fields:
-                return self._call(_as_tuples, array, outside.name_of([kind.python_type for kind in listed.fields]))
+                return Apply(_as_tuples, [array, Known([kind.python_type for kind in listed.fields])])
             self._lists_arrays |= not listed.kinds
-            return self._call(_as_list, array, outside.name_of(listed.kinds), tags)
+            return Apply(_as_list, [array, Known(listed.kinds), tags])
         if isinstance(value, (list, set)):
-            return (
-                f"[{', '.join(map(self._code, value))}]"
-                if isinstance(value, list)
-                else self._call(set, self._code([*value]))
-            )
+            items = Display(list, self._nodes(value))
+            return items if isinstance(value, list) else Apply(set, [items])
         if isinstance(value, dict):
-            items = f"{{{', '.join(f'{outside.name_of(key)}: {self._code(item)}' for key, item in value.items())}}}"
-            return items if type(value) is dict else self._call(type(value), items)
+            items = Display(dict, [node for key, item in value.items() for node in (Known(key), self._node(item))])
+            return items if type(value) is dict else Apply(type(value), [items])
         if isinstance(value, Instance) and value.cls.__module__ != "numpy":
-            return self._call(_as_instance, outside.name_of(value.cls), self._mutable(value.stored))
+            return Apply(_as_instance, [Known(value.cls), self._mutable(value.stored)])
         if isinstance(value, Missing):
             raise branches.missing_error("the result", value)
         what = value.describe() if isinstance(value, Opaque) else f"a {type(value).__name__}"

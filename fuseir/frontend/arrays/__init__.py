@@ -4,7 +4,7 @@ from fuseir.frontend.arrays.array import Array
 from fuseir.frontend.arrays.outputs import Output, Traced
 from fuseir.frontend.arrays.overlap import Retrace
 from fuseir.frontend.arrays.parameters import is_input
-from fuseir.frontend.arrays.recorder import Buffer, Mark
+from fuseir.frontend.arrays.recorder import Buffer, Mark, Recorder
 from fuseir.frontend.arrays.sizes import DynamicValueError
 from fuseir.frontend.arrays.standins import Helper, Method, Number, Scalar, StandIn
 from fuseir.frontend.arrays.trace import Trace
@@ -18,6 +18,7 @@ __all__ = [
     "Method",
     "Number",
     "Output",
+    "Recorder",
     "Retrace",
     "Scalar",
     "StandIn",

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fuseir.frontend.arrays.array import Array
-from fuseir.frontend.arrays.overlap import Copy, Direct, Group, Sharing, Source, overlapping, overlaps_itself
+from fuseir.frontend.arrays.overlap import Copy, Direct, Fetcher, Group, Sharing, overlapping, overlaps_itself
 from fuseir.frontend.arrays.parameters import LazyArray, Parameters
 from fuseir.frontend.arrays.recorder import Buffer
 from fuseir.frontend.arrays.standins import Number, StandIn
@@ -50,7 +50,7 @@ class Member:
 class Adapter:
     """The part of a call that has to happen in Python. Most programs need none."""
 
-    sources: tuple[Source, ...]
+    sources: tuple[Fetcher, ...]
     written: tuple[int, ...]
     locked: tuple[int, ...]
     shared: tuple[tuple[Group, tuple[Member | None, ...]], ...]

@@ -46,7 +46,7 @@ class Retrace(Exception):
         self.shared = shared
 
 
-# A source's `fetch` gives None if the inputs are not of the traced kind.
+# `fetch` gives None if the inputs are not of the traced kind.
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class Extent:
         return inputs[self.position].shape[self.axis]
 
 
-Source = Direct | Copy | GroupMemory | Placement | Extent
+Fetcher = Direct | Copy | GroupMemory | Placement | Extent
 
 
 class _Memory:

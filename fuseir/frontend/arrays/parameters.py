@@ -15,12 +15,12 @@ from fuseir.frontend.arrays.overlap import (
     Copy,
     Direct,
     Extent,
+    Fetcher,
     Group,
     GroupMemory,
     Placement,
     Retrace,
     Sharing,
-    Source,
     overlapping,
     overlaps_itself,
 )
@@ -92,7 +92,7 @@ class Parameters:
     def __init__(self, trace: Recorder, literal_short_axes: bool, shared: Sequence[Group]) -> None:
         self.trace, self.literal_short_axes, self.shared = trace, literal_short_axes, tuple(shared)
         self.inputs: list[Input] = []
-        self.sources: list[Source] = []
+        self.sources: list[Fetcher] = []
         self.passings: list[Passing] = []
 
     def add(self, obj: Any, name: str | None) -> StandIn:
@@ -114,12 +114,12 @@ class Parameters:
         self.inputs.append(entry)
         return entry.standin
 
-    def _parameter(self, type: TensorType, name: str, source: Source, passing: Passing) -> Value:
+    def _parameter(self, type: TensorType, name: str, source: Fetcher, passing: Passing) -> Value:
         self.sources.append(source)
         self.passings.append(passing)
         return self.trace.graph.parameter(type, name)
 
-    def _scalar(self, obj: Any, name: str, source: Source) -> StandIn:
+    def _scalar(self, obj: Any, name: str, source: Fetcher) -> StandIn:
         trace, passing = self.trace, Passing.of(obj)
         param = self._parameter(TensorType(passing.dtype), name, source, passing)
         trace.scalar_input(param, obj)
@@ -127,14 +127,14 @@ class Parameters:
             return Scalar(trace, param)
         return Number(trace, trace.symbol_for(param, f"{name}_") if type(obj) is int else param)
 
-    def integer(self, hint: int, name: str, source: Source) -> Size:
+    def integer(self, hint: int, name: str, source: Fetcher) -> Size:
         return self.trace.size(self._scalar(hint, name, source))
 
     def _array(self, entry: Input, name: str) -> Array:
         trace, real = self.trace, entry.real
         passing = Passing.of(real)
         entry.has_gaps = passing.packing is not Packing.DENSE
-        source: Source = Direct(entry.position)
+        source: Fetcher = Direct(entry.position)
         if not is_native(real):
             source, passing = Copy(entry.position, real.dtype, passing), replace(passing, packing=Packing.DENSE)
         dims = tuple(

@@ -15,7 +15,7 @@ from typing import Any
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.breaks.hoisting import Hoister, load, store
 from fuseir.frontend.capture import Failure
-from fuseir.frontend.model.guards import PREFIX
+from fuseir.frontend.entry import PREFIX
 from fuseir.frontend.model.values import UNBOUND, LiveOut
 from fuseir.frontend.syntax import names
 from fuseir.frontend.syntax.names import Names

@@ -13,6 +13,7 @@ import numpy as np
 
 from fuseir.errors import CapacityError
 from fuseir.frontend.arrays import Trace
+from fuseir.frontend.model.guards import Known
 from fuseir.frontend.model.outside import Outside
 from fuseir.ir.sizes import Size, size, symbol
 from fuseir.ops import control
@@ -34,7 +35,7 @@ class Capacities:
             self._numbers[purpose] = number = len(self._symbols)
             self._capacities.append(np.int64(_FIRST_CAPACITY))
             self._positions.append(len(outside.leaves))
-            given = outside.load(self._capacities[number], f"{outside.name_of(self._capacities)}[{number}]", "capacity")
+            given = outside.load(self._capacities[number], Known(self._capacities).item(number, "capacity"))
             # Bound here and not by the trace, which would give it a hint and then guard on its value.
             with graph.inside(graph.scopes[0]):
                 name = graph.fresh_symbol("Capacity")

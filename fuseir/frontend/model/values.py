@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ import numpy as np
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Number, Scalar, StandIn, Trace
 from fuseir.frontend.model.failures import in_python
-from fuseir.frontend.model.guards import Origin
+from fuseir.frontend.model.guards import Source
 from fuseir.frontend.syntax.source import Definition, definition_of
 from fuseir.ir.convention import PYTHON_TYPES
 from fuseir.ir.core import Value
@@ -129,7 +130,7 @@ class Closure(Opaque):
     caller: Callable[..., Any]
     definition: Definition | None  # None until a real function is first called
     real: FunctionType  # itself, or the real function around it: gives the globals
-    origin: Origin
+    origin: Source
     frame: Frame | None = None
     defaults: dict[str, Any] = field(default_factory=dict)
 
@@ -201,7 +202,7 @@ class Instance(Opaque):
     """Any other object. One from outside has an origin, and its attributes are read when they are needed."""
 
     cls: type
-    origin: Origin | None = None
+    origin: Source | None = None
     real: Any = None
     stored: dict[str, Any] = field(default_factory=dict)
 
@@ -422,6 +423,10 @@ def same_constant(a: Any, b: Any) -> bool:
     if isinstance(a, np.generic):
         return bool(a.dtype == b.dtype and a.tobytes() == b.tobytes())
     return repr(a) == repr(b) if type(a) in (float, complex, slice, range) else bool(a == b)
+
+
+def same_items(items: Sequence[Any], known: Sequence[Any]) -> bool:
+    return len(items) == len(known) and (all(map(operator.is_, items, known)) or same_constant(list(items), known))
 
 
 def is_namedtuple(cls: type) -> bool:

@@ -16,7 +16,7 @@ from fuseir.frontend import library
 from fuseir.frontend.arrays import Array, Helper, Method, StandIn
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
-from fuseir.frontend.model.guards import Origin
+from fuseir.frontend.model.guards import Test
 from fuseir.frontend.model.outside import hook_of, is_foreign
 from fuseir.frontend.model.values import (
     UNBOUND,
@@ -45,22 +45,18 @@ def has_builtin_constructor(cls: type) -> bool:
     )
 
 
-def _named(ev: Evaluation, real: Any) -> Origin:
-    return Origin(ev.outside.name_of(real), getattr(real, "__name__", type(real).__name__))
-
-
 def get_attribute(ev: Evaluation, owner: Any, name: str) -> Any:
     if isinstance(owner, (StandIn, Helper)):
         return _of_stand_in(owner, name)
     if isinstance(owner, ModuleType):
         if not is_foreign(owner):
-            return ev.outside.attribute(owner, _named(ev, owner), name)
+            return ev.outside.attribute(owner, ev.outside.known(owner), name)
         found = in_python(getattr, owner, name)
         is_known = is_constant(found) or (callable(found) and hasattr(found, "__name__"))
         return (
             found
             if is_known or library.lookup_subscript(found)
-            else ev.outside.attribute(owner, _named(ev, owner), name)
+            else ev.outside.attribute(owner, ev.outside.known(owner), name)
         )
     if isinstance(owner, Opaque):
         return owner.attribute(ev, name)
@@ -73,7 +69,7 @@ def get_attribute(ev: Evaluation, owner: Any, name: str) -> Any:
     if is_foreign(owner if isinstance(owner, type) else cls) and not hook_of(owner):
         found = in_python(getattr, owner, name)
         return found if is_constant(found) or callable(found) else ev.outside.adopt(found)
-    return ev.outside.attribute(owner, _named(ev, owner), name)
+    return ev.outside.attribute(owner, ev.outside.known(owner), name)
 
 
 def _of_stand_in(owner: Any, name: str) -> Any:
@@ -123,8 +119,7 @@ def look_up(ev: Evaluation, owner: Instance, name: str) -> Any:
     if overrides(cls, "__getattr__"):
         raise UnsupportedError(f"the attribute {name} of {owner.describe()} cannot be compiled")
     if owner.origin:
-        test = f"not {ev.outside.name_of(hasattr)}({owner.origin.code}, {name!r})"
-        ev.outside.guard(test, f"whether {owner.origin.label}.{name} exists")
+        ev.outside.guard(owner.origin, Test.LACKS_ATTRIBUTE, name, f"whether {owner.origin.label}.{name} exists")
     raise _no_attribute(cls, name)
 
 
@@ -132,9 +127,9 @@ def bind(ev: Evaluation, receiver: Any, cls: type, name: str, found: Any) -> Any
     """What the descriptor `found`, which is `cls.name`, gives for `receiver`."""
     if found is UNBOUND or isinstance(found, MemberDescriptorType):
         raise _no_attribute(cls, name)
-    origin = _named(ev, cls)
+    origin = ev.outside.known(cls)
     if isinstance(found, property):
-        getter = ev.outside.load(found.fget, f"{origin.code}.{name}.fget", f"{origin.label}.{name}")
+        getter = ev.outside.load(found.fget, origin.attribute(name).attribute("fget", f"{origin.label}.{name}"))
         return ev.call(getter, receiver)
     if isinstance(found, FunctionType) or (hook_of(found) and hasattr(type(found), "__get__")):
         return Partial(ev.outside.attribute(cls, origin, name), (receiver,))

@@ -98,8 +98,7 @@ def identical(ev: Evaluation, left: Any, right: Any) -> Any:
     if origins[0] and origins[1]:
         reals = dict(ev.outside.leaves)
         same = origins[0] in reals and origins[1] in reals and reals[origins[0]] is reals[origins[1]]
-        label = f"whether {origins[0].label} is {origins[1].label}"
-        ev.outside.guard(f"{origins[0].code} is {'' if same else 'not '}{origins[1].code}", label)
+        ev.outside.guard_identity(origins[0], origins[1], same)
         return same
     if isinstance(left, Array) and isinstance(right, Array) and not ev.aliases.may_alias(left.buffer, right.buffer):
         return False
