@@ -13,6 +13,7 @@ from fuseir.ir.convention import Convention, is_native, written_params
 from fuseir.ir.core import Function, Value
 from fuseir.ir.printer import Module
 from fuseir.ops import control
+from fuseir.text.divisors import check_divisors, guard_divisors
 from fuseir.tolerance import check_against_interpreter
 
 # Past this many layouts, arguments are copied into C order rather than compiled for.
@@ -83,7 +84,7 @@ class Program:
         return call or self._variants[self._dense]
 
     def _build(self, convention: Convention) -> Callable[..., Any]:
-        function, fast_math = self.module.function, self._options.fast_math
+        function, fast_math = guard_divisors(self.module.function), self._options.fast_math
 
         def interpreted(*arguments: Any) -> Any:
             return interpreted_results(self.module, arguments)
@@ -134,7 +135,8 @@ def interpreted_results(module: Module, arguments: Sequence[Any]) -> tuple[Any, 
     if written := written_params(module.function):
         # A parameter means its value on entry, even if it overlaps one that is written.
         arrays = [each if at in written else each.copy() for at, each in enumerate(arrays)]
-    return tuple(result if result.ndim else result[()] for result in interpreter.evaluate(module.function, arrays))
+    results = interpreter.evaluate(guard_divisors(module.function), arrays)
+    return tuple(result if result.ndim else result[()] for result in results)
 
 
 def checked_arguments(module: Module, arguments: Sequence[Any]) -> list[Any]:
@@ -153,6 +155,7 @@ def checked_arguments(module: Module, arguments: Sequence[Any]) -> list[Any]:
                 if extent.name:
                     dims.setdefault(extent.name, length)
         for at, param in enumerate(function.params):
+            check_divisors(param.type, dims)
             if checked[at].shape != tuple(extent.evaluate(dims) for extent in param.shape):
                 known = ", ".join(f"{name} = {dims[name]}" for name in sorted(param.type.symbols))
                 raise ShapeError(_mismatch(param, checked[at]), help=f"the arguments give {known}" if known else None)
