@@ -1,6 +1,6 @@
 """Text that the release `faa1457` printed (format 1) must keep opening. Never edit or regenerate those files.
 
-Each program is there plain and fused. Its `.npz` has the release's results for `X` and `K`, and then `X` after the call.
+Each program is there plain and fused. Its `.npz` has the release's results for `X` and `K`, then `X` after the call.
 """
 
 from pathlib import Path
