@@ -27,7 +27,7 @@ from fuseir.passes.dead_code import remove_dead_code
 # Evaluates a call of any callable over stand-ins.
 Call = Callable[..., Any]
 
-# How many derivatives are being taken of the code at hand.
+# How many derivatives are being taken of the code being traced.
 _order: ContextVar[int] = ContextVar("order", default=0)
 
 

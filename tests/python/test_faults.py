@@ -77,11 +77,21 @@ def test_an_error_of_the_program_is_its_own(function, error):
     assert not hasattr(raised.value, "__notes__")
 
 
-def test_a_loop_whose_body_may_raise_on_a_trip_that_never_comes_is_unrolled():
+@pytest.mark.parametrize(
+    "failing",
+    [
+        lambda: {"a": 2.0}["b"],
+        lambda: None + 1,
+        lambda: [].append(),
+        lambda: np.einsum(3),
+        lambda: np.choose(0, []),
+        lambda: np.lexsort([]),
+    ],
+)
+def test_a_loop_whose_body_would_raise_on_a_trip_that_never_comes_still_compiles(failing):
     def f(x):
-        table = {"a": 2.0}
         for i in range(12):
-            x = x + (table["b"] if i * i == 5 else table["a"])
+            x = x + (failing() if i * i == 5 else 2.0)
         return x
 
     agrees(f, (X,))

@@ -50,7 +50,7 @@ class Member:
 class Adapter:
     """The part of a call that has to happen in Python. Most programs need none."""
 
-    sources: tuple[Fetcher, ...]
+    fetchers: tuple[Fetcher, ...]
     written: tuple[int, ...]
     locked: tuple[int, ...]
     shared: tuple[tuple[Group, tuple[Member | None, ...]], ...]
@@ -61,10 +61,10 @@ class Adapter:
     def prepare(self, inputs: Sequence[Any]) -> list[Any] | None:
         if any(type(inputs[at]) is not np.ndarray or inputs[at].flags.writeable for at in self.locked):
             return None
-        arguments_stand_for_inputs = not self.shared and not any(isinstance(each, Copy) for each in self.sources)
+        arguments_stand_for_inputs = not self.shared and not any(isinstance(each, Copy) for each in self.fetchers)
         if not (arguments_stand_for_inputs or self._shares_as_traced(inputs)):
             return None
-        arguments = [source.fetch(inputs) for source in self.sources]
+        arguments = [fetcher.fetch(inputs) for fetcher in self.fetchers]
         return None if any(argument is None for argument in arguments) else arguments
 
     def _shares_as_traced(self, inputs: Sequence[Any]) -> bool:
@@ -82,9 +82,9 @@ class Adapter:
         try:
             results = call(*arguments)
         finally:
-            for source, argument in zip(self.sources, arguments, strict=True):
-                if isinstance(source, Copy) and self._is_written(source.position):
-                    inputs[source.position][...] = argument
+            for fetcher, argument in zip(self.fetchers, arguments, strict=True):
+                if isinstance(fetcher, Copy) and self._is_written(fetcher.position):
+                    inputs[fetcher.position][...] = argument
         if results is NotImplemented:
             return results
         results = list(results)
@@ -188,7 +188,7 @@ def finish(parameters: Parameters, name: str, leaves: Sequence[StandIn]) -> Trac
     written = written_params(function)
     params = tuple(replace(passing, written=at in written) for at, passing in enumerate(parameters.passings))
     adapter = Adapter(
-        tuple(parameters.sources),
+        tuple(parameters.fetchers),
         tuple(entry.position for entry in parameters.inputs if entry.written),
         tuple(entry.position for entry in parameters.inputs if entry.locked),
         tuple(
@@ -199,6 +199,6 @@ def finish(parameters: Parameters, name: str, leaves: Sequence[StandIn]) -> Trac
         tuple(results.views),
         sizes,
     )
-    is_direct = adapter.sources == tuple(map(Direct, range(len(parameters.inputs))))
+    is_direct = adapter.fetchers == tuple(map(Direct, range(len(parameters.inputs))))
     is_needed = not is_direct or adapter.locked or adapter.swapped or adapter.views
     return Traced(function, Convention(params, tuple(results.passings)), outputs, adapter if is_needed else None)

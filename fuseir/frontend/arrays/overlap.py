@@ -46,7 +46,7 @@ class Retrace(Exception):
         self.shared = shared
 
 
-# `fetch` gives None if the inputs are not of the traced kind.
+# Each of these fetches one argument. It gives None if the inputs are not of the traced kind.
 
 
 @dataclass(frozen=True)

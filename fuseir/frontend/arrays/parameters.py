@@ -92,7 +92,7 @@ class Parameters:
     def __init__(self, trace: Recorder, literal_short_axes: bool, shared: Sequence[Group]) -> None:
         self.trace, self.literal_short_axes, self.shared = trace, literal_short_axes, tuple(shared)
         self.inputs: list[Input] = []
-        self.sources: list[Fetcher] = []
+        self.fetchers: list[Fetcher] = []
         self.passings: list[Passing] = []
 
     def add(self, obj: Any, name: str | None) -> StandIn:
@@ -114,36 +114,36 @@ class Parameters:
         self.inputs.append(entry)
         return entry.standin
 
-    def _parameter(self, type: TensorType, name: str, source: Fetcher, passing: Passing) -> Value:
-        self.sources.append(source)
+    def _parameter(self, type: TensorType, name: str, fetcher: Fetcher, passing: Passing) -> Value:
+        self.fetchers.append(fetcher)
         self.passings.append(passing)
         return self.trace.graph.parameter(type, name)
 
-    def _scalar(self, obj: Any, name: str, source: Fetcher) -> StandIn:
+    def _scalar(self, obj: Any, name: str, fetcher: Fetcher) -> StandIn:
         trace, passing = self.trace, Passing.of(obj)
-        param = self._parameter(TensorType(passing.dtype), name, source, passing)
+        param = self._parameter(TensorType(passing.dtype), name, fetcher, passing)
         trace.scalar_input(param, obj)
         if passing.holder is Holder.SCALAR:
             return Scalar(trace, param)
         return Number(trace, trace.symbol_for(param, f"{name}_") if type(obj) is int else param)
 
-    def integer(self, hint: int, name: str, source: Fetcher) -> Size:
-        return self.trace.size(self._scalar(hint, name, source))
+    def integer(self, hint: int, name: str, fetcher: Fetcher) -> Size:
+        return self.trace.size(self._scalar(hint, name, fetcher))
 
     def _array(self, entry: Input, name: str) -> Array:
         trace, real = self.trace, entry.real
         passing = Passing.of(real)
         entry.has_gaps = passing.packing is not Packing.DENSE
-        source: Fetcher = Direct(entry.position)
+        fetcher: Fetcher = Direct(entry.position)
         if not is_native(real):
-            source, passing = Copy(entry.position, real.dtype, passing), replace(passing, packing=Packing.DENSE)
+            fetcher, passing = Copy(entry.position, real.dtype, passing), replace(passing, packing=Packing.DENSE)
         dims = tuple(
             size(extent)
             if self.literal_short_axes and axis != passing.order[0] and 0 < extent <= LONGEST_LITERAL_AXIS
             else trace.new_dim(f"{name[0].upper()}{name[1:]}{axis}", extent)
             for axis, extent in enumerate(real.shape)
         )
-        param = self._parameter(TensorType(passing.dtype, dims), name, source, passing)
+        param = self._parameter(TensorType(passing.dtype, dims), name, fetcher, passing)
         array = Array(trace, trace.new_buffer(param, passing.order, real.dtype))
         array.buffer.param = param
         if entry.has_gaps:
@@ -201,7 +201,7 @@ class Parameters:
             raise Retrace(aliased)
         self.shared = groups
         interleaved = {at for group in groups if group not in aliased for at in group.positions if at in written}
-        for at, (source, passing) in enumerate(zip(self.sources, self.passings, strict=True)):
-            if isinstance(source, Direct) and source.position in interleaved:
-                self.sources[at] = Copy(source.position, passing.dtype.numpy, passing)
+        for at, (fetcher, passing) in enumerate(zip(self.fetchers, self.passings, strict=True)):
+            if isinstance(fetcher, Direct) and fetcher.position in interleaved:
+                self.fetchers[at] = Copy(fetcher.position, passing.dtype.numpy, passing)
                 self.passings[at] = replace(passing, packing=Packing.DENSE)

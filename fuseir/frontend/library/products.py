@@ -166,6 +166,8 @@ table("numpy.linalg.trace")(lambda trace, x, *, offset=0, dtype=None: _trace(tra
 
 def _subscripts(trace: Trace, operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:
     """The form with lists of integers, as a string."""
+    if len(operands) < 2:
+        raise trace.error("ValueError", "einsum needs subscripts and at least one operand")
     if isinstance(operands[0], str):
         return operands[0].replace(" ", ""), operands[1:]
 

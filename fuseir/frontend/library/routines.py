@@ -82,7 +82,9 @@ def _argsort(trace: Trace, a: Any, axis: Any = -1, kind: Any = None, *, stable: 
 
 @table("lexsort")
 def _lexsort(trace: Trace, keys: Any) -> Any:
-    first, *others = columns = [trace.array(key) for key in keys]
+    if not (columns := [trace.array(key) for key in keys]):
+        raise trace.error("TypeError", "lexsort needs at least one key")
+    first, *others = columns
     if first.rank != 1:
         trace.unsupported("lexsort of keys that are not vectors")
     for column in columns:

@@ -125,18 +125,18 @@ class Aliases:
     def transfer_pending(self, arrays: Sequence[Array | None], uncommitted: Iterable[Buffer]) -> set[Fact]:
         """Move these buffers' pending writes to the positions that hold them whole, and commit the rest now."""
         facts = set()
-        for written in list(uncommitted):
-            holders = [at for at, x in enumerate(arrays) if x is not None and x.buffer is written and x.is_whole]
+        for buffer in list(uncommitted):
+            holders = [at for at, x in enumerate(arrays) if x is not None and x.buffer is buffer and x.is_whole]
             facts |= {Fact(at, "pending") for at in holders}
-            self.pending.remove(written) if holders else self.commit(written)
+            self.pending.remove(buffer) if holders else self.commit(buffer)
         return facts
 
-    def commit(self, written: Buffer) -> None:
+    def commit(self, buffer: Buffer) -> None:
         graph = self.trace.graph
-        self.pending.remove(written)
-        for target in self.inputs_among(written):
+        self.pending.remove(buffer)
+        for target in self.inputs_among(buffer):
             assert target.param
-            if graph.type_of(target.param) != graph.type_of(written.value):
+            if graph.type_of(target.param) != graph.type_of(buffer.value):
                 continue  # only a view of it could have come this way
             entry = next(
                 each for each in self.trace.parameters.inputs if getattr(each.standin, "buffer", None) is target
@@ -144,8 +144,8 @@ class Aliases:
             if not entry.may_write():
                 raise IrregularError("this may write to an array that is read-only")
             with graph.inside(graph.new_scope()) as then:
-                graph.apply("commit", target.param, written.value)
-            is_target = graph.apply("eq", self.identities[written], target.serial)
+                graph.apply("commit", target.param, buffer.value)
+            is_target = graph.apply("eq", self.identities[buffer], target.serial)
             graph.emit(control.if_, [is_target], {}, [then.close([]), graph.new_scope().close([])])
 
     def adopt(self, buffers: Sequence[Buffer], facts: Iterable[Fact], identities: dict[int, Value]) -> None:

@@ -144,6 +144,8 @@ def call_method(ev: Evaluation, method: Any, args: Sequence[Any], kwargs: dict[s
         raise UnsupportedError(f"the method {name} of a {type(owner).__name__} cannot be compiled")
     if name in WRITERS:
         ev.state.before_change(owner, resized=True)
+    if name in ("append", "extend") and (len(args) != 1 or kwargs):
+        raise ProgramError(TypeError(f"list.{name}() takes exactly one argument"))
     if name == "extend":
         return iteration.for_each(ev, list(args[0]) if args[0] is owner else args[0], owner.append)  # type: ignore[union-attr]
     if name == "append" and dynamic_lists.append(ev, owner, *args):

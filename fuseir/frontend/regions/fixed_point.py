@@ -1,4 +1,4 @@
-"""Turns a loop into a region: evaluates its body until what it carries, and in what encoding, stops changing."""
+"""Turns a loop into a region: evaluates its body until what it carries, and its encoding, stop changing."""
 
 from __future__ import annotations
 

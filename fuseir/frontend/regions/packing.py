@@ -57,7 +57,7 @@ class Unpacking:
 
 
 class Encoding:
-    """`pack` takes DEAD for a path on which the value does not matter."""
+    """How one variable is held in a region's results. `pack` takes DEAD where the value does not matter."""
 
     def pack(self, value: Any, out: Packed) -> None:
         raise NotImplementedError
