@@ -3,42 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from fuseir.frontend.model.guards import Source
 
 
-@dataclass(frozen=True)
-class Leaf:
+class Leaf(NamedTuple):
     """An array or a number. `Traced.outputs` says where each is found."""
 
     number: int
 
 
-@dataclass(frozen=True)
-class Made:
+class Made(NamedTuple):
     """One of the recipe's `objects`."""
 
     number: int
 
 
-@dataclass(frozen=True)
-class Display:
+class Display(NamedTuple):
     """A plain tuple, list or dict. A dict's items are its keys and values in turn."""
 
     type: type
     items: Sequence[Node]
 
 
-@dataclass(frozen=True)
-class Apply:
+class Apply(NamedTuple):
     function: Callable[..., Any]
     arguments: Sequence[Node]
 
 
-@dataclass(frozen=True)
-class Select:
+class Select(NamedTuple):
     """The case whose key equals the tag, or else the default."""
 
     tag: Node
@@ -49,8 +43,7 @@ class Select:
 Node = Source | Leaf | Made | Display | Apply | Select
 
 
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(NamedTuple):
     objects: Sequence[Node]  # the mutable ones, each made once, since several places may hold it
     stores: Sequence[Apply]
     result: Node
