@@ -20,7 +20,7 @@ def store(name: str) -> ast.Name:
     return ast.Name(name, ast.Store())
 
 
-class _Slot(NamedTuple):
+class _Operand(NamedTuple):
     """Where an operand stands in its parent."""
 
     holder: Any
@@ -36,18 +36,18 @@ class _Slot(NamedTuple):
             setattr(self.holder, self.key, node)
 
 
-def _operands(node: ast.AST) -> list[_Slot] | None:
+def _operands(node: ast.AST) -> list[_Operand] | None:
     """In the order of evaluation. None unless all are evaluated, each once, before the node acts."""
 
-    def fields(*keys: str) -> list[_Slot]:
-        return [_Slot(node, key) for key in keys if getattr(node, key)]
+    def fields(*keys: str) -> list[_Operand]:
+        return [_Operand(node, key) for key in keys if getattr(node, key)]
 
-    def items(nodes: Sequence[ast.expr]) -> list[_Slot]:
-        return [_Slot(nodes, at) for at in range(len(nodes))]
+    def items(nodes: Sequence[ast.expr]) -> list[_Operand]:
+        return [_Operand(nodes, at) for at in range(len(nodes))]
 
     match node:
         case ast.Call():
-            return [*fields("func"), *items(node.args), *(_Slot(each, "value") for each in node.keywords)]
+            return [*fields("func"), *items(node.args), *(_Operand(each, "value") for each in node.keywords)]
         case ast.BinOp():
             return fields("left", "right")
         case ast.UnaryOp():
@@ -87,13 +87,13 @@ class Hoister:
         if not (value and is_plain) or any(isinstance(each, ast.NamedExpr) for each in ast.walk(statement)):
             self.in_python.add(statement)
         elif value in self.trail:
-            self._descend(_Slot(statement, "value"))
+            self._descend(_Operand(statement, "value"))
         else:
-            self._hoist(_Slot(statement, "value"), may_change=False)
+            self._hoist(_Operand(statement, "value"), may_change=False)
             self.in_python.add(statement)
         return [*self._before, statement]
 
-    def _descend(self, slot: _Slot) -> None:
+    def _descend(self, slot: _Operand) -> None:
         node = slot.get()
         operands = _operands(node) or []
         inner = next((at for at, each in enumerate(operands) if self._holds_break(node, each)), None)
@@ -103,14 +103,14 @@ class Hoister:
             if operand.key != "func":
                 self._hoist(operand, may_change)
             elif not _is_lookup(node.func):
-                self._hoist(_Slot(node.func, "value") if isinstance(node.func, ast.Attribute) else operand, True)
+                self._hoist(_Operand(node.func, "value") if isinstance(node.func, ast.Attribute) else operand, True)
         if inner is not None:
             return self._descend(operands[inner])
         if self.wrapper and isinstance(node, ast.Call) and node.func not in self.trail:
             node.func = ast.copy_location(ast.Call(load(self.wrapper), [node.func], []), node.func)
         self.in_python.add(self._name(slot))
 
-    def _holds_break(self, parent: ast.expr, slot: _Slot) -> bool:
+    def _holds_break(self, parent: ast.expr, slot: _Operand) -> bool:
         """Whether the break is inside this operand, in an expression that can stand alone."""
         node = slot.get()
         if isinstance(node, ast.Starred):
@@ -120,7 +120,7 @@ class Hoister:
         inside = (self._holds_break(node, each) for each in _operands(node) or ())
         return node in self.trail and (not is_part or any(inside))
 
-    def _hoist(self, slot: _Slot, may_change: bool) -> None:
+    def _hoist(self, slot: _Operand, may_change: bool) -> None:
         """With `may_change`, code that runs later may rebind what a plain lookup finds."""
         node = slot.get()
         if isinstance(node, (*_PARTS, ast.Tuple, ast.JoinedStr)):
@@ -131,7 +131,7 @@ class Hoister:
         elif may_change or not _is_lookup(node):
             self._name(slot)
 
-    def _name(self, slot: _Slot) -> ast.stmt:
+    def _name(self, slot: _Operand) -> ast.stmt:
         node, name = slot.get(), next(self.fresh)
         self._before.append(ast.fix_missing_locations(ast.copy_location(ast.Assign([store(name)], node), node)))
         slot.set(ast.copy_location(load(name), node))
