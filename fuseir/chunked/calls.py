@@ -27,7 +27,7 @@ _MOST_PARTITIONS = 16
 
 def is_dask_array(value: Any) -> bool:
     """Whoever holds one has imported Dask, so this need not."""
-    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
+    return issubclass(type(value), getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
 def unfit(array: Any) -> str | None:
@@ -110,8 +110,11 @@ class ChunkedCall:
         except interpreter.AssumptionError:
             return None
         sizes.update(zip(division.symbols, map(int, values), strict=False))
-        if any(sum(arguments[at] is each for each in arguments) > 1 for at in division.written):
-            return UnsupportedError("cannot partition a write to an array that is passed twice"), []
+        from fuseir.chunked.sharing import base_of
+
+        bases = [base_of(each) if at in self.remote else each for at, each in enumerate(arguments)]
+        if any(sum(bases[at] is each for each in bases) > 1 for at in division.written):
+            return UnsupportedError("cannot partition a write to an array that is passed twice, or beside a view"), []
         chunks = tuple(arguments[at].chunks for at in self.remote)
         return self._planned(chunks, tuple(sizes.items())), values[len(division.symbols) :]
 
@@ -138,7 +141,7 @@ class ChunkedCall:
         found = self._on_host(arguments)
         if not found or isinstance(found[0], UnsupportedError):
             return NotImplemented
-        from fuseir.chunked import graph
+        from fuseir.chunked import graph, sharing, tracked
 
         division, ((plan, kernels), early) = self.division, found
         results = graph.lazy_results(plan, kernels, arguments)
@@ -152,5 +155,6 @@ class ChunkedCall:
         for at, value in zip(now, graph.compute([results[at] for at in now]) if now else (), strict=True):
             results[at] = value.item() if at < count else value
         for param, contents in zip(division.written, results[count:], strict=True):
-            (graph.overwrite if param in self.remote else np.copyto)(arguments[param], contents)
-        return tuple(results[:count])
+            (sharing.overwrite if param in self.remote else np.copyto)(arguments[param], contents)
+        tracked.track(list(arguments))
+        return tracked.track(tuple(results[:count]))

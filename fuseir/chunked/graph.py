@@ -1,4 +1,4 @@
-"""From a partition to a Dask graph. Only this module imports Dask."""
+"""From a partition to a Dask graph."""
 
 from __future__ import annotations
 
@@ -48,11 +48,6 @@ def lazy_results(partition: Partition, kernels: Sequence[tasks.Kernel], argument
 
 def compute(arrays: Sequence[Any]) -> Sequence[Any]:
     return dask.compute(*arrays)  # type: ignore[attr-defined,no-any-return,no-untyped-call]
-
-
-def overwrite(array: Any, contents: Any) -> None:
-    """As `out=` does in Dask: the collection changes, and its old chunks do not."""
-    da.core.handle_out(array, contents)  # type: ignore[no-untyped-call]
 
 
 class _Builder:

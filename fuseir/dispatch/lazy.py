@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import Any
@@ -19,19 +20,23 @@ def capture_call(
     function: FunctionType, arguments: dict[str, Any], earlier_variants: int = 0, is_part: bool = False
 ) -> Capture | Failure:
     """As `capture`, with a Dask array traced as the NumPy array that it stands for."""
-    outcome = capture(function, arguments, earlier_variants, _example, is_part=is_part)
+    outcome = capture(
+        function, arguments, earlier_variants, functools.partial(_example, is_part=is_part), is_part=is_part
+    )
     if isinstance(outcome, Failure):
         given = ((Argument(name), value) for name, value in arguments.items())
         return dataclasses.replace(outcome, guards=_chunked_alike(outcome.guards, given))
     return dataclasses.replace(outcome, inputs=[x.source if type(x) is LazyArray else x for x in outcome.inputs])
 
 
-def _example(value: Any) -> Any:
+def _example(value: Any, is_part: bool = False) -> Any:
     if not is_dask_array(value):
         return value
     if reason := unfit(value):
         raise UnsupportedError(f"cannot partition a Dask array that {reason}")
-    return LazyArray(value.shape, value.dtype, tuple(count > 1 for count in value.numblocks), value)
+    return LazyArray(
+        value.shape, value.dtype, tuple(count > 1 for count in value.numblocks), value, keeps_views=is_part
+    )
 
 
 def is_lazy(found: Capture) -> bool:

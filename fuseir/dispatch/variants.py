@@ -14,6 +14,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from fuseir import environment, pipeline
+from fuseir.chunked import with_numpy_rules
 from fuseir.dispatch import causes, checking, lazy, shortcuts
 from fuseir.errors import FuseIRError, Location, UnsupportedError
 from fuseir.executable import Executable
@@ -122,6 +123,8 @@ class Variants:
         return self._add(shortcut or variant, functools.partial(entry.set_otherwise, variant))
 
     def _in_python(self, guards: Guards | None, target: Callable[..., Any]) -> Callable[..., Any]:
+        if not self._is_part:
+            target = with_numpy_rules(self.function, target)
         if guards:
             return self._add_entry(entry.python_entry(self.signature, guards, target))
         return self._add(target, lambda _: None)
@@ -140,7 +143,7 @@ class Variants:
     def _new_variant(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
         shared, function = self.shared, self.function
         if environment.is_set("FUSEIR_DISABLE") and not shared.on_capture:
-            return self._in_python(None, function)
+            return self._add(function, lambda _: None)
         arguments = self.signature.bind(*args, **kwargs)
         cause = self._latest and f"{function.__name__}: {causes.why_not(self._latest, arguments)}"
         if len(self._chain) >= MOST_VARIANTS:
@@ -188,7 +191,9 @@ class Variants:
         if (shared.check or environment.is_set("FUSEIR_CHECK")) and not chunked:
             checked = checking.Checked(self.signature, outcome, variant, shared.options.fast_math)
             return self._add(checked, functools.partial(setattr, checked, "otherwise"))
-        is_direct = call is executable.call and not chunked
+        if chunked:  # under `np.errstate`, the entry runs the plain function
+            return self._add_entry(variant, with_numpy_rules(function, variant))
+        is_direct = call is executable.call
         return self._add_entry(
             variant, shortcuts.past_guards(self.signature, outcome, call, variant) if is_direct else None
         )
@@ -223,7 +228,7 @@ class Variants:
     def _raise_for_real(self, failure: Failure, /, *args: Any, **kwargs: Any) -> Any:
         """The trace met an error. Python has the last word on it, and makes the writes that come before it."""
         try:
-            result = self.function(*args, **kwargs)
+            result = with_numpy_rules(self.function, self.function)(*args, **kwargs)
         except Exception as real:
             public = next(cls for cls in type(real).__mro__ if not cls.__module__.startswith("numpy._core"))
             if isinstance(failure.error, FuseIRError) and isinstance(failure.error, public):

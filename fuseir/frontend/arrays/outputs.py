@@ -132,7 +132,7 @@ class _Results:
         self.inputs = {id(entry.standin): Output(True, entry.position) for entry in parameters.inputs}
         self.sharers = Counter(leaf.buffer for leaf in leaves if isinstance(leaf, Array))
         self.bases: dict[Buffer, Output] = {}
-        self.is_lazy = any(type(entry.real) is LazyArray for entry in parameters.inputs)  # then no memory is shared
+        self.lazy = [entry.real for entry in parameters.inputs if type(entry.real) is LazyArray]
 
     def add(self, value: Value, passing: Passing, swapped: bool = False) -> Output:
         if swapped:
@@ -149,8 +149,10 @@ class _Results:
             return self.add(leaf.value, Passing(leaf.element, holder=holder))
         buffer = leaf.buffer
         self.trace.on_read(buffer)
-        if self.is_lazy and (not leaf.input or type(leaf.input.real) is LazyArray):
-            return self.add(leaf.value, Passing(leaf.element, leaf.order))
+        if self.lazy and (not leaf.input or type(leaf.input.real) is LazyArray):
+            is_shared = leaf.input or self.sharers[buffer] > 1
+            if not (is_shared and self.lazy[0].keeps_views):
+                return self.add(leaf.value, Passing(leaf.element, leaf.order))
         if leaf.input:
             base = Output(True, leaf.input.position)
         elif self.sharers[buffer] == 1 and leaf.writeable and leaf.is_plainly_dense:

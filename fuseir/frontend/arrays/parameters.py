@@ -44,6 +44,7 @@ class LazyArray:
     dtype: np.dtype[Any]
     chunked: tuple[bool, ...]
     source: Any
+    keeps_views: bool = False  # whether results that share memory have to be rebuilt as views
 
 
 def is_input(obj: Any) -> bool:

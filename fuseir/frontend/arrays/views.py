@@ -133,7 +133,7 @@ class Skipping(Step):
 
     def replay(self, parent: RealArray, sizes: Mapping[str, int]) -> RealArray:
         start, length, step = _evaluate((self.start, self.length, self.step), sizes)
-        return np.asarray(parent[window_index([start], [length], [step])])
+        return parent[window_index([start], [length], [step])]  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,94 @@
+"""The calls for which Dask's own operation is known to give NumPy's answer. Any other has to run in NumPy."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+
+from fuseir.chunked.sharing import snapshot
+
+
+class Rule(NamedTuple):
+    positional: int  # how many arguments may be passed by position
+    keywords: tuple[str, ...] = ()
+    kinds: str = "biufc"
+    takes_empty_chunks: bool = False  # those of unknown size may be empty
+
+
+_ALONG = ("axis", "keepdims")
+# By the name of a function in NumPy's top level, or of an array's method.
+RULES = {
+    **dict.fromkeys(["sum", "prod", "mean", "any", "all"], Rule(2, _ALONG, takes_empty_chunks=True)),
+    **dict.fromkeys(["min", "max", "amin", "amax"], Rule(2, _ALONG, "biuf")),
+    **dict.fromkeys(["var", "std"], Rule(2, _ALONG, "f")),
+    **dict.fromkeys(["nansum", "nanprod"], Rule(2, _ALONG)),
+    **dict.fromkeys(["median", "nanmedian"], Rule(2, _ALONG, "f")),
+    **dict.fromkeys(["cumsum", "cumprod", "nancumsum", "nancumprod", "concatenate", "stack"], Rule(2, ("axis",))),
+    **dict.fromkeys(["copy", "flatten", "nonzero", "flatnonzero", "argwhere", "count_nonzero"], Rule(1)),
+    **dict.fromkeys(["zeros_like", "ones_like", "empty_like"], Rule(1, ("dtype",))),
+    "astype": Rule(2, takes_empty_chunks=True),
+    "where": Rule(3, takes_empty_chunks=True),
+    "dot": Rule(2, kinds="fc"),
+    "matmul": Rule(2, kinds="fc"),
+    "unique": Rule(1, kinds="biu"),
+}
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    if type(tree) is dict:
+        return {key: map_leaves(function, item) for key, item in tree.items()}
+    if type(tree) in (list, tuple) or (isinstance(tree, tuple) and hasattr(tree, "_make")):
+        return getattr(tree, "_make", type(tree))(map_leaves(function, item) for item in tree)
+    return function(tree)
+
+
+def leaves(tree: Any) -> Iterator[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, tree)
+    return iter(found)
+
+
+def frozen(value: Any) -> Any:
+    """An operand that no later write can change."""
+    return snapshot(value) if isinstance(value, da.Array) else value.copy() if type(value) is np.ndarray else value
+
+
+def has_empty_chunks(array: Any) -> bool:
+    return not all(length > 0 for lengths in array.chunks for length in lengths)
+
+
+def is_listed(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    rule = RULES.get(name)
+    if not rule or len(args) > rule.positional or not kwargs.keys() <= set(rule.keywords):
+        return False
+    arrays = [each for each in leaves(args) if isinstance(each, da.Array | np.ndarray)]
+    # NumPy accumulates f16 in f32, and Dask does not.
+    if any(each.dtype.kind not in rule.kinds or each.dtype == np.float16 for each in arrays):
+        return False
+    lazy = [each for each in arrays if isinstance(each, da.Array)]
+    return rule.takes_empty_chunks or not any(map(has_empty_chunks, lazy))
+
+
+def in_dask(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Dask's result. NotImplemented if Dask refuses the call, or gives it another dtype or rank than NumPy does."""
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            expected = function(*map_leaves(_one_element, tuple(args)), **kwargs)
+        found = function(*map_leaves(frozen, tuple(args)), **kwargs)
+    except (ValueError, TypeError, IndexError, OverflowError, NotImplementedError):
+        return NotImplemented
+    types = [[(each.dtype, each.ndim) for each in leaves(side)] for side in (found, map_leaves(np.asarray, expected))]
+    return found if types[0] == types[1] else NotImplemented
+
+
+def _one_element(value: Any) -> Any:
+    return np.ones((1,) * value.ndim, value.dtype) if isinstance(value, da.Array | np.ndarray) else value
+
+
+def has_known_shape(array: Any) -> bool:
+    return not any(map(math.isnan, array.shape))

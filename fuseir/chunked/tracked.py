@@ -1,0 +1,273 @@
+"""Dask arrays that act as NumPy's do, for the Python code at a break.
+
+While a call with a break runs, its Dask arrays have the class `Tracked`. Changing the class in place, and back
+afterwards, keeps each object's identity and leaves the lists and objects that hold it untouched.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from fuseir.chunked import agreeing, lenses, sharing
+from fuseir.chunked.agreeing import has_empty_chunks, has_known_shape, in_dask, leaves, map_leaves
+from fuseir.chunked.gathered import in_numpy
+
+_of_this_call: ContextVar[weakref.WeakValueDictionary[int, Any] | None] = ContextVar("tracked", default=None)
+_lock = threading.Lock()
+_CALLS = "_fuseir_calls"  # how many running calls track an array
+
+
+@contextmanager
+def tracking(arrays: Iterable[Any]) -> Iterator[None]:
+    if _of_this_call.get() is not None:
+        track(list(arrays))
+        yield
+        return
+    tracked: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+    token = _of_this_call.set(tracked)
+    try:
+        track(list(arrays))
+        yield
+    finally:
+        _of_this_call.reset(token)
+        with _lock:
+            for array in list(tracked.values()):
+                vars(array)[_CALLS] -= 1
+                if not vars(array)[_CALLS]:
+                    del vars(array)[_CALLS]
+                    array.__class__ = da.Array
+                    sharing.unlink(array)
+
+
+def track(tree: Any) -> Any:
+    """Track the Dask arrays in it until the running call ends, if there is one."""
+    if (tracked := _of_this_call.get()) is not None:
+        for array in leaves(tree):
+            if type(array) in (da.Array, Tracked) and type(array._meta) is np.ndarray and id(array) not in tracked:
+                with _lock:
+                    tracked[id(array)], array.__class__ = array, Tracked
+                    vars(array)[_CALLS] = vars(array).get(_CALLS, 0) + 1
+    return tree
+
+
+def _linked(array: Any, view: sharing.View | None) -> Any:
+    if view:
+        sharing.link(array, view)
+    return track(array)
+
+
+def _is_regular(array: Any) -> bool:
+    """Whether Dask can be trusted to index and reshape it."""
+    return bool(array.ndim) and not has_empty_chunks(array) and not array.dtype.hasobject
+
+
+def _call(
+    name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], lazy_results: bool = True
+) -> Any:
+    """A function of NumPy's, or a method with its array as the first argument."""
+    if args and isinstance(first := args[0], da.Array) and _is_regular(first):
+
+        def make(array: Any) -> Any:
+            return function(array, *args[1:], **kwargs)
+
+        is_plain = kwargs.keys() <= {"axis", "axes", "shape"} and not any(
+            isinstance(x, str | da.Array) for x in args[1:]
+        )
+        if is_plain and name in lenses.PERMUTATIONS:
+            return _linked(*lenses.permuted(first, make))
+        if is_plain and name in lenses.RESHAPES:
+            return _linked(*lenses.reshaped(first, name, make))
+        if name == "view" and len(args) == 1 and not kwargs:
+            return _linked(*lenses.whole(first))
+    if agreeing.is_listed(name, args, kwargs) and (found := in_dask(function, args, kwargs)) is not NotImplemented:
+        return track(found)
+    return track(in_numpy(name, function, args, kwargs, lazy_results))
+
+
+def _elementwise(name: str, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    found = in_dask(function, operands, {}) if all(map(_is_operand, operands)) else NotImplemented
+    return track(in_numpy(name, function, operands, {}) if found is NotImplemented else found)
+
+
+def _is_operand(value: Any) -> bool:
+    return isinstance(value, da.Array | np.generic) or type(value) in (np.ndarray, bool, int, float, complex)
+
+
+def _is_foreign(cls: type) -> bool:
+    """Whether it is another library's array, such as xarray's, whose own operation goes first."""
+    return hasattr(cls, "__array_ufunc__") and not issubclass(cls, da.Array | np.ndarray)
+
+
+def _stored(target: Any, result: Any) -> bool:
+    """Write a ufunc's result to its `out`, unless that takes broadcasting or a cast that NumPy refuses."""
+    if result is NotImplemented or not isinstance(target, da.Array) or not has_known_shape(target):
+        return False
+    if result.shape != target.shape or not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        return False
+    sharing.overwrite(target, result.astype(target.dtype))
+    return True
+
+
+def _assigned_slice(array: Any, key: Any, value: Any) -> bool:
+    items, is_lazy = key if type(key) is tuple else (key,), isinstance(value, da.Array)
+    if not lenses.is_basic(items) or (is_lazy and not has_known_shape(value)):
+        return False
+    target = _linked(*lenses.indexed(array, items))
+    if np.ndim(value) > target.ndim:
+        return False
+    value = sharing.snapshot(value).astype(array.dtype) if is_lazy else _as_stored(value, array.dtype)
+    sharing.overwrite(target, da.broadcast_to(value, target.shape, None if value.ndim else target.chunks))
+    return True
+
+
+def _assigned_mask(array: Any, key: Any, value: Any) -> bool:
+    is_mask = isinstance(key, da.Array | np.ndarray) and key.dtype.kind == "b" and key.shape == array.shape
+    if not (is_mask and np.isscalar(value)):
+        return False
+    sharing.overwrite(array, da.where(agreeing.frozen(key), _as_stored(value, array.dtype), sharing.snapshot(array)))
+    return True
+
+
+@dataclasses.dataclass
+class _Flags:
+    """The one flag that a lazy array has."""
+
+    array: Any
+
+    @property
+    def writeable(self) -> bool:
+        view = sharing.view_of(self.array)
+        return view.writeable if view else True
+
+    @writeable.setter
+    def writeable(self, writeable: bool) -> None:
+        if view := sharing.view_of(self.array):
+            sharing.link(self.array, dataclasses.replace(view, writeable=writeable))
+        elif not writeable:
+            raise ValueError("a Dask array cannot be made read-only")
+
+
+class Tracked(da.Array):
+    """Its operators and methods are added below."""
+
+    __slots__ = ()
+
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if any(map(_is_foreign, types)):
+            return NotImplemented
+        if func in (np.shape, np.ndim, np.result_type, np.iscomplexobj, np.isrealobj) and has_known_shape(self):
+            return func(*map_leaves(_without_elements, args), **kwargs)
+        module = functools.reduce(lambda owner, part: getattr(owner, part, None), func.__module__.split(".")[1:], da)
+        name = f"{func.__module__}.{func.__name__}".removeprefix("numpy.")
+        # Callers expect what Dask would give: a lazy result, unless it lacks the function.
+        return _call(name, func, args, kwargs, lazy_results=hasattr(module, func.__name__))
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if any(_is_foreign(type(each)) for each in inputs):
+            return NotImplemented
+        if method == "__call__" and not ufunc.signature:
+            if not kwargs:
+                return _elementwise(ufunc.__name__, ufunc, inputs)
+            is_plain = kwargs.keys() == {"out"} and ufunc.nout == 1 and all(map(_is_operand, inputs))
+            if is_plain and _stored(kwargs["out"][0], in_dask(ufunc, inputs, {})):
+                return kwargs["out"][0]
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        return _call(name, getattr(ufunc, method), inputs, kwargs)
+
+    def __getitem__(self, key: Any) -> Any:
+        items = key if type(key) is tuple else (key,)
+        if _is_regular(self) and lenses.is_basic(items):
+            part, view = lenses.indexed(self, items)
+            return _linked(part, view if part.ndim or ... in items else None)
+        if lenses.picks_along_one_axis(self, items):
+            return track(sharing.snapshot(sharing.snapshot(self)[map_leaves(agreeing.frozen, items)]))
+        return track(in_numpy("indexing", operator.getitem, (self, key), {}))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if not (_is_regular(self) and (_assigned_slice(self, key, value) or _assigned_mask(self, key, value))):
+            in_numpy("assignment", operator.setitem, (self, key, value), {})
+
+    @property
+    def flags(self) -> _Flags:
+        return _Flags(self)
+
+
+def _without_elements(value: Any) -> Any:
+    return np.broadcast_to(np.empty((), value.dtype), value.shape) if isinstance(value, da.Array) else value
+
+
+def _as_stored(value: Any, dtype: Any) -> Any:
+    """With the conversions and errors of an assignment."""
+    converted = np.empty(np.shape(value), dtype)
+    converted[...] = value
+    return sharing.scatter(converted)
+
+
+def _method(name: str) -> Callable[..., Any]:
+    def call(array: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(array, name)(*args, **kwargs)
+
+    return lambda *args, **kwargs: _call(name, call, args, kwargs)
+
+
+def _attribute(name: str) -> property:
+    return property(lambda self: _call(name, operator.attrgetter(name), (self,), {}))
+
+
+def _dasks_own(name: str) -> Callable[..., Any]:
+    return lambda self, *args, **kwargs: track(getattr(sharing.snapshot(self), name)(*args, **kwargs))
+
+
+def _operator(name: str, function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    def apply(*operands: Any) -> Any:
+        if any(_is_foreign(type(each)) for each in operands):
+            return NotImplemented
+        operands = operands[::-1] if reflected else operands
+        return _call(name, function, operands, {}) if name == "matmul" else _elementwise(name, function, operands)
+
+    return apply
+
+
+def _in_place(name: str) -> Callable[..., Any]:
+    function, in_place = getattr(operator, f"__{name}__"), getattr(operator, f"__i{name}__")
+
+    def apply(self: Any, other: Any) -> Any:
+        if not self.ndim and not sharing.view_of(self):  # it stands for a scalar, which is never written
+            return NotImplemented
+        if name != "matmul" and _is_operand(other) and _stored(self, in_dask(function, (self, other), {})):
+            return self
+        return in_numpy(f"in-place {name}", in_place, (self, other), {})
+
+    return apply
+
+
+def _members() -> Iterator[tuple[str, Any]]:
+    for name in dir(np.ndarray):
+        if not name.startswith("_") and callable(getattr(np.ndarray, name)):
+            yield name, _method(name)
+    yield from ((name, _attribute(name)) for name in ("T", "mT", "real", "imag"))
+    yield from ((name, _dasks_own(name)) for name in ("rechunk", "persist", "map_blocks", "map_overlap", "topk"))
+    for name in ("neg", "pos", "abs", "invert", "eq", "ne", "lt", "le", "gt", "ge"):
+        yield f"__{name}__", _operator(name, getattr(operator, name))
+    for name in "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split():  # noqa: SIM905
+        function = getattr(operator, f"__{name}__")
+        yield f"__{name}__", _operator(name, function)
+        yield f"__r{name}__", _operator(name, function, reflected=True)
+        yield f"__i{name}__", _in_place(name)
+    yield "__divmod__", _operator("divmod", divmod)
+    yield "__rdivmod__", _operator("divmod", divmod, reflected=True)
+
+
+for _name, _member in _members():
+    setattr(Tracked, _name, _member)
