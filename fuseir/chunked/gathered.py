@@ -42,7 +42,7 @@ def in_numpy(
         if not (type(result) is np.ndarray or isinstance(result, np.number | np.bool)):
             return result
         for key, base in bases.items():
-            if np.may_share_memory(result, memory[key]):
+            if isinstance(result, np.ndarray) and np.may_share_memory(result, memory[key]):
                 view, offset = sharing.scatter(result, base), result.ctypes.data - memory[key].ctypes.data
                 sharing.link(view, sharing.View(base, offset, result.strides, result.flags.writeable))
                 return view

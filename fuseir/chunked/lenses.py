@@ -110,7 +110,7 @@ def reshaped(array: Any, name: str, make: Callable[[Any], Any]) -> tuple[Any, Vi
 
 def _shape_after(array: Any, name: str, make: Callable[[Any], Any]) -> tuple[int, ...]:
     # `ravel` would fill a real array.
-    return (array.size,) if name == "ravel" else make(_shaped(array)).shape  # type: ignore[no-any-return]
+    return (array.size,) if name == "ravel" else make(_shaped(array)).shape
 
 
 def _reshaped(array: Any, shape: tuple[int, ...]) -> Any:

@@ -47,7 +47,8 @@ class View:
 
 
 def view_of(array: Any) -> View | None:
-    return vars(array).get(_VIEW)
+    view: View | None = vars(array).get(_VIEW)
+    return view
 
 
 def base_of(array: Any) -> Any:

@@ -7,7 +7,6 @@ afterwards, keeps each object's identity and leaves the lists and objects that h
 from __future__ import annotations
 
 import dataclasses
-import functools
 import operator
 import threading
 import weakref
@@ -104,6 +103,13 @@ def _is_operand(value: Any) -> bool:
     return isinstance(value, da.Array | np.generic) or type(value) in (np.ndarray, bool, int, float, complex)
 
 
+def _is_in_dask(name: str) -> bool:
+    try:
+        return bool(operator.attrgetter(name)(da))
+    except AttributeError:
+        return False
+
+
 def _is_foreign(cls: type) -> bool:
     """Whether it is another library's array, such as xarray's, whose own operation goes first."""
     return hasattr(cls, "__array_ufunc__") and not issubclass(cls, da.Array | np.ndarray)
@@ -127,7 +133,8 @@ def _assigned_slice(array: Any, key: Any, value: Any) -> bool:
     if np.ndim(value) > target.ndim:
         return False
     value = sharing.snapshot(value).astype(array.dtype) if is_lazy else _as_stored(value, array.dtype)
-    sharing.overwrite(target, da.broadcast_to(value, target.shape, None if value.ndim else target.chunks))
+    chunks = None if value.ndim else target.chunks
+    sharing.overwrite(target, da.broadcast_to(value, target.shape, chunks))  # type: ignore[no-untyped-call]
     return True
 
 
@@ -168,12 +175,11 @@ class Tracked(da.Array):
             return NotImplemented
         if func in (np.shape, np.ndim, np.result_type, np.iscomplexobj, np.isrealobj) and has_known_shape(self):
             return func(*map_leaves(_without_elements, args), **kwargs)
-        module = functools.reduce(lambda owner, part: getattr(owner, part, None), func.__module__.split(".")[1:], da)
         name = f"{func.__module__}.{func.__name__}".removeprefix("numpy.")
         # Callers expect what Dask would give: a lazy result, unless it lacks the function.
-        return _call(name, func, args, kwargs, lazy_results=hasattr(module, func.__name__))
+        return _call(name, func, args, kwargs, lazy_results=_is_in_dask(name))
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: Any, method: str, /, *inputs: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         if any(_is_foreign(type(each)) for each in inputs):
             return NotImplemented
         if method == "__call__" and not ufunc.signature:
