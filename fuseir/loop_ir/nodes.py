@@ -174,7 +174,7 @@ class Loop:
 
     @property
     def is_innermost(self) -> bool:
-        return not any(isinstance(item, Loop) for item in self.body)
+        return Loop not in map(type, self.body)
 
     def map_sizes(self, change: SizeMap) -> Loop:
         return replace(
@@ -182,9 +182,10 @@ class Loop:
         )
 
     def map_items(self, change: Callable[[list[Item]], list[Item]]) -> Loop:
-        return replace(
-            self, body=change(self.body), before_run=change(self.before_run), after_run=change(self.after_run)
-        )
+        body, before, after = change(self.body), change(self.before_run), change(self.after_run)
+        if (body, before, after) == (self.body, self.before_run, self.after_run):
+            return self  # most passes leave most loops alone, and copying is slow
+        return replace(self, body=body, before_run=before, after_run=after)
 
 
 Item = Statement | Loop
@@ -214,7 +215,7 @@ def sizes_in(items: Iterable[Item]) -> Iterator[Size]:
 
 def symbols_bound_in(items: Iterable[Item]) -> set[str]:
     return {
-        item.var if isinstance(item, Loop) else item.symbol for item in walk(items) if isinstance(item, Loop | Name)
+        item.var if isinstance(item, Loop) else item.symbol for item in walk(items) if isinstance(item, (Loop, Name))
     }
 
 
@@ -224,7 +225,7 @@ def symbols_named_in(items: Iterable[Item]) -> set[str]:
 
 
 def buffers_in(items: Iterable[Item]) -> list[Buffer]:
-    return list(dict.fromkeys(item.buffer for item in walk(items) if isinstance(item, Load | Store)))
+    return list(dict.fromkeys(item.buffer for item in walk(items) if isinstance(item, (Load, Store))))
 
 
 _UNIT_COST = (Load, Store, IndexedAccess, Choose)
@@ -254,8 +255,13 @@ class Nest:
     def items(self) -> list[Item]:
         return [*self.body, *self.finish]
 
+    def map_body(self, change: Callable[[list[Item]], list[Item]]) -> Nest:
+        body = change(self.body)
+        return self if body == self.body else replace(self, body=body)
+
     def map_items(self, change: Callable[[list[Item]], list[Item]]) -> Nest:
-        return replace(self, body=change(self.body), finish=change(self.finish))
+        nest = self.map_body(change)
+        return replace(nest, finish=change(self.finish)) if self.finish else nest
 
 
 # Host steps
@@ -271,7 +277,7 @@ class Kernel:
         return [*self.batch, *self.epilogues]
 
     def map_nests(self, change: Callable[[Nest], Nest]) -> Kernel:
-        return replace(self, batch=list(map(change, self.batch)), epilogues=list(map(change, self.epilogues)))
+        return Kernel(list(map(change, self.batch)), list(map(change, self.epilogues)))
 
 
 @dataclass(eq=False)

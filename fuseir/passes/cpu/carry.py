@@ -13,7 +13,7 @@ from fuseir.passes.cpu.tuning import SHORT_LOOP
 
 
 def carry_in_registers(nest: Nest) -> Nest:
-    return replace(nest, body=_carry_all(nest.body))
+    return nest.map_body(_carry_all)
 
 
 def _carry_all(items: list[Item]) -> list[Item]:

@@ -17,7 +17,7 @@ _LONGEST_REDUCTION = 64  # a longer one hides what follows it
 
 
 def defer_epilogues(nest: Nest) -> Nest:
-    return replace(nest, body=_defer_all(nest.body))
+    return nest.map_body(_defer_all)
 
 
 def _defer_all(items: list[Item]) -> list[Item]:

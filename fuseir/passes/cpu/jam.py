@@ -14,7 +14,7 @@ _LIGHT_BODY = 10
 
 
 def jam_rows(nest: Nest) -> Nest:
-    return replace(nest, body=_jam_all(nest.body))
+    return nest.map_body(_jam_all)
 
 
 def _jam_all(items: list[Item]) -> list[Item]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import takewhile
 from typing import NamedTuple
 
 from fuseir.ir.sizes import Size, maximum, minimum, product
@@ -53,7 +54,8 @@ def _reads_to_prefetch(items: list[Item]) -> Iterator[tuple[Buffer, _Read, int]]
         apart = [read for read in passes if _has_gaps(read)]
         for read in apart:
             yield buffer, read, len(read.path) - 2
-        shared = sum(len(set(loops)) == 1 for loops in zip(*(read.path for read in passes), strict=False))
+        levels = zip(*(read.path for read in passes), strict=False)
+        shared = len(list(takewhile(lambda loops: len(set(loops)) == 1, levels)))
         if len(passes) > 1 and shared and not apart and len({read.path[-1].var for read in passes}) > 1:
             yield buffer, max(passes, key=lambda read: cost_of(read.path[-1].body)), shared - 1
 

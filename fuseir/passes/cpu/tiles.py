@@ -25,7 +25,7 @@ def tile_transposes(nest: Nest) -> Nest:
     def visit(items: list[Item]) -> list[Item]:
         return [_tile(item.map_items(visit), stored, nest.facts) if isinstance(item, Loop) else item for item in items]
 
-    return replace(nest, body=visit(nest.body))
+    return nest.map_body(visit)
 
 
 def _tile(outer: Loop, stored: set[Buffer], facts: Facts) -> Loop:

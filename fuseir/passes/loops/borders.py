@@ -16,7 +16,7 @@ _EDGE = 3  # trips
 
 
 def split_at_borders(nest: Nest) -> Nest:
-    return replace(nest, body=_split_all(nest.body, nest.facts, _MOST_COPIES))
+    return nest.map_body(lambda items: _split_all(items, nest.facts, _MOST_COPIES))
 
 
 def _split_all(items: list[Item], facts: Facts, copies: int) -> list[Item]:
