@@ -4,11 +4,8 @@ from graphlib import TopologicalSorter
 
 import grimp
 
-STILL_CIRCULAR = ("fuseir.frontend",)
-
 
 def test_no_files_import_each_other_in_a_circle():
     graph = grimp.build_graph("fuseir", cache_dir=None)
-    modules = (module for module in graph.modules if not module.startswith(STILL_CIRCULAR))
-    imports = {module: graph.find_modules_directly_imported_by(module) for module in modules}
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert "fuseir.ops.graph" in TopologicalSorter(imports).static_order()  # a CycleError lists the circle

@@ -39,6 +39,25 @@ def unfit(array: Any) -> str | None:
     return None if type(array._meta) is np.ndarray else f"has chunks of type {type(array._meta).__name__}"
 
 
+def memory_order(array: Any) -> tuple[int, ...]:
+    """That of the NumPy array which a Dask array stands for."""
+    from fuseir.chunked.sharing import passing_of
+
+    return passing_of(array).order
+
+
+def _unfit_for_writes(arguments: Sequence[Any], written: Collection[int]) -> str | None:
+    """Each argument was traced as a dense array of its own."""
+    from fuseir.chunked.sharing import has_gaps, overlap
+
+    for at in written:
+        if any(overlap(arguments[at], other) for position, other in enumerate(arguments) if position != at):
+            return "shares memory with another argument"
+        if is_dask_array(arguments[at]) and has_gaps(arguments[at]):
+            return "is a view with gaps"
+    return None
+
+
 def layout_of(chunks: Chunks) -> Layout:
     is_empty = not all(map(sum, chunks))
     return tuple(None if is_empty else Split.at(itertools.accumulate(each), sum(each)) for each in chunks)
@@ -88,7 +107,9 @@ class ChunkedCall:
 
     def _takes(self, arguments: Sequence[Any]) -> bool:
         return all(
-            is_dask_array(argument) and not unfit(argument) if at in self.remote else passing.takes(argument)
+            is_dask_array(argument) and not unfit(argument) and memory_order(argument) == passing.order
+            if at in self.remote
+            else passing.takes(argument)
             for at, (passing, argument) in enumerate(zip(self.convention.params, arguments, strict=True))
         )
 
@@ -110,11 +131,8 @@ class ChunkedCall:
         except interpreter.AssumptionError:
             return None
         sizes.update(zip(division.symbols, map(int, values), strict=False))
-        from fuseir.chunked.sharing import base_of
-
-        bases = [base_of(each) if at in self.remote else each for at, each in enumerate(arguments)]
-        if any(sum(bases[at] is each for each in bases) > 1 for at in division.written):
-            return UnsupportedError("cannot partition a write to an array that is passed twice, or beside a view"), []
+        if reason := _unfit_for_writes(arguments, division.written):
+            return UnsupportedError(f"cannot partition a write to an array that {reason}"), []
         chunks = tuple(arguments[at].chunks for at in self.remote)
         return self._planned(chunks, tuple(sizes.items())), values[len(division.symbols) :]
 
@@ -144,6 +162,8 @@ class ChunkedCall:
         from fuseir.chunked import graph, sharing, tracked
 
         division, ((plan, kernels), early) = self.division, found
+        for at in self.remote:
+            sharing.take_writes(arguments[at])
         results = graph.lazy_results(plan, kernels, arguments)
         passings, count = self.convention.results, len(self.convention.results)
         for at, value in zip(division.early, early, strict=True):
@@ -157,4 +177,7 @@ class ChunkedCall:
         for param, contents in zip(division.written, results[count:], strict=True):
             (sharing.overwrite if param in self.remote else np.copyto)(arguments[param], contents)
         tracked.track(list(arguments))
-        return tracked.track(tuple(results[:count]))
+        for result, passing in zip(tracked.track(results[:count]), passings, strict=True):
+            if isinstance(result, tracked.Tracked):
+                sharing.set_order(result, passing.order)
+        return tuple(results[:count])

@@ -23,7 +23,7 @@ def in_numpy(
     if any(base.npartitions > 1 for base in bases.values()):
         message = f"{name} gathers a Dask array into this process: Dask is not known to give NumPy's answer for it"
         warnings.warn(message, da.PerformanceWarning, stacklevel=2)
-    memory = {key: sharing.gather(base) for key, base in bases.items()}
+    memory = {key: sharing.memory_of(base) for key, base in bases.items()}
     before = {key: each.tobytes() for key, each in memory.items()}
     real = {key: _within(memory[id(sharing.base_of(each))], each) for key, each in arrays.items()}
     args, kwargs = map_leaves(lambda each: real.get(id(each), each), operands)
@@ -48,7 +48,9 @@ def in_numpy(
                 return view
         if not lazy_results or any(np.may_share_memory(result, each) for each in own):
             return result
-        return sharing.scatter(result, next(iter(arrays.values()), None))
+        made = sharing.scatter(result, next(iter(arrays.values()), None))
+        sharing.set_order(made, sharing.order_of(result.strides))
+        return made
 
     return map_leaves(restore, results)
 

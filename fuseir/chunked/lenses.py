@@ -8,10 +8,9 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from fuseir.chunked.agreeing import has_empty_chunks
-from fuseir.chunked.sharing import WHOLE, Lens, View, snapshot, view_of
+from fuseir.chunked.sharing import WHOLE, Lens, View, place_of, snapshot, strided
 
 PERMUTATIONS = frozenset(["T", "mT", "transpose", "swapaxes", "moveaxis", "matrix_transpose"])
 RESHAPES = frozenset(["reshape", "ravel", "squeeze", "expand_dims"])
@@ -37,20 +36,9 @@ def picks_along_one_axis(array: Any, key: tuple[Any, ...]) -> bool:
     return isinstance(pick, np.ndarray) and pick.dtype.kind == "i" and pick.ndim == 1 and pick.size > 0
 
 
-def _strided(array: Any) -> Any:
-    """An array with the layout of this one, but no elements. Nothing may read it."""
-    view = view_of(array) or _whole(array)
-    return as_strided(np.empty(1, array.dtype), array.shape, view.strides)
-
-
-def _whole(array: Any) -> View:
-    strides = np.cumprod([array.itemsize, *array.shape[::-1]])[-2::-1]
-    return View(array, 0, tuple(strides.tolist()), lens=WHOLE)
-
-
 def _placed(array: Any, make: Callable[[Any], Any], lens: Lens) -> tuple[Any, View]:
     """`make` takes the same view in NumPy as `lens` does in Dask."""
-    outer, parent = view_of(array) or _whole(array), _strided(array)
+    outer, parent = place_of(array), strided(array)
     inner = make(parent)
     offset = outer.offset + inner.ctypes.data - parent.ctypes.data
     view = View(outer.base, offset, inner.strides, outer.writeable, outer.lens.then(lens) if outer.lens else None)
@@ -100,7 +88,7 @@ def reshaped(array: Any, name: str, make: Callable[[Any], Any]) -> tuple[Any, Vi
     """No view where NumPy would copy."""
     before, after = array.shape, _shape_after(array, name, make)
     lens = Lens(lambda parent: _reshaped(parent, after), lambda parent, part: _reshaped(part, before))
-    if name != "ravel" or _strided(array).flags.c_contiguous:
+    if name != "ravel" or strided(array).flags.c_contiguous:
         try:
             return _placed(array, lambda x: x.reshape(after, copy=False), lens)
         except ValueError:

@@ -7,7 +7,9 @@ afterwards, keeps each object's identity and leaves the lists and objects that h
 from __future__ import annotations
 
 import dataclasses
+import dis
 import operator
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -40,6 +42,8 @@ def tracking(arrays: Iterable[Any]) -> Iterator[None]:
         yield
     finally:
         _of_this_call.reset(token)
+        for array in list(tracked.values()):
+            sharing.take_writes(array)
         with _lock:
             for array in list(tracked.values()):
                 vars(array)[_CALLS] -= 1
@@ -96,11 +100,32 @@ def _call(
 
 def _elementwise(name: str, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     found = in_dask(function, operands, {}) if all(map(_is_operand, operands)) else NotImplemented
-    return track(in_numpy(name, function, operands, {}) if found is NotImplemented else found)
+    if found is NotImplemented:
+        return track(in_numpy(name, function, operands, {}))
+    for result in leaves(found):
+        _order_like(result, operands)
+    return track(found)
+
+
+def _order_like(result: Any, operands: Sequence[Any]) -> None:
+    """NumPy gives a result the memory order of its operands, if they have one."""
+    whole = [x for x in operands if isinstance(x, da.Array | np.ndarray) and x.shape == result.shape]
+    if result.ndim > 1 and has_known_shape(result):
+        strides = ((sharing.place_of(x) if isinstance(x, da.Array) else x).strides for x in whole)
+        if len(orders := {sharing.order_of(each) for each in strides}) == 1:
+            sharing.set_order(result, *orders)
 
 
 def _is_operand(value: Any) -> bool:
     return isinstance(value, da.Array | np.generic) or type(value) in (np.ndarray, bool, int, float, complex)
+
+
+def _is_called_from_c() -> bool:
+    """Whether a compiled library indexes, and not a subscript in Python. It takes the array for a plain sequence:
+    `rng.shuffle` swaps two items, and would duplicate one if they were views.
+    """
+    frame = sys._getframe(2)
+    return "CALL" in dis.opname[frame.f_code.co_code[frame.f_lasti]]
 
 
 def _is_in_dask(name: str) -> bool:
@@ -170,6 +195,11 @@ class Tracked(da.Array):
 
     __slots__ = ()
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:  # type: ignore[override]
+        if copy or not _is_regular(self) or (dtype is not None and dtype != self.dtype):
+            return np.asarray(sharing.snapshot(self), dtype)
+        return sharing.convert(self)
+
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if any(map(_is_foreign, types)):
             return NotImplemented
@@ -195,7 +225,8 @@ class Tracked(da.Array):
         items = key if type(key) is tuple else (key,)
         if _is_regular(self) and lenses.is_basic(items):
             part, view = lenses.indexed(self, items)
-            return _linked(part, view if part.ndim or ... in items else None)
+            is_copy = (not part.ndim and ... not in items) or (type(key) is int and _is_called_from_c())
+            return _linked(part, None if is_copy else view)
         if lenses.picks_along_one_axis(self, items):
             return track(sharing.snapshot(sharing.snapshot(self)[map_leaves(agreeing.frozen, items)]))
         return track(in_numpy("indexing", operator.getitem, (self, key), {}))
@@ -203,6 +234,10 @@ class Tracked(da.Array):
     def __setitem__(self, key: Any, value: Any) -> None:
         if not (_is_regular(self) and (_assigned_slice(self, key, value) or _assigned_mask(self, key, value))):
             in_numpy("assignment", operator.setitem, (self, key, value), {})
+
+    @property
+    def flat(self) -> Any:
+        return np.asarray(self).flat
 
     @property
     def flags(self) -> _Flags:
@@ -263,7 +298,9 @@ def _members() -> Iterator[tuple[str, Any]]:
         if not name.startswith("_") and callable(getattr(np.ndarray, name)):
             yield name, _method(name)
     yield from ((name, _attribute(name)) for name in ("T", "mT", "real", "imag"))
-    yield from ((name, _dasks_own(name)) for name in ("rechunk", "persist", "map_blocks", "map_overlap", "topk"))
+    yield from (
+        (name, _dasks_own(name)) for name in ("rechunk", "compute", "persist", "map_blocks", "map_overlap", "topk")
+    )
     for name in ("neg", "pos", "abs", "invert", "eq", "ne", "lt", "le", "gt", "ge"):
         yield f"__{name}__", _operator(name, getattr(operator, name))
     for name in "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split():  # noqa: SIM905

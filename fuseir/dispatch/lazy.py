@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import Any
 
-from fuseir.chunked import ChunkedCall, is_dask_array, unfit
+from fuseir.chunked import ChunkedCall, is_dask_array, memory_order, unfit
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays.parameters import LazyArray
 from fuseir.frontend.capture import Capture, Failure, capture
@@ -34,9 +34,8 @@ def _example(value: Any, is_part: bool = False) -> Any:
         return value
     if reason := unfit(value):
         raise UnsupportedError(f"cannot partition a Dask array that {reason}")
-    return LazyArray(
-        value.shape, value.dtype, tuple(count > 1 for count in value.numblocks), value, keeps_views=is_part
-    )
+    chunked = tuple(count > 1 for count in value.numblocks)
+    return LazyArray(value.shape, value.dtype, memory_order(value), chunked, value, keeps_views=is_part)
 
 
 def is_lazy(found: Capture) -> bool:

@@ -7,12 +7,15 @@ from random import Random
 import dask.array as da
 import numpy as np
 import pytest
+import scipy.ndimage
 
 import fuseir
 from fuseir.chunked import agreeing
 from fuseir.chunked.tracked import tracking
 
-pytestmark = pytest.mark.filterwarnings("ignore::dask.array.PerformanceWarning", "ignore::fuseir.FallbackWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::dask.array.PerformanceWarning", "ignore::fuseir.FallbackWarning", "error:.*a fault in the compiler"
+)
 X = np.random.default_rng(0).normal(size=(12, 6)).round(1)
 
 
@@ -88,7 +91,59 @@ def write_in_python(x):
     return x.sum()
 
 
+def shuffle(x):
+    y = x + 1
+    with warnings.catch_warnings(action="ignore"):
+        np.random.default_rng(0).shuffle(y)
+    return y
+
+
+def write_to_each_row(x):
+    y = x * 2
+    for row in y:
+        print(end="")
+        row -= row.mean()
+    return y
+
+
+def write_in_a_library(x):
+    y = x * 0
+    scipy.ndimage.uniform_filter(x, 3, output=y[::-1])
+    y.flat[3] = 7
+    return y + 1
+
+
+def write_under_a_conversion(x):
+    y = x * 2
+    corner = np.lib.stride_tricks.as_strided(y, (3, 3), (48, 8))
+    print(end="")
+    y += 1
+    return corner + 0
+
+
+def reshape_in_another_order(x):
+    y = x.T * 2
+    print(end="")
+    copy, view = y.reshape(-1), y.T.reshape(-1)
+    copy[0], view[1] = 98, 99
+    return y
+
+
+def reshape_with_gaps(x):
+    left = x[:, :3]
+    print(end="")
+    left.reshape(-1)[0] = 99
+    left[1] = 98
+
+
 PROGRAMS = [
+    shuffle,
+    write_to_each_row,
+    write_in_a_library,
+    write_under_a_conversion,
+    reshape_in_another_order,
+    reshape_with_gaps,
+    lambda x: np.searchsorted(np.sort(x[:, 0]), x[0]),
     write_through_a_view,
     write_under_a_view,
     write_through_a_view_of_the_argument,
@@ -161,6 +216,7 @@ x.T[1:]; np.moveaxis(x[None], 0, 2); x.reshape(4, 18); x.T.ravel(); np.squeeze(x
 2 ** x; x // 0.3; divmod(x, 0.5); -x < X; np.hypot(x, X[0]); x @ x.T; X.T @ x; x[x > 0].mean(); np.shape(x)
 x[1:5, ::-2] = X[:4, :3]; x[::-1] = x; x[0] = 1; x[2, 3] = x[0, 0]; x[x > 0] = 0; x.T[2] += x[:, 0]; x[3:3] += 1
 y = x.reshape(8, 9); y[1] *= 2 => y; y = x[::2].ravel(); y += 1 => y; y = x[0]; x -= 1 => y; y = x[0, 0]; y += 1 => y
+y = (x.T + 1).ravel(); y += 1 => y
 np.add(x, 1, out=x); y = x.astype(np.float32); y += x => y; w = X.copy(); y = x + w; w[:] = 0 => y
 """
 GATHERED = """

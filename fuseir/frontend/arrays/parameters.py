@@ -42,6 +42,7 @@ class LazyArray:
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    order: tuple[int, ...]
     chunked: tuple[bool, ...]
     source: Any
     keeps_views: bool = False  # whether results that share memory have to be rebuilt as views
@@ -159,11 +160,11 @@ class Parameters:
             else trace.new_dim(f"{name[0].upper()}{name[1:]}{axis}", extent)
             for axis, (extent, chunked) in enumerate(zip(lazy.shape, lazy.chunked, strict=True))
         )
-        passing = Passing(DType.of(lazy.dtype), tuple(range(len(dims))))
+        passing = Passing(DType.of(lazy.dtype), lazy.order)
         param = self._parameter(TensorType(passing.dtype, dims), name, Direct(entry.position), passing)
         if not dims:  # it is what a reduction gives, so `+=` must not change it
             return Scalar(trace, param)
-        array = Array(trace, trace.new_buffer(param))
+        array = Array(trace, trace.new_buffer(param, lazy.order))
         array.buffer.param, array.input = param, entry
         return array
 
