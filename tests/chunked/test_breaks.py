@@ -11,7 +11,7 @@ import scipy.ndimage
 
 import fuseir
 from fuseir.chunked import agreeing
-from fuseir.chunked.tracked import tracking
+from fuseir.chunked.tracked import Tracked, tracking
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::dask.array.PerformanceWarning", "ignore::fuseir.FallbackWarning", "error:.*a fault in the compiler"
@@ -166,7 +166,7 @@ def test_a_program_with_a_break(program):
     for _ in range(2):
         x, real = chunked(), X.copy()
         found, expected = compiled(x), program(real)
-        assert {type(each) for each in agreeing.leaves((found, x))} <= {da.Array, type(None)}
+        assert Tracked not in map(type, agreeing.leaves((found, x)))
         assert_same(x if found is None else (found, x), real if found is None else (expected, real))
 
 

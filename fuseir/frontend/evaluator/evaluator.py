@@ -87,7 +87,9 @@ class Evaluator(Evaluation):
             raise
 
     def _refuse(self, refusal: UnsupportedError, nodes: Iterable[ast.AST]) -> None:
-        places = (self.frame.definition.location(each) for each in nodes if isinstance(each, ast.expr | ast.stmt))
+        # A constant makes no op, and one that a split has added has the place of its statement.
+        acting = (each for each in nodes if isinstance(each, ast.expr | ast.stmt) and type(each) is not ast.Constant)
+        places = map(self.frame.definition.location, acting)
         if any(place == refusal.location for place in places):
             raise UnsupportedError(refusal.message, refusal.location, refusal.help)
 
