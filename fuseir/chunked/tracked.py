@@ -93,7 +93,8 @@ def _call(
             return _linked(*lenses.reshaped(first, name, make))
         if name == "view" and len(args) == 1 and not kwargs:
             return _linked(*lenses.whole(first))
-    if agreeing.is_listed(name, args, kwargs) and (found := in_dask(function, args, kwargs)) is not NotImplemented:
+    is_listed = lazy_results and agreeing.is_listed(name, args, kwargs)
+    if is_listed and (found := in_dask(function, args, kwargs)) is not NotImplemented:
         return track(found)
     return track(in_numpy(name, function, args, kwargs, lazy_results))
 
@@ -101,6 +102,8 @@ def _call(
 def _elementwise(name: str, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     found = in_dask(function, operands, {}) if all(map(_is_operand, operands)) else NotImplemented
     if found is NotImplemented:
+        # Shapes that do not fit are an error without gathering anything.
+        np.broadcast_shapes(*(x.shape for x in operands if isinstance(x, da.Array | np.ndarray) and has_known_shape(x)))
         return track(in_numpy(name, function, operands, {}))
     for result in leaves(found):
         _order_like(result, operands)

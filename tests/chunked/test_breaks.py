@@ -248,7 +248,7 @@ def run(snippet, x):
     return x if found is None else (found, x)
 
 
-@pytest.mark.parametrize("snippet", snippets(LAZY))
+@pytest.mark.parametrize("snippet", list(snippets(LAZY)))
 def test_what_stays_lazy(snippet):
     x = chunked()
     with tracking([x]), warnings.catch_warnings(action="error", category=da.PerformanceWarning):
@@ -256,7 +256,7 @@ def test_what_stays_lazy(snippet):
     assert_same(found, run(snippet, X.copy()))
 
 
-@pytest.mark.parametrize("snippet", snippets(GATHERED))
+@pytest.mark.parametrize("snippet", list(snippets(GATHERED)))
 def test_what_runs_in_numpy(snippet):
     x = chunked()
     with tracking([x]):
@@ -292,6 +292,7 @@ def calls_of(name):
         return [lambda x: getattr(np, name)([x, x[::-1]], axis=-1), lambda x: getattr(np, name)((x, np.ones(x.shape)))]
     special = {
         "astype": [lambda x: x.astype(np.complex64)],
+        "copy": [lambda x: x.copy(), np.copy],
         "flatten": [lambda x: x.T.flatten()],
         "where": [lambda x: np.where(x != 0, x, 1), np.where],
         "dot": [lambda x: np.dot(x, x.T), lambda x: x.dot(x[0]), lambda x: np.dot(x[None], x.T[None])],
