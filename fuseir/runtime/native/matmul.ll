@@ -79,6 +79,7 @@ done:
   %status = phi i32 [$NO_MEMORY, %native], [$OK, %tiny], [%launched, %large]
   call void @free_if_copied(ptr %left_data, ptr %a_data)
   call void @free_if_copied(ptr %right_data, ptr %b_data)
+  call void @mirror_if_symmetric(i64 %m, i64 %n, %Matrix %a, %Matrix %b, %Matrix %c, i64 %item)
   ret i32 %status
 }
 
@@ -157,23 +158,12 @@ allocate:
   %failed = icmp eq ptr %data, null
   br i1 %failed, label %done, label %element
 element:
-  %row = phi i64 [0, %allocate], [%next_row, %advance]
-  %column = phi i64 [0, %allocate], [%next_column, %advance]
-  %target = phi ptr [%data, %allocate], [%next_target, %advance]
+  %row = phi i64 [0, %allocate], [%next_row, %element]
+  %column = phi i64 [0, %allocate], [%next_column, %element]
+  %target = phi ptr [%data, %allocate], [%next_target, %element]
   %part = call %Matrix @from(%Matrix %matrix, i64 %row, i64 %column, i64 %item)
   %source = extractvalue %Matrix %part, 0
-  switch i64 %item, label %sixteen [i64 4, label %four
-                                    i64 8, label %eight]
-four:
-  call void @llvm.memcpy.p0.p0.i64(ptr %target, ptr %source, i64 4, i1 false)
-  br label %advance
-eight:
-  call void @llvm.memcpy.p0.p0.i64(ptr %target, ptr %source, i64 8, i1 false)
-  br label %advance
-sixteen:
-  call void @llvm.memcpy.p0.p0.i64(ptr %target, ptr %source, i64 16, i1 false)
-  br label %advance
-advance:
+  call void @copy_item(ptr %target, ptr %source, i64 %item)
   %next_target = getelementptr i8, ptr %target, i64 %item
   %beside = add i64 %column, 1
   %wraps = icmp eq i64 %beside, %columns
@@ -184,6 +174,67 @@ advance:
   br i1 %more, label %element, label %done
 done:
   ret %Matrix %copy
+}
+
+define internal void @copy_item(ptr %target, ptr %source, i64 %item) alwaysinline {
+  switch i64 %item, label %sixteen [i64 4, label %four
+                                    i64 8, label %eight]
+four:
+  call void @llvm.memcpy.p0.p0.i64(ptr %target, ptr %source, i64 4, i1 false)
+  ret void
+eight:
+  call void @llvm.memcpy.p0.p0.i64(ptr %target, ptr %source, i64 8, i1 false)
+  ret void
+sixteen:
+  call void @llvm.memcpy.p0.p0.i64(ptr %target, ptr %source, i64 16, i1 false)
+  ret void
+}
+
+; A matrix times its own transpose is symmetric to the bit in NumPy, but `gemm` may round the two triangles differently.
+; The lower one is filled in strips of 16 columns, so that the rows that are read stay in the cache.
+define internal void @mirror_if_symmetric(i64 %m, i64 %n, %Matrix %a, %Matrix %b, %Matrix %c, i64 %item) {
+entry:
+  %a_data = extractvalue %Matrix %a, 0
+  %a_down = extractvalue %Matrix %a, 1
+  %a_across = extractvalue %Matrix %a, 2
+  %b_data = extractvalue %Matrix %b, 0
+  %b_down = extractvalue %Matrix %b, 1
+  %b_across = extractvalue %Matrix %b, 2
+  %same_data = icmp eq ptr %a_data, %b_data
+  %same_rows = icmp eq i64 %a_down, %b_across
+  %same_columns = icmp eq i64 %a_across, %b_down
+  %is_square = icmp eq i64 %m, %n
+  %same_strides = and i1 %same_rows, %same_columns
+  %same_elements = and i1 %same_data, %same_strides
+  %is_symmetric = and i1 %same_elements, %is_square
+  br i1 %is_symmetric, label %strip, label %done
+strip:
+  %first = phi i64 [0, %entry], [%end, %next_strip]
+  %end = add i64 %first, 16
+  br label %line
+line:
+  %row = phi i64 [%first, %strip], [%next_row, %next_line]
+  %next_row = add i64 %row, 1
+  %stop = call i64 @llvm.umin.i64(i64 %end, i64 %next_row)
+  br label %element
+element:
+  %column = phi i64 [%first, %line], [%next_column, %element]
+  %lower = call %Matrix @from(%Matrix %c, i64 %row, i64 %column, i64 %item)
+  %upper = call %Matrix @from(%Matrix %c, i64 %column, i64 %row, i64 %item)
+  %target = extractvalue %Matrix %lower, 0
+  %source = extractvalue %Matrix %upper, 0
+  call void @copy_item(ptr %target, ptr %source, i64 %item)
+  %next_column = add i64 %column, 1
+  %more_columns = icmp ult i64 %next_column, %stop
+  br i1 %more_columns, label %element, label %next_line
+next_line:
+  %more_rows = icmp ult i64 %next_row, %n
+  br i1 %more_rows, label %line, label %next_strip
+next_strip:
+  %more_strips = icmp ult i64 %end, %n
+  br i1 %more_strips, label %strip, label %done
+done:
+  ret void
 }
 
 define internal void @free_if_copied(ptr %used, ptr %given) alwaysinline {
