@@ -136,10 +136,17 @@ class Load(OffsetAccess, Definition):
 
 @dataclass(eq=False)
 class Store(OffsetAccess):
-    """With a combiner, it joins the operand to the element that is there."""
+    """With a combiner, it joins the operand to the element that is there.
+
+    A second operand is a mask. Where that is false, nothing is stored, and the first is what the element holds.
+    """
 
     combiner: OpDef | None = None
     streams: bool = False  # past the cache, if the kernel writes much
+
+    @property
+    def is_masked(self) -> bool:
+        return len(self.operands) == 2
 
 
 @dataclass(eq=False)

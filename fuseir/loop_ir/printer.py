@@ -121,6 +121,8 @@ class Printer:
     def statement(self, statement: ir.Statement) -> str:
         operands = ", ".join(map(self.register, statement.operands))
         match statement:
+            case ir.Store(is_masked=True):
+                return f"{self.access(statement)} = {' where '.join(map(self.register, statement.operands))}"
             case ir.Store() | ir.IndexedStore():
                 streams = isinstance(statement, ir.Store) and statement.streams
                 how = statement.combiner.name if statement.combiner else ""

@@ -131,7 +131,7 @@ def _types_agree(statement: ir.Statement) -> bool:
         case ir.Load(result, buffer):
             return not operands and result.dtype is buffer.dtype
         case ir.Store(buffer):
-            return operands == [buffer.dtype]
+            return operands == [buffer.dtype] or (operands == [buffer.dtype, DType.BOOL] and not statement.combiner)
         case ir.Position(result):
             return not operands and result.dtype is DType.I64
         case ir.Name():

@@ -138,6 +138,11 @@ class Memory:
         picks = (pair.index(vector) * len(sources) + at if vector in pair else "poison" for vector, at in sources)
         return self.shuffle(type, pair[0], pair[1], picks)
 
+    def can_mask(self, dtype: DType) -> bool:
+        """AVX2's masked moves are slow on AMD, but no slower than a call or a move for each lane."""
+        target = self.out.module.target
+        return target.has_masks or (target.has("avx2") and dtype.real.bytes >= 4)
+
     def load_masked(self, dtype: DType, pointer: str, mask: Vec) -> Vec:
         """Idle lanes read nothing, and hold zero."""
         lanes, width = mask.lanes, part_count(dtype)
@@ -215,3 +220,26 @@ class Memory:
         callee = f"void @llvm.masked.store.{suffix}"
         self.out.module.declare(f"declare {callee}({type}, ptr, i32, {_vector(lanes * part_count(dtype), 'i1')})")
         self.out.do(f"call {callee}({type} {value}, ptr {pointer}, i32 {dtype.real.bytes}, {active})")
+
+    def store_set_lanes(self, vec: Vec, pointer: str, mask: Vec) -> None:
+        """As `store_masked`, without such an instruction: the whole vector, or else a trip for each bit of the mask."""
+        out, dtype, word, item = self.out, vec.dtype, f"i{mask.lanes}", f"i{8 * vec.dtype.bytes}"
+        bits = out.pure(f"bitcast {mask.typed} to {word}")
+        with out.when(out.pure(f"icmp ne {word} {bits}, 0")):
+            is_full = out.pure(f"icmp eq {word} {bits}, -1")
+            copy = out.stack_slot(f"[{vec.lanes * dtype.bytes} x i8]", _CACHE_LINE)
+            self.store_span([vec], out.pure(f"select i1 {is_full}, ptr {pointer}, ptr {copy}"))
+            entry, head, done, rest = out.block, out.fresh("lane"), out.fresh("done"), out.fresh()
+            out.branch(is_full, done, head)
+            out.start_block(head)
+            left = out.value(f"phi {word} [{bits}, %{entry}], [%{rest}, %{head}]")
+            out.module.declare(f"declare {word} @llvm.cttz.{word}({word}, i1)")
+            lane = out.value(f"call {word} @llvm.cttz.{word}({word} {left}, i1 true)")
+            lane = (
+                lane if word == "i64" else out.value(f"{'zext' if mask.lanes < 64 else 'trunc'} {word} {lane} to i64")
+            )
+            element = out.value(f"load {item}, ptr {self.advance(copy, dtype, lane)}, align {dtype.real.bytes}")
+            out.do(f"store {item} {element}, ptr {self.advance(pointer, dtype, lane)}, align {dtype.real.bytes}")
+            out.do(f"%{rest} = and {word} {left}, {out.value(f'sub {word} {left}, 1')}")
+            out.branch(out.value(f"icmp ne {word} %{rest}, 0"), head, done)
+            out.start_block(done)

@@ -60,7 +60,7 @@ class PaddedTrip:
 
     def _copy_in(self, copy: str, real: str, dtype: DType) -> None:
         memory = self.writer.memory
-        if self._can_mask(dtype):
+        if memory.can_mask(dtype):
             memory.store_span([memory.load_masked(dtype, real, self.active_lanes())], copy)
         else:
             # Whatever the stack held could send an idle lane down a slow path.
@@ -69,16 +69,11 @@ class PaddedTrip:
 
     def _copy_out(self, real: str, copy: str, dtype: DType) -> None:
         memory, count = self.writer.memory, self.writer.lanes.count
-        if self._can_mask(dtype):
+        if memory.can_mask(dtype):
             whole = memory.load_span(dtype, copy, count, range(count), constant=False)
             memory.store_masked(whole, real, self.active_lanes())
         else:
             self._copy_bytes(real, copy, dtype)
-
-    def _can_mask(self, dtype: DType) -> bool:
-        """A call would spill every vector register. AVX2's masked moves are slow, but no slower than that."""
-        target = self.writer.out.module.target
-        return target.has_masks or (target.has("avx2") and dtype.real.bytes >= 4)
 
     def _copy_bytes(self, target: str, source: str, dtype: DType) -> None:
         out, size = self.writer.out, self.writer.integers.op("mul", self.left, str(dtype.bytes))

@@ -102,6 +102,8 @@ class StatementWriter:
                 self.values[statement.result] = self.vectors.constant(statement.value, statement.result.dtype, 1)
             case Load():
                 self.values[statement.result] = self.load(statement, lanes)
+            case Store(is_masked=True):
+                self.store_where(statement, *operands)
             case Store():
                 self.store(statement, operands[0])
             case Prefetch() if lanes > 1 and not self.lanes.mask:
@@ -194,6 +196,22 @@ class StatementWriter:
                 self.memory.store_span(values, self.pointer(buffer, group[0].offset), stream_mask=mask)
         else:
             self.memory.store_each(value, self.pointers(buffer, offset, lanes))
+
+    def store_where(self, store: Store, value: Vec, mask: Vec) -> None:
+        buffer, offset, lanes = store.buffer, store.offset, value.lanes
+        if self.lanes.mask and lanes > 1:
+            mask = self.vectors.apply(elementwise.and_, [mask, self.lanes.mask], {})
+        if lanes > 1 and self.stride(offset) == 1:
+            write = self.memory.store_masked if self.memory.can_mask(buffer.dtype) else self.memory.store_set_lanes
+            write(value, self.pointer(buffer, offset), mask)
+            return
+        # A branch for each lane would often be mispredicted, so the idle lanes write to the stack.
+        spare = self.out.stack_slot(f"[{buffer.dtype.bytes} x i8]")
+        pointers = [
+            self.out.pure(f"select {self.memory.lane(mask, lane).typed}, ptr {pointer}, ptr {spare}")
+            for lane, pointer in enumerate(self.pointers(buffer, offset, lanes))
+        ]
+        self.memory.store_each(value, pointers)
 
 
 def _shuffled_step(stride: Size, dtype: DType, widest: int) -> int | None:

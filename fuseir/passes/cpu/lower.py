@@ -17,6 +17,7 @@ from fuseir.passes.fusion.fuse import Launch, Plan
 from fuseir.passes.loops.borders import split_at_borders
 from fuseir.passes.loops.collapse import collapse
 from fuseir.passes.loops.loop_pass import LoopPass, on_each_nest
+from fuseir.passes.loops.masks import mask_stores
 from fuseir.passes.loops.merge import merge_neighbours
 from fuseir.passes.loops.nests import build_nest
 
@@ -28,6 +29,7 @@ LOOP_PASSES: dict[str, LoopPass] = {
     "defer": on_each_nest(defer_epilogues),
     "split": on_each_nest(split_at_borders),
     "carry": on_each_nest(carry_in_registers),
+    "mask": on_each_nest(mask_stores),
     "vectorize": vectorize,
     "stream": on_each_nest(stream_results),
     "prefetch": on_each_nest(add_prefetches),

@@ -71,7 +71,8 @@ def _loop(loop: Loop, target: Target) -> Loop:
         if trips and not trips % wide and not (loop.divided and loop.start != 0):
             return replace(inner, body=body, widths=(wide,))
         # In a short row, the copying would weigh more than a second body.
-        if is_contiguous and (trips is None or trips >= (2 * wide if can_mask else wide)):
+        can_pad = is_contiguous and not any(isinstance(s, Store) and s.is_masked for s in body)
+        if can_pad and (trips is None or trips >= (2 * wide if can_mask else wide)):
             return replace(inner, body=body, widths=(wide,), tail=Tail.PADDED)
     widths = _widths(loop, body, lanes, target)
     # A load waits long for a masked store, and a short row of accumulators is soon loaded again.

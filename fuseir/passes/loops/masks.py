@@ -1,0 +1,50 @@
+"""Gives a mask to each store that may put back what an argument holds: another thread may be writing those elements."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from fuseir.ir.sizes import Size
+from fuseir.ir.types import DType
+from fuseir.loop_ir.buffers import Buffer, Role
+from fuseir.loop_ir.nodes import Compute, Constant, Item, Load, Loop, Nest, Register, Store
+from fuseir.ops import elementwise
+from fuseir.passes.loops.straight_line import without_dead_code
+
+Flag = Register | bool
+
+
+def mask_stores(nest: Nest) -> Nest:
+    return nest.map_items(_masked) if any(buffer.role is Role.ARGUMENT for buffer, _ in nest.written) else nest
+
+
+def _masked(items: list[Item]) -> list[Item]:
+    stored = {(each.buffer, each.offset) for each in items if isinstance(each, Store) and not each.combiner}
+    # For each element that was loaded, the registers that may still equal it, and where they do not.
+    differs: dict[tuple[Buffer, Size], dict[Register, Flag]] = {}
+    result: list[Item] = []
+    for item in items:
+        match item:
+            case Loop():
+                item, differs = item.map_items(_masked), {}
+            case Load(register, buffer, offset, when=()) if buffer.role is Role.ARGUMENT and (buffer, offset) in stored:
+                differs.setdefault((buffer, offset), {})[register] = False
+            case Compute(register, elementwise.where, operands=(condition, *arms)):
+                for flags in differs.values():
+                    if any(arm in flags for arm in arms):
+                        flags[register] = _chosen(condition, [flags.get(arm, True) for arm in arms], result)
+            case Store(buffer, offset, operands=(value,)):
+                if not item.combiner and isinstance(mask := differs.get((buffer, offset), {}).get(value), Register):
+                    item = replace(item, operands=(value, mask))
+                differs = {place: flags for place, flags in differs.items() if place[0] is not buffer}
+        result.append(item)
+    return result if len(result) == len(items) else without_dead_code(result)
+
+
+def _chosen(condition: Register, arms: list[Flag], code: list[Item]) -> Flag:
+    if arms == [True, False]:
+        return condition
+    registers = [arm if isinstance(arm, Register) else Register(DType.BOOL) for arm in arms]
+    code += [Constant(register, arm) for register, arm in zip(registers, arms, strict=True) if register is not arm]
+    code.append(Compute(mask := Register(DType.BOOL), elementwise.where, operands=(condition, *registers)))
+    return mask
