@@ -14,6 +14,7 @@ from fuseir.errors import FuseIRError, Location, UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import DynamicValueError, Retrace, Trace, Traced
 from fuseir.frontend.evaluator.evaluator import Evaluator
+from fuseir.frontend.model import namespaces
 from fuseir.frontend.model.failures import IrregularError, LostViewError, ProgramError, ZeroTripError, is_fault
 from fuseir.frontend.model.guards import Argument, Guard, Guards, Known, Read, Source, Test
 from fuseir.frontend.model.values import Precautions
@@ -116,6 +117,7 @@ def _is_on_an_argument(step: Read | Guard) -> bool:
 
 def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: Guards, is_part: bool) -> Capture:
     results, outside = Results(ev, result), ev.outside
+    namespaces.guard_apart(outside)
     if is_part:
         results.require_known_identities()
     for written in list(ev.aliases.pending):

@@ -39,9 +39,8 @@ _TESTS = {
     Test.HAS_ITEMS: "{same_items}({x}, {expected})",
     Test.HAS_NAMES: "{list}({x}) == {expected}",
     Test.LACKS_KEY: "{expected} not in {x}",
-    Test.LACKS_ATTRIBUTE: "not {hasattr}({x}, {expected})",
 }
-_HELPERS: tuple[Any, ...] = (type, len, list, hasattr, same_constant, same_items, Exception)
+_HELPERS: tuple[Any, ...] = (type, len, list, same_constant, same_items, Exception)
 _HELPER_NAMES = {helper.__name__: f"{PREFIX}{helper.__name__}" for helper in _HELPERS}
 
 

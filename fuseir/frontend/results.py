@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -51,14 +52,10 @@ def _as_number(types: Any, tag: int, number: Any) -> Any:
 
 
 def _as_instance(cls: type, attributes: dict[str, Any]) -> Any:
-    made: Any = cls.__new__(cls)  # type: ignore[call-overload]
+    made: Any = cls() if cls is SimpleNamespace else object.__new__(cls)
     for name, value in attributes.items():
-        _store(made, name, value)
+        object.__setattr__(made, name, value)
     return made
-
-
-def _store(owner: Any, name: str, value: Any) -> None:
-    (setattr if type(owner).__module__ == "types" else object.__setattr__)(owner, name, value)
 
 
 def plain_results(ev: Evaluation, value: Any) -> list[StandIn]:
@@ -110,7 +107,7 @@ class Results:
             for name, value in instance.stored.items():
                 if value is UNBOUND or may_be_unbound(value):
                     raise UnsupportedError(f"the attribute {name} is assigned on some paths only")
-                yield Apply(_store, [instance.origin, Known(name), self._node(value)])
+                yield Apply(object.__setattr__, [instance.origin, Known(name), self._node(value)])
             self._guard_apart(instance.origin, [each.origin for each in outside.instances if each.cls is instance.cls])
         for external in outside.containers.values():
             copy, old = external.copy, external.original

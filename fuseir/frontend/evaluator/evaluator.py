@@ -17,11 +17,11 @@ from typing import Any
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend import library
-from fuseir.frontend.arrays import Helper, Trace
+from fuseir.frontend.arrays import Helper, StandIn, Trace
 from fuseir.frontend.evaluator import expressions, loops, statements
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
-from fuseir.frontend.model.outside import hook_of, is_foreign
+from fuseir.frontend.model.outside import hook_of, is_foreign, is_open
 from fuseir.frontend.model.values import (
     DONE,
     RESULT,
@@ -30,13 +30,13 @@ from fuseir.frontend.model.values import (
     Choice,
     Closure,
     Frame,
-    Instance,
     Missing,
     Opaque,
     Precautions,
+    is_constant,
     may_be_unbound,
 )
-from fuseir.frontend.python import builtin, containers, library_calls, objects
+from fuseir.frontend.python import builtin, construction, containers, library_calls, objects
 from fuseir.frontend.regions import branches
 from fuseir.frontend.syntax.source import Definition
 
@@ -112,26 +112,34 @@ class Evaluator(Evaluation):
             return library_calls.apply(self, function, args, kwargs)
         if hook := hook_of(function):
             return in_python(hook, self.trace, self.call, *args, **kwargs)
+        if is_open(kind) and not is_constant(function) and not isinstance(function, (tuple, StandIn, Helper)):
+            return self.call(self.outside.adopt(function), *args, **kwargs)
         if special := builtin.lookup(function):
             return in_python(special, self, *args, **kwargs)
         if implementation := library.lookup(function):
             return library_calls.apply_library(self, function, implementation, args, kwargs)
         if kind is BuiltinFunctionType and containers.owns(function):
             return containers.call_method(self, function, args, kwargs)
+        if self.defines(function, "__call__"):
+            return self.call_method(function, "__call__", *args, **kwargs)
         if isinstance(function, type):
-            return objects.construct(self, function, args, kwargs)
+            return construction.construct(self, function, *args, **kwargs)
         if kind in (MethodType, functools.partial) or (kind is FunctionType and not is_foreign(function)):
-            return self.call(self.outside.adopt(function), *args, **kwargs)
-        if callable(function) and not is_foreign(function) and not is_foreign(kind):
             return self.call(self.outside.adopt(function), *args, **kwargs)
         name = getattr(function, "__name__", kind.__name__)
         raise UnsupportedError(f"a call of {name} cannot be compiled")
 
-    def call_method(self, owner: Instance, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def call_method(self, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return objects.call_method(self, owner, name, *args, **kwargs)
 
-    def look_up(self, owner: Instance, name: str) -> Any:
+    def look_up(self, owner: Any, name: str) -> Any:
         return objects.look_up(self, owner, name)
+
+    def defines(self, owner: Any, name: str) -> bool:
+        return objects.defines(self, owner, name)
+
+    def truth_of(self, owner: Any) -> Any:
+        return objects.truth_of(self, owner)
 
     def split(self, choice: Choice, action: Callable[[Any], Any], *given: Any) -> Any:
         return branches.split(self, choice, action, *given)

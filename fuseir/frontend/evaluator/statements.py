@@ -14,7 +14,7 @@ from fuseir.frontend.evaluator import expressions
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.values import DONE, RESULT, RUNNING, SKIP, STOP, UNBOUND, Instance, as_constant
-from fuseir.frontend.python import containers, iteration, objects, operators
+from fuseir.frontend.python import construction, containers, iteration, objects, operators
 from fuseir.frontend.regions import branches
 from fuseir.frontend.syntax import names
 
@@ -144,7 +144,7 @@ def _raise(ev: Evaluation, node: ast.Raise) -> None:
         cls, args = ev.evaluate(node.exc.func), [_message(ev, each) for each in node.exc.args]
     else:
         cls, args = ev.evaluate(node.exc), []
-    if not (isinstance(cls, type) and issubclass(cls, Exception) and objects.has_builtin_constructor(cls)):
+    if not (isinstance(cls, type) and issubclass(cls, Exception) and construction.has_builtin_constructor(ev, cls)):
         return unknown(ev, node)
     ev.locate(node)
     raise ProgramError(in_python(cls, *args))
@@ -183,10 +183,11 @@ def _import(ev: Evaluation, node: ast.Import | ast.ImportFrom) -> None:
         if not module or module not in sys.modules or (isinstance(node, ast.ImportFrom) and node.level):
             return unknown(ev, node)
         if isinstance(node, ast.ImportFrom):
-            ev.store(alias.asname or alias.name, objects.get_attribute(ev, sys.modules[module], alias.name))
+            ev.store(alias.asname or alias.name, objects.get_attribute(ev, ev.outside.module(module), alias.name))
         else:
+            ev.outside.module(module)
             name = alias.name if alias.asname else alias.name.partition(".")[0]
-            ev.store(alias.asname or name, sys.modules[name])
+            ev.store(alias.asname or name, ev.outside.module(name))
 
 
 HANDLERS: dict[type, Callable[[Evaluation, Any], object]] = {

@@ -5,13 +5,14 @@ A read is recorded as a `Source`, so that the generated entry can repeat it on e
 
 from __future__ import annotations
 
-import builtins
 import functools
+import operator
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from enum import Enum
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
@@ -30,14 +31,20 @@ from fuseir.frontend.model.values import (
     Instance,
     Kind,
     Partial,
+    class_attribute,
     is_constant,
     is_namedtuple,
+    parts,
     rebuilt,
 )
 
 _LONGEST_LIST_OF_INPUTS = 64
 _LONGEST_CONTAINER = 10_000
 _LIBRARIES = frozenset({"numpy", "scipy", "dask"})
+_IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
+_ALL = slice(None)
+_NAMED = (type, ModuleType, FunctionType)
+_flags_of = vars(type)["__flags__"].__get__
 
 
 @dataclass(frozen=True)
@@ -48,23 +55,39 @@ class External:
     origin: Source
     original: Any
 
+    def has_changed(self) -> bool:
+        now, then = parts(self.copy), parts(self.original)
+        return len(now) != len(then) or not all(map(operator.is_, now, then))
+
 
 def is_foreign(owner: Any) -> bool:
-    """Whether a module, function or class is NumPy's, SciPy's, Dask's or Python's. Those are taken never to change."""
-    name = owner.__name__ if isinstance(owner, ModuleType) else getattr(owner, "__module__", None)
-    if isinstance(owner, FunctionType):
-        name = owner.__globals__.get("__name__")
+    """Whether a module, function or class is NumPy's, SciPy's, Dask's or Python's. Their insides are not traced."""
+    kind = type(owner)
+    if kind is FunctionType:
+        name = owner.__code__.co_filename != "<string>" and owner.__globals__.get("__name__")
+    else:
+        name = owner.__name__ if issubclass(kind, ModuleType) else getattr(owner, "__module__", None)
     package = str(name).partition(".")[0]
-    if package in _LIBRARIES:
-        return True
-    file = getattr(sys.modules.get(package), "__file__", None)
-    return package in sys.stdlib_module_names and (file is None or file.startswith(sys.base_prefix))
+    if package not in _LIBRARIES:
+        file = getattr(sys.modules.get(package), "__file__", None)
+        if package not in sys.stdlib_module_names or not (file is None or file.startswith(sys.base_prefix)):
+            return False
+    if issubclass(kind, type) and not owner.__flags__ & _IMMUTABLE:
+        # A factory such as `make_dataclass` gives its own module's name to the user's class.
+        holder = getattr(sys.modules.get(str(name)), "__dict__", {}).get(owner.__qualname__.partition(".")[0])
+        return holder is owner or (holder is not None and "." in owner.__qualname__)
+    return True
+
+
+def is_open(cls: type) -> bool:
+    """Whether it is the program's own class. Only those are taken to change."""
+    return not (_flags_of(cls) & _IMMUTABLE or is_foreign(cls))
 
 
 def hook_of(value: Any) -> Any:
-    if isinstance(value, FunctionType):
+    if type(value) is FunctionType:
         return value.__dict__.get(HOOK)
-    return getattr(value, HOOK) if hasattr(type(value), HOOK) else None
+    return None if class_attribute(type(value), HOOK) is UNBOUND else getattr(value, HOOK)
 
 
 def _as_array(items: Sequence[Any], kind: type) -> np.ndarray[Any, Any] | None:
@@ -86,16 +109,17 @@ class Outside:
         self.containers: dict[int, External] = {}
         self.instances: list[Instance] = []
         self.example: Callable[[Any], Any] | None = None
+        self.namespaces: dict[int, tuple[dict[str, Any], Source]] = {}  # each `__dict__`, by the id of its owner
         self._loaded: dict[Source, Any] = {}
         self._seen: dict[int, tuple[Any, Source, Any]] = {}
         self._known: dict[int, Any] = {}
-        self._guarded: set[Guard] = set()
+        self._done: set[Hashable] = set()
         self._watched: set[Source] = set()
 
     def known(self, real: Any) -> Source:
         """The source of an object that every call will find to be this same object."""
         self._known[id(real)] = real
-        return Known(real, label=getattr(real, "__name__", type(real).__name__))
+        return Known(real, label=(real if issubclass(type(real), _NAMED) else type(real)).__name__)
 
     def is_known(self, value: Any) -> bool:
         """Whether it is a real object from outside that stands for itself."""
@@ -104,9 +128,41 @@ class Outside:
     def guard(self, source: Source, test: Test, expected: Any, label: str, basis: Basis = None) -> None:
         """`expected` is another source, or the object itself."""
         guard = Guard(source, test, expected if isinstance(expected, Source) else Known(expected), label, basis)
-        if guard not in self._guarded:
-            self._guarded.add(guard)
+        if self.is_first(guard):
             self.steps.append(guard)
+
+    def is_first(self, step: Hashable) -> bool:
+        """Whether this is the first time that the trace asks about `step`."""
+        return step not in self._done and not self._done.add(step)  # type: ignore[func-returns-value]
+
+    def fetch(self, source: Source, basis: Basis = None) -> None:
+        if not isinstance(source, (Argument, Known)) and self.is_first(read := Read(source, basis)):
+            self.steps.append(read)
+            self._watched.update([source] if basis is not None else [])
+
+    def pin(self, namespace: dict[str, Any], name: str, label: str) -> Any:
+        """The real object that a dict has under the name, or UNBOUND. Every call has to find the same."""
+        found = namespace.get(name, UNBOUND)
+        watch = (namespace, name) if found is UNBOUND else (namespace, name, found)
+        basis = (watch,) if type(namespace) is dict else None
+        if found is UNBOUND:
+            self.guard(Known(namespace), Test.LACKS_KEY, name, label, basis)
+        else:
+            self._known[id(found)] = found
+            self.guard(Known(namespace).item(name), Test.IS, found, label, basis)
+        return found
+
+    def entry(self, namespace: dict[str, Any], name: str, label: str) -> Any:
+        """The value for what a known dict has under the name, or UNBOUND."""
+        if name not in namespace:
+            return self.pin(namespace, name, label)
+        found = namespace[name]
+        basis = ((namespace, name, found),) if type(namespace) is dict and _is_lasting(found) else None
+        return self.load(found, Known(namespace).item(name, label), basis=basis)
+
+    def copy_of(self, real: Any) -> Any:
+        """The value that stands for a container from outside, if the trace has met it."""
+        return self._seen[id(real)][2] if id(real) in self._seen else None
 
     def _basis(self, subject: Source, *watches: Watch) -> Basis:
         """For a step that depends on nothing but which object `subject` finds, and on these."""
@@ -134,9 +190,7 @@ class Outside:
     def load(self, real: Any, origin: Source, fixed: bool = False, basis: Basis = None) -> Any:
         """The value for `real`, which `origin` finds. With `fixed`, a number is a constant and not an input."""
         if origin not in self._loaded:
-            if not isinstance(origin, (Argument, Known)):
-                self.steps.append(Read(origin, basis))
-                self._watched.update([origin] if basis is not None else [])
+            self.fetch(origin, basis)
             self._loaded[origin] = self._convert(self.example(real) if self.example else real, origin, fixed)
         return self._loaded[origin]
 
@@ -145,14 +199,16 @@ class Outside:
         if real is UNBOUND:
             self.guard(origin, Test.IS, real, origin.label)
             return real
-        if cls is not bool and is_input(real) and (cls in (np.ndarray, LazyArray) or not fixed):
+        if cls is not bool and _is_data(real) and (cls in (np.ndarray, LazyArray) or not fixed):
             return self._leaf(real, origin)
         if id(real) in self._seen:
             _, first, value = self._seen[id(real)]
             self.guard_identity(origin, first, same=True)
             return value
-        if cls in (list, tuple) or is_namedtuple(cls):
+        if cls in (list, tuple):
             return self._sequence(real, origin, fixed)
+        if is_namedtuple(cls):
+            return self._named_tuple(real, origin, fixed)
         if cls in (dict, OrderedDict) and len(real) <= _LONGEST_CONTAINER and all(map(is_constant, real)):
             return self._dict(real, origin)
         if _is_fixed(real):
@@ -190,7 +246,7 @@ class Outside:
     def _constant(self, real: Any, origin: Source) -> Any:
         self._known[id(real)] = real
         if origin != Known(real):
-            is_unique = real is None or isinstance(real, (bool, type, ModuleType, np.ufunc)) or hook_of(real)
+            is_unique = issubclass(type(real), (NoneType, bool, Enum, np.ufunc, *_NAMED)) or hook_of(real)
             self.guard(origin, Test.IS if is_unique else Test.EQUALS, real, origin.label, self._basis(origin))
         return real
 
@@ -224,6 +280,21 @@ class Outside:
             return rebuilt(real, copy)
         return self._external(copy, origin)
 
+    def _named_tuple(self, real: Any, origin: Source, fixed: bool) -> Any:
+        """It is copied, and the copy has the items alone."""
+        cls = type(real)
+        self.guard_type(origin, cls)
+        if cls.__dictoffset__:
+            members = Computed(object.__getattribute__, (origin, Known("__dict__")))
+            if object.__getattribute__(real, "__dict__"):
+                self.instances.append(instance := Instance(cls, origin, real))
+                return self._note(real, origin, instance)
+            self.guard(members, Test.HAS_LENGTH, 0, f"the attributes of {origin.label}")
+        # Its class may have another `__len__` or `__getitem__`.
+        items = Computed(tuple.__getitem__, (origin, Known(_ALL)), label=origin.label)
+        self.fetch(items)
+        return rebuilt(real, self._items(tuple.__getitem__(real, _ALL), items, fixed))
+
     def _items(self, real: Sequence[Any], origin: Source, fixed: bool) -> list[Any]:
         self.guard(origin, Test.HAS_LENGTH, len(real), f"the length of {origin.label}")
         return [self.load(x, origin.item(at), fixed) for at, x in enumerate(real)]
@@ -256,9 +327,6 @@ class Outside:
     def attribute(self, real: Any, origin: Source, name: str) -> Any:
         return self.load(in_python(getattr, real, name), origin.attribute(name))
 
-    def was_read(self, origin: Source, name: str, value: Any) -> bool:
-        return self._loaded.get(origin.attribute(name), UNBOUND) is value
-
     def variable(self, function: Closure, name: str) -> Any:
         """A name that a real function takes from its closure, its globals or the builtins."""
         real = function.real
@@ -273,19 +341,25 @@ class Outside:
                 raise UnsupportedError(f"the variable {name} is not assigned yet") from None
             basis = self._basis(owner, (cell, "cell_contents", contents)) if _is_lasting(contents) else None
             return self.load(contents, holder.attribute("cell_contents", name), basis=basis)
-        return self.global_variable(real.__globals__, name)
+        return self._global_variable(real, name)
 
-    def global_variable(self, namespace: dict[str, Any], name: str) -> Any:
-        holder = Known(namespace)
-        is_plain = type(namespace) is dict
-        if name in namespace:
-            found = namespace[name]
-            basis = ((namespace, name, found),) if is_plain and _is_lasting(found) else None
-            return self.load(found, holder.item(name, name), basis=basis)
-        self.guard(holder, Test.LACKS_KEY, name, name, ((namespace, name),) if is_plain else None)
-        if not hasattr(builtins, name):
+    def _global_variable(self, function: FunctionType, name: str) -> Any:
+        if (found := self.entry(function.__globals__, name, name)) is UNBOUND:
+            found = self.library_entry(function.__builtins__, name, name)
+        if found is UNBOUND:
             raise ProgramError(NameError(f"name {name!r} is not defined"))
-        return getattr(builtins, name)
+        return found
+
+    def library_entry(self, namespace: dict[str, Any], name: str, label: str) -> Any:
+        """As `entry`, but a number such as `np.pi` is a constant, and not an input."""
+        found = namespace.get(name)
+        is_native = callable(found) and type(found) not in (FunctionType, MethodType, functools.partial)
+        is_pinned = is_constant(found) or (is_native and not is_open(type(found))) or _is_fixed(found)
+        return (self.pin if is_pinned else self.entry)(namespace, name, label)
+
+    def module(self, name: str) -> Any:
+        """What `import` finds in `sys.modules`."""
+        return self.entry(sys.modules, name, f"the module {name}")
 
     def default(self, function: Closure, name: str, from_end: int | None) -> Any:
         """A real function's default for a parameter: the keyword-only `name`, or the positional one `from_end`."""
@@ -312,6 +386,10 @@ def _gains_from_literal_axes(real: Any, earlier_variants: int) -> bool:
 
 
 def _is_fixed(real: Any) -> bool:
+    if is_open(cls := type(real)):  # even `isinstance` may run its code
+        return is_constant(real) or bool(hook_of(real))
+    if cls is FunctionType:
+        return bool(hook_of(real)) or is_foreign(real)
     if isinstance(real, BuiltinFunctionType):
         return isinstance(real.__self__, (type(None), ModuleType, np.ufunc, type))
     if is_constant(real) or hook_of(real) or library.lookup_subscript(real):
@@ -319,9 +397,13 @@ def _is_fixed(real: Any) -> bool:
     return callable(real) and not isinstance(real, (MethodType, functools.partial)) and _is_library(real)
 
 
+def _is_data(real: Any) -> bool:
+    return (not is_open(type(real)) or is_constant(real)) and is_input(real)
+
+
 def _is_lasting(real: Any) -> bool:
     """A watch keeps its object alive, so data gets none."""
-    return type(real) is FunctionType or (not is_input(real) and _is_fixed(real))
+    return type(real) is FunctionType or (not _is_data(real) and _is_fixed(real))
 
 
 def _is_library(real: Any) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Buffer, StandIn, Trace
+from fuseir.frontend.model import namespaces
 from fuseir.frontend.model.failures import IrregularError
 from fuseir.frontend.model.identity import Aliases
 from fuseir.frontend.model.outside import Outside
@@ -217,8 +218,8 @@ class Snapshot:
         if isinstance(old, list) or place.key in old:
             return old[place.key]
         instance = self._attributes.get(place.store)
-        if instance is not None and instance.origin and hasattr(instance.real, place.key):
-            return self.state.outside.attribute(instance.real, instance.origin, place.key)
+        if instance is not None and instance.origin:
+            return namespaces.current(self.state.outside, instance, place.key)
         return UNBOUND
 
     def set(self, place: Place, value: Any) -> None:

@@ -45,9 +45,13 @@ class Operations(ABC):
     @abstractmethod
     def call_closure(self, function: Closure, args: Sequence[Any], kwargs: dict[str, Any]) -> Any: ...
     @abstractmethod
-    def call_method(self, owner: Instance, name: str, /, *args: Any, **kwargs: Any) -> Any: ...
+    def call_method(self, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any: ...
     @abstractmethod
-    def look_up(self, owner: Instance, name: str) -> Any: ...
+    def look_up(self, owner: Any, name: str) -> Any: ...
+    @abstractmethod
+    def defines(self, owner: Any, name: str) -> bool: ...
+    @abstractmethod
+    def truth_of(self, owner: Any) -> Any: ...
     @abstractmethod
     def split(self, choice: Choice, action: Callable[[Any], Any], *given: Any) -> Any: ...
 
@@ -133,6 +137,7 @@ class Closure(Opaque):
     origin: Source
     frame: Frame | None = None
     defaults: dict[str, Any] = field(default_factory=dict)
+    attributes: dict[str, Any] = field(default_factory=dict)  # of one made during the trace
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.caller(self, *args, **kwargs)
@@ -144,7 +149,7 @@ class Closure(Opaque):
         return ev.call_closure(self, args, kwargs)
 
     def attribute(self, ev: Operations, name: str) -> Any:
-        return self.syntax().name if name == "__name__" else super().attribute(ev, name)
+        return ev.look_up(self, name)
 
     def truth(self, ev: Operations) -> Any:
         return True
@@ -153,7 +158,7 @@ class Closure(Opaque):
         return FunctionType
 
     def references(self) -> Iterable[Any]:
-        return self.frame, *self.defaults.values()
+        return self.frame, self.attributes, *self.defaults.values()
 
     def syntax(self) -> Definition:
         if self.definition is None:
@@ -220,8 +225,7 @@ class Instance(Opaque):
         return ev.call_method(self, name, *args)
 
     def truth(self, ev: Operations) -> Any:
-        method = next((name for name in ("__bool__", "__len__") if overrides(self.cls, name)), None)
-        return ev.call_method(self, method) if method else True
+        return ev.truth_of(self)
 
     def python_type(self, ev: Operations) -> Any:
         return self.cls
@@ -411,7 +415,7 @@ def is_constant(value: Any) -> bool:
         return all(map(is_constant, value))
     if type(value) is slice:
         return is_constant((value.start, value.stop, value.step))
-    return type(value) in _ATOMS or (isinstance(value, _FIXED) and not isinstance(value, np.void))
+    return (cls := type(value)) in _ATOMS or (issubclass(cls, _FIXED) and not issubclass(cls, np.void))
 
 
 def same_constant(a: Any, b: Any) -> bool:
@@ -430,7 +434,7 @@ def same_items(items: Sequence[Any], known: Sequence[Any]) -> bool:
 
 
 def is_namedtuple(cls: type) -> bool:
-    return issubclass(cls, tuple) and hasattr(cls, "_fields") and hasattr(cls, "_make")
+    return issubclass(cls, tuple) and all(class_attribute(cls, name) is not UNBOUND for name in ("_fields", "_make"))
 
 
 def rebuilt(like: Any, items: Any) -> Any:
@@ -488,9 +492,8 @@ def as_constant(value: Any, fix_floats: bool = True) -> Any:
 
 
 def class_attribute(cls: type, name: str) -> Any:
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), UNBOUND)
-
-
-def overrides(cls: type, name: str) -> bool:
-    found = class_attribute(cls, name)
-    return found is not UNBOUND and found is not vars(object).get(name)
+    """Unguarded, so only for what cannot change. `namespaces.find` is for the rest."""
+    for base in cls.__mro__:
+        if name in (members := base.__dict__):
+            return members[name]
+    return UNBOUND

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import functools
 import itertools
 import operator
@@ -14,14 +13,12 @@ import numpy as np
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend import library
-from fuseir.frontend.arrays import Array, Helper, Number, StandIn
+from fuseir.frontend.arrays import Array, Number, StandIn
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.values import (
     UNBOUND,
     Builtin,
-    Choice,
-    Closure,
     Instance,
     Kind,
     Mixed,
@@ -35,9 +32,8 @@ from fuseir.frontend.model.values import (
     is_constant,
     kind_of,
     may_be_unbound,
-    overrides,
 )
-from fuseir.frontend.python import containers, iteration, library_calls, objects, operators, substitutes
+from fuseir.frontend.python import containers, iteration, library_calls, objects, operators, reflection, substitutes
 from fuseir.frontend.regions import branches
 from fuseir.ir.sizes import Size, maximum, minimum
 from fuseir.ir.types import DType
@@ -70,68 +66,11 @@ def _call_library(function: Any, trace: Any, /, *args: Any, **kwargs: Any) -> An
 # Types and attributes
 
 
-@_for(type)
-def _type(ev: Evaluation, value: Any) -> Any:
-    if isinstance(value, Opaque):
-        return value.python_type(ev)
-    if isinstance(value, Helper):
-        raise UnsupportedError("asking for the type of this value cannot be compiled")
-    return value.python_type if isinstance(value, StandIn) else type(value)
-
-
-@_for(isinstance)
-def _isinstance(ev: Evaluation, value: Any, classes: Any) -> Any:
-    if isinstance(value, Choice):
-        return branches.split(ev, value, lambda option: _isinstance(ev, option, classes))
-    return in_python(issubclass, _type(ev, value), classes.real if isinstance(classes, Instance) else classes)
-
-
-@_for(callable)
-def _callable(ev: Evaluation, value: Any) -> bool:
-    return isinstance(value, (Closure, Partial, Builtin)) or overrides(_type(ev, value), "__call__")
-
-
-@_for(getattr)
-def _getattr(ev: Evaluation, owner: Any, name: str, *default: Any) -> Any:
-    try:
-        return objects.get_attribute(ev, owner, name)
-    except ProgramError as raised:
-        has_known_attributes = isinstance(owner, (StandIn, Instance, int, float, str, list, tuple, dict, type(None)))
-        if not (default and has_known_attributes and isinstance(raised.error, AttributeError)):
-            raise
-        return default[0]
-
-
-@_for(hasattr)
-def _hasattr(ev: Evaluation, owner: Any, name: str) -> bool:
-    if isinstance(owner, StandIn):
-        return hasattr(owner.python_type, name)
-    return _getattr(ev, owner, name, UNBOUND) is not UNBOUND
-
-
-@_for(super)
-def _super(ev: Evaluation, *args: Any) -> objects.Super:
-    cls, receiver = args or (ev.load("__class__"), ev.load(ev.frame.definition.parameters[0]))
-    if not isinstance(receiver, Instance):
-        raise UnsupportedError("this use of super() cannot be compiled")
-    return objects.Super(receiver, receiver.cls.__mro__[receiver.cls.__mro__.index(cls) + 1 :])
-
-
-@_for(dataclasses.replace)
-def _replace(ev: Evaluation, old: Any, /, **changes: Any) -> Any:
-    if not isinstance(old, Instance):
-        raise UnsupportedError("this use of dataclasses.replace cannot be compiled")
-    names = [field.name for field in in_python(dataclasses.fields, old.cls) if field.init and field.name not in changes]
-    return ev.call(old.cls, **{name: objects.get_attribute(ev, old, name) for name in names}, **changes)
-
+for _function, _implementation in reflection.FUNCTIONS.items():
+    _for(_function)(_implementation)
 
 _for(np.ndarray)(lambda ev, shape, dtype=float: ev.call(np.empty, shape, dtype))
-_for(issubclass)(lambda ev, cls, classes: in_python(issubclass, cls, classes))
-_for(setattr)(lambda ev, owner, name, value: objects.set_attribute(ev, owner, name, value))
-_for(object.__setattr__)(lambda ev, owner, name, value: objects.store_attribute(ev, owner, name, value))
-_for(object.__init__)(lambda ev, owner: None)
 _for(functools.partial)(lambda ev, function, /, *args, **keywords: Partial(function, args, keywords))
-_for(functools.wraps)(lambda ev, wrapped: Builtin(lambda _, wrapper: wrapper))
 _for(operator.getitem)(lambda ev, owner, key: containers.get_item(ev, owner, key))
 _for(operator.setitem)(lambda ev, owner, key, value: containers.set_item(ev, owner, key, value))
 
@@ -146,6 +85,8 @@ def _len(ev: Evaluation, value: Any) -> Any:
         items = iteration.items_of(ev, value)
         assert isinstance(items, Span)
         return ev.trace.number(items.length(ev.trace))
+    if ev.defines(value, "__len__"):
+        return objects.length_of(ev, value)
     return value.special(ev, "__len__", _len) if isinstance(value, Opaque) else in_python(len, value)
 
 
@@ -355,4 +296,5 @@ _quantifier(any, "or", False)
 
 @_for(abs)
 def _abs(ev: Evaluation, value: Any) -> Any:
-    return operators.unary(ev, "abs", value) if isinstance(value, (Instance, Mixed)) else _in_library(ev, abs, value)
+    is_object = isinstance(value, (Instance, Mixed)) or ev.defines(value, "__abs__")
+    return operators.unary(ev, "abs", value) if is_object else _in_library(ev, abs, value)

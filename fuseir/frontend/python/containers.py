@@ -39,6 +39,8 @@ def get_item(ev: Evaluation, owner: Any, key: Any) -> Any:
         return library_calls.apply(ev, operator.getitem, (owner, _index(key)), {})
     if isinstance(owner, Opaque):
         return owner.special(ev, "__getitem__", get_item, key)
+    if ev.defines(owner, "__getitem__"):
+        return ev.call_method(owner, "__getitem__", key)
     if implementation := library.lookup_subscript(owner):
         return library_calls.apply_library(ev, owner, implementation, (key,), {})
     if isinstance(key := _index(key), Choice):

@@ -64,7 +64,7 @@ def items_of(ev: Evaluation, iterable: Any) -> Items:
             ev.state.generators_run_ahead += 1
             return items_of(ev, ev.call(list, iterable))
         return items_of(ev, _consume(ev, iterable).items())  # type: ignore[misc]
-    if isinstance(iterable, Instance):
+    if isinstance(iterable, Instance) or ev.defines(iterable, "__iter__"):
         return items_of(ev, objects.call_method(ev, iterable, "__iter__"))
     if isinstance(iterable, (Opaque, Helper)):
         what = iterable.describe() if isinstance(iterable, Opaque) else "this object"

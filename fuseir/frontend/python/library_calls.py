@@ -13,6 +13,7 @@ from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Helper, Number, Scalar, StandIn
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import in_python
+from fuseir.frontend.model.outside import is_open
 from fuseir.frontend.model.values import (
     Choice,
     Instance,
@@ -29,6 +30,11 @@ from fuseir.frontend.regions import branches, dynamic_lists
 
 NUMBER_TYPES = {bool, int, float, complex}
 PLAIN_TYPES = {Array, Scalar, Number, *NUMBER_TYPES}
+# What NumPy, `math` and the number types may ask of a named tuple or a member of an enum.
+_NUMPYS_HOOKS = (
+    *("__array__", "__array_ufunc__", "__array_function__", "__array_priority__", "__array_wrap__"),
+    *("__iter__", "__index__", "__int__", "__float__", "__complex__", "__round__"),
+)
 # What these give depends on their argument's value, and not on the type that holds it.
 _BY_VALUE = {int, float, bool, complex, *(each for each in vars(math).values() if callable(each))}
 
@@ -67,6 +73,12 @@ def plain(ev: Evaluation, value: Any, choices: list[Choice]) -> Any:
     """Lists and ranges of run-time length become arrays. Choices stay, and are noted."""
     if type(value) in PLAIN_TYPES or isinstance(value, (StandIn, Helper)):
         return value
+    if (
+        not isinstance(value, Opaque)
+        and is_open(type(value))
+        and any(ev.defines(value, name) for name in _NUMPYS_HOOKS)
+    ):
+        raise UnsupportedError("passing an object with special methods of its own to NumPy cannot be compiled")
     if listed := dynamic_items(value):
         return dynamic_lists.stacked(ev, listed)
     if isinstance(value, (tuple, list)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Number, Scalar, StandIn
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
+from fuseir.frontend.model.namespaces import Entry, ancestors, find
 from fuseir.frontend.model.values import (
+    UNBOUND,
     Choice,
     Instance,
     Mixed,
@@ -21,7 +24,6 @@ from fuseir.frontend.model.values import (
     dynamic_items,
     is_constant,
     kind_of,
-    overrides,
     parts,
 )
 from fuseir.frontend.python import iteration, library_calls, objects
@@ -29,6 +31,15 @@ from fuseir.frontend.python.library_calls import NUMBER_TYPES, PLAIN_TYPES
 from fuseir.frontend.regions import branches
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+# Python joins and repeats sequences only after every other method has declined.
+_LAST_RESORTS = {"add", "iadd", "mul", "rmul", "imul"}
+# The types that each built-in type's operators accept.
+_OPERANDS: dict[type, tuple[type, ...]] = {
+    **{cls: (cls,) for cls in (bool, int, str, bytes, list, tuple, dict, range, NoneType)},
+    **dict.fromkeys((set, frozenset), (set, frozenset)),
+    float: (int, float),
+    complex: (int, float, complex),
+}
 
 
 def binary(ev: Evaluation, name: str, left: Any, right: Any, in_place: bool = False) -> Any:
@@ -45,8 +56,9 @@ def binary(ev: Evaluation, name: str, left: Any, right: Any, in_place: bool = Fa
         return branches.split(ev, left, lambda x: binary(ev, name, x, x if right is left else right, in_place), right)
     if isinstance(right, Choice):
         return branches.split(ev, right, lambda x: binary(ev, name, left, x, in_place), left)
-    if isinstance(left, Instance) or isinstance(right, Instance):
-        return _overloaded(ev, name, left, right, in_place)
+    if any(map(objects.is_object, (left, right))):
+        if (result := _overloaded(ev, name, left, right, in_place)) is not UNBOUND:
+            return result
     is_numeric = [isinstance(x, (StandIn, np.generic)) or type(x) in NUMBER_TYPES for x in (left, right)]
     if not any(isinstance(x, Array) for x in (left, right)) and not all(is_numeric):
         return _on_containers(ev, name, left, right, in_place)
@@ -63,23 +75,81 @@ def _beside(x: Any, other: Any) -> Any:
     return x
 
 
+def _attempts(ev: Evaluation, name: str, left: Any, right: Any, in_place: bool) -> list[tuple[Any, Entry, Any]]:
+    """The methods that Python would try for an operator, in its order, each between its receiver and its argument."""
+    ours, theirs = objects.class_of(left), objects.class_of(right)
+    reflected = f"__{_MIRRORED.get(name, 'r' + name)}__"
+    forward, backward = find(ev.outside, ours, f"__{name}__"), find(ev.outside, theirs, reflected)
+    attempts = [(left, forward, right), (right, backward, left)]
+    if ours is theirs:
+        del attempts[1 + (name in _MIRRORED) :]
+    elif backward and ours in ancestors(ev.outside, theirs):
+        inherited = find(ev.outside, ours, reflected)
+        if name in _MIRRORED or not inherited or inherited.value is not backward.value:
+            attempts.reverse()
+    if in_place:
+        attempts.insert(0, (left, find(ev.outside, ours, f"__i{name}__"), right))
+    return [(receiver, entry, other) for receiver, entry, other in attempts if entry]
+
+
 def _overloaded(ev: Evaluation, name: str, left: Any, right: Any, in_place: bool) -> Any:
-    attempts = [(left, f"__i{name}__", right)] * in_place
-    attempts += [(left, f"__{name}__", right), (right, f"__{_MIRRORED.get(name, 'r' + name)}__", left)]
-    if isinstance(left, StandIn):
-        raise UnsupportedError(f"arithmetic with {right.describe()} cannot be compiled")
-    for receiver, method, other in attempts:
-        if isinstance(receiver, Instance) and overrides(receiver.cls, method):
-            result = objects.call_method(ev, receiver, method, other)
-            if result is not NotImplemented:
-                return result
-    instance = left if isinstance(left, Instance) else right
-    raise UnsupportedError(f"this operation on {instance.describe()} cannot be compiled")
+    """The operator's result. UNBOUND if it is for a built-in method to give, and none of the program's has run."""
+    has_called = False
+    for receiver, entry, other in _attempts(ev, name, left, right, in_place):
+        if objects.is_programs(entry):
+            has_called, result = True, objects.call_entry(ev, receiver, entry, other)
+        elif entry.holder is object:
+            result = _default_comparison(ev, entry.name, receiver, other)
+        elif _declines(ev, receiver, entry, other):
+            continue
+        else:
+            break
+        if isinstance(result, Choice) and any(each is NotImplemented for each in result.options.values()):
+            raise UnsupportedError("an operator that gives NotImplemented on some paths only cannot be compiled")
+        if result is not NotImplemented:
+            return result
+    else:
+        if name in ("eq", "ne"):
+            same = identical(ev, left, right)
+            return same if name == "eq" else branches.negate(ev, same)
+    instances = [x.describe() for x in (left, right) if isinstance(x, Instance)]
+    if instances or has_called:
+        raise UnsupportedError(f"arithmetic with {(*instances, 'this object')[0]} cannot be compiled")
+    return UNBOUND
+
+
+def _default_comparison(ev: Evaluation, method: str, receiver: Any, other: Any) -> Any:
+    """As `object`'s methods. Its `__ne__` is the opposite of whatever `__eq__` the class has."""
+    equals = find(ev.outside, objects.class_of(receiver), "__eq__")
+    if method == "__ne__" and equals and equals.holder is not object:
+        result = objects.call_method(ev, receiver, "__eq__", other)
+        return result if result is NotImplemented else branches.negate(ev, result)
+    if method in ("__eq__", "__ne__") and identical(ev, receiver, other) is True:
+        return method == "__eq__"
+    return NotImplemented
+
+
+def _declines(ev: Evaluation, receiver: Any, entry: Entry, other: Any) -> bool:
+    """Whether a built-in method is known to leave the operation to the other operand."""
+    holder, cls = entry.holder, objects.class_of(other)
+    if holder is np.ndarray or issubclass(holder, np.generic):
+        is_in_place = entry.name.startswith("__i")
+        if ufunc := find(ev.outside, cls, "__array_ufunc__"):
+            return ufunc.value is None and not is_in_place
+        priority = isinstance(receiver, Array) and objects.attribute_or(ev, other, "__array_priority__", 0)
+        return bool(kind_of(priority)) and as_constant(priority) > 0
+    if holder in (list, tuple, str, bytes) and entry.name.strip("_") in _LAST_RESORTS:
+        return True
+    if holder not in _OPERANDS or (holder in (str, bytes) and entry.name == "__mod__"):
+        return False
+    return not issubclass(cls, _OPERANDS[holder])
 
 
 def unary(ev: Evaluation, name: str, operand: Any) -> Any:
     if isinstance(operand, Opaque):
         return operand.special(ev, f"__{name}__", lambda ev, value: unary(ev, name, value))
+    if ev.defines(operand, f"__{name}__"):
+        return ev.call_method(operand, f"__{name}__")
     return in_python(getattr(operator, name), operand)
 
 
@@ -94,6 +164,8 @@ def identical(ev: Evaluation, left: Any, right: Any) -> Any:
         if kind_of(left) and kind_of(right) and bool not in (type(left), type(right)):
             raise UnsupportedError("`is` between numbers cannot be compiled")
         return left is right
+    if any(isinstance(x, Instance) for x in (left, right)) and objects.class_of(left) is not objects.class_of(right):
+        return False
     origins = [ev.outside.origins.get(id(x)) for x in (left, right)]
     if origins[0] and origins[1]:
         reals = dict(ev.outside.leaves)
@@ -108,6 +180,8 @@ def identical(ev: Evaluation, left: Any, right: Any) -> Any:
 
 
 def contains(ev: Evaluation, container: Any, item: Any) -> Any:
+    if ev.defines(container, "__contains__"):
+        return ev.call(bool, ev.call_method(container, "__contains__", item))
     if isinstance(container, Opaque) and not isinstance(container, Range):
         return container.special(ev, "__contains__", contains, item)
     if isinstance(container, Array) or dynamic_items(container):

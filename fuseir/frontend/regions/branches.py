@@ -57,6 +57,8 @@ def truth(ev: Evaluation, value: Any, specialise: bool = False) -> bool | Value:
         return known
     if isinstance(value, Opaque):
         return truth(ev, value.truth(ev), specialise and not isinstance(value, Choice))
+    if ev.defines(value, "__bool__") or ev.defines(value, "__len__"):
+        return truth(ev, ev.truth_of(value), specialise)
     if dynamic_items(value):
         return truth(ev, ev.call(len, value) > 0, specialise)
     return True if callable(value) and not isinstance(value, (type, Helper)) else in_python(bool, value)
