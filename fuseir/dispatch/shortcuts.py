@@ -13,7 +13,7 @@ from fuseir.runtime.shortcut import Function, shortcut
 
 def past_guards(signature: entry.Signature, capture: Capture, call: Function, long_way: Function) -> Function | None:
     """`long_way` is the variant's Python entry. It takes every call that the shortcut is unsure of."""
-    code = signature.function.__code__
+    code = signature.code
     takes_parameters = capture.origins == [Argument(name) for name in signature.names]
     if not takes_parameters or len(signature.names) != code.co_argcount:
         return None

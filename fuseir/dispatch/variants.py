@@ -105,12 +105,14 @@ class Variants:
         with _compiling:
             self._chain: list[Callable[..., Any]] = []
             self._extend: Callable[[Callable[..., Any]], None] = functools.partial(setattr, self, "__call__")
+            self._signature: entry.Signature | None = None
             self._latest: causes.Conditions | None = None
             self._extend(functools.partial(self._miss, self._chain, 0))
 
-    @functools.cached_property
+    @property
     def signature(self) -> entry.Signature:
-        return entry.Signature(self.function)
+        self._signature = self._signature or entry.Signature(self.function)
+        return self._signature
 
     def _add(self, variant: Callable[..., Any], extend: Callable[[Callable[..., Any]], None]) -> Callable[..., Any]:
         extend(functools.partial(self._miss, self._chain, len(self._chain) + 1))
@@ -123,14 +125,17 @@ class Variants:
         return self._add(shortcut or variant, functools.partial(entry.set_otherwise, variant))
 
     def _in_python(self, guards: Guards | None, target: Callable[..., Any]) -> Callable[..., Any]:
+        is_residual = target is not self.function  # it would not follow a change of the function's code
         if not self._is_part:
             target = with_numpy_rules(self.function, target)
-        if guards:
-            return self._add_entry(entry.python_entry(self.signature, guards, target))
+        if guards or is_residual:
+            return self._add_entry(entry.python_entry(self.signature, guards or (), target))
         return self._add(target, lambda _: None)
 
     def _miss(self, chain: list[Callable[..., Any]], tried: int, /, *args: Any, **kwargs: Any) -> Any:
         with _compiling:
+            if self._signature and self._signature.code is not self.function.__code__:
+                self.forget()
             if chain is not self._chain:
                 action = self.__call__
             elif tried < len(chain):  # another thread has compiled in the meantime

@@ -24,6 +24,8 @@ from fuseir.frontend.recipes import Apply, Display, Leaf, Made, Node, Recipe, Se
 PREFIX = "_f_"  # keeps generated names apart from the function's parameters
 _RESULTS = f"{PREFIX}results"  # the tuple that the compiled code gives
 _OTHERWISE = f"{PREFIX}otherwise"
+_ARGS, _KWARGS = f"{PREFIX}args", f"{PREFIX}kwargs"
+_GIVEN = f"*{_ARGS}, **{_KWARGS}"
 ERROR_STATE = umath._extobj_contextvar
 _errstate = ERROR_STATE.get
 QUIET: list[object] = [None]  # the last floating-point error state that was found not to raise
@@ -53,10 +55,11 @@ def _numpy_has_to_run() -> bool:
 
 
 class Signature:
-    """A function's parameters, as source text."""
+    """The parameters of a function's present code, as source text."""
 
     def __init__(self, function: FunctionType) -> None:
-        self.function, code = function, function.__code__
+        self.function = function
+        self.code = code = function.__code__
         names = list(code.co_varnames)
         positional = names[: code.co_argcount]
         keywords = names[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
@@ -65,19 +68,25 @@ class Signature:
         stars = [f"**{next(rest)}"] if code.co_flags & inspect.CO_VARKEYWORDS else []
         slash = code.co_posonlyargcount
         declared = [*positional[:slash], *["/"] * bool(slash), *positional[slash:], *(star or ["*"] * bool(keywords))]
-        self.declaration = ", ".join([*declared, *keywords, *stars])
         self.forwarding = ", ".join([*positional, *star, *(f"{name}={name}" for name in keywords), *stars])
         self.names = [*positional, *(each.lstrip("*") for each in star), *keywords, *(each[2:] for each in stars)]
-        self.bind = self.define([f"return {{{', '.join(f'{name!r}: {name}' for name in self.names)}}}"], {})
+        self.listed = f"({''.join(f'{name}, ' for name in self.names)})"
+        self.binder = _define(", ".join([*declared, *keywords, *stars]), [f"return {self.listed}"], {})
+        self.binder.__qualname__ = function.__qualname__
 
-    def define(self, lines: Sequence[str], constants: dict[str, Any]) -> FunctionType:
-        namespace = dict(constants)
-        body = "\n ".join(lines)
-        exec(compile(f"def {PREFIX}entry({self.declaration}):\n {body}", "<fuseir entry>", "exec"), namespace)
-        made: FunctionType = namespace.pop(f"{PREFIX}entry")
-        made.__defaults__, made.__kwdefaults__ = self.function.__defaults__, self.function.__kwdefaults__
-        made.__qualname__ = self.function.__qualname__
-        return made
+    def values(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """One for each of `names`, with the defaults that the function has now."""
+        self.binder.__defaults__, self.binder.__kwdefaults__ = self.function.__defaults__, self.function.__kwdefaults__
+        return self.binder(*args, **kwargs)  # type: ignore[no-any-return]
+
+    def bind(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return dict(zip(self.names, self.values(*args, **kwargs), strict=True))
+
+
+def _define(parameters: str, lines: Sequence[str], namespace: dict[str, Any]) -> FunctionType:
+    body = "\n ".join(lines)
+    exec(compile(f"def {PREFIX}entry({parameters}):\n {body}", "<fuseir entry>", "exec"), namespace)
+    return namespace.pop(f"{PREFIX}entry")  # type: ignore[no-any-return]
 
 
 class _Writer:
@@ -147,10 +156,27 @@ class _Writer:
         objects = [f"{self.code(Made(at))} = {self.code(each)}" for at, each in enumerate(recipe.objects)]
         return [*objects, *map(self.code, recipe.stores), f"return {self.code(recipe.result)}"]
 
+    def binding(self, signature: Signature) -> list[str]:
+        """Lines that assign the function's parameters. A call that gives each by position needs no binder."""
+        function, binder = self.name(signature.function), self.name(signature.binder)
+        defaults = ["__defaults__", *["__kwdefaults__"] * bool(signature.code.co_kwonlyargcount)]
+        is_current = " and ".join(f"{function}.{each} is {binder}.{each}" for each in defaults)
+        values = f"({binder} if {is_current} else {self.name(signature.values)})({_GIVEN})"
+        if (count := signature.code.co_argcount) == len(signature.names):
+            values = f"{_ARGS} if not {_KWARGS} and {PREFIX}len({_ARGS}) == {count} else {values}"
+        return [f"{signature.listed} = {values}"]
+
     def entry(self, signature: Signature, lines: Sequence[str]) -> FunctionType:
-        """A function that runs `lines`. They may `break`, to pass the call on."""
-        body = ["while True:", *(f" {line}" for line in lines), f"return {_OTHERWISE}({signature.forwarding})"]
-        return signature.define(body, {**self.namespace, _OTHERWISE: None})
+        """A function that runs `lines`. They may `break`, to pass the call on.
+
+        It takes any arguments, since the function's code and defaults may be replaced, as autoreload does.
+        """
+        lines = [*self.binding(signature), *lines]
+        is_current = f"{self.name(signature.function)}.__code__ is {self.name(signature.code)}"
+        body = [f"while {is_current}:", *(f" {line}" for line in lines), f"return {_OTHERWISE}({_GIVEN})"]
+        made = _define(_GIVEN, body, {**self.namespace, _OTHERWISE: None})
+        made.__qualname__ = signature.function.__qualname__
+        return made
 
 
 def set_otherwise(entry: FunctionType, otherwise: Callable[..., Any]) -> None:

@@ -145,7 +145,6 @@ class _Splitter:
         arguments = copy.deepcopy(self.definition.node.args)
         arguments.defaults, arguments.kw_defaults = [], [None] * len(arguments.kwonlyargs)
         made, _ = self._function(arguments, body, self.definition.node)
-        made.__defaults__, made.__kwdefaults__ = self.function.__defaults__, self.function.__kwdefaults__
         return made
 
     def _function(

@@ -9,6 +9,7 @@ import gc
 import threading
 from collections.abc import Callable
 from dataclasses import replace
+from enum import Enum
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any, NamedTuple
 
@@ -31,6 +32,12 @@ class Entry(NamedTuple):
     @property
     def label(self) -> str:
         return f"{self.holder.__name__}.{self.name}"
+
+
+def is_object(value: Any) -> bool:
+    """Whether the program may have given it special methods. A named tuple, an enum or a class can have them too."""
+    cls = type(value)
+    return cls is Instance or (issubclass(cls, (tuple, Enum, type)) and is_open(cls))
 
 
 def _dict_of(cls: type) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Helper, Number, Scalar, StandIn
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import in_python
-from fuseir.frontend.model.outside import is_open
+from fuseir.frontend.model.namespaces import is_object
 from fuseir.frontend.model.values import (
     Choice,
     Instance,
@@ -73,11 +73,7 @@ def plain(ev: Evaluation, value: Any, choices: list[Choice]) -> Any:
     """Lists and ranges of run-time length become arrays. Choices stay, and are noted."""
     if type(value) in PLAIN_TYPES or isinstance(value, (StandIn, Helper)):
         return value
-    if (
-        not isinstance(value, Opaque)
-        and is_open(type(value))
-        and any(ev.defines(value, name) for name in _NUMPYS_HOOKS)
-    ):
+    if not isinstance(value, Opaque) and is_object(value) and any(ev.defines(value, name) for name in _NUMPYS_HOOKS):
         raise UnsupportedError("passing an object with special methods of its own to NumPy cannot be compiled")
     if listed := dynamic_items(value):
         return dynamic_lists.stacked(ev, listed)

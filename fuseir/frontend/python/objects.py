@@ -30,7 +30,7 @@ from fuseir.frontend.arrays import Array, Helper, Method, StandIn
 from fuseir.frontend.model import namespaces
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
-from fuseir.frontend.model.namespaces import Entry, find, is_data_descriptor, value_of
+from fuseir.frontend.model.namespaces import Entry, find, is_data_descriptor, is_object, value_of
 from fuseir.frontend.model.outside import hook_of, is_foreign, is_open
 from fuseir.frontend.model.values import (
     UNBOUND,
@@ -61,13 +61,6 @@ def class_of(value: Any) -> Any:
     if isinstance(value, (Opaque, Helper)):
         raise UnsupportedError("asking for the type of this value cannot be compiled")
     return value.python_type if isinstance(value, StandIn) else type(value)
-
-
-def is_object(value: Any) -> bool:
-    """Whether the program may have given it special methods: a named tuple, an enum or a metaclass can have them."""
-    if isinstance(value, (Opaque, StandIn, Helper)):
-        return isinstance(value, Instance)
-    return is_open(type(value))
 
 
 def is_programs(entry: Entry) -> bool:
@@ -182,9 +175,9 @@ def _in_order(ev: Evaluation, owner: Any, name: str, own: Callable[[], Any]) -> 
     """A data descriptor of the class comes first, then what the object itself has, then the rest of the class."""
     cls, outside = class_of(owner), ev.outside
     entry = find(outside, cls, name)
-    if not (entry and is_data_descriptor(outside, entry.value) and find(outside, type(entry.value), "__get__")):
-        if (found := own()) is not UNBOUND:
-            return found
+    comes_first = entry and is_data_descriptor(outside, entry.value) and find(outside, type(entry.value), "__get__")
+    if not comes_first and (found := own()) is not UNBOUND:
+        return found
     if not entry:
         raise _no_attribute(cls, name)
     return bind(ev, entry, owner, cls)
@@ -271,9 +264,8 @@ def bind(ev: Evaluation, entry: Entry, receiver: Any, cls: type) -> Any:
 
 
 def _bind_unknown(ev: Evaluation, entry: Entry, receiver: Any, cls: type) -> Any:
-    raise UnsupportedError(
-        f"{'a call of' if callable(entry.value) else 'the attribute'} {entry.label} cannot be compiled"
-    )
+    what = "a call of" if callable(entry.value) else "the attribute"
+    raise UnsupportedError(f"{what} {cls.__name__}.{entry.name} cannot be compiled")
 
 
 def _bind_function(ev: Evaluation, entry: Entry, receiver: Any, cls: type) -> Any:

@@ -12,7 +12,7 @@ from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Number, Scalar, StandIn
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
-from fuseir.frontend.model.namespaces import Entry, ancestors, find
+from fuseir.frontend.model.namespaces import Entry, ancestors, find, is_object
 from fuseir.frontend.model.values import (
     UNBOUND,
     Choice,
@@ -56,9 +56,9 @@ def binary(ev: Evaluation, name: str, left: Any, right: Any, in_place: bool = Fa
         return branches.split(ev, left, lambda x: binary(ev, name, x, x if right is left else right, in_place), right)
     if isinstance(right, Choice):
         return branches.split(ev, right, lambda x: binary(ev, name, left, x, in_place), left)
-    if any(map(objects.is_object, (left, right))):
-        if (result := _overloaded(ev, name, left, right, in_place)) is not UNBOUND:
-            return result
+    result = _overloaded(ev, name, left, right, in_place) if is_object(left) or is_object(right) else UNBOUND
+    if result is not UNBOUND:
+        return result
     is_numeric = [isinstance(x, (StandIn, np.generic)) or type(x) in NUMBER_TYPES for x in (left, right)]
     if not any(isinstance(x, Array) for x in (left, right)) and not all(is_numeric):
         return _on_containers(ev, name, left, right, in_place)
