@@ -343,7 +343,7 @@ class Outside:
             return self.load(contents, holder.attribute("cell_contents", name), basis=basis)
         return self._global_variable(real, name)
 
-    def _global_variable(self, function: FunctionType, name: str) -> Any:
+    def _global_variable(self, function: Any, name: str) -> Any:
         if (found := self.entry(function.__globals__, name, name)) is UNBOUND:
             found = self.library_entry(function.__builtins__, name, name)
         if found is UNBOUND:
