@@ -11,7 +11,7 @@ from fuseir.autodiff.replay import Replay
 from fuseir.autodiff.tapes import is_active
 from fuseir.ir.core import Family, Function, Op, OpDef, Region, Trait, Value
 from fuseir.ops.graph import Graph
-from fuseir.passes.dead_code import remove_dead_code
+from fuseir.passes.dead_code import backward_slice
 
 # It has no NumPy function, so the front end can never turn what follows from it into a constant.
 _vary = OpDef(
@@ -50,7 +50,7 @@ class Linearization:
         aux: Sequence[Value] = (),
     ) -> None:
         self._graph, self._inputs = graph, inputs
-        needed = remove_dead_code(Function("", Region((), tuple(ops), (*results, *aux)))).body.ops
+        needed = backward_slice(Function("", Region((), tuple(ops), (*results, *aux)))).body.ops
         self._region = Region((), needed, tuple(results))
         self._forward = forward = Replay(graph, active_values(self._region, inputs))
         self._recordings: dict[Op, Recording] = {}

@@ -16,14 +16,14 @@ from fuseir.ir.sizes import ZERO, Size, symbol
 from fuseir.ir.types import DType, TensorType
 from fuseir.ops import control
 from fuseir.ops.graph import Graph
-from fuseir.passes.dead_code import remove_dead_code
+from fuseir.passes.dead_code import backward_slice
 
 
 def close(
     name: str, body: Region, windows: Sequence[Value], facts: Sequence[Size], grid_rank: int
 ) -> tuple[Function, list[int], list[str]]:
     """The function, the positions of the `windows` that it takes, and the symbols whose values follow them."""
-    body = remove_dead_code(Function(name, body)).body
+    body = backward_slice(Function(name, body)).body
     captured = set(body.captures)
     used = [at for at, window in enumerate(windows) if window in captured]
     taken = [windows[at] for at in used]

@@ -24,7 +24,7 @@ from fuseir.ir.types import TensorType
 from fuseir.ops import control, reductions, views
 from fuseir.ops.cotangents import flip, replaced
 from fuseir.ops.graph import Graph
-from fuseir.passes.dead_code import remove_dead_code
+from fuseir.passes.dead_code import backward_slice
 
 MOST_UNROLLED_TRIPS = 1000
 
@@ -45,7 +45,7 @@ def flatten(function: Function, arguments: Mapping[int, Layout], sizes: Mapping[
     for position, layout in arguments.items():
         graph.layouts.add_argument(params[position], layout)
     flattener = _Flattener(graph)
-    results = flattener.inline(remove_dead_code(function).body, params)
+    results = flattener.inline(backward_slice(function).body, params)
     for value in (*results, *(condition for check in flattener.checks for condition in check.operands)):
         if value in graph.refused:
             raise graph.refused[value]

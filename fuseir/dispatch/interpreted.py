@@ -28,7 +28,7 @@ def run_interpreted(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping
         return tuple(map(_held_as, traced.convention.results, results))
 
     with np.errstate(all="ignore"):
-        return entry.compiled_entry(signature, outcome, traced.adapt(call))(*args, **kwargs)
+        return entry.compiled_entry(signature, outcome, traced.adapt(call), can_replay=False)(*args, **kwargs)
 
 
 def _held_as(passing: Passing, result: interpreter.Array) -> Any:

@@ -59,7 +59,8 @@ def plan(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any])
 
     shared = SharedState(options, on_capture=record_and_protect)
     outcome = lazy.capture_call(function, Signature(function).bind(*args, **kwargs))
-    if isinstance(outcome, Capture) and lazy.compiles_whole(outcome):
+    is_strict = isinstance(owner := getattr(fn, "__func__", fn), Jit) and owner.shared.strict
+    if isinstance(outcome, Capture) and (is_strict or not outcome.objection) and lazy.compiles_whole(outcome):
         record(outcome)
     else:
         args, kwargs = copied((tuple(args), dict(kwargs)))
@@ -68,7 +69,6 @@ def plan(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any])
         finally:
             for array, contents in reversed(written):
                 array[...] = contents
-    owner = getattr(fn, "__func__", fn)
     causes = list(owner.shared.causes) if isinstance(owner, Jit) else []
     return Plan(function.__name__, parts, list(shared.breaks), causes)
 

@@ -17,7 +17,7 @@ def past_guards(signature: entry.Signature, capture: Capture, call: Function, lo
     takes_parameters = capture.origins == [Argument(name) for name in signature.names]
     if not takes_parameters or len(signature.names) != code.co_argcount:
         return None
-    if capture.errors or capture.with_retries(call) is not call:
+    if capture.recovery.wrap(capture.with_retries(call), can_replay=True) is not call:
         return None
     bases, recipe = [step.basis for step in capture.guards], capture.recipe
     if None in bases or recipe.objects or recipe.stores:

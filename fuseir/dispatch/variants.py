@@ -15,7 +15,7 @@ from typing import Any
 
 from fuseir import environment, pipeline
 from fuseir.chunked import with_numpy_rules
-from fuseir.dispatch import causes, checking, lazy, shortcuts
+from fuseir.dispatch import causes, checking, lazy, shortcuts, signals
 from fuseir.errors import FuseIRError, Location, UnsupportedError
 from fuseir.executable import Executable
 from fuseir.frontend import entry
@@ -141,7 +141,7 @@ class Variants:
             elif tried < len(chain):  # another thread has compiled in the meantime
                 action = chain[tried]
             else:
-                with _without_collections():
+                with signals.passing_on_signals(), _without_collections():
                     action = self._new_variant(args, kwargs)
         return action(*args, **kwargs)
 
@@ -166,6 +166,8 @@ class Variants:
         is_lazy = lazy.is_lazy(outcome)
         if self._is_part and not (is_lazy or causes.has_array_work(outcome)):
             return self._in_python(outcome.on_arguments, function)
+        if outcome.objection and not shared.strict:
+            return self._split(lazy.failure(function, arguments, outcome, outcome.objection))
         try:
             chunked = lazy.chunked_call(outcome, shared.options, shared.count, self._is_part) if is_lazy else None
         except UnsupportedError as error:

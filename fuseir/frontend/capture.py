@@ -14,11 +14,13 @@ from fuseir.errors import FuseIRError, Location, UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import DynamicValueError, Retrace, Trace, Traced
 from fuseir.frontend.evaluator.evaluator import Evaluator
+from fuseir.frontend.evaluator.waiting import waiting_loop
 from fuseir.frontend.model import namespaces
 from fuseir.frontend.model.failures import IrregularError, LostViewError, ProgramError, ZeroTripError, is_fault
 from fuseir.frontend.model.guards import Argument, Guard, Guards, Known, Read, Source, Test
 from fuseir.frontend.model.values import Precautions
 from fuseir.frontend.recipes import Recipe
+from fuseir.frontend.recovery import Recovery, plan_recovery
 from fuseir.frontend.results import Results, plain_results
 from fuseir.ir.core import Function
 
@@ -32,7 +34,8 @@ class Capture:
     inputs: list[Any]  # as they were in this call
     recipe: Recipe
     stores_to: list[Source]  # the objects from outside that the recipe assigns to
-    errors: dict[str, BaseException]  # what the program raises when the check with this message fails
+    recovery: Recovery
+    objection: UnsupportedError | None  # why a part is better left to Python, where `strict` allows that
     with_retries: Callable[[Callable[..., Any]], Callable[..., Any]]  # wraps the compiled call; see `capacities`
     standalone: Callable[[], Function]  # a program that returns just what the function does
 
@@ -124,6 +127,7 @@ def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: Gu
         ev.aliases.commit(written)
     name = "".join(each for each in function.__name__ if each.isascii() and (each.isalnum() or each == "_"))
     traced = ev.trace.finish(name if name.isidentifier() else "f", results.leaves)
+    recovery = plan_recovery(ev)
     return Capture(
         traced,
         outside.steps,
@@ -132,7 +136,8 @@ def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: Gu
         [real for _, real in outside.leaves],
         results.recipe,
         results.stores_to,
-        ev.errors,
+        recovery,
+        waiting_loop(ev) or recovery.objection,
         ev.capacities.retrier(),
         lambda: ev.trace.guarded(ev.graph.finish(traced.function.name, [x.value for x in plain_results(ev, result)])),
     )

@@ -5,7 +5,6 @@ No other module writes the code of a guard or of a result.
 
 from __future__ import annotations
 
-import copy
 import inspect
 import keyword
 from collections.abc import Callable, Sequence
@@ -15,7 +14,6 @@ from typing import Any
 import numpy as np
 from numpy._core import umath
 
-from fuseir.errors import FuseIRError
 from fuseir.frontend.capture import Capture
 from fuseir.frontend.model.guards import Argument, Attribute, Computed, Guard, Guards, Item, Known, Read, Source, Test
 from fuseir.frontend.model.values import same_constant, same_items
@@ -195,27 +193,24 @@ def reader(signature: Signature, guards: Guards, sources: Sequence[Source]) -> F
     return writer.entry(signature, [*writer.guards(guards), f"return [{writer.listed(sources)}]"])
 
 
-def compiled_entry(signature: Signature, capture: Capture, call: Callable[..., Any]) -> FunctionType:
+def compiled_entry(
+    signature: Signature, capture: Capture, call: Callable[..., Any], can_replay: bool = True
+) -> FunctionType:
     """`call` takes the capture's inputs, and gives a tuple of its outputs or NotImplemented."""
-
-    def programs_own(error: FuseIRError) -> BaseException:
-        return copy.copy(errors[error.message]) if error.message in errors else error
-
-    errors, writer = capture.errors, _Writer()
+    writer = _Writer()
     name, guards = writer.name, writer.guards(capture.guards)
     writer.leaves = [
         writer.code(capture.origins[each.index]) if each.from_input else f"{_RESULTS}[{each.index}]"
         for each in capture.traced.outputs
     ]
-    run = [f"{_RESULTS} = {name(capture.with_retries(call))}({writer.listed(capture.origins)})"]
-    if errors:
-        handler = f"except {name(FuseIRError)} as {PREFIX}raised: raise {name(programs_own)}({PREFIX}raised) from None"
-        run = [f"try: {run[0]}", handler]
+    recovering = capture.recovery.wrap(capture.with_retries(call), can_replay)
+    in_python = f"return {name(signature.function)}({signature.forwarding})"
     lines = [
         *guards,
         f"if {name(_errstate)}() is not {name(QUIET)}[0] and {name(_numpy_has_to_run)}():",
-        f" return {name(signature.function)}({signature.forwarding})",
-        *run,
+        f" {in_python}",
+        f"{_RESULTS} = {name(recovering)}({writer.listed(capture.origins)})",
+        f"if {_RESULTS} is None: {in_python}",
         f"if {_RESULTS} is {name(NotImplemented)}: break",
         *writer.recipe(capture.recipe),
     ]

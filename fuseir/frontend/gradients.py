@@ -22,7 +22,7 @@ from fuseir.ir.sizes import symbol
 from fuseir.ir.types import tensor
 from fuseir.ops import marks
 from fuseir.ops.cotangents import zeros_like
-from fuseir.passes.dead_code import remove_dead_code
+from fuseir.passes.dead_code import backward_slice
 
 # Evaluates a call of any callable over stand-ins.
 Call = Callable[..., Any]
@@ -180,7 +180,7 @@ class Pullback:
             found = self._linearization.pull_back(given)
         (outer,) = graph.scopes
         body = Region((*outer.params, *scope.params), (*outer.ops, *scope.ops), tuple(found))
-        return remove_dead_code(self._trace.guarded(Function("pullback", body)))
+        return backward_slice(self._trace.guarded(Function("pullback", body)))
 
     def __call__(self, cotangent: Any) -> tuple[Any, ...]:
         help = "call it in the compiled code that made it, or call fuseir.vjp outside jit"

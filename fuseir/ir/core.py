@@ -80,6 +80,8 @@ class OpDef:
     traits: Trait = Trait.NONE
     # (op) -> sizes that must be nonnegative for the op to be valid; checked at run time unless proved.
     requires: Callable[[Op], Sequence[Size]] | None = None
+    # (op) -> whether it may raise, or never end, though its requirements hold.
+    partial: Callable[[Op], bool] | None = None
     # (facts, **attrs): records what holds inside the op's regions or, if it has none, after it.
     teaches: Callable[..., None] | None = None
     # (graph, *operands, **attrs) -> an equal value that is simpler, or None.
@@ -174,6 +176,17 @@ class Op:
     @cached_property
     def has_effect(self) -> bool:
         return self.family is Family.EFFECT or any(op.has_effect for region in self.regions for op in region.ops)
+
+    @cached_property
+    def is_partial(self) -> bool:
+        """Whether it may raise or never end, other than at a `check`."""
+        is_itself = self.definition.partial is not None and self.definition.partial(self)
+        return is_itself or any(op.is_partial for region in self.regions for op in region.ops)
+
+    @property
+    def must_run(self) -> bool:
+        """Whether it would show if the op were dropped, or passed another such, though its results are unused."""
+        return self.has_effect or self.is_partial
 
     @cached_property
     def inputs(self) -> tuple[Value, ...]:

@@ -80,6 +80,7 @@ while_ = OpDef(
     reference=None,
     region_labels=("test", "do"),
     traits=Trait.LOOP,
+    partial=lambda op: True,
 )
 
 

@@ -155,6 +155,8 @@ ROUTINES = frozenset(
     for prefix, names in {"linalg.": _LINALG, "fft.": _FFT, "math.": _MATH, "": _PLAIN}.items()
     for name in names.split()
 )
+# These give a result for any values. The rest may raise, as for a singular matrix.
+_TOTAL = ("fft.", "linalg.det", "linalg.slogdet", "linalg.qr", "median", "nanmedian", "searchsorted", "interp")
 
 
 def _routine_type(
@@ -192,6 +194,7 @@ routine = OpDef(
         "options": Attribute(Kind.STRING, "{}"),
     },
     requires=lambda op: [extent for result in op.results for extent in result.shape],
+    partial=lambda op: not op.attrs["name"].startswith(_TOTAL),
     vjp=routine_vjp,
     exact=False,
 )

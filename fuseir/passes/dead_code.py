@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from fuseir.ir.core import Function, Op, Region, Value
@@ -13,9 +13,18 @@ _LOOPS = (control.for_, control.while_)
 
 
 def remove_dead_code(function: Function) -> Function:
+    return _keep(function, lambda op: op.must_run)
+
+
+def backward_slice(function: Function) -> Function:
+    """For a copy of ops that run elsewhere too. An unused one goes even if it may raise or never end."""
+    return _keep(function, lambda op: op.has_effect)
+
+
+def _keep(function: Function, is_root: Callable[[Op], bool]) -> Function:
     live: set[Value | str | Op] = set(function.results)
     live.update(name for value in function.results for name in value.type.symbols)
-    _mark(function.body, live)
+    _mark(function.body, live, is_root)
     return Function(function.name, Region(function.params, _sweep(function.body, live), function.results))
 
 
@@ -27,12 +36,10 @@ def _kept(op: Op, live: set[Value | str | Op]) -> list[bool]:
     return [at == op.attrs.get("until") or not live.isdisjoint(slot) for at, slot in enumerate(slots)]
 
 
-def _mark(region: Region, live: set[Value | str | Op]) -> None:
+def _mark(region: Region, live: set[Value | str | Op], is_root: Callable[[Op], bool]) -> None:
     for op in reversed(region.ops):
         if not (
-            op.has_effect
-            or not live.isdisjoint(op.results)
-            or (not op.regions and not live.isdisjoint(op.bound_symbols))
+            is_root(op) or not live.isdisjoint(op.results) or (not op.regions and not live.isdisjoint(op.bound_symbols))
         ):
             continue
         live.add(op)
@@ -46,7 +53,7 @@ def _mark(region: Region, live: set[Value | str | Op]) -> None:
             for inner in op.regions:
                 is_test = op.definition is control.while_ and inner is op.regions[0]
                 live.update(inner.results if is_test else _select(inner.results, kept))
-                _mark(inner, live)
+                _mark(inner, live, is_root)
             if op.definition in _LOOPS:
                 live.update(_select(op.operands, kept))
 

@@ -36,7 +36,7 @@ def _raise_checks(region: Region) -> Region:
             )
         if op.definition in (control.check, control.assume) and not op.operands:
             settled.append(op)
-        elif op.has_effect or op.family is Family.BIND:
+        elif op.must_run or op.family is Family.BIND:
             settled += [*pure, op]
             pure = []
         else:

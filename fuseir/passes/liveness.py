@@ -45,7 +45,7 @@ def is_committed_next(ops: Sequence[Op], param: Value) -> bool:
         if op.definition is control.commit:
             if op.operands[0] is param:
                 return op.operands[1] is value
-        elif op.has_effect:
+        elif op.must_run:
             return False
         elif op.family is Family.WRITE and op.operands[0] is value:
             value = op.result

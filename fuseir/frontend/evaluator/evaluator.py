@@ -202,7 +202,7 @@ class Evaluator(Evaluation):
         return bound
 
     def load(self, name: str) -> Any:
-        frame = self._owner(name)
+        frame = self.frame_of(name)
         if frame is None:
             return self.outside.variable(self.frame.function, self.frame.definition.mangled(name))
         value = frame.variables.get(name, UNBOUND)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fuseir.errors import UnsupportedError
+from fuseir.frontend.evaluator import waiting
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.values import UNBOUND, LiveOut, Partial, Stream, as_constant
@@ -55,7 +56,7 @@ def _unary(ev: Evaluation, node: ast.UnaryOp) -> Any:
 def condition(ev: Evaluation, node: ast.expr) -> Any:
     """A value with the expression's truth. Unlike its value, that has one type on every path."""
     if not isinstance(node, ast.BoolOp):
-        return ev.evaluate(node)
+        return waiting.note_test(ev, node, ev.evaluate(node))
     tests = [lambda each=each: condition(ev, each) for each in node.values]
     return branches.connect(ev, isinstance(node.op, ast.And), tests)
 

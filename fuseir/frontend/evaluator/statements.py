@@ -13,7 +13,7 @@ from fuseir.errors import UnsupportedError
 from fuseir.frontend.evaluator import expressions
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
-from fuseir.frontend.model.values import DONE, RESULT, RUNNING, SKIP, STOP, UNBOUND, Instance, as_constant
+from fuseir.frontend.model.values import DONE, RESULT, RUNNING, SKIP, STOP, UNBOUND, Instance, is_constant
 from fuseir.frontend.python import construction, containers, iteration, objects, operators
 from fuseir.frontend.regions import branches
 from fuseir.frontend.syntax import names
@@ -127,32 +127,41 @@ def _return(ev: Evaluation, node: ast.Return) -> None:
     ev.frame.variables.update({RESULT: result, SKIP: True, STOP: True, DONE: True})
 
 
-def _message(ev: Evaluation, node: ast.expr) -> Any:
-    """An exception's argument. A part that is known only at run time is shown as its source."""
-    if isinstance(node, ast.JoinedStr):
-        return "".join(_message(ev, part) for part in node.values)
+def _error(ev: Evaluation, cls: type[BaseException], arguments: Sequence[ast.expr]) -> ProgramError:
+    """An argument that is known only at run time is shown as its source. Python raises the real one; see `recovery`."""
+    values = [_constant_argument(ev, each) for each in arguments]
+    shown = [f"{{{ast.unparse(node)}}}" if x is UNBOUND else x for node, x in zip(arguments, values, strict=True)]
+    return ProgramError(in_python(cls, *shown), is_whole=not any(each is UNBOUND for each in values))
+
+
+def _constant_argument(ev: Evaluation, node: ast.expr) -> Any:
+    """Formatting a number would fix it by a guard, and so make a variant for each value."""
+    is_formatted = isinstance(node, ast.JoinedStr)
+    parts = [each.value for each in ast.walk(node) if isinstance(each, ast.FormattedValue)] if is_formatted else [node]
     try:
-        return as_constant(ev.evaluate(node), fix_floats=False)
+        values = [ev.evaluate(each) for each in parts]
     except UnsupportedError:
-        return f"{{{ast.unparse(node.value if isinstance(node, ast.FormattedValue) else node)}}}"
+        return UNBOUND
+    return values[0] if not is_formatted and is_constant(values[0]) else UNBOUND
 
 
 def _raise(ev: Evaluation, node: ast.Raise) -> None:
     if node.exc is None or node.cause:
         return unknown(ev, node)
     if isinstance(node.exc, ast.Call) and not node.exc.keywords:
-        cls, args = ev.evaluate(node.exc.func), [_message(ev, each) for each in node.exc.args]
+        cls, arguments = ev.evaluate(node.exc.func), node.exc.args
     else:
-        cls, args = ev.evaluate(node.exc), []
+        cls, arguments = ev.evaluate(node.exc), []
     if not (isinstance(cls, type) and issubclass(cls, Exception) and construction.has_builtin_constructor(ev, cls)):
         return unknown(ev, node)
+    error = _error(ev, cls, arguments)
     ev.locate(node)
-    raise ProgramError(in_python(cls, *args))
+    raise error
 
 
 def _assert(ev: Evaluation, node: ast.Assert) -> None:
     def fail() -> None:
-        raise ProgramError(AssertionError(_message(ev, node.msg)) if node.msg else AssertionError())
+        raise _error(ev, AssertionError, [node.msg] if node.msg else [])
 
     if not sys.flags.optimize:
         branches.branch(ev, expressions.condition(ev, node.test), lambda: None, fail)

@@ -6,16 +6,28 @@ import ast
 import functools
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from fuseir.errors import UnsupportedError
+from fuseir.errors import Location, UnsupportedError
 from fuseir.frontend.arrays import Trace
 from fuseir.frontend.model.capacities import Capacities
+from fuseir.frontend.model.failures import ProgramError
 from fuseir.frontend.model.identity import Aliases
 from fuseir.frontend.model.outside import Outside
 from fuseir.frontend.model.state import State
 from fuseir.frontend.model.values import Closure, Frame, Operations, Precautions
 from fuseir.frontend.syntax.source import Definition
+from fuseir.ir.builder import Scope
+from fuseir.ir.core import Value
+
+
+class ExitTest(NamedTuple):
+    """One evaluation of a test of shared state that may end a loop."""
+
+    loop: Location
+    truth: bool | Value
+    scopes: Sequence[Scope]
+    is_alone: bool  # nothing else can end the loop
 
 
 class Evaluation(Operations):
@@ -28,7 +40,8 @@ class Evaluation(Operations):
         self.aliases = Aliases(trace)
         self.capacities = Capacities(trace, self.outside)
         self.state = State(trace, self.outside, self.aliases, self.frames)
-        self.errors: dict[str, BaseException] = {}  # what the program raises, by the message of its `check`
+        self.errors: dict[str, ProgramError] = {}  # what the program raises, by the message of its `check`
+        self.exit_tests: list[ExitTest] = []
 
     @property
     def frame(self) -> Frame:
@@ -37,14 +50,23 @@ class Evaluation(Operations):
     def locate(self, node: ast.expr | ast.stmt) -> None:
         self.graph.location = self.frames[-1].definition.location(node)
 
-    def _owner(self, name: str) -> Frame | None:
+    def register(self, raised: ProgramError) -> str:
+        """The message for a `check` that raises this. Two classes may have one name."""
+        error, message = raised.error.with_traceback(None), repr(raised.error)
+        own = ProgramError(error, is_whole=raised.is_whole)
+        while type((known := self.errors.setdefault(message, own)).error) is not type(error):
+            message += "'"
+        known.is_whole &= raised.is_whole
+        return message
+
+    def frame_of(self, name: str) -> Frame | None:
         frame: Frame | None = self.frames[-1]
         while frame and name not in frame.definition.locals:
             frame = None if name in frame.definition.globals else frame.function.frame
         return frame
 
     def store(self, name: str, value: Any) -> None:
-        frame = self._owner(name)
+        frame = self.frame_of(name)
         if frame is None:
             raise UnsupportedError(f"assigning to {name}, which outlives the call, cannot be compiled")
         frame.variables[name] = value

@@ -9,6 +9,8 @@ from typing import Any
 from fuseir.errors import FuseIRError, UnsupportedError
 
 _PACKAGE = __name__.partition(".")[0]
+# Python itself may catch these, as `hasattr` and `for` do, or give them an argument, so only it can raise them.
+_PART_OF_A_PROTOCOL = (AttributeError, StopIteration, KeyError)
 
 
 class IrregularError(UnsupportedError):
@@ -27,11 +29,13 @@ class ProgramError(Exception):
     """The traced program raises `error`.
 
     If that is not certain, a stand-in may have been the cause, and only running the function can tell.
+    If it is not whole, it has the right type, but its arguments are known only at run time.
     """
 
-    def __init__(self, error: BaseException, is_certain: bool = True) -> None:
+    def __init__(self, error: BaseException, is_certain: bool = True, is_whole: bool = True) -> None:
         super().__init__(error)
         self.error, self.is_certain = error, is_certain
+        self.is_whole = is_whole and not isinstance(error, _PART_OF_A_PROTOCOL)
 
 
 def in_python(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -39,12 +43,15 @@ def in_python(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any
     try:
         return function(*args, **kwargs)
     except Exception as error:
-        _, *frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-        if isinstance(error, RecursionError) or any(
-            frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE for frame in frames
-        ):
+        if isinstance(error, RecursionError) or _PACKAGE in packages_behind(error):
             raise
         raise ProgramError(error, is_certain=False) from None
+
+
+def packages_behind(error: BaseException) -> set[str]:
+    """Those whose code the error has passed through, below the frame that has caught it."""
+    _, *frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return {frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames}
 
 
 def is_fault(error: BaseException) -> bool:

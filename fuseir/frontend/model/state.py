@@ -77,6 +77,7 @@ class State:
         self.unrolls_at: int | None = None  # the depth of the frame whose loops must all be unrolled
         self.has_dynamic_lists = False  # a loop has made a list of run-time length
         self.has_unrolled = False
+        self.first_outside_store: int | None = None  # how many of the function's own ops come before it
         self.generators_run_ahead = 0
         self.iterated: list[tuple[list[Any], Any]] = []  # lists that were gone through, with their lengths then
         self.held: list[Any] = []  # what the evaluator itself holds, and no variable may lead to
@@ -109,6 +110,9 @@ class State:
     def before_change(self, container: Any, resized: bool = False) -> None:
         if self.is_frozen(container):
             raise IrregularError("a container that was chosen at run time cannot be changed afterwards")
+        is_outside = id(container) in self.outside.containers or getattr(container, "origin", None)
+        if is_outside and self.first_outside_store is None:
+            self.first_outside_store = len(self.trace.graph.scopes[0].ops)
         if resized and (external := self.outside.containers.get(id(container))):
             raise UnsupportedError(f"adding to or removing from {external.origin.label} cannot be compiled")
 

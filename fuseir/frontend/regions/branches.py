@@ -133,8 +133,7 @@ def require(ev: Evaluation, error: BaseException, condition: Value) -> None:
         kind = next(
             (cls.__name__ for cls in type(error.error).__mro__ if cls.__name__ in RUN_TIME_ERRORS), "ValueError"
         )
-        message = repr(error.error)
-        ev.errors[message] = error.error.with_traceback(None)
+        message = ev.register(error)
     ev.graph.emit(control.check, [condition], {"error": kind, "message": message})
 
 
@@ -227,7 +226,7 @@ def _run_arm(
 def _raise_unless(ev: Evaluation, arm: _Arm, condition: Value) -> None:
     graph = ev.graph
     assert arm.error
-    if not any(op.has_effect for op in arm.scope.ops):
+    if not any(op.must_run for op in arm.scope.ops):
         return require(ev, arm.error, condition)
     with graph.inside(arm.scope):
         require(ev, arm.error, graph.constant(False, DType.BOOL))
