@@ -91,12 +91,13 @@ def capture(
 
 def _remedies(ev: Evaluator, error: Exception) -> Iterator[Precautions]:
     taken = ev.precautions
-    if isinstance(error, (ZeroTripError, LostViewError, IrregularError)) and ev.aliases.depends_on_zero_trips:
+    if isinstance(error, (ZeroTripError, LostViewError, IrregularError)) and ev.identities.depends_on_zero_trips:
         yield replace(taken, assumes_trips=True)
     if isinstance(error, UnsupportedError) and ev.trace.has_merged_orders:
         yield replace(taken, keeps_orders=True)
     if isinstance(error, LostViewError):
         yield replace(taken, keeps_views=True)
+        yield replace(taken, keeps_views=True, keeps_all_views=True)
     if isinstance(error, UnsupportedError) and ev.state.has_dynamic_lists:
         yield replace(taken, unrolls_lists=True, prefers_regions=False)
     if isinstance(error, DynamicValueError) or (isinstance(error, IrregularError) and ev.state.has_unrolled):
@@ -122,9 +123,8 @@ def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: Gu
     results, outside = Results(ev, result), ev.outside
     namespaces.guard_apart(outside)
     if is_part:
-        results.require_known_identities()
-    for written in list(ev.aliases.pending):
-        ev.aliases.commit(written)
+        results.require_exact()
+    ev.identities.commit(ev.identities.writes.pending)
     name = "".join(each for each in function.__name__ if each.isascii() and (each.isalnum() or each == "_"))
     traced = ev.trace.finish(name if name.isidentifier() else "f", results.leaves)
     recovery = plan_recovery(ev)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,6 +14,7 @@ from fuseir.frontend.arrays import Array, Number, StandIn
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import IrregularError
 from fuseir.frontend.model.guards import Known, Source
+from fuseir.frontend.model.identity import Entry, in_order
 from fuseir.frontend.model.values import (
     UNBOUND,
     Choice,
@@ -31,6 +31,7 @@ from fuseir.frontend.model.values import (
 )
 from fuseir.frontend.recipes import Apply, Display, Leaf, Made, Node, Recipe, Select
 from fuseir.frontend.regions import branches, dynamic_lists
+from fuseir.frontend.regions.aliasing import arrays_in
 from fuseir.ir.core import Value
 
 
@@ -76,29 +77,37 @@ class Results:
     """`recipe` names by their numbers the `leaves` that compiled code has to give."""
 
     def __init__(self, ev: Evaluation, result: Any) -> None:
-        self.ev, self.outside = ev, ev.outside
+        self.ev, self.outside, self.identities = ev, ev.outside, ev.identities
         self.leaves: list[StandIn] = []
         self.stores_to: list[Source] = []
         self._objects: list[Node] = []
         self._made: dict[int, Made | None] = {}  # by the id of a mutable value; None while it is under way
         self._lists_arrays = False  # in a list of run-time length
+        self._merged: list[tuple[Entry, Made]] = []  # the containers so far that may be one another
+        self._views: dict[int, Node] = {}  # by the id of an array
+        groups = self._groups(result) if self.identities.next_number else []
+        self._returned = {id(array) for group in groups for array in group}
+        self._shown = in_order({entry for group in groups for entry in self.identities.before_escape(group)})
         returned = self._node(result)
         self.recipe = Recipe(self._objects, list(self._stores()), returned)
 
-    def require_known_identities(self) -> None:
-        """For results that Python code goes on with. It could tell a merged value from what it stands for."""
-        aliases, arrays = self.ev.aliases, [leaf for leaf in self.leaves if isinstance(leaf, Array)]
-        aliases.require_apart({array.buffer for array in arrays})
+    def _groups(self, result: Any) -> list[list[Array]]:
+        outside = self.outside
+        stored = [*(each.stored for each in outside.instances), *(each.copy for each in outside.containers.values())]
+        return arrays_in(
+            [result, *(item for each in stored for item in parts(each))],
+            skips=lambda value: id(value) in outside.origins,
+        )
+
+    def require_exact(self) -> None:
+        """For results that Python code goes on with. It could tell a copy by its layout, or by a write to an item."""
+        arrays = [leaf for leaf in self.leaves if isinstance(leaf, Array)]
         for array in arrays:
             array.require_known_order()
         if not all(array.buffer.has_one_layout for array in arrays):
             raise IrregularError("this array has gaps or none, depending on the path taken")
-        is_held = aliases.lists_shared_items or any(array.buffer in aliases.listed for array in arrays)
-        if self._lists_arrays and is_held:
-            raise IrregularError("a list of run-time length holds arrays that have other names")
-        claims = Counter(source for key in self._made for source in self.ev.state.sources_of(key))
-        if any(count > 1 or source in self.outside.origins for source, count in claims.items()):
-            raise IrregularError("two variables may name one container, depending on the path taken")
+        if self._lists_arrays:
+            self.identities.before_items_escape(arrays)
 
     def _stores(self) -> Iterator[Apply]:
         outside = self.outside
@@ -141,7 +150,7 @@ class Results:
         if value is UNBOUND or is_constant(value) or self.outside.is_known(value):
             return Known(value)
         match value:
-            case Array():
+            case Array() if self._shown:
                 return self._array(value)
             case StandIn():
                 return self._leaf(value)
@@ -159,23 +168,56 @@ class Results:
                 return items if type(value) is tuple else Apply(tuple.__new__, [Known(type(value)), items])
         if id(value) not in self._made:
             self._made[id(value)] = None
-            self._objects.append(self._mutable(value))
-            self._made[id(value)] = Made(len(self._objects) - 1)
+            self._made[id(value)] = self._container(value)
         if not (made := self._made[id(value)]):
             raise UnsupportedError("a result that contains itself cannot be compiled")
         return made
 
+    def _add(self, node: Node) -> Made:
+        self._objects.append(node)
+        return Made(len(self._objects) - 1)
+
+    def _one_of(self, entry: Entry, others: Iterable[Entry], node_of: Callable[[Entry], Node], own: Node) -> Node:
+        """The first of `others` that the object turns out to be, or else `own`."""
+        table = self.identities
+        others = [other for other in others if other is not entry and table.may_be(entry, other)]
+        for other in reversed([other for other in others if other.which]):
+            is_same = self.ev.graph.apply("eq", table.which(entry), table.which(other))
+            own = Select(self._tag(is_same), [(True, node_of(other))], own)
+        cases = [(other.number, node_of(other)) for other in others if not other.which]
+        return Select(self._tag(table.which(entry)), cases, own) if cases else own
+
+    def _container(self, value: Any) -> Made:
+        """A copy and its candidates are frozen, and so stay alike. Whichever is met first serves for them all."""
+        own = self._mutable(value)
+        if not self.identities.is_frozen(value):
+            return self._add(own)
+        entry, origins = self.identities.entry(value), self.outside.origins
+        nodes: dict[Entry, Node] = {
+            x: origins[id(x.value)] for x in in_order(entry.candidates) if id(x.value) in origins
+        }
+        nodes.update(self._merged)
+        self._merged.append((entry, made := self._add(self._one_of(entry, nodes, nodes.__getitem__, own))))
+        return made
+
     def _array(self, array: Array) -> Node:
-        """One that may be an argument is that argument, when it is."""
-        aliases, node = self.ev.aliases, self._leaf(array)
-        aliases.require_whole(array.buffer)
-        if array.buffer in aliases.identities:
-            identity = self._tag(aliases.identities[array.buffer])
-            for each in self.outside.arrays:
-                if each.is_whole and each.buffer in aliases.inputs_among(array.buffer):
-                    own = each if array.is_whole else each.derive(array.steps, array.dims, array.weights, array.element)
-                    node = Select(identity, [(each.buffer.serial, self._node(own))], node)
-        return node
+        """The oldest array among the results, and what they may be, that is the same object."""
+        entry = self.identities.entry(array)
+        older = [other for other in self._shown if other.number < entry.number]
+        return self._one_of(entry, older, lambda other: self._view(other.value), self._view(array))
+
+    def _view(self, array: Array) -> Node:
+        """A view of a copy is that view of whatever the copy turns out to be."""
+        if id(array) not in self._views:
+            node = self.outside.origins.get(id(array)) or self._leaf(array)
+            if array.steps and not array.input and id(array) not in self._returned:
+                # With its base beside it, it is not computed, which would fail where its path was not taken.
+                self._leaf(Array(self.ev.trace, array.buffer))
+            if (copy := self.identities.copy_under(array)) and copy.value is not array:
+                older = [other for other in self._shown if other.number < copy.number]
+                node = self._one_of(copy, older, lambda other: self._view(other.value.viewed_as(array)), node)
+            self._views[id(array)] = node
+        return self._views[id(array)]
 
     def _mutable(self, value: Any) -> Node:
         if (listed := dynamic_items(value)) and (listed.fields or not listed.nested):

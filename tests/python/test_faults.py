@@ -37,7 +37,7 @@ PLACES = [
     (merging.Merger, "encoding_of"),
     (dynamic_lists, "reserve"),
     (dynamic_lists, "_as_item"),
-    (identity.Aliases, "describe"),
+    (identity.Identities, "record"),
     (outside.Outside, "guard_type"),
     (objects, "look_up"),
     (indexing, "_parse"),

@@ -112,6 +112,12 @@ class Array(NumPyStandIn):
         view._dims, view._element = dims, element or self.element
         return view
 
+    def viewed_as(self, model: Array) -> Array:
+        """The view of this array that `model` is of its own buffer."""
+        view = self.derive((*self.steps, *model.steps), model.dims, model.weights, model.element)
+        view.writeable &= model.writeable
+        return view
+
     def through(self, step: Step, dims: Shape, weights: Weights, element: DType | None = None) -> Array:
         return self.derive((*self.steps, step), dims, weights, element)
 

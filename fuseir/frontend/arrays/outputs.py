@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from fuseir.frontend.arrays.overlap import Copy, Direct, Fetcher, Group, Sharing
 from fuseir.frontend.arrays.parameters import LazyArray, Parameters
 from fuseir.frontend.arrays.recorder import Buffer
 from fuseir.frontend.arrays.standins import Number, StandIn
-from fuseir.frontend.arrays.views import Step, Strided
+from fuseir.frontend.arrays.views import RealArray, Step, Strided
 from fuseir.ir.convention import Convention, Holder, Passing, written_params
 from fuseir.ir.core import Function, Value
 from fuseir.ir.sizes import symbol
@@ -32,6 +32,18 @@ class View:
     base: Output
     steps: tuple[Step, ...]
     writeable: bool
+
+    def of(self, base: RealArray, sizes: Mapping[str, int]) -> RealArray | None:
+        """None if it does not fit. Then it belongs to a path that was not taken, and the recipe will not pick it."""
+        array = base.view()
+        try:
+            for step in self.steps:
+                array = step.replay(array, sizes)
+        except ValueError:
+            return None
+        if not self.writeable:
+            array.flags.writeable = False
+        return array
 
 
 @dataclass(frozen=True)
@@ -92,12 +104,7 @@ class Adapter:
             results[at] = results[at].astype(results[at].dtype.newbyteorder())
         sizes = {name: results[at] for name, at in self.sizes.items()}
         for view in self.views:
-            array = (inputs if view.base.from_input else results)[view.base.index].view()
-            for step in view.steps:
-                array = step.replay(array, sizes)
-            if not view.writeable:
-                array.flags.writeable = False
-            results.append(array)
+            results.append(view.of((inputs if view.base.from_input else results)[view.base.index], sizes))
         return tuple(results)
 
     def _is_written(self, position: int) -> bool:
@@ -148,7 +155,8 @@ class _Results:
             holder = Holder.PYTHON if isinstance(leaf, Number) else Holder.SCALAR
             return self.add(leaf.value, Passing(leaf.element, holder=holder))
         buffer = leaf.buffer
-        self.trace.on_read(buffer)
+        if self.lazy or not leaf.input:  # a view of an input is made after the call, and so sees every write
+            self.trace.on_read(buffer)
         if self.lazy and (not leaf.input or type(leaf.input.real) is LazyArray):
             is_shared = leaf.input or self.sharers[buffer] > 1
             if not (is_shared and self.lazy[0].keeps_views):

@@ -71,9 +71,9 @@ class _Loop:
 def for_(ev: Evaluation, node: ast.For) -> None:
     """Python finds each item just before its trip, so the body must leave alone what is worked out beforehand."""
     iterable, state = ev.evaluate(node.iter), ev.state
-    ahead, first_read, first_list = state.generators_run_ahead, len(ev.aliases.read), len(state.iterated)
+    ahead, first_read, first_list = state.generators_run_ahead, len(ev.identities.reads), len(state.iterated)
     items = iteration.items_of(ev, iterable)
-    lists, read = state.iterated[first_list:], set(ev.aliases.read[first_read:])
+    lists, read = state.iterated[first_list:], set(ev.identities.reads[first_read:])
     if state.generators_run_ahead == ahead:
         _over(ev, node, items)
     else:

@@ -12,7 +12,7 @@ from fuseir.errors import Location, UnsupportedError
 from fuseir.frontend.arrays import Trace
 from fuseir.frontend.model.capacities import Capacities
 from fuseir.frontend.model.failures import ProgramError
-from fuseir.frontend.model.identity import Aliases
+from fuseir.frontend.model.identity import Identities
 from fuseir.frontend.model.outside import Outside
 from fuseir.frontend.model.state import State
 from fuseir.frontend.model.values import Closure, Frame, Operations, Precautions
@@ -37,9 +37,9 @@ class Evaluation(Operations):
         self.trace, self.graph = trace, trace.graph
         self.frames: list[Frame] = []
         self.outside = Outside(trace, self.call, earlier_variants)
-        self.aliases = Aliases(trace)
+        self.identities = Identities(trace)
         self.capacities = Capacities(trace, self.outside)
-        self.state = State(trace, self.outside, self.aliases, self.frames)
+        self.state = State(trace, self.outside, self.identities, self.frames)
         self.errors: dict[str, ProgramError] = {}  # what the program raises, by the message of its `check`
         self.exit_tests: list[ExitTest] = []
 

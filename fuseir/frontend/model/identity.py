@@ -1,18 +1,20 @@
-"""Keeps writes right when a variable may name one of several arrays.
+"""The one table of what may be the same object, or share memory, depending on the path taken.
 
-After `if c: y = x`, or in a loop that swaps `u` and `v`, the IR holds the variable's contents in a
-buffer of its own, and `may_be` lists the buffers that it may really be. Reading is always right. A
-write makes those buffers *stale*, and a program that then reads one is not compiled.
+After `if c: y = x`, or in a loop that swaps `u` and `v`, a region hands back a *copy*: a new array, list, dict or
+instance that stands for one of several *candidates*. Each object has a number, and a copy has a `which`, which holds at
+run time the number of the object that it really is. So two values are one object exactly when those agree.
 
-A caller's array is the exception, since its contents matter though nothing reads them. A buffer that
-may be one carries an *identity*, the serial number of the buffer that it is. A write to it stays
-*pending*: it is committed, under a test of that number, when no later buffer takes it over.
+Reading a copy is always right. A write makes the buffers that it may overlap *stale*, and a program that then reads
+one is not compiled. A caller's array matters even if nothing reads it, so a write that may reach one stays *pending*.
+It is committed, under a test of `which`, when no later copy takes it over, and before the program raises.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
+from enum import Flag, auto
 from typing import Any, NamedTuple
 
 from fuseir.frontend.arrays import Array, Buffer, Trace
@@ -21,147 +23,237 @@ from fuseir.ir.core import Value
 from fuseir.ir.types import DType
 from fuseir.ops import control
 
-_NOBODY = 0  # the serial numbers of inputs are negative
+
+class Caveat(Flag):
+    """What a buffer may stand for, other than the whole of a candidate."""
+
+    NONE = 0
+    PART = auto()  # a part of an argument, or a read-only array: no write to it could be committed
+    LOST = auto()  # a view that is not among its candidates, so it cannot be returned as that view
+    STORED = auto()  # something holds its contents and not the array, and would miss a write
 
 
-class Saved(NamedTuple):
-    stale: frozenset[Buffer]
-    pending: tuple[Buffer, ...]
+@dataclass(eq=False)
+class Entry:
+    """One object's row in the table."""
+
+    value: Any
+    number: int
+    which: Value | None = None  # None if it is always itself
+    candidates: frozenset[Entry] = frozenset()  # it may also be an object that did not outlast its region
+    is_frozen: bool = False  # for a container: it is a copy or a candidate, and the other would miss a change
 
 
-class Fact(NamedTuple):
-    """What is known of the array at one position among those that a region yields."""
+class Writes(NamedTuple):
+    """The part of the table that depends on the path, and so is saved with a snapshot."""
 
-    position: int
-    what: str  # "is" an older buffer, "same" as another position, "pending", "part" of an input, or "listed"
-    other: Any = None
+    stale: frozenset[Buffer] = frozenset()
+    pending: tuple[Buffer, ...] = ()
 
 
-class Aliases:
+class Identities:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self.may_be: dict[Buffer, set[Buffer]] = defaultdict(set)
-        self.identities: dict[Buffer, Value] = {}
-        self.parts: set[Buffer] = set()  # they may be views of an input, and not the whole of it
-        self.listed: set[Buffer] = set()  # a list of run-time length holds a copy, or a view stands for a copy
-        self.lists_shared_items = False  # such a list holds a copy of something that has other names, or holds it twice
-        self.stale: set[Buffer] = set()
-        self.pending: list[Buffer] = []
-        self.depends_on_zero_trips = False  # some buffers may be others only because a loop may make no trip
-        self.read: list[Buffer] = []
-        trace.on_read, trace.on_write, trace.on_presumption = self._read, self._write, self._presume
+        self.writes = Writes()
+        self.reads: list[Buffer] = []
+        self.depends_on_zero_trips = False  # some buffers may overlap only because a loop may make no trip
+        self._entries: dict[int, Entry] = {}  # by the id of the value
+        self._retired: list[Array] = []  # kept alive, so that no other value takes their ids
+        self._copies: dict[Buffer, Entry] = {}
+        self._overlaps: dict[Buffer, set[Buffer]] = defaultdict(set)  # symmetric, and not transitive
+        self._caveats: dict[Buffer, Caveat] = {}
+        self._lists_shared_items = False
+        trace.on_read, trace.on_write, trace.on_presumption = self.before_read, self.before_write, self._presume
+        trace.graph.before_check = self._before_check
 
-    def save(self) -> Saved:
-        return Saved(frozenset(self.stale), tuple(self.pending))
+    # Recording
 
-    def restore(self, saved: Saved) -> None:
-        self.stale, self.pending = set(saved.stale), list(saved.pending)
+    @property
+    def next_number(self) -> int:
+        """An object is numbered when it is first asked about, so any lower number is that of an existing one."""
+        return len(self._entries)
 
-    def may_alias(self, a: Buffer, b: Buffer) -> bool:
-        return a is b or b in self.may_be.get(a, ())
+    def entry(self, value: Any) -> Entry:
+        if id(value) not in self._entries:
+            self._entries[id(value)] = Entry(value, self.next_number)
+        return self._entries[id(value)]
 
-    def inputs_among(self, buffer: Buffer) -> list[Buffer]:
-        return sorted((each for each in self.may_be.get(buffer, ()) if each.param), key=lambda each: each.serial)
+    def record(self, value: Any, which: Value | None, candidates: frozenset[Entry]) -> None:
+        """A region has handed back `value`."""
+        entry = self.entry(value)
+        entry.which, entry.candidates = which, candidates
+        if not isinstance(value, Array):
+            for each in (entry, *candidates):
+                each.is_frozen = True
 
-    def _read(self, buffer: Buffer) -> None:
-        self.read.append(buffer)
-        if buffer in self.stale:
-            raise IrregularError("this array may have been written under another name, depending on the path taken")
+    def record_copy(self, array: Array, overlaps: Iterable[Buffer], caveats: Caveat, is_pending: bool) -> None:
+        """The array has a buffer of its own, though in NumPy it may share the memory of `overlaps`."""
+        buffer = array.buffer
+        self._copies[buffer], self._caveats[buffer] = self.entry(array), caveats
+        for other in overlaps:
+            self._overlaps[buffer].add(other)
+            self._overlaps[other].add(buffer)
+        if is_pending:
+            self._add_pending(buffer)
 
-    def _write(self, buffer: Buffer) -> None:
-        self._read(buffer)
-        may_be = self.may_be.get(buffer, set())
-        if buffer in self.listed or not may_be.isdisjoint(self.listed):
-            raise IrregularError("this write may or may not show in a list of run-time length, or in a reshaped array")
-        if may_be and self.depends_on_zero_trips:
-            raise ZeroTripError("this write may reach an array from before a loop")
-        self.require_whole(buffer)
-        if not may_be.isdisjoint(self.pending):
-            raise IrregularError("this write may reach one of several arrays, depending on the path taken")
-        self.stale |= may_be
-        if not buffer.param and buffer not in self.pending and self.inputs_among(buffer):
-            self.pending.append(buffer)
+    def record_item(self, buffer: Buffer, is_shared: bool = False) -> None:
+        """It is put into, or taken from, a list of run-time length. `is_shared` if it may have other names."""
+        self._lists_shared_items |= is_shared
+        self._caveats[buffer] = self.caveats(buffer) | Caveat.STORED
 
-    def enlist(self, buffer: Buffer, is_old: bool) -> None:
-        self.lists_shared_items |= bool(is_old or buffer.param or buffer in self.listed or self.may_be.get(buffer))
-        self.listed.add(buffer)
+    def rebase(self, view: Array, base: Array) -> None:
+        """A region has handed back the buffer of `view` as `base`. Let the same view of that stand for it."""
+        entry = self.entry(view)
+        entry.value = base.viewed_as(view)
+        self._entries[id(entry.value)] = entry
+        self._retired.append(view)
 
     def _presume(self, buffer: Buffer) -> None:
-        self.listed.add(buffer)
-        self.parts.update([buffer] if self.inputs_among(buffer) else [])
+        """A view of the buffer stands for what NumPy may have copied."""
+        part = Caveat.PART if self.may_be_input(buffer) else Caveat.NONE
+        self._caveats[buffer] = self.caveats(buffer) | Caveat.STORED | Caveat.LOST | part
 
-    def require_apart(self, buffers: Set[Buffer]) -> None:
-        """Buffers that may be one would come back as two. What may be an input is safe: it carries an identity."""
-        made = {buffer for buffer in buffers if not buffer.param}
-        if any(not made.isdisjoint(self.may_be.get(buffer, ())) for buffer in made):
-            raise IrregularError("two variables may name one array, depending on the path taken")
+    # Questions
 
-    def require_whole(self, buffer: Buffer) -> None:
-        if buffer in self.parts:
+    def overlaps(self, buffer: Buffer) -> Set[Buffer]:
+        """The other buffers whose memory it may share."""
+        return self._overlaps.get(buffer, frozenset())
+
+    def may_overlap(self, a: Buffer, b: Buffer) -> bool:
+        return a is b or b in self.overlaps(a)
+
+    def may_be_input(self, buffer: Buffer) -> bool:
+        return any(each.param for each in (buffer, *self.overlaps(buffer)))
+
+    def caveats(self, buffer: Buffer) -> Caveat:
+        return self._caveats.get(buffer, Caveat.NONE)
+
+    def is_stored(self, buffer: Buffer) -> bool:
+        return any(Caveat.STORED in self.caveats(each) for each in (buffer, *self.overlaps(buffer)))
+
+    def is_frozen(self, container: Any) -> bool:
+        return id(container) in self._entries and self._entries[id(container)].is_frozen
+
+    def copy_under(self, array: Array) -> Entry | None:
+        """The copy that the array is, or is a view of."""
+        return self._copies.get(array.buffer)
+
+    def which(self, entry: Entry) -> Value:
+        return entry.which or self.trace.graph.constant(entry.number, DType.I64)
+
+    def may_be(self, a: Entry, b: Entry) -> bool:
+        if a is b or a in b.candidates or b in a.candidates:
+            return True
+        if not (a.which and b.which) or type(a.value) is not type(b.value):
+            return False
+        return not isinstance(a.value, Array) or self.may_overlap(a.value.buffer, b.value.buffer)
+
+    def same(self, a: Entry, b: Entry) -> bool | Value:
+        """`a is b`, now or as a `bool[]`."""
+        if a is b or not self.may_be(a, b):
+            return a is b
+        return self.trace.graph.apply("eq", self.which(a), self.which(b))
+
+    # Reads and writes
+
+    def before_read(self, buffer: Buffer) -> None:
+        self.reads.append(buffer)
+        if buffer in self.writes.stale:
+            raise IrregularError("this array may have been written under another name, depending on the path taken")
+
+    def before_write(self, buffer: Buffer) -> None:
+        self.before_read(buffer)
+        if buffer not in self._caveats and buffer not in self._overlaps:
+            return
+        others = self.overlaps(buffer)
+        if self.is_stored(buffer):
+            raise IrregularError("this write may or may not show in a list of run-time length, or in a reshaped array")
+        if others and self.depends_on_zero_trips:
+            raise ZeroTripError("this write may reach an array from before a loop")
+        if Caveat.PART in self.caveats(buffer):
             raise LostViewError("this array may be a view of an argument, depending on the path taken")
+        if not others.isdisjoint(self.writes.pending):
+            raise IrregularError("this write may reach one of several arrays, depending on the path taken")
+        self.writes = self.writes._replace(stale=self.writes.stale.union(others))
+        if not buffer.param and self.may_be_input(buffer):
+            self._add_pending(buffer)
 
-    def identity(self, array: Array | None) -> Value:
-        if array is not None and array.is_whole and array.buffer in self.identities:
-            return self.identities[array.buffer]
-        is_input = array is not None and array.is_whole and array.buffer.param
-        return self.trace.graph.constant(array.buffer.serial if array is not None and is_input else _NOBODY, DType.I64)
+    def _add_pending(self, buffer: Buffer) -> None:
+        if buffer not in self.writes.pending:
+            self.writes = self.writes._replace(pending=(*self.writes.pending, buffer))
 
-    def describe(self, arrays: Sequence[Array | None], padded: Set[int], is_old: Callable[[Buffer], bool]) -> set[Fact]:
-        """What one path says of the arrays that it yields."""
-        facts = set()
-        present = [(at, array) for at, array in enumerate(arrays) if array is not None]
-        for at, array in present:
-            related = {array.buffer, *self.may_be.get(array.buffer, ())}
-            facts |= {Fact(at, "is", each) for each in related if is_old(each)}
-            facts |= {Fact(at, "same", other) for other, each in present if other != at and each.buffer in related}
-            is_whole = array.is_whole and at not in padded
-            is_part = array.buffer in self.parts or (not is_whole and any(each.param for each in related))
-            if is_part or not array.writeable:
-                facts.add(Fact(at, "part"))
-            if not related.isdisjoint(self.listed):
-                facts.add(Fact(at, "listed"))
-        return facts
+    def drop_pending(self, buffer: Buffer) -> None:
+        self.writes = self.writes._replace(pending=tuple(each for each in self.writes.pending if each is not buffer))
 
-    def transfer_pending(self, arrays: Sequence[Array | None], uncommitted: Iterable[Buffer]) -> set[Fact]:
-        """Move these buffers' pending writes to the positions that hold them whole, and commit the rest now."""
-        facts = set()
-        for buffer in list(uncommitted):
-            holders = [at for at, x in enumerate(arrays) if x is not None and x.buffer is buffer and x.is_whole]
-            facts |= {Fact(at, "pending") for at in holders}
-            self.pending.remove(buffer) if holders else self.commit(buffer)
-        return facts
-
-    def commit(self, buffer: Buffer) -> None:
+    def commit(self, buffers: Iterable[Buffer]) -> None:
+        """Make these pending writes in whichever arguments the buffers stand for."""
         graph = self.trace.graph
-        self.pending.remove(buffer)
-        for target in self.inputs_among(buffer):
-            assert target.param
-            if graph.type_of(target.param) != graph.type_of(buffer.value):
-                continue  # only a view of it could have come this way
-            entry = next(
-                each for each in self.trace.parameters.inputs if getattr(each.standin, "buffer", None) is target
-            )
-            if not entry.may_write():
-                raise IrregularError("this may write to an array that is read-only")
-            with graph.inside(graph.new_scope()) as then:
-                graph.apply("commit", target.param, buffer.value)
-            is_target = graph.apply("eq", self.identities[buffer], target.serial)
-            graph.emit(control.if_, [is_target], {}, [then.close([]), graph.new_scope().close([])])
+        for buffer in buffers:
+            copy = self._copies[buffer]
+            for candidate in in_order(copy.candidates):
+                target = candidate.value
+                if not (target.input and target.is_whole) or target.dims != graph.shape(buffer.value):
+                    continue
+                if not target.input.may_write():
+                    raise IrregularError("this may write to an array that is read-only")
+                with graph.inside(graph.new_scope()) as then:
+                    graph.apply("commit", target.buffer.param, buffer.value)
+                is_target = graph.apply("eq", self.which(copy), self.which(candidate))
+                graph.emit(control.if_, [is_target], {}, [then.close([]), graph.new_scope().close([])])
 
-    def adopt(self, buffers: Sequence[Buffer], facts: Iterable[Fact], identities: dict[int, Value]) -> None:
-        """Make the facts hold of the new buffers that stand for their positions."""
-        for position, what, other in sorted(facts, key=lambda fact: fact.position):
-            buffer = buffers[position]
-            if what in ("is", "same"):
-                candidate = other if what == "is" else buffers[other]
-                self.may_be[buffer].add(candidate)
-                self.may_be[candidate].add(buffer)
-            elif what == "pending":
-                self.pending.append(buffer)
-            else:
-                (self.parts if what == "part" else self.listed).add(buffer)
-        self.identities.update({buffers[position]: value for position, value in identities.items()})
+    def _before_check(self, conditions: Sequence[Value], attrs: Mapping[str, Any]) -> None:
+        """Commit on the path where the check will fail. A call that lacks capacity is undone, and so needs none."""
+        graph = self.trace.graph
+        if not self.writes.pending or attrs["error"] == "CapacityError":
+            return
+        holds = graph.constant(True, DType.BOOL)
+        for each in (*conditions, *(graph.apply("ge", graph.size(x), 0) for x in attrs["nonnegative"])):
+            holds = graph.apply("and", holds, each)
+        with graph.inside(graph.new_scope()) as failing:
+            self.commit(self.writes.pending)
+        graph.emit(control.if_, [holds], {}, [graph.new_scope().close([]), failing.close([])])
+
+    # Leaving compiled code
+
+    def before_escape(self, arrays: Sequence[Array]) -> list[Entry]:
+        """The arrays that the caller may get for these results. Refuses if it could tell a copy from the real thing."""
+        shown = {*map(self.entry, arrays)}
+        while more := set(self._needed_beside(shown)) - shown:
+            shown |= more
+        buffers = {each.value.buffer for each in shown}
+        for buffer in buffers:
+            caveats = self.caveats(buffer)
+            if Caveat.LOST in caveats and Caveat.PART in caveats:
+                raise LostViewError("this array may be a view of an argument, depending on the path taken")
+            is_shared = Caveat.LOST in caveats and not buffers.isdisjoint(self.overlaps(buffer))
+            if is_shared or (buffer in self.writes.stale and not buffer.param and buffer not in _buffers(arrays)):
+                raise LostViewError("two results may share memory, depending on the path taken")
+        return in_order(shown)
+
+    def _needed_beside(self, shown: Set[Entry]) -> Iterator[Entry]:
+        """The copies under these arrays, and the candidates that a copy cannot stand in for."""
+        buffers = {each.value.buffer for each in shown}
+        for entry in shown:
+            own = entry.value.buffer
+            if own in self._copies:
+                yield self._copies[own]
+            seen = buffers & self.overlaps(own)  # the other results whose memory it may share
+            for candidate in entry.candidates:
+                array, buffer = candidate.value, candidate.value.buffer
+                is_seen_view = array.steps and (self.may_be_input(buffer) or not seen.isdisjoint(self.overlaps(buffer)))
+                if buffer.param or buffer in seen or is_seen_view or not array.writeable:
+                    yield candidate
+
+    def before_items_escape(self, arrays: Sequence[Array]) -> None:
+        """A list of run-time length leaves with these arrays, for Python to go on with. Its items are copies."""
+        if self._lists_shared_items or any(Caveat.STORED in self.caveats(array.buffer) for array in arrays):
+            raise IrregularError("a list of run-time length holds arrays that have other names")
 
 
-def needing_identity(facts: Iterable[Fact]) -> list[int]:
-    return sorted({fact.position for fact in facts if fact.what == "is" and fact.other.param})
+def in_order(entries: Iterable[Entry]) -> list[Entry]:
+    """Candidates come before their copies."""
+    return sorted(entries, key=lambda entry: entry.number)
+
+
+def _buffers(arrays: Iterable[Array]) -> set[Buffer]:
+    return {array.buffer for array in arrays}

@@ -13,7 +13,7 @@ from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Buffer, StandIn, Trace
 from fuseir.frontend.model import namespaces
 from fuseir.frontend.model.failures import IrregularError
-from fuseir.frontend.model.identity import Aliases
+from fuseir.frontend.model.identity import Identities
 from fuseir.frontend.model.outside import Outside
 from fuseir.frontend.model.values import (
     UNBOUND,
@@ -68,8 +68,8 @@ class Growth:
 
 
 class State:
-    def __init__(self, trace: Trace, outside: Outside, aliases: Aliases, frames: Sequence[Frame]) -> None:
-        self.trace, self.outside, self.aliases, self.frames = trace, outside, aliases, frames
+    def __init__(self, trace: Trace, outside: Outside, identities: Identities, frames: Sequence[Frame]) -> None:
+        self.trace, self.outside, self.identities, self.frames = trace, outside, identities, frames
         outside.on_mutable = self.admit
         self.open: list[Snapshot] = []
         self.growth: list[Growth] = []  # for each loop region under way
@@ -81,8 +81,6 @@ class State:
         self.generators_run_ahead = 0
         self.iterated: list[tuple[list[Any], Any]] = []  # lists that were gone through, with their lengths then
         self.held: list[Any] = []  # what the evaluator itself holds, and no variable may lead to
-        self._frozen: dict[int, Any] = {}
-        self._sources: dict[int, Sequence[Any]] = {}
         self._implied: dict[tuple[int, bool], tuple[Any, Sequence[tuple[Any, bool]]]] = {}
 
     def admit(self, external: Any) -> None:
@@ -90,25 +88,8 @@ class State:
         for snapshot in self.open:
             snapshot.take([external])
 
-    def freeze(self, container: Any, sources: Sequence[Any] = ()) -> None:
-        """Another object may stand for the same container, and would not see a change. It may be any of `sources`."""
-        self._frozen[id(container)] = container
-        if sources:
-            self._sources[id(container)] = sources
-
-    def sources_of(self, key: int) -> set[int]:
-        """The ids of the containers that the one with this id may really be."""
-        found, pending = set(), [key]
-        while pending:
-            found.add(pending[-1])
-            pending += {id(each) for each in self._sources.get(pending.pop(), ())} - found
-        return found
-
-    def is_frozen(self, container: Any) -> bool:
-        return id(container) in self._frozen
-
     def before_change(self, container: Any, resized: bool = False) -> None:
-        if self.is_frozen(container):
+        if self.identities.is_frozen(container):
             raise IrregularError("a container that was chosen at run time cannot be changed afterwards")
         is_outside = id(container) in self.outside.containers or getattr(container, "origin", None)
         if is_outside and self.first_outside_store is None:
@@ -151,7 +132,7 @@ class Snapshot:
     def __init__(self, state: State) -> None:
         self.state = state
         self.mark = state.trace.mark()
-        self.aliases = state.aliases.save()
+        self.writes, self.next_number = state.identities.writes, state.identities.next_number
         self.known: dict[int, Any] = {}  # every object that could be reached
         self.stores: dict[int, tuple[Store, Any]] = {}  # each with a copy
         self._variables: set[int] = set()
@@ -238,7 +219,7 @@ class Snapshot:
             store.clear()
             store.extend(old) if isinstance(store, list) else store.update(old)
         self.state.trace.rollback(self.mark)
-        self.state.aliases.restore(self.aliases)
+        self.state.identities.writes = self.writes
 
 
 def _inside(value: Any) -> Iterable[Any]:

@@ -31,7 +31,8 @@ class Precautions:
     """Ways of tracing that give worse code or more variants, for when the usual ones fail."""
 
     assumes_trips: bool = False  # a guard says whether a loop runs at all, so that fewer arrays may alias
-    keeps_views: bool = False
+    keeps_views: bool = False  # a region hands back a view of an input as a view, and not as a copy
+    keeps_all_views: bool = False  # and so a view of any array from before it
     keeps_orders: bool = False  # arrays of two memory orders are not merged into one
     unrolls_lists: bool = False  # no list has a run-time length
     prefers_regions: bool = False  # a loop is unrolled only if it has to be

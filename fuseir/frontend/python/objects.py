@@ -417,7 +417,7 @@ def _set_shape(ev: Evaluation, array: Array, shape: Any) -> None:
     """The object itself changes, which no region can undo, and which the caller must not see."""
     view = ev.call(np.reshape, array, shape)
     is_ours = id(array) not in ev.outside.origins and not any(each.is_old(array) for each in ev.state.open)
-    if not is_ours or view.buffer is not array.buffer or ev.aliases.may_be.get(array.buffer):
+    if not is_ours or view.buffer is not array.buffer or ev.identities.overlaps(array.buffer):
         raise UnsupportedError("this assignment to `shape` cannot be compiled", help="use `reshape`")
     vars(array).update(vars(view))
 

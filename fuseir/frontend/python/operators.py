@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from types import NoneType
 from typing import Any
@@ -12,6 +13,7 @@ from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Number, Scalar, StandIn
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
+from fuseir.frontend.model.identity import in_order
 from fuseir.frontend.model.namespaces import Entry, ancestors, find, is_object
 from fuseir.frontend.model.values import (
     UNBOUND,
@@ -172,11 +174,23 @@ def identical(ev: Evaluation, left: Any, right: Any) -> Any:
         same = origins[0] in reals and origins[1] in reals and reals[origins[0]] is reals[origins[1]]
         ev.outside.guard_identity(origins[0], origins[1], same)
         return same
-    if isinstance(left, Array) and isinstance(right, Array) and not ev.aliases.may_alias(left.buffer, right.buffer):
-        return False
-    if all(isinstance(x, (list, dict, Instance)) and not ev.state.is_frozen(x) for x in (left, right)):
-        return False
-    raise UnsupportedError("`is` between these values cannot be compiled")
+    if isinstance(left, Array) and isinstance(right, Array):
+        _require_comparable(ev, left, right)
+    elif not all(isinstance(x, (list, dict, Instance)) for x in (left, right)):
+        raise UnsupportedError("`is` between these values cannot be compiled")
+    outcome = ev.identities.same(ev.identities.entry(left), ev.identities.entry(right))
+    return outcome if isinstance(outcome, bool) else Number(ev.trace, outcome)
+
+
+def _require_comparable(ev: Evaluation, left: Array, right: Array) -> None:
+    """The table numbers stand-ins, and two of those may stand for one array: two inputs, or an item and its source."""
+    table = ev.identities
+    if left.buffer is right.buffer or (table.is_stored(left.buffer) and table.is_stored(right.buffer)):
+        raise UnsupportedError("`is` between these arrays cannot be compiled")
+    options = ([x, *(each.value for each in in_order(table.entry(x).candidates))] for x in (left, right))
+    for one, other in itertools.product(*([x for x in each if id(x) in ev.outside.origins] for each in options)):
+        if one is not other and identical(ev, one, other):
+            raise UnsupportedError("`is` cannot be compiled when one array is passed twice")
 
 
 def contains(ev: Evaluation, container: Any, item: Any) -> Any:

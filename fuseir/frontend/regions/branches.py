@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +12,7 @@ from fuseir.errors import RUN_TIME_ERRORS, FuseIRError
 from fuseir.frontend.arrays import Array, Buffer, Helper, Number, StandIn
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import IrregularError, ProgramError, in_python, is_certain
-from fuseir.frontend.model.identity import Saved, needing_identity
+from fuseir.frontend.model.identity import Writes
 from fuseir.frontend.model.state import Place, Snapshot
 from fuseir.frontend.model.values import (
     DEAD,
@@ -26,6 +27,7 @@ from fuseir.frontend.model.values import (
     Opaque,
     dynamic_items,
 )
+from fuseir.frontend.regions import aliasing
 from fuseir.frontend.regions.merging import Merger
 from fuseir.frontend.regions.packing import Encoding, Packed, Same, Unpacking
 from fuseir.frontend.syntax.names import Names
@@ -167,7 +169,7 @@ class _Arm:
     error: BaseException | None = None
     changes: dict[Place, Any] = field(default_factory=dict)
     written: dict[Buffer, Value] = field(default_factory=dict)
-    aliases: Saved = field(default_factory=lambda: Saved(frozenset(), ()))
+    writes: Writes = field(default_factory=Writes)
     live: Names | None = None
 
 
@@ -216,8 +218,10 @@ def _run_arm(
             if not is_certain(error):
                 raise
             arm.error = error
+            if ev.identities.writes.pending:  # they are committed by the check, and forgotten once the arm is left
+                require(ev, error, ev.graph.constant(False, DType.BOOL))
         else:
-            arm.changes, arm.written, arm.aliases = start.changes(), start.written(), ev.aliases.save()
+            arm.changes, arm.written, arm.writes = start.changes(), start.written(), ev.identities.writes
             arm.live = live_names(ev.frame, following()) if following else None
     start.restore()
     return arm
@@ -234,7 +238,7 @@ def _raise_unless(ev: Evaluation, arm: _Arm, condition: Value) -> None:
 
 
 def _merge(ev: Evaluation, start: Snapshot, condition: Value, arms: Sequence[_Arm]) -> Any:
-    graph, aliases, frame = ev.graph, ev.aliases, ev.frame
+    table, frame = ev.identities, ev.frame
     places = list(dict.fromkeys(place for arm in arms for place in arm.changes))
     buffers = list(dict.fromkeys(buffer for arm in arms for buffer in arm.written))
     by_arm = [
@@ -251,45 +255,65 @@ def _merge(ev: Evaluation, start: Snapshot, condition: Value, arms: Sequence[_Ar
     encodings = [_encoding_or_missing(merger, column) for column in list(zip(*by_arm, strict=True))[:-1]]
     encodings.append(merger.encoding_of([arm.result for arm in arms]))
 
-    packs, facts = [], set()
+    # Hidden results come first, so that they are numbered before the copies that may turn out to be them.
+    stranded: list[list[Array]] = []
+    for at, arm in enumerate(arms):
+        for base, views in aliasing.stranded_views(merger, by_arm[at][len(stranded) :]):
+            stranded.insert(0, views)
+            encodings.insert(0, merger.encoding_of([base]))
+            for other, yielded in zip(arms, by_arm, strict=True):
+                yielded.insert(0, base if other is arm else DEAD)
+
+    def can_name(view: Array) -> bool:
+        return merger.outlasts(view) or any(view is each for views in stranded for each in views)
+
+    packs: list[Packed] = []
+    may_be: list[aliasing.MayBe] = []
     for arm, yielded in zip(arms, by_arm, strict=True):
-        for place, value in arm.changes.items():
-            start.set(place, value)
-        for buffer, contents in arm.written.items():
-            ev.trace.assign(buffer, contents)
-        aliases.restore(arm.aliases)
-        with graph.inside(arm.scope):
+        with _at_end_of(ev, start, arm):
             packs.append(packed := Packed(ev.trace, [buffer.value for buffer in buffers]))
             for encoding, value in zip(encodings, yielded, strict=True):
                 encoding.pack(value, packed)
-            facts |= aliases.describe(packed.arrays, packed.padded, start.is_old_buffer)
-        start.restore()
+            may_be = aliasing.joined(may_be, aliasing.describe(start, packed.slots, can_name))
 
-    # A pending write moves to the `if`'s result only if every arm returns its buffer.
-    uncommitted = list(dict.fromkeys(each for arm in arms for each in arm.aliases.pending if start.is_old_buffer(each)))
-    moved = [d for d in uncommitted if all(any(x is not None and x.buffer is d for x in p.arrays) for p in packs)]
-    identified = needing_identity(facts)
+    # A pending write moves to the `if`'s result only if every arm returns its buffer. It is settled now too if another
+    # arm has made the buffer stale, since it would later overwrite what that arm wrote.
+    stale = frozenset(each for arm in arms for each in arm.writes.stale)
+    pending = dict.fromkeys(each for arm in arms for each in arm.writes.pending if start.is_old_buffer(each))
+    staying = [x for x in pending if x not in stale and not all(aliasing.holders(packed.slots, x) for packed in packs)]
+    identified = aliasing.needing_which(may_be)
     for arm, packed in zip(arms, packs, strict=True):
-        aliases.restore(arm.aliases)
-        for buffer, contents in arm.written.items():
-            ev.trace.assign(buffer, contents)
-        with graph.inside(arm.scope):
-            leaving = [each for each in aliases.pending if each in moved or not start.is_old_buffer(each)]
-            facts |= aliases.transfer_pending(packed.arrays, leaving)
-            packed.values += [aliases.identity(packed.arrays[at]) for at in identified]
-        start.restore()
-    stale = frozenset(each for arm in arms for each in arm.aliases.stale)
-    aliases.restore(Saved(stale, tuple(each for each in uncommitted if each not in moved)))
+        with _at_end_of(ev, start, arm):
+            leaving = [each for each in arm.writes.pending if each not in staying]
+            may_be = aliasing.joined(may_be, aliasing.transfer_pending(table, packed.slots, leaving))
+            packed.values += [aliasing.which(table, packed.slots[at]) for at in identified]
+    table.writes = Writes(stale, tuple(staying))
 
     results = iter(_emit(ev, condition, [arm.scope for arm in arms], [packed.values for packed in packs]))
     for buffer in buffers:
         ev.trace.assign(buffer, next(results))
-    source = Unpacking(ev.trace, results, ev.state.freeze)
+    source = Unpacking(ev.trace, results)
     *values, result = (encoding.unpack(source) for encoding in encodings)
-    aliases.adopt(source.buffers, facts, dict(zip(identified, results, strict=True)))
-    for place, value in zip(places, values, strict=True):
+    aliasing.record(table, source.slots, may_be, dict(zip(identified, results, strict=True)))
+    for views, base in zip(stranded, values, strict=False):
+        for view in views:
+            table.rebase(view, base)
+    for place, value in zip(places, values[len(stranded) :], strict=True):
         start.set(place, value)
     return result
+
+
+@contextmanager
+def _at_end_of(ev: Evaluation, start: Snapshot, arm: _Arm) -> Iterator[None]:
+    """Go back into an arm, with the state that it left."""
+    for place, value in arm.changes.items():
+        start.set(place, value)
+    for buffer, contents in arm.written.items():
+        ev.trace.assign(buffer, contents)
+    ev.identities.writes = arm.writes
+    with ev.graph.inside(arm.scope):
+        yield
+    start.restore()
 
 
 def _encoding_or_missing(merger: Merger, values: Sequence[Any]) -> Encoding:

@@ -122,8 +122,9 @@ def _write(ev: Evaluation, array: Array, at: Size, part: Value) -> None:
 def _put(ev: Evaluation, listed: DynamicItems, at: Size, item: Any) -> None:
     graph = ev.graph
     if isinstance(item, Array):
-        growth = ev.state.growth
-        ev.aliases.enlist(item.buffer, is_old=bool(growth) and growth[-1].start.is_old_buffer(item.buffer))
+        table, buffer, growth = ev.identities, item.buffer, ev.state.growth
+        is_old = buffer.param or (growth and growth[-1].start.is_old_buffer(buffer))
+        table.record_item(buffer, is_shared=bool(is_old or table.is_stored(buffer) or table.overlaps(buffer)))
         values = [item.value]
     else:
         packing.Numbers(listed.kinds, listed.array.element).pack(item, packed := packing.Packed(ev.trace))
@@ -207,7 +208,7 @@ def get_item(ev: Evaluation, listed: DynamicItems, key: Any) -> Any:
         tag = item.value if listed.tags is None else filled(ev, listed, listed.tags)[at].value_as(DType.I64)
         return packing.numbers(ev.trace, listed.kinds, item.value, tag)
     item = ev.trace.new_array(item.value)
-    ev.aliases.listed.add(item.buffer)
+    ev.identities.record_item(item.buffer)
     return item
 
 

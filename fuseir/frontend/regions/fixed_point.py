@@ -12,12 +12,13 @@ from fuseir.errors import FuseIRError
 from fuseir.frontend.arrays import Array, Buffer
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import IrregularError, ProgramError
-from fuseir.frontend.model.identity import Fact, Saved, needing_identity
+from fuseir.frontend.model.identity import Writes
 from fuseir.frontend.model.state import Demand, Growth, Place, Snapshot
 from fuseir.frontend.model.values import DEAD, RUNNING, STOP, Choice, Missing, Span
-from fuseir.frontend.regions import branches, dynamic_lists, packing
+from fuseir.frontend.regions import aliasing, branches, dynamic_lists, packing
+from fuseir.frontend.regions.aliasing import MayBe
 from fuseir.frontend.regions.merging import Merger
-from fuseir.frontend.regions.packing import Encoding, Numbers, Packed, Same, Unpacking
+from fuseir.frontend.regions.packing import Encoding, Numbers, Packed, Same, Slot, Unpacking
 from fuseir.frontend.syntax import names
 from fuseir.frontend.syntax.names import Names
 from fuseir.ir.builder import Scope
@@ -75,9 +76,9 @@ class _Plan:
     """What a pass takes to be carried. It is right once a pass finds nothing else."""
 
     buffers: list[Buffer]
-    aliases: Saved
+    writes: Writes
     encodings: dict[Place, Encoding] = field(default_factory=dict)
-    facts: set[Fact] = field(default_factory=set)
+    may_be: list[MayBe] = field(default_factory=list)
     steps: dict[Place, Size] = field(default_factory=dict)  # of the integers that grow by as much on each trip
 
 
@@ -99,7 +100,7 @@ class _Search:
     def run(self) -> bool:
         """False if the lists need other capacities than were reserved."""
         likely = [self.frame.variables.get(name) for name in sorted(names.written_through(*self.loop.node.body))]
-        plan = _Plan(list(dict.fromkeys(x.buffer for x in likely if type(x) is Array)), self.start.aliases)
+        plan = _Plan(list(dict.fromkeys(x.buffer for x in likely if type(x) is Array)), self.start.writes)
         for _ in range(_MOST_PASSES):
             attempt = _Pass(self, plan)
             if self.needed != self.reserved:
@@ -135,13 +136,12 @@ class _Pass:
         self.offsets: dict[Place, int] = {}
         self.initial = self._pack({place: search.seen[place][0] for place in plan.encodings})
         self.first = {place: ev.trace.size(search.seen[place][0]) for place in plan.steps}
-        self.entry_facts = ev.aliases.describe(self.initial.arrays, self.initial.padded, self.start.is_old_buffer)
-        passed = [each for each in ev.aliases.pending if any(_is_all_of(x, each) for x in self.initial.arrays)]
-        self.entry_facts |= ev.aliases.transfer_pending(self.initial.arrays, passed)
-        plan.facts |= self.entry_facts
-        plan.aliases = Saved(plan.aliases.stale, tuple(each for each in plan.aliases.pending if each not in passed))
-        self.identified = needing_identity(plan.facts)
-        self.initial.values += [ev.aliases.identity(self.initial.arrays[at]) for at in self.identified]
+        table, slots = ev.identities, self.initial.slots
+        passed = [each for each in table.writes.pending if aliasing.holders(slots, each)]
+        plan.may_be = aliasing.joined(plan.may_be, self._describe(slots, passed))
+        plan.writes = plan.writes._replace(pending=tuple(each for each in plan.writes.pending if each not in passed))
+        self.identified = aliasing.needing_which(plan.may_be)
+        self.initial.values += [aliasing.which(table, slots[at]) for at in self.identified]
 
         self.attrs: dict[str, Any] = {}
         if span:
@@ -169,14 +169,19 @@ class _Pass:
             encoding.pack(values[place], packed)
         return packed
 
-    def _unpack(self, values: list[Value], facts: set[Fact]) -> dict[Place, Any]:
-        ev, source = self.ev, Unpacking(self.ev.trace, iter(values), self.ev.state.freeze)
+    def _describe(self, slots: list[Slot], leaving: list[Buffer]) -> list[MayBe]:
+        """`leaving` are the buffers whose pending writes cannot stay with them."""
+        found = aliasing.describe(self.start, slots)
+        return aliasing.joined(found, aliasing.transfer_pending(self.ev.identities, slots, leaving))
+
+    def _unpack(self, values: list[Value], may_be: list[MayBe]) -> tuple[dict[Place, Any], list[Slot]]:
+        ev, source = self.ev, Unpacking(self.ev.trace, iter(values))
         for buffer in self.plan.buffers:
             ev.trace.assign(buffer, next(source.values))
         unpacked = {place: encoding.unpack(source) for place, encoding in self.plan.encodings.items()}
-        ev.aliases.restore(self.plan.aliases)
-        ev.aliases.adopt(source.buffers, facts, dict(zip(self.identified, source.values, strict=True)))
-        return unpacked
+        ev.identities.writes = self.plan.writes
+        aliasing.record(ev.identities, source.slots, may_be, dict(zip(self.identified, source.values, strict=True)))
+        return unpacked, source.slots
 
     def _counted(self, trips: Size) -> dict[Place, Any]:
         """The integers that grow evenly, after this many trips."""
@@ -194,7 +199,8 @@ class _Pass:
     def _evaluate(self, growth: Growth) -> None:
         ev, search, plan, span, start = self.ev, self.search, self.plan, self.loop.span, self.start
         params = [self.scope.add_param(ev.graph.type_of(value)) for value in self.initial.values]
-        entered = self._unpack(params, plan.facts)
+        table, first_new = ev.identities, ev.identities.next_number
+        entered, entered_slots = self._unpack(params, plan.may_be)
         if span:
             index = symbol(self.attrs["index"])
             entered |= self._counted((index - span.start) // span.step)
@@ -221,9 +227,9 @@ class _Pass:
             search.seen.setdefault(place, [before]).append(self.final[place])
         at_entry = dict(zip(plan.buffers, params, strict=False))
         written = [buffer for buffer, value in start.written().items() if value is not at_entry.get(buffer)]
-        stale = frozenset(filter(start.is_old_buffer, ev.aliases.stale))
-        aliases = Saved(stale, tuple(filter(start.is_old_buffer, ev.aliases.pending)))
-        self.found = found = _Plan(written, aliases, {place: search.encoding_of(place) for place in search.seen})
+        stale, pending = (filter(start.is_old_buffer, each) for each in table.writes)
+        writes = Writes(frozenset(stale), tuple(pending))
+        self.found = found = _Plan(written, writes, {place: search.encoding_of(place) for place in search.seen})
         if set(written) == set(plan.buffers):
             found.buffers = plan.buffers
         if _carries_nothing_new(plan, found):
@@ -233,11 +239,13 @@ class _Pass:
 
         ev.graph.location = search.location
         self.yielded = self._pack(self.final)
-        self.exit_facts = ev.aliases.describe(self.yielded.arrays, self.yielded.padded, start.is_old_buffer)
-        leaving = [each for each in ev.aliases.pending if not start.is_old_buffer(each)]
-        self.exit_facts |= ev.aliases.transfer_pending(self.yielded.arrays, leaving)
-        self.yielded.values += [ev.aliases.identity(self.yielded.arrays[at]) for at in self.identified]
-        found.facts = plan.facts | self.exit_facts
+        slots = self.yielded.slots
+        self.after_trip = self._describe(slots, [x for x in table.writes.pending if not start.is_old_buffer(x)])
+        self.yielded.values += [
+            aliasing.which_for_next_trip(table, entered_slots, slots, at, self.after_trip[at].twins, first_new)
+            for at in self.identified
+        ]
+        found.may_be = aliasing.joined(plan.may_be, self.after_trip)
         found.steps = self._steps(entered, params) if span else {}
 
     def _steps(self, entered: dict[Place, Any], params: list[Value]) -> dict[Place, Size]:
@@ -257,11 +265,11 @@ class _Pass:
         ev, graph, plan, span = self.ev, self.ev.graph, self.plan, self.loop.span
         graph.location = self.search.location
         # A loop that is known to run leaves what its body leaves, and not perhaps what was there before.
-        aliases_less = self.exit_facts != plan.facts
+        aliases_less = any(a.memory != b.memory for a, b in zip(self.after_trip, plan.may_be, strict=True))
         is_worth_a_guard = (aliases_less and ev.precautions.assumes_trips) or any(map(self._narrows, plan.encodings))
         enters = branches.truth(ev, self.loop.enters(), specialise=is_worth_a_guard)
         if aliases_less and not isinstance(enters, bool) and not is_worth_a_guard:
-            ev.aliases.depends_on_zero_trips = True
+            ev.identities.depends_on_zero_trips = True
         if enters is False:
             return
         body = self.scope.close(self.yielded.values)
@@ -271,7 +279,7 @@ class _Pass:
             results = graph.emit(control.for_, self.initial.values, {**self.attrs, "until": until}, [body])
         else:
             results = graph.emit(control.while_, self.initial.values, {}, [self._test(until), body])
-        unpacked = self._unpack(list(results), self.exit_facts if enters is True else plan.facts)
+        unpacked, _ = self._unpack(list(results), self.after_trip if enters is True else plan.may_be)
         if enters is True:
             unpacked = {place: self._narrowed(place, value) for place, value in unpacked.items()}
         if span and until is None and plan.steps:
@@ -299,10 +307,6 @@ class _Pass:
         if isinstance(encoding, packing.Union):
             return value.options[encoding.select(final)]
         return packing.numbers(self.ev.trace, packing.join_numbers([final]).kinds, value.shared.value, value.tag)
-
-
-def _is_all_of(array: Array | None, buffer: Buffer) -> bool:
-    return array is not None and array.buffer is buffer and array.is_whole
 
 
 def _carries_nothing_new(plan: _Plan, found: _Plan) -> bool:

@@ -11,7 +11,7 @@ from fuseir.frontend.model.failures import IrregularError
 from fuseir.frontend.model.state import Snapshot
 from fuseir.frontend.model.values import DEAD, UNBOUND, Choice, Missing, Mixed, is_constant, kind_of
 from fuseir.frontend.regions import packing
-from fuseir.frontend.regions.packing import Encoding, Same, is_same, structure_of, window_of
+from fuseir.frontend.regions.packing import Encoding, Same, SameView, is_same, structure_of, window_of
 from fuseir.ir.builder import Scope
 from fuseir.ir.sizes import Size
 from fuseir.ir.types import TensorType
@@ -25,7 +25,7 @@ class Merger:
         self.variety, self.elastic = variety, elastic
         self._hidden: set[str] = set()
         self._scanned: dict[Scope, int] = {}
-        self.location = self.ev.graph.location
+        self.location, self._outside = ev.graph.location, ev.graph.scopes[-1]
         # Arrays that another variable holds too. Kept on a path where it is dead, one would seem to alias the other.
         self.contested: set[int] = set()
 
@@ -49,9 +49,10 @@ class Merger:
         if lost := [value for value in values if isinstance(value, Missing) and value is not UNBOUND]:
             return Same(lost[0])
         first = values[0]
-        may_stay = self._outlasts(first) and not (is_sometimes_dead and id(first) in self.contested)
+        may_stay = self.outlasts(first) and not (is_sometimes_dead and id(first) in self.contested)
         if may_stay and all(is_same(first, other) for other in values):
-            return Same(first)
+            is_one_object = self.snapshot.is_old(first) and all(first is other for other in values)
+            return SameView(first) if isinstance(first, Array) and not is_one_object else Same(first)
         classes: list[list[Any]] = []
         for value in (x for each in values for x in (each.options.values() if type(each) is Choice else [each])):
             members = next((members for members in classes if self._alike(members[0], value)), None)
@@ -66,7 +67,7 @@ class Merger:
 
         return packing.Union([self.encoding_of(members) for members in classes], select)
 
-    def _outlasts(self, value: Any) -> bool:
+    def outlasts(self, value: Any) -> bool:
         """Whether it still means the same outside the region."""
         if value is UNBOUND or is_constant(value) or self.snapshot.is_old(value):
             return True
@@ -82,6 +83,8 @@ class Merger:
         return not self.hidden.isdisjoint(extent.symbols)
 
     def _has_to_stay_a_view(self, array: Array) -> bool:
+        if self.ev.precautions.keeps_all_views and self.snapshot.is_old_buffer(array.buffer):
+            return True
         return self.ev.precautions.keeps_views and (array.buffer.param is not None or not array.writeable)
 
     def _alike(self, a: Any, b: Any) -> bool:
@@ -106,17 +109,16 @@ class Merger:
             return self._views(values) if self._has_to_stay_a_view(first) else self._arrays(values)
         if (structure := structure_of(first)) is None:
             raise IrregularError("it is an object made inside a loop or branch")
-        for value in values:
-            if self.snapshot.is_old(value) and not isinstance(value, (tuple, slice)):
-                self.ev.state.freeze(value)
         columns = zip(*map(packing.members_of, values), strict=True)
-        return packing.Container(structure, [self.encoding_of(column) for column in columns], values)
+        return packing.Container(structure, [self.encoding_of(column) for column in columns], first)
 
     def _fixed(self, extents: Sequence[Size]) -> Size | None:
         """The size that they all are, if it can be named outside the region."""
         if any(map(self._is_hidden, extents)) or not all(self.trace.same_dims(extents[:1], [x]) for x in extents):
             return None
-        return self.ev.graph.normal(extents[0])
+        # An arm may know that `n - 2` is no less than 0. A path where the array is dead needs one of that size too.
+        with self.ev.graph.inside(self._outside):
+            return None if self.trace.decide(extents[0]) is False else self.ev.graph.normal(extents[0])
 
     def _arrays(self, arrays: Sequence[Array]) -> Encoding:
         first, order = arrays[0], arrays[-1].order

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from fuseir.frontend.model.failures import IrregularError
 from fuseir.frontend.model.values import (
     DEAD,
     Choice,
+    Instance,
     Kind,
     Missing,
     Mixed,
@@ -32,28 +34,49 @@ from fuseir.ir.types import DType, TensorType
 _CHANGED = "a container changes while a variable that holds it is being merged"
 
 
+class Held(Enum):
+    """How a region hands back an object."""
+
+    ITSELF = auto()  # a view stays a view of its buffer
+    COPY = auto()
+    PADDED = auto()  # as a copy inside a larger array
+
+
+class Slot(NamedTuple):
+    """An array, list, dict or instance that goes through a region, and so needs its identity tracked."""
+
+    value: Any  # None on a path where it is dead
+    held: Held
+
+
 @dataclass
 class Packed:
-    """The IR values for some encodings, and the array that each `Arrays` encoding was given."""
+    """The IR values for some encodings, and the objects that they were given."""
 
     trace: Trace
     values: list[Value] = field(default_factory=list)
-    arrays: list[Array | None] = field(default_factory=list)
-    padded: set[int] = field(default_factory=set)  # positions in `arrays`
+    slots: list[Slot] = field(default_factory=list)
+
+    def add(self, value: Any, held: Held) -> None:
+        self.slots.append(Slot(None if value is DEAD else value, held))
 
 
 @dataclass
 class Unpacking:
+    """The reverse of `Packed`. Its slots come in the same order."""
+
     trace: Trace
     values: Iterator[Value]
-    freeze: Callable[[Any, Sequence[Any]], None]
-    buffers: list[Buffer] = field(default_factory=list)
+    slots: list[Slot] = field(default_factory=list)
 
-    def array(self, value: Value, order: tuple[int, ...], has_one_layout: bool) -> Array:
+    def add(self, value: Any, held: Held) -> Any:
+        self.slots.append(Slot(value, held))
+        return value
+
+    def array(self, value: Value, order: tuple[int, ...], has_one_layout: bool, held: Held) -> Any:
         array = self.trace.new_array(value, order)
         array.buffer.has_one_layout = has_one_layout
-        self.buffers.append(array.buffer)
-        return array
+        return self.add(array, held)
 
 
 class Encoding:
@@ -71,7 +94,7 @@ class Same(Encoding):
     value: Any
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Same) and is_same(self.value, other.value)
+        return isinstance(other, Same) and type(other) is type(self) and is_same(self.value, other.value)
 
     def pack(self, value: Any, out: Packed) -> None:
         if not (value is DEAD or isinstance(self.value, Missing) or is_same(value, self.value)):
@@ -79,6 +102,18 @@ class Same(Encoding):
 
     def unpack(self, source: Unpacking) -> Any:
         return self.value
+
+
+class SameView(Same):
+    """One view on every path, but not one object: `x[1:]` makes a new one each time."""
+
+    def pack(self, value: Any, out: Packed) -> None:
+        super().pack(value, out)
+        out.add(value, Held.ITSELF)
+
+    def unpack(self, source: Unpacking) -> Any:
+        view = self.value
+        return source.add(view.derive(view.steps, view.dims, view.weights), Held.ITSELF)
 
 
 @dataclass
@@ -124,10 +159,10 @@ class Arrays(Encoding):
             out.values.append(out.trace.conform(value.value, tuple(map(out.trace.graph.normal, self.type.shape))))
         else:
             raise IrregularError(_CHANGED)
-        out.arrays.append(None if value is DEAD else value)
+        out.add(value, Held.COPY)
 
     def unpack(self, source: Unpacking) -> Any:
-        return source.array(next(source.values), self.order, self.has_one_layout)
+        return source.array(next(source.values), self.order, self.has_one_layout, Held.COPY)
 
 
 @dataclass
@@ -154,13 +189,12 @@ class Padded(Encoding):
                 self.capacities.require(self._purpose(axis), extents[axis])
             whole = graph.apply("update", whole, trace.conform(value.value, extents), starts=[ZERO] * len(shape))
         out.values += [whole, *(graph.size(own) for own, x in zip(extents, self.dims, strict=True) if x is None)]
-        out.padded.add(len(out.arrays))
-        out.arrays.append(None if value is DEAD else value)
+        out.add(value, Held.PADDED)
 
     def unpack(self, source: Unpacking) -> Any:
         whole, extents = next(source.values), _completed(self.dims, source)
         part = source.trace.graph.apply("slice", whole, starts=[ZERO] * len(extents), sizes=extents)
-        return source.array(part, self.order, self.has_one_layout)
+        return source.array(part, self.order, self.has_one_layout, Held.PADDED)
 
 
 def _completed(sizes: Sequence[Size | None], source: Unpacking) -> list[Size]:
@@ -184,11 +218,12 @@ class Views(Encoding):
         window = None if value is DEAD else window_of(value)
         own = [*window.starts, *window.sizes] if window else [ZERO] * len(self.numbers)
         out.values += [out.trace.graph.size(x) for x, known in zip(own, self.numbers, strict=True) if known is None]
+        out.add(value, Held.ITSELF)
 
     def unpack(self, source: Unpacking) -> Any:
         numbers, rank = tuple(_completed(self.numbers, source)), len(self.steps)
         window = Window(numbers[:rank], numbers[rank:], self.steps, self.axes)
-        return self.model.derive([window], window.dims, self.model.weights)
+        return source.add(self.model.derive([window], window.dims, self.model.weights), Held.ITSELF)
 
 
 def window_of(array: Array) -> Window | None:
@@ -200,7 +235,11 @@ def window_of(array: Array) -> Window | None:
 class Container(Encoding):
     structure: Hashable
     encodings: list[Encoding]
-    sources: Sequence[Any] = field(compare=False)
+    model: Any = field(compare=False)
+
+    @property
+    def has_identity(self) -> bool:
+        return isinstance(self.model, (list, dict, Instance))
 
     def pack(self, value: Any, out: Packed) -> None:
         if value is not DEAD and structure_of(value) != self.structure:
@@ -209,9 +248,11 @@ class Container(Encoding):
             self.encodings, [DEAD] * len(self.encodings) if value is DEAD else members_of(value), strict=True
         ):
             encoding.pack(item, out)
+        if self.has_identity:
+            out.add(value, Held.COPY)
 
     def unpack(self, source: Unpacking) -> Any:
-        model, members = self.sources[0], [encoding.unpack(source) for encoding in self.encodings]
+        model, members = self.model, [encoding.unpack(source) for encoding in self.encodings]
         made: Any
         if isinstance(model, Opaque):
             made = model.with_members(self.structure, members)
@@ -219,8 +260,7 @@ class Container(Encoding):
             made = type(model)(zip(self.structure[1], members, strict=True))  # type: ignore[index]
         else:
             made = slice(*members) if isinstance(model, slice) else rebuilt(model, members)
-        source.freeze(made, self.sources)
-        return made
+        return source.add(made, Held.COPY) if self.has_identity else made
 
 
 def structure_of(value: Any) -> Hashable:

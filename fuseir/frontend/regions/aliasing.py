@@ -1,0 +1,175 @@
+"""Takes identity through a region: finds what each object that it hands back may be, and records that in the table."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import Any
+
+from fuseir.frontend.arrays import Array, Buffer
+from fuseir.frontend.model.identity import Caveat, Entry, Identities, in_order
+from fuseir.frontend.model.state import Snapshot
+from fuseir.frontend.model.values import Choice, Instance, Mixed, dynamic_items, parts
+from fuseir.frontend.regions.merging import Merger
+from fuseir.frontend.regions.packing import Held, Slot
+from fuseir.ir.core import Value
+from fuseir.ir.types import DType
+
+_NOBODY = -1
+_MOST_GROUPS = 16
+
+
+@dataclass(frozen=True)
+class MayBe:
+    """What the object in one slot may be. `|` joins the paths."""
+
+    candidates: frozenset[Entry] = frozenset()
+    twins: frozenset[int] = frozenset()  # other slots, whose object or memory it may share
+    overlaps: frozenset[Buffer] = frozenset()  # of those from before the region
+    caveats: Caveat = Caveat.NONE
+    is_pending: bool = False
+
+    @property
+    def memory(self) -> MayBe:
+        """The part that decides which writes are safe."""
+        return replace(self, candidates=frozenset())
+
+    def __or__(self, other: MayBe) -> MayBe:
+        return MayBe(*(a | b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+def joined(one: Sequence[MayBe], other: Sequence[MayBe]) -> list[MayBe]:
+    return [a | b for a, b in zip_longest(one, other, fillvalue=MayBe())]
+
+
+def describe(start: Snapshot, slots: Sequence[Slot], can_name: Callable[[Array], bool] | None = None) -> list[MayBe]:
+    """What one path says of its slots. `can_name` picks the views that it made and that mean the same outside."""
+    table = start.state.identities
+    entries = {at: table.entry(slot.value) for at, slot in enumerate(slots) if slot.value is not None}
+    lost = set(_shared_views(start, entries.values()))
+
+    def outlasts(entry: Entry) -> bool:
+        if entry.number < start.next_number or start.is_old(entry.value):
+            return True
+        return bool(can_name and isinstance(entry.value, Array) and not entry.which and can_name(entry.value))
+
+    def are_twins(a: Entry, b: Entry) -> bool:
+        if isinstance(a.value, Array) and isinstance(b.value, Array):
+            return table.may_overlap(a.value.buffer, b.value.buffer)
+        return table.may_be(a, b)
+
+    found = [MayBe()] * len(slots)
+    for at, entry in entries.items():
+        twins = frozenset(other for other, each in entries.items() if other != at and are_twins(entry, each))
+        options = {entry, *entry.candidates}
+        found[at] = MayBe(frozenset(filter(outlasts, options)), twins)
+        if slots[at].held is not Held.ITSELF and isinstance(array := entry.value, Array):
+            overlaps = frozenset(filter(start.is_old_buffer, (array.buffer, *table.overlaps(array.buffer))))
+            caveats = _caveats(table, array, slots[at].held, not all(map(outlasts, options & lost)))
+            found[at] = replace(found[at], overlaps=overlaps, caveats=caveats)
+    return found
+
+
+def _shared_views(start: Snapshot, entries: Iterable[Entry]) -> list[Entry]:
+    """The views, among these and their candidates, that a copy could be told from."""
+    table = start.state.identities
+    arrays = in_order({x for entry in entries for x in (entry, *entry.candidates) if isinstance(x.value, Array)})
+    sharers = Counter(entry.value.buffer for entry in arrays)
+
+    def is_shared(buffer: Buffer) -> bool:
+        return start.is_old_buffer(buffer) or sharers[buffer] > 1 or bool(table.overlaps(buffer))
+
+    return [x for x in arrays if not x.value.writeable or (x.value.steps and is_shared(x.value.buffer))]
+
+
+def stranded_views(merger: Merger, values: Sequence[Any]) -> list[tuple[Array, list[Array]]]:
+    """The arrays that an arm has made and has to hand back whole, each with the shared views that then outlast it."""
+    start, table = merger.snapshot, merger.ev.identities
+    arrays = [array for group in arrays_in(values, skips=start.is_old) for array in group if type(array) is Array]
+    views: dict[Buffer, list[Array]] = defaultdict(list)
+    for entry in _shared_views(start, map(table.entry, arrays)):
+        view, buffer = entry.value, entry.value.buffer
+        is_nameable = all(merger.hidden.isdisjoint(part.symbols) for part in (*view.steps, *buffer.value.shape))
+        if is_nameable and not (entry.which or start.is_old_buffer(buffer) or buffer.swapped):
+            views[buffer].append(view)
+    options = [x.value for array in arrays for x in (table.entry(array), *in_order(table.entry(array).candidates))]
+    copies = [copy.value for each in views.values() if (copy := table.copy_under(each[0]))]
+    wholes = {x.buffer: x for x in (*options, *copies) if x.is_whole and x.writeable}
+    return [(wholes[x] if x in wholes else Array(table.trace, x), each) for x, each in views.items()]
+
+
+def arrays_in(value: Any, skips: Callable[[Any], bool], around: Sequence[Any] = ()) -> list[list[Array]]:
+    """The arrays that a value leads to, in groups. Those that share no group are never there on the same path."""
+    if isinstance(value, Mixed) or dynamic_items(value) or skips(value) or any(value is each for each in around):
+        return [[]]
+    if isinstance(value, Array):
+        return [[value]]
+    if isinstance(value, Choice):
+        return [group for option in value.options.values() for group in arrays_in(option, skips, around)]
+    groups: list[list[Array]] = [[]]
+    for item in parts(value.stored if isinstance(value, Instance) else value):
+        groups = [[*group, *more] for more in arrays_in(item, skips, (*around, value)) for group in groups]
+        if len(groups) > _MOST_GROUPS:
+            groups = [list({id(array): array for group in groups for array in group}.values())]
+    return groups
+
+
+def _caveats(table: Identities, array: Array, held: Held, is_lost: bool) -> Caveat:
+    caveats = table.caveats(array.buffer)
+    is_whole = array.is_whole and held is Held.COPY and not is_lost
+    if not array.writeable or (not is_whole and table.may_be_input(array.buffer)):
+        caveats |= Caveat.PART
+    if table.is_stored(array.buffer):
+        caveats |= Caveat.STORED
+    return caveats | Caveat.LOST if is_lost else caveats
+
+
+def holders(slots: Sequence[Slot], buffer: Buffer) -> list[int]:
+    """The slots that copy all of the buffer."""
+    arrays = ((at, slot.value) for at, slot in enumerate(slots) if isinstance(slot.value, Array))
+    return [at for at, x in arrays if x.buffer is buffer and x.is_whole and slots[at].held is not Held.ITSELF]
+
+
+def transfer_pending(table: Identities, slots: Sequence[Slot], buffers: Iterable[Buffer]) -> list[MayBe]:
+    """Move these buffers' pending writes to the slots that hold them whole, and commit the rest now."""
+    taking_over: list[int] = []
+    for buffer in buffers:
+        taking_over += (found := holders(slots, buffer))
+        table.commit([] if found else [buffer])
+        table.drop_pending(buffer)
+    return [MayBe(is_pending=at in taking_over) for at in range(len(slots))]
+
+
+def needing_which(may_be: Sequence[MayBe]) -> list[int]:
+    return [at for at, each in enumerate(may_be) if each.candidates or each.twins]
+
+
+def which(table: Identities, slot: Slot) -> Value:
+    if slot.value is None:
+        return table.trace.graph.constant(_NOBODY, DType.I64)
+    return table.which(table.entry(slot.value))
+
+
+def which_for_next_trip(
+    table: Identities, entered: Sequence[Slot], yielded: Sequence[Slot], at: int, twins: Iterable[int], first_new: int
+) -> Value:
+    """Each trip makes its objects under the same numbers. So one that is kept takes that of the first slot it is in."""
+    graph, own = table.trace.graph, which(table, yielded[at])
+    renamed = graph.constant(table.entry(entered[at].value).number, DType.I64)
+    for twin in sorted((twin for twin in twins if twin < at), reverse=True):
+        is_same = graph.apply("eq", own, which(table, yielded[twin]))
+        renamed = graph.apply("where", is_same, table.entry(entered[twin].value).number, renamed)
+    if (known := graph.scalar_constant(own)) is not None:
+        return own if known < first_new else renamed
+    return graph.apply("where", graph.apply("lt", own, first_new), own, renamed)
+
+
+def record(table: Identities, slots: Sequence[Slot], may_be: Sequence[MayBe], whiches: Mapping[int, Value]) -> None:
+    """Enter the objects that a region has handed back."""
+    for at, (slot, each) in enumerate(zip(slots, may_be, strict=True)):
+        table.record(slot.value, whiches.get(at), each.candidates)
+        if slot.held is not Held.ITSELF and isinstance(slot.value, Array):
+            overlaps = [*each.overlaps, *(slots[twin].value.buffer for twin in each.twins)]
+            table.record_copy(slot.value, overlaps, each.caveats, each.is_pending)
