@@ -24,6 +24,7 @@ from fuseir.frontend.model.values import (
     Mixed,
     Opaque,
     Range,
+    WasStored,
     dynamic_items,
     is_constant,
     may_be_unbound,
@@ -57,6 +58,11 @@ def _as_instance(cls: type, attributes: dict[str, Any]) -> Any:
     for name, value in attributes.items():
         object.__setattr__(made, name, value)
     return made
+
+
+def _store_if(condition: bool, owner: Any, name: str, value: Any) -> None:
+    if condition:
+        object.__setattr__(owner, name, value)
 
 
 def plain_results(ev: Evaluation, value: Any) -> list[StandIn]:
@@ -116,7 +122,8 @@ class Results:
             for name, value in instance.stored.items():
                 if value is UNBOUND or may_be_unbound(value):
                     raise UnsupportedError(f"the attribute {name} is assigned on some paths only")
-                yield Apply(object.__setattr__, [instance.origin, Known(name), self._node(value)])
+                if not isinstance(name, WasStored):
+                    yield self._attribute_store(instance, name, value)
             self._guard_apart(instance.origin, [each.origin for each in outside.instances if each.cls is instance.cls])
         for external in outside.containers.values():
             copy, old = external.copy, external.original
@@ -126,6 +133,13 @@ class Results:
             if new:
                 alike = [each.origin for each in outside.containers.values() if type(each.copy) is type(copy)]
                 self._guard_apart(external.origin, alike)
+
+    def _attribute_store(self, instance: Instance, name: str, value: Any) -> Apply:
+        assert instance.origin
+        store = [instance.origin, Known(name), self._node(value)]
+        if (was_stored := instance.stored.get(WasStored(name), True)) is True:
+            return Apply(object.__setattr__, store)
+        return Apply(_store_if, [self._node(was_stored), *store])
 
     def _guard_apart(self, origin: Source, others: Sequence[Any]) -> None:
         """A store to one object would have been seen through another name for it."""

@@ -391,3 +391,46 @@ def test_an_exception_from_a_signal_handler_is_not_replayed_away():
     state = types.SimpleNamespace(calls=0)
     with pytest.raises(ValueError, match="late"), alarm(ValueError("late"), after=0.5):
         fuseir.jit(spin)(state, 7)
+
+
+# Statements that can raise or leave a trace, though they compute nothing
+
+
+def test_a_store_that_is_not_made_leaves_an_attribute_inherited():
+    class Search:
+        best = 1.0
+
+    def f(search, x):
+        for value in x:
+            if value > search.best:
+                search.best = value
+
+    agrees(f, (Search(), X), (Search(), -X))
+
+
+def test_del_needs_a_value():
+    def f(x):
+        if x[0] > 0:
+            y = x
+        del y
+        return x * 2
+
+    agrees(f, (X,), (-X,), raises=True)
+
+
+def test_a_bare_annotation_evaluates_its_targets_parts():
+    def f(x, k):
+        x[1 // k]: float  # noqa: B032
+        return x * 2
+
+    agrees(f, (X, 1), (X, 0), raises=True)
+
+
+def test_a_routine_that_raises_keeps_the_writes_to_swapped_arguments():
+    def f(u, v, k):
+        for step in range(k):
+            v[:] = u - step
+            u, v = v, u
+            np.linalg.cholesky(np.diag(u))
+
+    agrees(f, (X, X * 0, 1), (X, X * 0, 9), raises=True)

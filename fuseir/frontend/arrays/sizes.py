@@ -20,7 +20,7 @@ from fuseir.ir.core import Function, OpDef, Region, Value
 from fuseir.ir.rewriter import Rewriter
 from fuseir.ir.sizes import Size, SizeLike, maximum, minimum, size, symbol
 from fuseir.ir.types import DType
-from fuseir.ops import control, elementwise, sources
+from fuseir.ops import control, elementwise, library, sources
 from fuseir.ops.graph import Graph
 
 _LARGEST_STATIC_TABLE = 4096
@@ -41,11 +41,15 @@ class Static(NamedTuple):
 
 
 class WatchedGraph(Graph):
-    """Calls `before_check` with the operands and attributes of each check, just before it is emitted."""
+    """Calls `before_check` with the operands and attributes of each check, just before it is emitted.
+
+    A library routine may raise too, and `before_routine` is called before each.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.before_check: Callable[[Sequence[Value], Mapping[str, Any]], None] = lambda conditions, attrs: None
+        self.before_routine: Callable[[], None] = lambda: None
 
     def emit(
         self,
@@ -56,6 +60,8 @@ class WatchedGraph(Graph):
     ) -> tuple[Value, ...]:
         if definition is control.check:
             self.before_check(operands, self.canonical(definition, attrs or {}))
+        elif definition is library.routine:
+            self.before_routine()
         return super().emit(definition, operands, attrs, regions)
 
 

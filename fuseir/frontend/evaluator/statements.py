@@ -13,7 +13,17 @@ from fuseir.errors import UnsupportedError
 from fuseir.frontend.evaluator import expressions
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
-from fuseir.frontend.model.values import DONE, RESULT, RUNNING, SKIP, STOP, UNBOUND, Instance, is_constant
+from fuseir.frontend.model.values import (
+    DONE,
+    RESULT,
+    RUNNING,
+    SKIP,
+    STOP,
+    UNBOUND,
+    Instance,
+    is_constant,
+    may_be_unbound,
+)
 from fuseir.frontend.python import construction, containers, iteration, objects, operators
 from fuseir.frontend.regions import branches
 from fuseir.frontend.syntax import names
@@ -93,6 +103,9 @@ def _assign(ev: Evaluation, node: ast.Assign) -> None:
 def _annotated(ev: Evaluation, node: ast.AnnAssign) -> None:
     if node.value:
         assign(ev, node.target, ev.evaluate(node.value))
+    elif isinstance(node.target, (ast.Attribute, ast.Subscript)):
+        for part in (node.target.value, *([node.target.slice] if isinstance(node.target, ast.Subscript) else [])):
+            ev.evaluate(part)
 
 
 def _augmented(ev: Evaluation, node: ast.AugAssign) -> None:
@@ -115,6 +128,9 @@ def _augmented(ev: Evaluation, node: ast.AugAssign) -> None:
 def _delete(ev: Evaluation, node: ast.Delete) -> None:
     for target in node.targets:
         if isinstance(target, ast.Name):
+            old = (ev.frame_of(target.id) or ev.frame).variables.get(target.id, UNBOUND)
+            if old is UNBOUND or may_be_unbound(old):
+                ev.load(target.id)  # raises where it has no value
             ev.store(target.id, UNBOUND)
         elif isinstance(target, ast.Subscript):
             containers.delete_item(ev, ev.evaluate(target.value), ev.evaluate(target.slice))

@@ -65,6 +65,7 @@ class Identities:
         self._lists_shared_items = False
         trace.on_read, trace.on_write, trace.on_presumption = self.before_read, self.before_write, self._presume
         trace.graph.before_check = self._before_check
+        trace.graph.before_routine = lambda: self.commit(self.writes.pending)
 
     # Recording
 

@@ -188,8 +188,16 @@ def current(outside: Outside, owner: Instance, name: str) -> Any:
     if entry and is_field(entry.value):
         return field(outside, pristine, entry.value)
     found = own(outside, pristine, name)
-    is_inherited = found is UNBOUND and entry and not _is_descriptor(outside, entry.value)
-    return value_of(outside, entry) if entry and is_inherited else found
+    return (
+        value_of(outside, entry) if found is UNBOUND and entry and not _is_descriptor(outside, entry.value) else found
+    )
+
+
+def is_inherited(outside: Outside, owner: Instance, name: str) -> bool:
+    """Whether an object from outside had this attribute from its class, before the call stored to it."""
+    if not owner.origin or not (entry := find(outside, owner.cls, name)) or is_field(entry.value):
+        return False
+    return own(outside, Instance(owner.cls, owner.origin, owner.real), name) is UNBOUND
 
 
 def was_read(outside: Outside, owner: Instance, name: str, value: Any) -> bool:

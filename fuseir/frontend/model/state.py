@@ -21,6 +21,7 @@ from fuseir.frontend.model.values import (
     Instance,
     Kind,
     Opaque,
+    WasStored,
     dynamic_items,
     parts,
 )
@@ -203,6 +204,8 @@ class Snapshot:
         if isinstance(old, list) or place.key in old:
             return old[place.key]
         instance = self._attributes.get(place.store)
+        if isinstance(place.key, WasStored):
+            return False
         if instance is not None and instance.origin:
             return namespaces.current(self.state.outside, instance, place.key)
         return UNBOUND

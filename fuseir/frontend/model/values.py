@@ -203,6 +203,12 @@ class Builtin(Opaque):
         return in_python(self.function, ev, *args, **kwargs)
 
 
+class WasStored(NamedTuple):
+    """A key of `Instance.stored`. On a path that makes no store, the object has to go on inheriting the attribute."""
+
+    name: str
+
+
 @dataclass(eq=False)
 class Instance(Opaque):
     """Any other object. One from outside has an origin, and its attributes are read when they are needed."""
@@ -210,7 +216,7 @@ class Instance(Opaque):
     cls: type
     origin: Source | None = None
     real: Any = None
-    stored: dict[str, Any] = field(default_factory=dict)
+    stored: dict[Any, Any] = field(default_factory=dict)
 
     def describe(self) -> str:
         dtype = f" of {self.real.dtype}" if self.cls is np.ndarray else ""

@@ -41,6 +41,7 @@ from fuseir.frontend.model.values import (
     Opaque,
     Operations,
     Partial,
+    WasStored,
     is_constant,
     kind_of,
     may_be_unbound,
@@ -450,3 +451,5 @@ def _store(ev: Evaluation, owner: Instance, store: Any, name: str, value: Any) -
     if not (store is owner and may_be_there and namespaces.was_read(ev.outside, owner, name, value)):
         ev.state.before_change(store)
         (owner.stored if store is owner else store)[name] = value
+        if store is owner and namespaces.is_inherited(ev.outside, owner, name):
+            owner.stored[WasStored(name)] = True
