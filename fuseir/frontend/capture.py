@@ -16,13 +16,22 @@ from fuseir.frontend.arrays import DynamicValueError, Retrace, Trace, Traced
 from fuseir.frontend.evaluator.evaluator import Evaluator
 from fuseir.frontend.evaluator.waiting import waiting_loop
 from fuseir.frontend.model import namespaces
-from fuseir.frontend.model.failures import IrregularError, LostViewError, ProgramError, ZeroTripError, is_fault
+from fuseir.frontend.model.failures import (
+    IrregularError,
+    LostViewError,
+    ProgramError,
+    SpentIteratorError,
+    ZeroTripError,
+    is_fault,
+)
 from fuseir.frontend.model.guards import Argument, Guard, Guards, Known, Read, Source, Test
 from fuseir.frontend.model.values import Precautions
 from fuseir.frontend.recipes import Recipe
 from fuseir.frontend.recovery import Recovery, plan_recovery
 from fuseir.frontend.results import Results, plain_results
 from fuseir.ir.core import Function
+
+_ASK_FOR_A_RETRACE = (ZeroTripError, LostViewError, SpentIteratorError)
 
 
 @dataclass(frozen=True)
@@ -84,13 +93,15 @@ def capture(
                 tried.append(precautions)
                 untried = [each for each in _remedies(ev, error) if each not in tried]
                 if not untried:
-                    real = (each for each in failures if not isinstance(each.error, (ZeroTripError, LostViewError)))
+                    real = (each for each in failures if not isinstance(each.error, _ASK_FOR_A_RETRACE))
                     return next(real, failures[-1])
                 precautions = untried[0]
 
 
 def _remedies(ev: Evaluator, error: Exception) -> Iterator[Precautions]:
     taken = ev.precautions
+    if isinstance(error, SpentIteratorError):
+        yield replace(taken, tracked_iterators=taken.tracked_iterators | {error.location})
     if isinstance(error, (ZeroTripError, LostViewError, IrregularError)) and ev.identities.depends_on_zero_trips:
         yield replace(taken, assumes_trips=True)
     if isinstance(error, UnsupportedError) and ev.trace.has_merged_orders:

@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 
 import fuseir
-from fuseir.dispatch import FallbackWarning
 from tests.python.support import agrees, assert_same, noise, programs
 
 X = noise(6)
@@ -241,12 +240,3 @@ def test_a_long_list_of_constants_is_guarded():
     jitted = agrees(f, (X,))
     steps[3] = (2.0, 2.0)
     assert_same(jitted(X), f(X))
-
-
-def test_an_iterator_is_not_consumed_twice():
-    def f(a):
-        pairs = zip(a, a, strict=True)
-        return sum(x * y for x, y in pairs), len(list(pairs))
-
-    with pytest.warns(FallbackWarning, match="used twice"):
-        agrees(f, (X,), strict=False)

@@ -36,7 +36,7 @@ from fuseir.frontend.model.values import (
     is_constant,
     may_be_unbound,
 )
-from fuseir.frontend.python import builtin, construction, containers, library_calls, objects
+from fuseir.frontend.python import builtin, construction, containers, iteration, library_calls, objects
 from fuseir.frontend.regions import branches
 from fuseir.frontend.syntax.source import Definition
 
@@ -150,13 +150,16 @@ class Evaluator(Evaluation):
     def run(self, function: Closure, arguments: dict[str, Any]) -> Any:
         definition = function.syntax()
         if definition.is_generator:
-            raise UnsupportedError(f"the generator {definition.name} cannot be compiled")
+            return iteration.generator(self, function, arguments)
+        return self.run_frame(Frame(function, definition, arguments | RUNNING))
+
+    def run_frame(self, frame: Frame) -> Any:
         if len(self.frames) >= _DEEPEST_CALL:
             raise UnsupportedError(f"calls are nested more than {_DEEPEST_CALL} deep")
-        frame, location = Frame(function, definition, arguments | RUNNING), self.graph.location
+        location = self.graph.location
         self.frames.append(frame)
         try:
-            statements.block(self, definition.body)
+            statements.block(self, frame.definition.body)
             result = branches.branch(self, frame.variables[DONE], lambda: self._returned(frame), lambda: None)
         finally:
             self.frames.pop()

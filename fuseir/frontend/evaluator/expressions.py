@@ -11,8 +11,9 @@ from fuseir.errors import UnsupportedError
 from fuseir.frontend.evaluator import waiting
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
-from fuseir.frontend.model.values import UNBOUND, LiveOut, Partial, Stream, as_constant
-from fuseir.frontend.python import containers, iteration, objects, operators
+from fuseir.frontend.model.values import UNBOUND, LiveOut, as_constant
+from fuseir.frontend.python import containers, iteration, iterators, objects, operators
+from fuseir.frontend.python.iteration import Consumer
 from fuseir.frontend.regions import branches
 
 BINARY = {
@@ -164,15 +165,16 @@ def function(ev: Evaluation, node: ast.Lambda | ast.FunctionDef) -> Any:
 
 
 def _comprehension(ev: Evaluation, node: ast.GeneratorExp | ast.ListComp | ast.SetComp | ast.DictComp) -> Any:
-    loops, items = ev.close_over(ev.frame.definition.inner(node)), ev.evaluate(node.generators[0].iter)
-    stream = Stream(ev.graph.scopes[-1], (loops, items), push=lambda emit: ev.call(loops, items, emit))
+    loops, iterable = ev.close_over(ev.frame.definition.inner(node)), ev.evaluate(node.generators[0].iter)
+    ev.locate(node)
     if isinstance(node, ast.GeneratorExp):
-        return stream
+        return iterators.generator_expression(ev, loops, iterable)
+    elements = ev.call(loops, iterable)
     if isinstance(node, ast.DictComp):
         made: dict[Any, Any] = {}
-        ev.call(loops, items, Partial(operator.setitem, (made,)))
+        iteration.for_each(ev, elements, Consumer(lambda pair: containers.set_item(ev, made, *pair), made))
         return made
-    return ev.call(list if isinstance(node, ast.ListComp) else set, stream)
+    return ev.call(list if isinstance(node, ast.ListComp) else set, elements)
 
 
 def _formatted(ev: Evaluation, node: ast.FormattedValue) -> Any:

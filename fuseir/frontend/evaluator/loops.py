@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from fuseir.errors import FuseIRError, UnsupportedError
@@ -12,12 +13,12 @@ from fuseir.frontend.arrays import DynamicValueError
 from fuseir.frontend.evaluator import expressions, statements
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import IrregularError, ProgramError
-from fuseir.frontend.model.state import Snapshot
 from fuseir.frontend.model.values import DEAD, DONE, RUNNING, SKIP, STOP, Span
-from fuseir.frontend.python import iteration
+from fuseir.frontend.python import iteration, sequences
+from fuseir.frontend.python.iteration import Consumer
 from fuseir.frontend.regions import branches, fixed_point
-from fuseir.frontend.regions.packing import is_same
 from fuseir.frontend.syntax import names
+from fuseir.frontend.syntax.generators import EMIT
 from fuseir.frontend.syntax.names import Names
 
 # Unrolled, the trips of a short loop fuse with each other.
@@ -41,6 +42,11 @@ class _Loop:
 
     def enters(self) -> Any:
         return self.ev.trace.number(self.span.trips) > 0 if self.span else self.ev.frame.variables[self.test]
+
+    def has_to_unroll(self) -> bool:
+        """Whether it yields to a consumer that needs the items one by one."""
+        consumer = self.ev.frame.variables.get(EMIT)
+        return isinstance(consumer, Consumer) and consumer.unrolls and EMIT in names.reads(*self.node.body)
 
     def trip(self, item: Callable[[], Any] | None) -> None:
         ev, node, variables = self.ev, self.node, self.ev.frame.variables
@@ -69,43 +75,57 @@ class _Loop:
 
 
 def for_(ev: Evaluation, node: ast.For) -> None:
-    """Python finds each item just before its trip, so the body must leave alone what is worked out beforehand."""
-    iterable, state = ev.evaluate(node.iter), ev.state
-    ahead, first_read, first_list = state.generators_run_ahead, len(ev.identities.reads), len(state.iterated)
-    items = iteration.items_of(ev, iterable)
-    lists, read = state.iterated[first_list:], set(ev.identities.reads[first_read:])
-    if state.generators_run_ahead == ahead:
-        _over(ev, node, items)
-    else:
-        with Snapshot(ev.state) as start:
-            _over(ev, node, items)
-            named = names.reads(node.iter) | ev.frame.definition.liveness.always
-            if start.has_changed(named) or not read.isdisjoint(start.written()):
-                raise UnsupportedError("a loop that changes what its generator reads cannot be compiled")
-    if not all(is_same(iteration.length_of(each), length) for each, length in lists):
-        raise UnsupportedError("a loop that changes the length of the list that it goes through cannot be compiled")
+    iterable = iteration.past_own_iter(ev, ev.evaluate(node.iter))
+    with ev.state.holding(iterable), sequences.keeping_lengths(iteration.sequences_of(iterable)):
+        items = iteration.items_of(ev, iterable)
+        loop = _Loop(ev, node, items if isinstance(items, Span) else None)
+        _run(loop, lambda: _from_inside(loop, iterable) if items is None else _over(loop, items))
 
 
-def _over(ev: Evaluation, node: ast.For, items: iteration.Items) -> None:
-    loop = _Loop(ev, node, items if isinstance(items, Span) else None)
-    count = ev.graph.normal(items.trips).constant if isinstance(items, Span) else None
+def _over(loop: _Loop, items: sequences.Items) -> None:
+    ev = loop.ev
+    if not isinstance(items, Span):
+        return _each(loop, items)
+    count = ev.graph.normal(items.trips).constant
     is_short = count is not None and (
         count <= 1 or (count <= _LONGEST_SHORT_LOOP and count * ev.state.unrolled_trips <= _MOST_SHORT_TRIPS)
     )
-    if not isinstance(items, Span):
-        _run(loop, lambda: _each(loop, items))
-    elif ev.state.unrolls_at == len(ev.frames):
-        _run(loop, lambda: _unroll(loop, 1))
-    elif is_short and not _has_break(node) and not ev.precautions.prefers_regions:
-        _run(loop, lambda: _unroll(loop, max(1, count or 1)))
+    if loop.has_to_unroll():
+        _unroll(loop, 1)
+    elif is_short and not _has_break(loop.node) and not ev.precautions.prefers_regions:
+        _unroll(loop, max(1, count or 1))
     else:
-        _run(loop, lambda: _as_region(loop))
+        _as_region(loop)
+
+
+def _from_inside(loop: _Loop, iterator: Any) -> None:
+    """The iterator's own loops go round, and the body makes a trip wherever it yields."""
+    ev, frame, variables = loop.ev, loop.ev.frame, loop.ev.frame.variables
+    temporaries = names.binds(loop.node) & frame.definition.locals
+
+    def forget_temporaries() -> None:
+        # The regions that the iterator opens know only which of its own variables are dead.
+        variables.update(dict.fromkeys(temporaries - branches.live_names(frame, loop.live()), DEAD))
+
+    def trip(item: Any) -> Any:
+        ev.frames.append(frame)
+        try:
+            variables.update(RUNNING)
+            loop.trip(lambda: item)
+            forget_temporaries()
+        finally:
+            ev.frames.pop()
+        return variables[STOP]
+
+    may_stop = _has_break(loop.node) or any(isinstance(each, ast.Return) for each in names.walk(loop.node.body))
+    forget_temporaries()
+    iteration.for_each(ev, iterator, Consumer(trip, may_stop=may_stop, unrolls=loop.has_to_unroll()))
 
 
 def while_(ev: Evaluation, node: ast.While) -> None:
     loop, variables = _Loop(ev, node), ev.frame.variables
     variables[loop.test] = loop.evaluate_test()
-    _run(loop, lambda: _as_region(loop))
+    _run(loop, lambda: _unroll(loop, 1) if loop.has_to_unroll() else _as_region(loop))
     variables[loop.test] = DEAD
     if isinstance(node.test, ast.Constant) and node.test.value and not _has_break(node):
         variables.update(dict.fromkeys((SKIP, STOP, DONE), True))
@@ -151,7 +171,7 @@ def _as_region(loop: _Loop, peeled: bool = False) -> None:
         return
     try:
         _unroll(loop, 1)
-    except iteration.CannotUnrollError:
+    except sequences.CannotUnrollError:
         if isinstance(failure, UnsupportedError):
             raise failure from None
         cause = failure.error if isinstance(failure, ProgramError) else failure
@@ -183,24 +203,24 @@ def _unroll(loop: _Loop, weight: int) -> None:
     ev.state.has_unrolled = True
     try:
         if loop.span:
-            return _each(loop, iteration.one_by_one(ev, loop.span))
-        for _ in range(iteration.MOST_TRIPS_TO_FIX):
+            return _each(loop, loop.span)
+        for _ in range(sequences.MOST_TRIPS_TO_FIX):
             if (enters := branches.truth(ev, loop.enters(), specialise=True)) is False:
                 return None
             if enters is not True:
                 break
             loop.trip(None)
-        raise iteration.CannotUnrollError("this loop cannot be unrolled")
+        raise sequences.CannotUnrollError("this loop cannot be unrolled")
     finally:
         ev.state.unrolled_trips //= weight
 
 
-def _each(loop: _Loop, items: Iterable[Any]) -> None:
+def _each(loop: _Loop, items: sequences.Items) -> None:
     variables = loop.ev.frame.variables
-    for item in items:
+    for item in sequences.one_by_one(loop.ev, items):
         if variables[STOP] is False:
-            loop.trip(lambda item=item: item)  # type: ignore[misc]
+            loop.trip(item)
         else:
-            loop.when(True, lambda item=item: loop.trip(lambda: item))  # type: ignore[misc]
+            loop.when(True, partial(loop.trip, item))
         if variables[STOP] is True:
             return

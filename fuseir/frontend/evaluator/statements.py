@@ -83,7 +83,8 @@ def assign(ev: Evaluation, target: ast.expr, value: Any) -> None:
 
 
 def _unpack(ev: Evaluation, targets: Sequence[ast.expr], value: Any) -> None:
-    items = iteration.unpack(ev, value)
+    has_star = any(isinstance(target, ast.Starred) for target in targets)
+    items = iteration.unpack(ev, value, None if has_star else len(targets) + 1)
     for at, target in enumerate(targets):
         if isinstance(target, ast.Starred) and len(items) >= len(targets) - 1:
             end = at + len(items) - len(targets) + 1

@@ -41,6 +41,7 @@ class Evaluation(Operations):
         self.capacities = Capacities(trace, self.outside)
         self.state = State(trace, self.outside, self.identities, self.frames)
         self.errors: dict[str, ProgramError] = {}  # what the program raises, by the message of its `check`
+        self.stop_iterations = 0  # how many checks raise one
         self.exit_tests: list[ExitTest] = []
 
     @property
@@ -56,6 +57,7 @@ class Evaluation(Operations):
         own = ProgramError(error, is_whole=raised.is_whole)
         while type((known := self.errors.setdefault(message, own)).error) is not type(error):
             message += "'"
+        self.stop_iterations += isinstance(error, StopIteration)
         known.is_whole &= raised.is_whole
         return message
 
@@ -83,5 +85,7 @@ class Evaluation(Operations):
     def evaluate(self, node: ast.expr) -> Any: ...
     @abstractmethod
     def execute(self, node: ast.stmt, rest: Sequence[ast.stmt] = ()) -> None: ...
+    @abstractmethod
+    def run_frame(self, frame: Frame) -> Any: ...
     @abstractmethod
     def load(self, name: str) -> Any: ...

@@ -25,6 +25,10 @@ class LostViewError(UnsupportedError):
     """A region carried a view of an input as a copy, and the difference shows. Another trace may keep the view."""
 
 
+class SpentIteratorError(UnsupportedError):
+    """An iterator is used again, and its position was not kept. Another trace may track those made at `location`."""
+
+
 class ProgramError(Exception):
     """The traced program raises `error`.
 

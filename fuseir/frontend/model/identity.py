@@ -55,7 +55,6 @@ class Identities:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.writes = Writes()
-        self.reads: list[Buffer] = []
         self.depends_on_zero_trips = False  # some buffers may overlap only because a loop may make no trip
         self._entries: dict[int, Entry] = {}  # by the id of the value
         self._retired: list[Array] = []  # kept alive, so that no other value takes their ids
@@ -158,7 +157,6 @@ class Identities:
     # Reads and writes
 
     def before_read(self, buffer: Buffer) -> None:
-        self.reads.append(buffer)
         if buffer in self.writes.stale:
             raise IrregularError("this array may have been written under another name, depending on the path taken")
 

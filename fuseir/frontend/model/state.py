@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -75,12 +74,9 @@ class State:
         self.open: list[Snapshot] = []
         self.growth: list[Growth] = []  # for each loop region under way
         self.unrolled_trips = 1  # the product over the unrolled loops under way
-        self.unrolls_at: int | None = None  # the depth of the frame whose loops must all be unrolled
         self.has_dynamic_lists = False  # a loop has made a list of run-time length
         self.has_unrolled = False
         self.first_outside_store: int | None = None  # how many of the function's own ops come before it
-        self.generators_run_ahead = 0
-        self.iterated: list[tuple[list[Any], Any]] = []  # lists that were gone through, with their lengths then
         self.held: list[Any] = []  # what the evaluator itself holds, and no variable may lead to
         self._implied: dict[tuple[int, bool], tuple[Any, Sequence[tuple[Any, bool]]]] = {}
 
@@ -97,15 +93,6 @@ class State:
             self.first_outside_store = len(self.trace.graph.scopes[0].ops)
         if resized and (external := self.outside.containers.get(id(container))):
             raise UnsupportedError(f"adding to or removing from {external.origin.label} cannot be compiled")
-
-    @contextmanager
-    def unrolling(self) -> Iterator[None]:
-        """For a generator whose items are needed one by one."""
-        before, self.unrolls_at = self.unrolls_at, len(self.frames) + 1
-        try:
-            yield
-        finally:
-            self.unrolls_at = before
 
     @contextmanager
     def holding(self, value: Any) -> Iterator[None]:
@@ -182,22 +169,6 @@ class Snapshot:
             elif not isinstance(store, set) or store != old:
                 raise IrregularError(f"a {type(store).__name__} cannot change its size under a run-time condition")
         return found
-
-    def has_changed(self, variables: Iterable[str]) -> bool:
-        """Whether one of these variables of the current frame has been assigned, or what it leads to changed."""
-        now = self.state.frames[-1].variables
-        before, seen = self.stores[id(now)][1], set()
-        pending = [before[name] for name in variables if name in before]
-        if any(now.get(name) is not before.get(name) for name in variables):
-            return True
-        while pending:
-            if id(value := pending.pop()) not in seen and not isinstance(value, (Frame, StandIn)):
-                seen.add(id(value))
-                old = parts(self.stores[id(value)][1]) if id(value) in self.stores else parts(value)
-                if len(old) != len(parts(value)) or not all(map(operator.is_, old, parts(value))):
-                    return True
-                pending += _inside(value)
-        return False
 
     def before(self, place: Place) -> Any:
         old = self.stores[place.store][1]

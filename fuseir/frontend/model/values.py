@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from fuseir.errors import UnsupportedError
+from fuseir.errors import Location, UnsupportedError
 from fuseir.frontend.arrays import Array, Number, Scalar, StandIn, Trace
 from fuseir.frontend.model.failures import in_python
 from fuseir.frontend.model.guards import Source
@@ -36,6 +36,7 @@ class Precautions:
     keeps_orders: bool = False  # arrays of two memory orders are not merged into one
     unrolls_lists: bool = False  # no list has a run-time length
     prefers_regions: bool = False  # a loop is unrolled only if it has to be
+    tracked_iterators: frozenset[Location | None] = frozenset()  # where those that are used again are made
 
 
 class Operations(ABC):
@@ -276,18 +277,20 @@ class Range(Opaque):
 
 @dataclass(eq=False)
 class Stream(Opaque):
-    """An iterator. It can be consumed once, whole, and in the region that made it."""
+    """An iterator. `python/iteration.py` has its kinds."""
 
-    scope: object
-    sources: Sequence[Any]  # the values that it will read
-    items: Callable[[], Any] | None = None  # gives something to iterate over, or
-    push: Callable[[Any], object] | None = None  # passes each item to a callable
+    site: Location | None
+    scope: object  # the region that made it, or None once it is spent
+    is_tracked: bool
 
     def describe(self) -> str:
         return "an iterator"
 
-    def references(self) -> Iterable[Any]:
-        return self.sources
+    def special(self, ev: Operations, name: str, operation: Callable[..., Any], *args: Any) -> Any:
+        return ev.call(operator.contains, self, *args) if name == "__contains__" else self._refuse()
+
+    def truth(self, ev: Operations) -> Any:
+        return True
 
 
 class LiveOut(ast.Name):

@@ -124,6 +124,10 @@ def mapping(value: Any) -> dict[Any, Any]:
     return value
 
 
+def extend(ev: Evaluation, items: Any, iterable: Any) -> None:
+    iteration.for_each(ev, iterable, iteration.Consumer(functools.partial(ev.call, items.append), items))
+
+
 def owns(method: Any) -> bool:
     """Whether a built-in method belongs to an object of the trace, and so has no effect outside it."""
     owner = method.__self__
@@ -149,7 +153,7 @@ def call_method(ev: Evaluation, method: Any, args: Sequence[Any], kwargs: dict[s
     if name in ("append", "extend") and (len(args) != 1 or kwargs):
         raise ProgramError(TypeError(f"list.{name}() takes exactly one argument"))
     if name == "extend":
-        return iteration.for_each(ev, list(args[0]) if args[0] is owner else args[0], owner.append)  # type: ignore[union-attr]
+        return extend(ev, owner, ev.call(list, owner) if args[0] is owner else args[0])
     if name == "append" and dynamic_lists.append(ev, owner, *args):
         return None
     if (listed := dynamic_items(owner)) and name == "pop" and not args:

@@ -1,12 +1,40 @@
-"""Functions of NumPy and Python, written as the loops that they stand for. The evaluator traces these instead."""
+"""Functions of NumPy and Python, written as the loops that they stand for. The evaluator traces these instead.
+
+The generators take iterators, and ask them for items in the order in which CPython does.
+"""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import Any
 
 import numpy as np
+
+from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.values import HOOK, Builtin, Closure
+from fuseir.frontend.python import iteration
+from fuseir.frontend.syntax.source import definition_of
+
+Test = Callable[[Any], Any]
+
+
+def call(ev: Evaluation, substitute: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """What goes wrong in a substitute is shown at the place of its call."""
+    assert isinstance(substitute, FunctionType)
+    definition = definition_of(substitute.__code__, substitute.__globals__).at(ev.graph.location)
+    return ev.call(Closure(ev.call, definition, substitute, ev.outside.known(substitute)), *args, **kwargs)
+
+
+def _traced(implementation: Callable[..., Any]) -> Callable[[Any], Any]:
+    def function(iterator: Any) -> Any:
+        raise TypeError("only the evaluator can call this")
+
+    vars(function)[HOOK] = lambda trace, call, iterator: call(Builtin(implementation), iterator)
+    return function
+
+
+_advance, _current = _traced(iteration.advance), _traced(iteration.current)
 
 
 def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
@@ -29,27 +57,114 @@ def ndenumerate(arr: Any) -> Any:
     return zip(np.ndindex(array.shape), array.flat, strict=False)
 
 
-def count(start: int = 0, step: int = 1) -> Any:
-    return iter(range(start, start + step * (2**62 // abs(step)), step))
+def zip_(strict: bool, first: Iterator[Any], *others: Iterator[Any]) -> Iterator[Any]:
+    for item in first:
+        row: tuple[Any, ...] = (item,)
+        for other in others:
+            if not _advance(other):
+                if strict:
+                    raise ValueError("an argument of zip() is shorter than the first")
+                return
+            row += (_current(other),)
+        yield row
+    for other in others if strict else ():
+        if _advance(other):
+            raise ValueError("an argument of zip() is longer than the first")
 
 
-def pairwise(iterable: Any) -> Any:
-    items = iterable if isinstance(iterable, np.ndarray) else list(iterable)
-    return zip(items[:-1], items[1:], strict=False)  # noqa: RUF007
+def zip_longest(fill: Any, *sources: Iterator[Any]) -> Iterator[Any]:
+    while True:
+        row: tuple[Any, ...] = ()
+        has_any = False
+        for source in sources:
+            found = _advance(source)
+            row += (_current(source) if found else fill,)
+            has_any |= found
+        if not has_any:
+            return
+        yield row
 
 
-def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
-    total, totals = initial, [] if initial is None else [initial]
-    for item in iterable:
-        total = item if total is None else total + item if func is None else func(total, item)
-        totals.append(total)
-    return iter(totals)
+def enumerate_(position: int, items: Iterator[Any]) -> Iterator[Any]:
+    for item in items:
+        yield position, item
+        position += 1
 
 
-SUBSTITUTES: dict[Any, Callable[..., Any]] = {
-    np.apply_along_axis: apply_along_axis,
-    np.ndenumerate: ndenumerate,
-    itertools.count: count,
-    itertools.pairwise: pairwise,
-    itertools.accumulate: accumulate,
-}
+def map_(function: Test, items: Iterator[Any]) -> Iterator[Any]:
+    for item in items:
+        yield function(item)
+
+
+def filter_(test: Test, items: Iterator[Any]) -> Iterator[Any]:
+    for item in items:
+        if test(item):
+            yield item
+
+
+def filterfalse(test: Test, items: Iterator[Any]) -> Iterator[Any]:
+    for item in items:
+        if not test(item):
+            yield item
+
+
+def takewhile(test: Test, items: Iterator[Any]) -> Iterator[Any]:
+    for item in items:
+        if not test(item):
+            return
+        yield item
+
+
+def dropwhile(test: Test, items: Iterator[Any]) -> Iterator[Any]:
+    is_dropping = True
+    for item in items:
+        if is_dropping and not test(item):
+            is_dropping = False
+        if not is_dropping:
+            yield item
+
+
+def compress(pairs: Iterator[Any]) -> Iterator[Any]:
+    for item, is_selected in pairs:
+        if is_selected:
+            yield item
+
+
+def chain(iterables: Any) -> Iterator[Any]:
+    for iterable in iterables:
+        yield from iterable
+
+
+def islice(start: int, stop: int | None, step: int, numbered: Iterator[Any]) -> Iterator[Any]:
+    needed = None if stop is None else max(start, stop)
+    if needed is None or needed > 0:
+        for at, item in numbered:
+            if at >= start and (at - start) % step == 0:
+                yield item
+            if needed is not None and at + 1 >= needed:
+                return
+
+
+def count(value: Any, step: Any) -> Iterator[Any]:
+    while True:
+        yield value
+        value = value + step
+
+
+def pairwise(items: Iterator[Any]) -> Iterator[Any]:
+    if _advance(items):
+        previous = _current(items)
+        for item in items:
+            yield previous, item
+            previous = item
+
+
+def accumulate(function: Any, total: Any, items: Iterator[Any]) -> Iterator[Any]:
+    if total is None:
+        if not _advance(items):
+            return
+        total = _current(items)
+    yield total
+    for item in items:
+        total = total + item if function is None else function(total, item)
+        yield total

@@ -10,6 +10,7 @@ Names = frozenset[str]
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 LOOPS = (ast.For, ast.While)
+_CONSUMERS = {"sum", "min", "max", "any", "all", "list", "tuple", "set", "dict", "sorted", "next"}
 
 
 def walk(nodes: Iterable[ast.AST], skip: tuple[type, ...] = (*FUNCTIONS, ast.ClassDef)) -> Iterator[ast.AST]:
@@ -76,7 +77,8 @@ def declared(body: Sequence[ast.AST], kind: type[ast.Global | ast.Nonlocal]) -> 
 def captured(*nodes: ast.AST) -> Names:
     """The names that functions and stored generators made here may read at any later time."""
     every = list(walk(nodes))
-    consumed = {argument for node in every if isinstance(node, ast.Call) for argument in node.args}
+    calls = (node for node in every if isinstance(node, ast.Call) and node.args)
+    consumed = {call.args[0] for call in calls if getattr(call.func, "id", None) in _CONSUMERS}
     lazy = [node for node in every if isinstance(node, ast.GeneratorExp) and node not in consumed]
     return reads(*lazy, *(node for node in every if isinstance(node, (*FUNCTIONS, ast.ClassDef))))
 

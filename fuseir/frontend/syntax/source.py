@@ -4,13 +4,14 @@ from __future__ import annotations
 import __future__
 
 import ast
+import copy
 import dis
 import itertools
 import linecache
 import sys
 import warnings
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from types import CodeType, ModuleType
 from typing import Any
@@ -36,6 +37,7 @@ class Definition:
         self.name = getattr(node, "name", "<lambda>")
         self.body = names.body_of(node)
         self.parameters = names.parameters(node.args)
+        self.derived: dict[Hashable, Definition] = {}  # for a generator: the functions that it is rewritten as
         self._inner: dict[ast.AST, Definition] = {}
         self._locations: dict[ast.AST, Location] = {}
 
@@ -59,6 +61,14 @@ class Definition:
     @cached_property
     def liveness(self) -> names.Liveness:
         return names.Liveness(self.body)
+
+    def at(self, place: Location | None) -> Definition:
+        """The same function, with all that is known of it, as if each of its nodes stood at `place`."""
+        if place is None:
+            return self
+        placed = copy.copy(self)
+        vars(placed).update(place=place, liveness=self.liveness, locals=self.locals, globals=self.globals)
+        return placed
 
     def inner(self, node: FunctionNode | ast.expr) -> Definition:
         """The definition of a function or comprehension inside this one."""
@@ -92,18 +102,18 @@ def function_node(name: str, arguments: ast.arguments, body: list[ast.stmt], pla
 
 
 def _as_function(node: ast.expr) -> ast.FunctionDef:
-    """A comprehension as loops that pass each element to a function: `def _(.items, .emit)`."""
+    """A comprehension as a generator of its elements, or of its keys and values in pairs: `def _(.items)`."""
     assert isinstance(node, names.COMPREHENSIONS)
     if names.binds(node) or any(each.is_async for each in node.generators):
         raise UnsupportedError("a comprehension with `:=` or `async` cannot be compiled")
-    element = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
-    body: ast.stmt = ast.Expr(ast.Call(ast.Name(".emit", ast.Load()), element, []))
+    element = ast.Tuple([node.key, node.value], ast.Load()) if isinstance(node, ast.DictComp) else node.elt
+    body: ast.stmt = ast.Expr(ast.Yield(element))
     for clause in reversed(node.generators):
         for test in reversed(clause.ifs):
             body = ast.If(test, [body], [])
         items = ast.Name(".items", ast.Load()) if clause is node.generators[0] else clause.iter
         body = ast.For(clause.target, items, [body], [])
-    return function_node("<comprehension>", signature([".items", ".emit"]), [body], node)
+    return function_node("<comprehension>", signature([".items"]), [body], node)
 
 
 # Code objects compare by value, and equal ones may come from different files.
