@@ -322,6 +322,13 @@ def an_index_from_the_data_is_out_of_range(a, b, n):
 
 
 @whole
+def a_library_routine_fails(a, b, n):
+    chosen = a if a.sum() > 0 else b
+    chosen += 1
+    return np.linalg.inv(np.eye(2) * chosen[0] * n)
+
+
+@whole
 def each_arm_writes_under_its_own_name(a, b, n):
     chosen = a if a.sum() > 0 else b
     if (a * n).sum() > 7:

@@ -16,11 +16,11 @@ import numpy as np
 from fuseir.errors import RUN_TIME_ERRORS, FuseIRError, UnsupportedError
 from fuseir.interpreter import call_reference
 from fuseir.ir.builder import Scope
-from fuseir.ir.core import Function, OpDef, Region, Value
+from fuseir.ir.core import Function, Op, OpDef, Region, Value
 from fuseir.ir.rewriter import Rewriter
 from fuseir.ir.sizes import Size, SizeLike, maximum, minimum, size, symbol
 from fuseir.ir.types import DType
-from fuseir.ops import control, elementwise, library, sources
+from fuseir.ops import control, elementwise, sources
 from fuseir.ops.graph import Graph
 
 _LARGEST_STATIC_TABLE = 4096
@@ -41,15 +41,11 @@ class Static(NamedTuple):
 
 
 class WatchedGraph(Graph):
-    """Calls `before_check` with the operands and attributes of each check, just before it is emitted.
-
-    A library routine may raise too, and `before_routine` is called before each.
-    """
+    """Calls `before_failure` ahead of each op that may raise. The op that it is shown has no results yet."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.before_check: Callable[[Sequence[Value], Mapping[str, Any]], None] = lambda conditions, attrs: None
-        self.before_routine: Callable[[], None] = lambda: None
+        self.before_failure: Callable[[Op], None] = lambda op: None
 
     def emit(
         self,
@@ -58,10 +54,10 @@ class WatchedGraph(Graph):
         attrs: Mapping[str, Any] | None = None,
         regions: Sequence[Region] = (),
     ) -> tuple[Value, ...]:
-        if definition is control.check:
-            self.before_check(operands, self.canonical(definition, attrs or {}))
-        elif definition is library.routine:
-            self.before_routine()
+        if definition is control.check or (definition.partial and not regions):
+            op = Op(definition, tuple(operands), self.canonical(definition, attrs or {}), (), (), self.location)
+            if definition is control.check or op.is_partial:
+                self.before_failure(op)
         return super().emit(definition, operands, attrs, regions)
 
 

@@ -12,14 +12,14 @@ It is committed, under a test of `which`, when no later copy takes it over, and 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Any, NamedTuple
 
 from fuseir.frontend.arrays import Array, Buffer, Trace
 from fuseir.frontend.model.failures import IrregularError, LostViewError, ZeroTripError
-from fuseir.ir.core import Value
+from fuseir.ir.core import Op, Value
 from fuseir.ir.types import DType
 from fuseir.ops import control
 
@@ -57,14 +57,12 @@ class Identities:
         self.writes = Writes()
         self.depends_on_zero_trips = False  # some buffers may overlap only because a loop may make no trip
         self._entries: dict[int, Entry] = {}  # by the id of the value
-        self._retired: list[Array] = []  # kept alive, so that no other value takes their ids
         self._copies: dict[Buffer, Entry] = {}
         self._overlaps: dict[Buffer, set[Buffer]] = defaultdict(set)  # symmetric, and not transitive
         self._caveats: dict[Buffer, Caveat] = {}
         self._lists_shared_items = False
         trace.on_read, trace.on_write, trace.on_presumption = self.before_read, self.before_write, self._presume
-        trace.graph.before_check = self._before_check
-        trace.graph.before_routine = lambda: self.commit(self.writes.pending)
+        trace.graph.before_failure = self._before_failure
 
     # Recording
 
@@ -101,12 +99,12 @@ class Identities:
         self._lists_shared_items |= is_shared
         self._caveats[buffer] = self.caveats(buffer) | Caveat.STORED
 
-    def rebase(self, view: Array, base: Array) -> None:
-        """A region has handed back the buffer of `view` as `base`. Let the same view of that stand for it."""
-        entry = self.entry(view)
-        entry.value = base.viewed_as(view)
-        self._entries[id(entry.value)] = entry
-        self._retired.append(view)
+    def rebase(self, views: Iterable[Array], base: Array) -> None:
+        """A region has handed back the buffer of these views as `base`. The same views of that now stand for them."""
+        for view in views:
+            entry = self._entries.pop(id(view))
+            entry.value = base.viewed_as(view)
+            self._entries[id(entry.value)] = entry
 
     def _presume(self, buffer: Buffer) -> None:
         """A view of the buffer stands for what NumPy may have copied."""
@@ -200,13 +198,16 @@ class Identities:
                 is_target = graph.apply("eq", self.which(copy), self.which(candidate))
                 graph.emit(control.if_, [is_target], {}, [then.close([]), graph.new_scope().close([])])
 
-    def _before_check(self, conditions: Sequence[Value], attrs: Mapping[str, Any]) -> None:
-        """Commit on the path where the check will fail. A call that lacks capacity is undone, and so needs none."""
+    def _before_failure(self, op: Op) -> None:
+        """A check pays for the commit only when it fails. A call that lacks capacity is undone, and so needs none."""
         graph = self.trace.graph
-        if not self.writes.pending or attrs["error"] == "CapacityError":
+        if not self.writes.pending or op.attrs.get("error") == "CapacityError":
+            return
+        if op.definition is not control.check:
+            self.commit(self.writes.pending)
             return
         holds = graph.constant(True, DType.BOOL)
-        for each in (*conditions, *(graph.apply("ge", graph.size(x), 0) for x in attrs["nonnegative"])):
+        for each in (*op.operands, *(graph.apply("ge", graph.size(x), 0) for x in op.attrs["nonnegative"])):
             holds = graph.apply("and", holds, each)
         with graph.inside(graph.new_scope()) as failing:
             self.commit(self.writes.pending)
@@ -222,11 +223,12 @@ class Identities:
         buffers = {each.value.buffer for each in shown}
         for buffer in buffers:
             caveats = self.caveats(buffer)
-            if Caveat.LOST in caveats and Caveat.PART in caveats:
-                raise LostViewError("this array may be a view of an argument, depending on the path taken")
-            is_shared = Caveat.LOST in caveats and not buffers.isdisjoint(self.overlaps(buffer))
-            if is_shared or (buffer in self.writes.stale and not buffer.param and buffer not in _buffers(arrays)):
-                raise LostViewError("two results may share memory, depending on the path taken")
+            if Caveat.PART in caveats and self.depends_on_zero_trips:
+                raise ZeroTripError("a guard on the trips costs less than a view that is made for every call")
+            if Caveat.LOST in caveats and (Caveat.PART in caveats or not buffers.isdisjoint(self.overlaps(buffer))):
+                raise LostViewError("this array may be a view of another, depending on the path taken")
+        if any(not each.param for each in (buffers & self.writes.stale) - {array.buffer for array in arrays}):
+            raise LostViewError("two results may share memory, depending on the path taken")
         return in_order(shown)
 
     def _needed_beside(self, shown: Set[Entry]) -> Iterator[Entry]:
@@ -252,7 +254,3 @@ class Identities:
 def in_order(entries: Iterable[Entry]) -> list[Entry]:
     """Candidates come before their copies."""
     return sorted(entries, key=lambda entry: entry.number)
-
-
-def _buffers(arrays: Iterable[Array]) -> set[Buffer]:
-    return {array.buffer for array in arrays}

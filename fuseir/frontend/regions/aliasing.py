@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 from fuseir.frontend.arrays import Array, Buffer
 from fuseir.frontend.model.identity import Caveat, Entry, Identities, in_order
@@ -48,7 +48,7 @@ def describe(start: Snapshot, slots: Sequence[Slot], can_name: Callable[[Array],
     """What one path says of its slots. `can_name` picks the views that it made and that mean the same outside."""
     table = start.state.identities
     entries = {at: table.entry(slot.value) for at, slot in enumerate(slots) if slot.value is not None}
-    lost = set(_shared_views(start, entries.values()))
+    lost = set(_shared_views(start, _arrays_among(entries.values())))
 
     def outlasts(entry: Entry) -> bool:
         if entry.number < start.next_number or start.is_old(entry.value):
@@ -72,10 +72,14 @@ def describe(start: Snapshot, slots: Sequence[Slot], can_name: Callable[[Array],
     return found
 
 
-def _shared_views(start: Snapshot, entries: Iterable[Entry]) -> list[Entry]:
-    """The views, among these and their candidates, that a copy could be told from."""
+def _arrays_among(entries: Iterable[Entry]) -> list[Entry]:
+    """With their candidates."""
+    return in_order({x for entry in entries for x in (entry, *entry.candidates) if isinstance(x.value, Array)})
+
+
+def _shared_views(start: Snapshot, arrays: Sequence[Entry]) -> list[Entry]:
+    """The views that a copy could be told from, by another of these arrays or by one from before the region."""
     table = start.state.identities
-    arrays = in_order({x for entry in entries for x in (entry, *entry.candidates) if isinstance(x.value, Array)})
     sharers = Counter(entry.value.buffer for entry in arrays)
 
     def is_shared(buffer: Buffer) -> bool:
@@ -84,20 +88,31 @@ def _shared_views(start: Snapshot, entries: Iterable[Entry]) -> list[Entry]:
     return [x for x in arrays if not x.value.writeable or (x.value.steps and is_shared(x.value.buffer))]
 
 
-def stranded_views(merger: Merger, values: Sequence[Any]) -> list[tuple[Array, list[Array]]]:
-    """The arrays that an arm has made and has to hand back whole, each with the shared views that then outlast it."""
-    start, table = merger.snapshot, merger.ev.identities
-    arrays = [array for group in arrays_in(values, skips=start.is_old) for array in group if type(array) is Array]
-    views: dict[Buffer, list[Array]] = defaultdict(list)
-    for entry in _shared_views(start, map(table.entry, arrays)):
-        view, buffer = entry.value, entry.value.buffer
-        is_nameable = all(merger.hidden.isdisjoint(part.symbols) for part in (*view.steps, *buffer.value.shape))
-        if is_nameable and not (entry.which or start.is_old_buffer(buffer) or buffer.swapped):
-            views[buffer].append(view)
-    options = [x.value for array in arrays for x in (table.entry(array), *in_order(table.entry(array).candidates))]
-    copies = [copy.value for each in views.values() if (copy := table.copy_under(each[0]))]
-    wholes = {x.buffer: x for x in (*options, *copies) if x.is_whole and x.writeable}
-    return [(wholes[x] if x in wholes else Array(table.trace, x), each) for x, each in views.items()]
+class Stranded(NamedTuple):
+    """Shared views that would mean the same outside their arm, if the array that it made for them came out too."""
+
+    arm: int
+    base: Array
+    views: list[Array]
+
+
+def stranded_views(merger: Merger, columns: Sequence[Sequence[Any]]) -> list[Stranded]:
+    """Each column has one value for each arm."""
+    start, table, found = merger.snapshot, merger.ev.identities, []
+    for arm, values in enumerate(zip(*columns, strict=True)):
+        arrays = [x for group in arrays_in(values, skips=start.is_old) for x in group if type(x) is Array]
+        options = _arrays_among(map(table.entry, arrays))
+        views: dict[Buffer, list[Array]] = defaultdict(list)
+        for entry in _shared_views(start, options):
+            view, buffer = entry.value, entry.value.buffer
+            is_nameable = all(merger.hidden.isdisjoint(part.symbols) for part in (*view.steps, *buffer.value.shape))
+            if is_nameable and not (entry.which or start.is_old_buffer(buffer) or buffer.swapped):
+                views[buffer].append(view)
+        for buffer, each in views.items():
+            wholes = (x for x in options if x.value.buffer is buffer and x.value.is_whole and x.value.writeable)
+            base = table.copy_under(each[0]) or next(wholes, None)
+            found.append(Stranded(arm, base.value if base else Array(table.trace, buffer), each))
+    return found
 
 
 def arrays_in(value: Any, skips: Callable[[Any], bool], around: Sequence[Any] = ()) -> list[list[Array]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -171,6 +170,7 @@ class _Arm:
     written: dict[Buffer, Value] = field(default_factory=dict)
     writes: Writes = field(default_factory=Writes)
     live: Names | None = None
+    packed: Packed = field(init=False)
 
 
 def branch(
@@ -238,69 +238,69 @@ def _raise_unless(ev: Evaluation, arm: _Arm, condition: Value) -> None:
 
 
 def _merge(ev: Evaluation, start: Snapshot, condition: Value, arms: Sequence[_Arm]) -> Any:
-    table, frame = ev.identities, ev.frame
     places = list(dict.fromkeys(place for arm in arms for place in arm.changes))
     buffers = list(dict.fromkeys(buffer for arm in arms for buffer in arm.written))
-    by_arm = [
-        [*(DEAD if is_dead(frame, p, arm.live) else arm.changes.get(p, start.before(p)) for p in places), arm.result]
-        for arm in arms
-    ]
     merger = Merger(ev, start, _MOST_KINDS)
     for arm in arms:
         merger.hide(arm.scope)
-    holders = Counter(
-        key for column in zip(*by_arm, strict=True) for key in {id(x) for x in column if isinstance(x, Array)}
-    )
-    merger.contested = {key for key, count in holders.items() if count > 1}
-    encodings = [_encoding_or_missing(merger, column) for column in list(zip(*by_arm, strict=True))[:-1]]
-    encodings.append(merger.encoding_of([arm.result for arm in arms]))
 
-    # Hidden results come first, so that they are numbered before the copies that may turn out to be them.
-    stranded: list[list[Array]] = []
-    for at, arm in enumerate(arms):
-        for base, views in aliasing.stranded_views(merger, by_arm[at][len(stranded) :]):
-            stranded.insert(0, views)
-            encodings.insert(0, merger.encoding_of([base]))
-            for other, yielded in zip(arms, by_arm, strict=True):
-                yielded.insert(0, base if other is arm else DEAD)
+    # A column has the value of one place on each arm.
+    columns = [
+        [DEAD if is_dead(ev.frame, place, arm.live) else arm.changes.get(place, start.before(place)) for arm in arms]
+        for place in places
+    ]
+    columns.append([arm.result for arm in arms])
+    merger.note_holders(columns)
+    encodings = [*(_encoding_or_missing(merger, column) for column in columns[:-1]), merger.encoding_of(columns[-1])]
+    # The bases of stranded views come first, so that they are numbered before the copies that may turn out to be them.
+    stranded = aliasing.stranded_views(merger, columns)
+    columns[:0] = [[base if at == arm else DEAD for at in range(len(arms))] for arm, base, _ in stranded]
+    encodings[:0] = map(merger.encoding_of, columns[: len(stranded)])
 
     def can_name(view: Array) -> bool:
-        return merger.outlasts(view) or any(view is each for views in stranded for each in views)
+        return merger.outlasts(view) or any(view is other for each in stranded for other in each.views)
 
-    packs: list[Packed] = []
     may_be: list[aliasing.MayBe] = []
-    for arm, yielded in zip(arms, by_arm, strict=True):
+    for at, arm in enumerate(arms):
         with _at_end_of(ev, start, arm):
-            packs.append(packed := Packed(ev.trace, [buffer.value for buffer in buffers]))
-            for encoding, value in zip(encodings, yielded, strict=True):
-                encoding.pack(value, packed)
-            may_be = aliasing.joined(may_be, aliasing.describe(start, packed.slots, can_name))
-
-    # A pending write moves to the `if`'s result only if every arm returns its buffer. It is settled now too if another
-    # arm has made the buffer stale, since it would later overwrite what that arm wrote.
-    stale = frozenset(each for arm in arms for each in arm.writes.stale)
-    pending = dict.fromkeys(each for arm in arms for each in arm.writes.pending if start.is_old_buffer(each))
-    staying = [x for x in pending if x not in stale and not all(aliasing.holders(packed.slots, x) for packed in packs)]
+            arm.packed = Packed(ev.trace, [buffer.value for buffer in buffers])
+            for encoding, column in zip(encodings, columns, strict=True):
+                encoding.pack(column[at], arm.packed)
+            may_be = aliasing.joined(may_be, aliasing.describe(start, arm.packed.slots, can_name))
+    may_be = aliasing.joined(may_be, _merge_writes(ev, start, arms))
     identified = aliasing.needing_which(may_be)
-    for arm, packed in zip(arms, packs, strict=True):
-        with _at_end_of(ev, start, arm):
-            leaving = [each for each in arm.writes.pending if each not in staying]
-            may_be = aliasing.joined(may_be, aliasing.transfer_pending(table, packed.slots, leaving))
-            packed.values += [aliasing.which(table, packed.slots[at]) for at in identified]
-    table.writes = Writes(stale, tuple(staying))
+    for arm in arms:
+        with ev.graph.inside(arm.scope):
+            arm.packed.values += [aliasing.which(ev.identities, arm.packed.slots[at]) for at in identified]
 
-    results = iter(_emit(ev, condition, [arm.scope for arm in arms], [packed.values for packed in packs]))
+    results = iter(_emit(ev, condition, [arm.scope for arm in arms], [arm.packed.values for arm in arms]))
     for buffer in buffers:
         ev.trace.assign(buffer, next(results))
     source = Unpacking(ev.trace, results)
     *values, result = (encoding.unpack(source) for encoding in encodings)
-    aliasing.record(table, source.slots, may_be, dict(zip(identified, results, strict=True)))
-    for views, base in zip(stranded, values, strict=False):
-        for view in views:
-            table.rebase(view, base)
+    aliasing.record(ev.identities, source.slots, may_be, dict(zip(identified, results, strict=True)))
+    for each, base in zip(stranded, values, strict=False):
+        ev.identities.rebase(each.views, base)
     for place, value in zip(places, values[len(stranded) :], strict=True):
         start.set(place, value)
     return result
+
+
+def _merge_writes(ev: Evaluation, start: Snapshot, arms: Sequence[_Arm]) -> list[aliasing.MayBe]:
+    """A pending write stays with a buffer from before the `if`, unless every arm returns that buffer.
+
+    Nor does it stay with one that another arm has made stale, since it would later overwrite what that arm wrote.
+    """
+    stale = frozenset(each for arm in arms for each in arm.writes.stale)
+    pending = dict.fromkeys(each for arm in arms for each in arm.writes.pending if start.is_old_buffer(each))
+    staying = [x for x in pending if x not in stale and not all(aliasing.holders(arm.packed.slots, x) for arm in arms)]
+    may_be: list[aliasing.MayBe] = []
+    for arm in arms:
+        if leaving := [each for each in arm.writes.pending if each not in staying]:
+            with _at_end_of(ev, start, arm):
+                may_be = aliasing.joined(may_be, aliasing.transfer_pending(ev.identities, arm.packed.slots, leaving))
+    ev.identities.writes = Writes(stale, tuple(staying))
+    return may_be
 
 
 @contextmanager

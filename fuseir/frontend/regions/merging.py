@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,12 +27,16 @@ class Merger:
         self._hidden: set[str] = set()
         self._scanned: dict[Scope, int] = {}
         self.location, self._outside = ev.graph.location, ev.graph.scopes[-1]
-        # Arrays that another variable holds too. Kept on a path where it is dead, one would seem to alias the other.
-        self.contested: set[int] = set()
+        self._contested: set[int] = set()  # the ids of the arrays that several variables hold
 
     def hide(self, scope: Scope, *symbols: str) -> None:
         self._scanned[scope] = 0
         self._hidden.update(symbols)
+
+    def note_holders(self, variables: Sequence[Sequence[Any]]) -> None:
+        """A variable that kept its array on a path where it is dead would seem to alias another that holds it."""
+        holders = Counter(key for values in variables for key in {id(x) for x in values if isinstance(x, Array)})
+        self._contested = {key for key, count in holders.items() if count > 1}
 
     @property
     def hidden(self) -> set[str]:
@@ -49,7 +54,7 @@ class Merger:
         if lost := [value for value in values if isinstance(value, Missing) and value is not UNBOUND]:
             return Same(lost[0])
         first = values[0]
-        may_stay = self.outlasts(first) and not (is_sometimes_dead and id(first) in self.contested)
+        may_stay = self.outlasts(first) and not (is_sometimes_dead and id(first) in self._contested)
         if may_stay and all(is_same(first, other) for other in values):
             is_one_object = self.snapshot.is_old(first) and all(first is other for other in values)
             return SameView(first) if isinstance(first, Array) and not is_one_object else Same(first)
