@@ -19,7 +19,7 @@ from fuseir.dispatch import causes, checking, lazy, shortcuts, signals
 from fuseir.errors import FuseIRError, Location, UnsupportedError
 from fuseir.executable import Executable
 from fuseir.frontend import entry
-from fuseir.frontend.breaks import segments
+from fuseir.frontend.breaks import frames, segments
 from fuseir.frontend.capture import Capture, Failure, as_unsupported
 from fuseir.frontend.model.guards import Guards
 from fuseir.frontend.model.outside import hook_of, is_foreign
@@ -59,7 +59,7 @@ class SharedState:
     programs: int = 0  # compiled, or loaded from disk
     breaks: dict[tuple[Location | None, str], None] = field(default_factory=dict)
     causes: list[str] = field(default_factory=list)
-    callees: dict[CodeType, Variants] = field(default_factory=dict)
+    callees: dict[CodeType, Variants | None] = field(default_factory=dict)
     warned: set[str] = field(default_factory=set)
 
     def count(self) -> None:
@@ -86,10 +86,11 @@ class SharedState:
         if is_foreign(function):
             return function
         if function.__code__ not in self.callees:
-            self.callees[function.__code__] = Variants(function, self, is_part=True)
+            is_direct = frames.looks_at_its_caller(function)
+            self.callees[function.__code__] = None if is_direct else Variants(function, self, is_part=True)
         # A closure that is made anew for each call is not worth compiling each time.
         known = self.callees[function.__code__]
-        return known if known.function is function else function
+        return known if known and known.function is function else function
 
 
 class Variants:
@@ -160,18 +161,18 @@ class Variants:
         outcome = lazy.capture_call(function, arguments, len(self._chain), self._is_part)
         if isinstance(outcome, Failure):
             if isinstance(outcome.error, UnsupportedError):
-                return self._split(outcome)
+                return self._split(outcome, arguments)
             return functools.partial(self._raise_for_real, outcome)
         # In Python, even `np.asarray(x)` would gather a Dask array.
         is_lazy = lazy.is_lazy(outcome)
         if self._is_part and not (is_lazy or causes.has_array_work(outcome)):
             return self._in_python(outcome.on_arguments, function)
         if outcome.objection and not shared.strict:
-            return self._split(lazy.failure(function, arguments, outcome, outcome.objection))
+            return self._split(lazy.failure(function, arguments, outcome, outcome.objection), arguments)
         try:
             chunked = lazy.chunked_call(outcome, shared.options, shared.count, self._is_part) if is_lazy else None
         except UnsupportedError as error:
-            return self._split(lazy.failure(function, arguments, outcome, error))
+            return self._split(lazy.failure(function, arguments, outcome, error), arguments)
         if shared.on_capture:
             shared.on_capture(outcome)
             return self._in_python(None, function)
@@ -183,7 +184,7 @@ class Variants:
                 else pipeline.build(traced.function, traced.convention, shared.options)
             )
         except UnsupportedError as error:
-            return self._split(Failure(error, outcome.on_arguments))
+            return self._split(Failure(error, outcome.on_arguments), arguments)
         except (FuseIRError, MemoryError):
             raise
         except Exception as error:
@@ -213,12 +214,14 @@ class Variants:
             "fault", f"{what} runs as plain Python, because of a fault in the compiler: {error!r}", self.function
         )
 
-    def _split(self, failure: Failure) -> Callable[..., Any]:
+    def _split(self, failure: Failure, arguments: dict[str, Any]) -> Callable[..., Any]:
         shared, error = self.shared, as_unsupported(failure.error)
         if shared.strict:
             raise error.with_traceback(None) from error.__cause__
         shared.breaks[error.location, error.message] = None
-        residual = segments.split(self.function, failure, lambda part: Variants(part, shared, True), shared.callee)
+        residual = segments.split(
+            self.function, arguments.values(), failure, lambda part: Variants(part, shared, True), shared.callee
+        )
         variant = self._in_python(failure.guards, residual or self.function)
         return variant if self._is_part else functools.partial(self._warn_if_all_in_python, variant, error)
 
@@ -244,5 +247,5 @@ class Variants:
         if failure.is_fault:
             self._report_fault(failure.error, f"some or all of {self.function.__qualname__}")
         with _compiling:
-            self._split(failure)
+            self._split(failure, self.signature.bind(*args, **kwargs))
         return result

@@ -7,16 +7,21 @@ split again if it holds a further break. Each checks its own guards, and nothing
 from __future__ import annotations
 
 import ast
+import builtins
 import copy
-from collections.abc import Callable, Iterator, Sequence
-from types import CellType, FunctionType
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from fuseir.errors import UnsupportedError
+from fuseir.frontend.breaks import frames, unbound
 from fuseir.frontend.breaks.hoisting import Hoister, load, store
 from fuseir.frontend.capture import Failure
 from fuseir.frontend.entry import PREFIX
-from fuseir.frontend.model.values import UNBOUND, LiveOut
+from fuseir.frontend.model.values import LiveOut
 from fuseir.frontend.syntax import names
 from fuseir.frontend.syntax.names import Names
 from fuseir.frontend.syntax.source import (
@@ -28,15 +33,15 @@ from fuseir.frontend.syntax.source import (
     signature,
 )
 
-# These would see that the variables have moved to other frames.
-_LOOKS_AT_THE_FRAME = {"locals", "vars", "dir", "eval", "exec", "super", "NameError", "UnboundLocalError", "breakpoint"}
-_SWALLOWS_ERRORS = {"suppress", "raises"}
+# These context managers are known to let every exception through.
+_LET_ERRORS_PASS = (np.errstate, np.printoptions, open, warnings.catch_warnings)
 _EXITS = {ast.Return: "return", ast.Break: "break", ast.Continue: "continue"}
-_CALLEE, _UNBOUND, _OUTCOME = f"{PREFIX}callee", f"{PREFIX}unbound", f"{PREFIX}outcome"
+_CALLEE, _OUTCOME = f"{PREFIX}callee", f"{PREFIX}outcome"
 
 
 def split(
     function: FunctionType,
+    arguments: Iterable[Any],
     failure: Failure,
     compile_segment: Callable[[FunctionType], Callable[..., Any]],
     compile_callee: Callable[[Any], Any],
@@ -46,10 +51,10 @@ def split(
         definition = definition_of(function.__code__, function.__globals__)
     except UnsupportedError:
         return None
-    if definition.is_generator or not _LOOKS_AT_THE_FRAME.isdisjoint(names.reads(*definition.body)):
+    if definition.is_generator or frames.needs_its_frame(function, definition, arguments):
         return None
     splitter = _Splitter(function, definition, failure, compile_segment)
-    splitter.cells |= {_CALLEE: CellType(compile_callee), _UNBOUND: CellType(UNBOUND)}
+    splitter.cells |= {name: CellType(value) for name, value in {_CALLEE: compile_callee, **unbound.CELLS}.items()}
     return splitter.residual()
 
 
@@ -89,11 +94,23 @@ class _Splitter:
             self._replace(culprit, hoister.lower(culprit))
             self.in_python |= hoister.in_python
             self.is_wanted = failure.in_callee
-        self.liveness = names.Liveness(self.body)
+        self.liveness = names.Liveness(self.body, self._may_swallow)
         self.locals = names.binds(*self.body).union(definition.parameters) - {
             n for d in self.declarations for n in d.names
         }
         self.loops: list[ast.stmt] = []
+
+    def _may_swallow(self, node: ast.With) -> bool:
+        managers = (self._global(getattr(item.context_expr, "func", None)) for item in node.items)
+        return not all(any(each is known for known in _LET_ERRORS_PASS) for each in managers)
+
+    def _global(self, node: ast.expr | None) -> Any:
+        """What a name such as `np.errstate` stands for, if it is a global."""
+        if isinstance(node, ast.Attribute) and isinstance(owner := self._global(node.value), ModuleType):
+            return vars(owner).get(node.attr)
+        if isinstance(node, ast.Name) and node.id not in self.definition.locals and node.id not in self.cells:
+            return self.function.__globals__.get(node.id, getattr(builtins, node.id, None))
+        return None
 
     def _halve(self) -> None:
         """Something that the function returns cannot leave compiled code, and no statement is to blame."""
@@ -138,10 +155,11 @@ class _Splitter:
     def residual(self) -> FunctionType | None:
         first = self.liveness.before[self.body[0]] | self.liveness.always
         unassigned = sorted((first & self.locals).difference(self.definition.parameters))
-        body = self._block(self.body, alone=False)
+        unbound.flag(self.body, unassigned)
+        body = self._block(self.body, caught=frozenset())
         if not self.is_wanted:
             return None
-        body = [ast.Assign([store(name)], load(_UNBOUND)) for name in unassigned] + body
+        body = [ast.Assign([store(name)], load(unbound.MARKER)) for name in unassigned] + body
         arguments = copy.deepcopy(self.definition.node.args)
         arguments.defaults, arguments.kw_defaults = [], [None] * len(arguments.kwonlyargs)
         made, _ = self._function(arguments, body, self.definition.node)
@@ -152,35 +170,37 @@ class _Splitter:
     ) -> tuple[FunctionType, ast.FunctionDef]:
         body = [*copy.deepcopy(self.declarations), *(_Undeclare().visit(each) for each in body)]
         node, definition = function_node(self.definition.name, arguments, body, place), self.definition
-        code = compile_function(node, list(self.cells), definition.file, definition.class_name)
+        code = compile_function(unbound.with_checks(node), list(self.cells), definition.file, definition.class_name)
         closure = tuple(self.cells[name] for name in code.co_freevars)
         made = FunctionType(code, self.function.__globals__, self.function.__name__, None, closure)
         made.__qualname__ = self.function.__qualname__
         return made, node
 
-    def _block(self, block: Sequence[ast.stmt], alone: bool) -> list[ast.stmt]:
-        """With `alone`, an error may be caught, so no assignment may wait for the end of a longer segment."""
+    def _block(self, block: Sequence[ast.stmt], caught: Names) -> list[ast.stmt]:
+        """The variables in `caught` may be read after an error, so a segment ends wherever one is assigned."""
         residual: list[ast.stmt] = []
         run: list[ast.stmt] = []
         for node in block:
-            stays = self._stays(node) or (alone and any(_blocks(node)))
+            bound = names.binds(node)
+            stays = self._stays(node) or (caught & bound and any(_blocks(node)))
             if not stays:
                 run.append(node)
-            if stays or alone or node in self.ends_a_run or self.late & names.binds(node):
+            if stays or node in self.ends_a_run or (self.late | caught) & bound:
                 residual += self._segment(run)
                 run = []
             if stays:
-                residual.append(self._opened(node, alone))
+                residual.append(self._opened(node, caught))
         return residual + self._segment(run)
 
-    def _opened(self, node: ast.stmt, alone: bool) -> ast.stmt:
-        managers = [each for item in getattr(node, "items", ()) for each in ast.walk(item)]
-        mentioned = {getattr(each, "id", None) or getattr(each, "attr", None) for each in managers}
-        alone = alone or isinstance(node, (ast.Try, ast.TryStar)) or not _SWALLOWS_ERRORS.isdisjoint(mentioned)
+    def _opened(self, node: ast.stmt, caught: Names) -> ast.stmt:
+        if isinstance(node, (ast.Try, ast.TryStar)):
+            caught |= self.liveness.before[node]
+        elif isinstance(node, ast.With) and self._may_swallow(node):
+            caught |= self.liveness.after[node]
         for holder, field in list(_blocks(node)):
             is_body = isinstance(node, names.LOOPS) and field == "body"
             self.loops += [node] * is_body
-            setattr(holder, field, self._block(getattr(holder, field), alone))
+            setattr(holder, field, self._block(getattr(holder, field), caught))
             del self.loops[len(self.loops) - is_body :]
         return node
 

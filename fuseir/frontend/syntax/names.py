@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 FunctionNode = ast.FunctionDef | ast.Lambda
 Names = frozenset[str]
@@ -103,7 +103,9 @@ def always_leaves(block: Sequence[ast.stmt]) -> bool:
 class Liveness:
     """The names that may be read before they are next assigned. It errs towards more."""
 
-    def __init__(self, body: Sequence[ast.stmt]) -> None:
+    def __init__(self, body: Sequence[ast.stmt], may_swallow: Callable[[ast.With], bool] = lambda _: False) -> None:
+        self._may_swallow = may_swallow
+        self._caught: Names = frozenset()  # what is read if the statement under way raises
         self.always = captured(*body)
         self.before: dict[ast.stmt, Names] = {}
         self.after: dict[ast.stmt, Names] = {}
@@ -115,7 +117,7 @@ class Liveness:
     def _block(self, block: Sequence[ast.stmt], live: Names) -> Names:
         for statement in reversed(block):
             self.after[statement] = live
-            live = self.before[statement] = self._statement(statement, live)
+            live = self.before[statement] = self._statement(statement, live) | self._caught
         return live
 
     def _through(self, node: ast.AST, live: Names) -> Names:
@@ -141,7 +143,10 @@ class Liveness:
             case ast.Return():
                 return self._through(node, frozenset())
             case ast.With():
-                return self._block(node.body, live) | reads(*node.items)
+                outer = self._caught
+                self._caught = outer | live if self._may_swallow(node) else outer
+                live, self._caught = self._block(node.body, live), outer
+                return live | reads(*node.items)
             case ast.Try() | ast.TryStar() | ast.Match():
                 # Control may pass between any of the blocks, and out of the loop around them.
                 live |= reads(node) | (self.head[self._loops[-1]] if self._loops else frozenset())
