@@ -24,7 +24,7 @@ from fuseir.frontend.model.failures import (
     ZeroTripError,
     is_fault,
 )
-from fuseir.frontend.model.guards import Argument, Guard, Guards, Known, Read, Source, Test
+from fuseir.frontend.model.guards import Argument, Attribute, Guard, Guards, Known, Read, Source, Test
 from fuseir.frontend.model.values import Precautions
 from fuseir.frontend.recipes import Recipe
 from fuseir.frontend.recovery import Recovery, plan_recovery
@@ -126,6 +126,8 @@ def _is_on_an_argument(step: Read | Guard) -> bool:
     """Whether it tests an argument's type or flag: what decides, more often than not, whether a break is reached."""
     match step:
         case Guard(Argument(), Test.HAS_TYPE | Test.IS | Test.HAS_ITEMS, Known()):
+            return True
+        case Guard(Attribute(Argument(), "__code__")):  # another callback may read its caller's variables
             return True
     return False
 

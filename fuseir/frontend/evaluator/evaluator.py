@@ -21,6 +21,7 @@ from fuseir.frontend.arrays import Helper, StandIn, Trace
 from fuseir.frontend.evaluator import expressions, loops, statements
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
+from fuseir.frontend.model.namespaces import is_object
 from fuseir.frontend.model.outside import hook_of, is_foreign, is_open
 from fuseir.frontend.model.values import (
     DONE,
@@ -41,6 +42,7 @@ from fuseir.frontend.regions import branches
 from fuseir.frontend.syntax.source import Definition
 
 _DEEPEST_CALL = 40
+_CONVERTS_BY = {id(int): "__int__", id(float): "__float__", id(str): "__str__", id(range): "__index__"}
 _MOST_STATEMENTS = 100_000
 
 
@@ -114,6 +116,8 @@ class Evaluator(Evaluation):
             return in_python(hook, self.trace, self.call, *args, **kwargs)
         if is_open(kind) and not is_constant(function) and not isinstance(function, (tuple, StandIn, Helper)):
             return self.call(self.outside.adopt(function), *args, **kwargs)
+        if len(args) == 1 and is_object(args[0]) and (method := _CONVERTS_BY.get(id(function))):
+            args = (objects.converted(self, args[0], method),)
         if special := builtin.lookup(function):
             return in_python(special, self, *args, **kwargs)
         if implementation := library.lookup(function):

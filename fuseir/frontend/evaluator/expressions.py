@@ -178,9 +178,11 @@ def _comprehension(ev: Evaluation, node: ast.GeneratorExp | ast.ListComp | ast.S
 
 
 def _formatted(ev: Evaluation, node: ast.FormattedValue) -> Any:
-    value = as_constant(ev.evaluate(node.value), fix_floats=False)
-    value = _CONVERSIONS[node.conversion](value) if node.conversion in _CONVERSIONS else value
-    return in_python(format, value, ev.evaluate(node.format_spec) if node.format_spec else "")
+    value = ev.evaluate(node.value)
+    if convert := _CONVERSIONS.get(node.conversion):
+        shown = objects.converted(ev, value, "__str__" if convert is str else "__repr__")
+        value = convert(as_constant(value, fix_floats=False)) if shown is value or convert is ascii else shown
+    return objects.formatted(ev, value, ev.evaluate(node.format_spec) if node.format_spec else "")
 
 
 HANDLERS: dict[type, Callable[[Evaluation, Any], Any]] = {

@@ -43,6 +43,7 @@ _LONGEST_CONTAINER = 10_000
 _LIBRARIES = frozenset({"numpy", "scipy", "dask"})
 _IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _ALL = slice(None)
+_referent = operator.attrgetter("__sizeof__.__self__")
 _NAMED = (type, ModuleType, FunctionType)
 _flags_of = vars(type)["__flags__"].__get__
 
@@ -161,8 +162,15 @@ class Outside:
         return self.load(found, Known(namespace).item(name, label), basis=basis)
 
     def copy_of(self, real: Any) -> Any:
-        """The value that stands for a container from outside, if the trace has met it."""
-        return self._seen[id(real)][2] if id(real) in self._seen else None
+        """The value that stands for a dict from outside, if the trace has met it."""
+        copy = self._seen[id(real)][2] if id(real) in self._seen else None
+        return copy if isinstance(copy, dict) else None
+
+    def referent(self, proxy: Instance) -> Any:
+        """What a weak proxy stands for."""
+        assert proxy.origin
+        source = Computed(_referent, (proxy.origin,), label=proxy.origin.label)
+        return self.load(in_python(_referent, proxy.real), source)
 
     def _basis(self, subject: Source, *watches: Watch) -> Basis:
         """For a step that depends on nothing but which object `subject` finds, and on these."""

@@ -23,7 +23,7 @@ from fuseir.frontend.model.values import (
     dynamic_items,
     is_constant,
 )
-from fuseir.frontend.python import iteration, library_calls
+from fuseir.frontend.python import iteration, library_calls, objects
 from fuseir.frontend.regions import branches, dynamic_lists
 from fuseir.ir.types import DType
 
@@ -41,6 +41,10 @@ def get_item(ev: Evaluation, owner: Any, key: Any) -> Any:
         return owner.special(ev, "__getitem__", get_item, key)
     if ev.defines(owner, "__getitem__"):
         return ev.call_method(owner, "__getitem__", key)
+    if issubclass(type(owner), type) and objects.class_defines(ev, owner, "__class_getitem__"):
+        return ev.call(objects.get_attribute(ev, owner, "__class_getitem__"), key)
+    if isinstance(owner, (list, tuple, str, range)):
+        key = objects.converted(ev, key, "__index__")
     if implementation := library.lookup_subscript(owner):
         return library_calls.apply_library(ev, owner, implementation, (key,), {})
     if isinstance(key := _index(key), Choice):

@@ -9,6 +9,7 @@ import dataclasses
 import enum
 import functools
 import threading
+import weakref
 from collections.abc import Callable
 from types import (
     ClassMethodDescriptorType,
@@ -42,6 +43,7 @@ from fuseir.frontend.model.values import (
     Operations,
     Partial,
     WasStored,
+    as_constant,
     is_constant,
     kind_of,
     may_be_unbound,
@@ -50,6 +52,7 @@ from fuseir.frontend.python import library_calls
 from fuseir.frontend.regions import branches
 
 _TUPLE_FIELD = type(collections.namedtuple("Pair", "first").first)  # type: ignore[attr-defined]
+_CONVERSIONS = {"__index__": int, "__int__": int, "__float__": float, "__str__": str, "__repr__": str}
 _c_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(("PyType_GetSlot", ctypes.pythonapi))
 _C_SLOTS = {"__getattribute__": 58, "__setattr__": 69}  # Py_tp_getattro and Py_tp_setattro
 
@@ -73,7 +76,11 @@ def is_programs(entry: Entry) -> bool:
 
 def defines(ev: Evaluation, owner: Any, name: str) -> bool:
     """Whether the program has given the object's class this special method."""
-    return is_object(owner) and (entry := find(ev.outside, class_of(owner), name)) is not None and is_programs(entry)
+    return is_object(owner) and class_defines(ev, class_of(owner), name)
+
+
+def class_defines(ev: Evaluation, cls: type, name: str) -> bool:
+    return (entry := find(ev.outside, cls, name)) is not None and is_programs(entry)
 
 
 def _is_generic(entry: Entry) -> bool:
@@ -145,7 +152,7 @@ def _unless_absent(ev: Evaluation, read: Callable[[], Any]) -> Any:
         if not isinstance(raised.error, AttributeError):
             raise
         found = UNBOUND
-    if may_be_unbound(found) or any(isinstance(each, AttributeError) for each in ev.errors.values()):
+    if may_be_unbound(found) or any(isinstance(each.error, AttributeError) for each in ev.errors.values()):
         raise UnsupportedError("an attribute that exists on some paths only cannot be compiled")
     return found
 
@@ -155,6 +162,8 @@ def look_up(ev: Evaluation, owner: Any, name: str) -> Any:
     cls = class_of(owner)
     hook = find(ev.outside, cls, "__getattribute__")
     assert hook
+    if cls in weakref.ProxyTypes:
+        return get_attribute(ev, ev.outside.referent(owner), name)
     if _is_generic(hook) or hook.value is vars(threading.local)["__getattribute__"]:
         read = functools.partial(object_attribute, ev, owner, name)
     elif hook.value is vars(type)["__getattribute__"]:
@@ -371,6 +380,27 @@ def call_method(ev: Evaluation, owner: Any, name: str, /, *args: Any, **kwargs: 
     if not (entry := find(ev.outside, class_of(owner), name)):
         raise _refusal("this use of", owner)
     return call_entry(ev, owner, entry, *args, **kwargs)
+
+
+def converted(ev: Evaluation, value: Any, name: str) -> Any:
+    """What the program's own `__index__`, `__float__`, `__str__` or the like gives. Without one, the value itself."""
+    entry = find(ev.outside, class_of(value), name) if is_object(value) else None
+    if entry and entry.holder is object and name == "__str__":
+        return converted(ev, value, "__repr__")
+    if not (entry and is_programs(entry)) or (name == "__index__" and issubclass(class_of(value), int)):
+        return value
+    if ev.call(type, result := call_entry(ev, value, entry)) is not _CONVERSIONS[name]:
+        raise _refusal(f"this result of {name} for", value)
+    return result
+
+
+def formatted(ev: Evaluation, value: Any, spec: str) -> Any:
+    """As `format`."""
+    if defines(ev, value, "__format__"):
+        value, spec = call_method(ev, value, "__format__", spec), ""
+    elif is_object(value) and not spec:
+        value = converted(ev, value, "__str__")
+    return in_python(format, as_constant(value, fix_floats=False), spec)
 
 
 def length_of(ev: Evaluation, owner: Any) -> Any:

@@ -200,7 +200,9 @@ def contains(ev: Evaluation, container: Any, item: Any) -> Any:
         return container.special(ev, "__contains__", contains, item)
     if isinstance(container, Array) or dynamic_items(container):
         return ev.call(bool, ev.call(np.any, library_calls.apply(ev, operator.eq, (container, item), {})))
-    if isinstance(container, (list, tuple, set, frozenset, Range)) and not is_constant(item):
+    if isinstance(container, (list, tuple, set, frozenset, Range)) and (
+        not is_constant(item) or any(ev.defines(x, "__eq__") for x in (item, *parts(container)))
+    ):
         tests = [lambda x=x: x is item or binary(ev, "eq", x, item) for x in iteration.unpack(ev, container)]
         return ev.call(bool, branches.connect(ev, False, tests)) if tests else False
     return in_python(operator.contains, container, as_constant(item))
@@ -219,8 +221,11 @@ def _on_containers(ev: Evaluation, name: str, left: Any, right: Any, in_place: b
     if in_place and isinstance(left, (list, dict, set)):
         ev.state.before_change(left, resized=True)
     if isinstance(left, (str, bytes)):
+        if name == "mod" and any(ev.defines(x, m) for x in (right, *parts(right)) for m in ("__str__", "__repr__")):
+            raise UnsupportedError("`%` of an object that has its own text cannot be compiled")
         right = as_constant(right, fix_floats=False) if name in ("mod", "mul") else right
     if name == "mul":
+        left, right = (objects.converted(ev, x, "__index__") for x in (left, right))
         left, right = (operator.index(x) if (k := kind_of(x)) and k.dtype.kind in "biu" else x for x in (left, right))
     for number, other in ((left, right), (right, left)):
         if isinstance(number, (Scalar, np.generic)) and isinstance(other, (list, tuple, range)):
@@ -229,7 +234,8 @@ def _on_containers(ev: Evaluation, name: str, left: Any, right: Any, in_place: b
             if name in ("eq", "ne") and (other is None or isinstance(other, (str, list, tuple, dict))):
                 return name == "ne"
             raise UnsupportedError(f"arithmetic between a number and a {type(other).__name__} cannot be compiled")
-    if name in ("eq", "ne") and type(left) is type(right) is tuple and len(left) == len(right):
+    are_alike = type(left) is type(right) and type(left) in (tuple, list) and len(left) == len(right)
+    if name in ("eq", "ne") and are_alike and (type(left) is tuple or any(map(is_object, (*left, *right)))):
         pairs = zip(left, right, strict=True)
         tests = [lambda a=a, b=b: a is b or binary(ev, "eq", a, b) for a, b in pairs]
         same = ev.call(bool, branches.connect(ev, True, tests)) if tests else True
