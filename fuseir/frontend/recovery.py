@@ -58,7 +58,7 @@ def _is_the_programs(error: Exception) -> bool:
 def plan_recovery(ev: Evaluation) -> Recovery:
     """Call it once the trace has ended."""
     ops, first_store = ev.graph.scopes[0].ops, ev.state.first_outside_store
-    after_store = {each for op in (() if first_store is None else ops[first_store:]) for each in _with_nested(op)}
+    after_store = {each for op in (() if first_store is None else ops[first_store:]) for each in (op, *op.nested())}
     has_early_stores, objection = False, None
     overwritten: set[Value] = set()
     for op, commits in _failures(ops, ()) if after_store or ev.errors else ():
@@ -77,16 +77,12 @@ def plan_recovery(ev: Evaluation) -> Recovery:
 def _failures(ops: Sequence[Op], commits: tuple[Op, ...]) -> Iterator[tuple[Op, tuple[Op, ...]]]:
     """Each op that may raise, with the commits that may have run by then."""
     for op in ops:
-        made = tuple(each for each in _with_nested(op) if each.is_commit)
+        made = tuple(each for each in (op, *op.nested()) if each.is_commit)
         for region in op.regions:
             yield from _failures(region.ops, commits + made * op.has(Trait.LOOP))
         if not op.regions and (op.is_partial or (op.definition is control.check and not _is_retried(op))):
             yield op, commits
         commits += made
-
-
-def _with_nested(op: Op) -> list[Op]:
-    return [op, *(inner for region in op.regions for inner in region.walk())]
 
 
 def _is_retried(check: Op) -> bool:

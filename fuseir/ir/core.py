@@ -204,6 +204,10 @@ class Op:
             names |= region.symbols
         return frozenset(names.difference(self.bound_symbols))
 
+    def nested(self) -> Iterator[Op]:
+        """Every op inside its regions."""
+        return (op for region in self.regions for op in region.walk())
+
     def requirements(self) -> Sequence[Size]:
         return self.definition.requires(self) if self.definition.requires else ()
 

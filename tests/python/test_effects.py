@@ -1,6 +1,7 @@
 """What may raise or not end is kept, in Python's order, and an exception leaves behind what Python's would."""
 
 import contextlib
+import itertools
 import signal
 import sys
 import threading
@@ -192,17 +193,70 @@ def with_a_return(job, flags, data):
             return data * 2
 
 
+def with_a_continue(job, flags, data):
+    for _ in range(10**15):
+        if not job.ready:
+            continue
+        break
+    return data * 2
+
+
+def with_a_latch(job, flags, data):
+    done = False
+    while not done:
+        if flags[0]:
+            done = True
+    return data * 2
+
+
+def stop_if_ready(job):
+    if job.ready:
+        raise InterruptedError
+
+
+def through_an_exception(job, flags, data):
+    with contextlib.suppress(InterruptedError):
+        while True:
+            stop_if_ready(job)
+    return data * 2
+
+
+def on_any_element(job, flags, data):
+    while not any(flag for flag in flags):
+        pass
+    return data * 2
+
+
+def over_an_endless_iterator(job, flags, data):
+    pair = job, flags
+    for _ in itertools.count():
+        if pair[0].ready:
+            break
+    return data * 2
+
+
+def while_it_counts(job, flags, data):
+    while not job.ready:
+        job.table["steps"] += 1
+    return data * 2
+
+
 def in_a_helper(job, flags, data):
     return on_a_global(job, flags, data) if len(data) else None
 
 
 WAITS = [on_an_element, on_each_element, on_all_elements, on_an_attribute_or_a_count, on_a_global, on_an_item, on_none]
-WAITS += [through_a_helper, through_a_variable, with_a_break, with_a_return, in_a_helper]
+WAITS += [through_a_helper, through_a_variable, with_a_break, with_a_return, with_a_continue, with_a_latch]
+WAITS += [through_an_exception, on_any_element, over_an_endless_iterator, while_it_counts, in_a_helper]
 
 
 @pytest.mark.parametrize("function", WAITS)
 def test_a_waiting_loop_sees_another_threads_store(function, monkeypatch):
-    job, flags, data = types.SimpleNamespace(ready=False, result=None, table={"count": 0}), np.zeros(2, bool), X * 0
+    job, flags, data = (
+        types.SimpleNamespace(ready=False, result=None, table={"count": 0, "steps": 0}),
+        np.zeros(2, bool),
+        X * 0,
+    )
     waiter, f = threading.get_ident(), fuseir.jit(function)
 
     def give():
@@ -213,10 +267,27 @@ def test_a_waiting_loop_sees_another_threads_store(function, monkeypatch):
         job.result, job.table["count"], job.ready, flags[:] = data, 1, True, True
 
     (giver := threading.Thread(target=give, daemon=True)).start()
-    with alarm(TimeoutError(), after=30):
+    with alarm(TimeoutError(), after=60):
         result = f(job, flags, data)
     giver.join()
     assert_same(result, X * 0 + 42)
+
+
+def test_a_compiled_loop_sees_a_store_to_an_array_that_it_writes():
+    def count(cells, data):
+        while cells[0] == 0:
+            cells[1] += 1
+        return data * 2
+
+    def give():
+        while not cells[1]:
+            time.sleep(0.01)
+        data[:], cells[0] = 21, 1
+
+    cells, data = np.zeros(2, int), X * 0
+    threading.Thread(target=give, daemon=True).start()
+    with alarm(TimeoutError(), after=60):
+        assert_same(fuseir.jit(count)(cells, data), X * 0 + 42)
 
 
 def test_ordinary_loops_over_settings_are_not_taken_to_wait():

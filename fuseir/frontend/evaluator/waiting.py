@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fuseir.errors import UnsupportedError
@@ -19,8 +19,7 @@ from fuseir.frontend.model.values import Closure, Instance, Opaque, Partial
 from fuseir.frontend.regions import branches
 from fuseir.frontend.syntax import names
 from fuseir.frontend.syntax.names import Names
-from fuseir.ir.builder import Scope
-from fuseir.ir.core import Trait, Value
+from fuseir.ir.core import Op, Region, Trait, Value
 
 _NEVER_WRITTEN = {"shape", "size", "ndim", "dtype"}
 
@@ -48,26 +47,41 @@ def note_test(ev: Evaluation, node: ast.expr, value: Any) -> Any:
 
 def waiting_loop(ev: Evaluation) -> UnsupportedError | None:
     """Ask once the trace has ended: only a loop's last pass knows what it carries."""
-    loops = (op for op in ev.graph.scopes[0].close([]).walk() if op.has(Trait.LOOP)) if ev.exit_tests else ()
-    for loop in loops:
-        body = loop.regions[-1]
-        for test in ev.exit_tests:
-            scopes = test.scopes if test.loop == loop.location else ()
-            for depth in (at for at, x in enumerate(scopes) if (*x.params, *x.ops) == (*body.params, *body.ops)):
-                # `while not ready[i]` waits, but `if mask[i]: break` in an inner loop is ordinary.
-                varying = _varying(scopes[depth:], ()) if test.is_alone else _varying(scopes[1:], [*ev.trace.loops])
-                if test.truth not in varying:
-                    return UnsupportedError("a loop that waits for another thread cannot be compiled", test.loop)
+    for loop in (op for op in ev.graph.scopes[0].close([]).walk() if op.has(Trait.LOOP)):
+        tests = (test for test in ev.exit_tests if test.loop == loop.location)
+        if _cannot_end_itself(ev, loop) or any(_is_flag(ev, test, loop.regions[-1]) for test in tests):
+            return UnsupportedError("a loop that waits for another thread cannot be compiled", loop.location)
     return None
 
 
-def _varying(scopes: Sequence[Scope], indices: Sequence[str]) -> set[Value | str]:
+def _is_flag(ev: Evaluation, test: ExitTest, body: Region) -> bool:
+    regions = [scope.close([]) for scope in test.scopes]
+    depth = next((at for at, each in enumerate(regions) if (each.params, each.ops) == (body.params, body.ops)), None)
+    if depth is None:
+        return False  # it is from an earlier pass
+    # `while not ready[i]` waits, but `if mask[i]: break` in an inner loop is ordinary.
+    return test.truth not in (_varying(regions[depth:], ()) if test.is_alone else _varying(regions[1:], ev.trace.loops))
+
+
+def _cannot_end_itself(ev: Evaluation, loop: Op) -> bool:
+    """Whether it is a `while` that goes on for ever if it makes a second trip. Its flag may be in a helper."""
+    if loop.has(Trait.COUNTED):
+        return False
+    test, body = loop.regions
+    goes_on = dict(zip(test.params, body.results, strict=True)).get(test.results[0], test.results[0])
+    deciding = [goes_on, *(x for op in body.walk() if op.attrs.get("message") in ev.errors for x in op.operands)]
+    constants = [ev.graph.scalar_constant(each) for each in deciding]
+    may_end = any(each is not None and not each for each in constants)
+    return not may_end and _varying([test, body], ()).isdisjoint(deciding)
+
+
+def _varying(regions: Sequence[Region], indices: Iterable[str]) -> set[Value | str]:
     varying: set[Value | str] = set(indices)
-    for scope in scopes:
-        varying.update(scope.params)
-        for op in scope.ops:
+    for region in regions:
+        varying.update(region.params)
+        for op in region.ops:
             if not (varying.isdisjoint(op.inputs) and varying.isdisjoint(op.symbols)):
-                varying.update(op.results, op.bound_symbols)
+                varying.update(result for each in (op, *op.nested()) for result in (*each.results, *each.bound_symbols))
     return varying
 
 
@@ -79,36 +93,57 @@ def _is_shared(ev: Evaluation, name: str, truth: bool | Value) -> bool:
             return name in function.__code__.co_freevars
         found = function.__globals__[name]
         return not (hasattr(found, "__name__") and is_foreign(found))
-    value = frame.variables.get(name)
+    return _leads_outside(ev, frame.variables.get(name), truth)
+
+
+def _leads_outside(ev: Evaluation, value: Any, truth: bool | Value) -> bool:
     if isinstance(value, Array):
         return bool(value.buffer.param) and isinstance(truth, Value)
-    return isinstance(value, (Instance, Closure, Partial)) or id(value) in ev.outside.containers
+    is_outside = isinstance(value, (Instance, Closure, Partial)) or id(value) in ev.outside.containers
+    return is_outside or (isinstance(value, tuple) and any(_leads_outside(ev, each, truth) for each in value))
 
 
 @functools.lru_cache(maxsize=256)
 def _candidates(loop: ast.For | ast.While) -> dict[ast.expr, _Candidate]:
-    exits = list(_exits(loop.body))
+    exits = list(_exits(loop.body, _leaves))
     if is_while := isinstance(loop, ast.While):
         exits += [] if isinstance(loop.test, ast.Constant) else [(loop.test, False)]
     is_only_exit = is_while and len(exits) == 1
     operands = [each for test, leaves_if in exits for each in _operands(test, leaves_if, is_only_exit)]
+    is_alone = is_only_exit and len(operands) == 1
+    # In `if stop: done = True`, a test decides through a variable.
+    latches = {(node.id, leaves_if) for node, leaves_if in operands if isinstance(node, ast.Name)}
+    for test, leaves_if in _exits(loop.body, lambda arm, _: any(_setting(each) in latches for each in arm)):
+        operands += _operands(test, leaves_if, every=False)
     return {
-        node: _Candidate(leaves_if, reads, is_only_exit and len(operands) == 1)
+        node: _Candidate(leaves_if, reads, is_alone)
         for node, leaves_if in operands
         if (reads := _sources(node, loop, frozenset()))
     }
 
 
-def _exits(body: Sequence[ast.stmt]) -> Iterator[tuple[ast.expr, bool]]:
-    """The test of each `if` that leaves the loop, with the outcome on which it does."""
-    for node in names.walk(body, (*names.FUNCTIONS, *names.LOOPS)):
+def _exits(body: list[ast.stmt], leaves: Callable[[list[ast.stmt], ast.expr], bool]) -> Iterator[tuple[ast.expr, bool]]:
+    """The test of each `if` that has an arm that leaves, with the outcome that picks that arm."""
+    for at, node in enumerate(body):
         if isinstance(node, ast.If):
-            for arm, outcome in ((node.body, True), (node.orelse, False)):
-                last = arm[-1] if arm else None
-                # A comparison before a `raise` validates a setting.
-                is_cancellation = isinstance(last, ast.Raise) and not isinstance(node.test, ast.Compare)
-                if isinstance(last, (ast.Break, ast.Return)) or is_cancellation:
-                    yield node.test, outcome
+            otherwise = node.orelse + body[at + 1 :] * isinstance(node.body[-1], ast.Continue)
+            yield from ((node.test, x) for arm, x in ((node.body, True), (otherwise, False)) if leaves(arm, node.test))
+        if isinstance(node, (ast.If, ast.With)):
+            yield from _exits(node.body, leaves)
+            yield from _exits(getattr(node, "orelse", []), leaves)
+
+
+def _leaves(arm: list[ast.stmt], test: ast.expr) -> bool:
+    """A comparison before a `raise` only validates a setting."""
+    ways = (ast.Break, ast.Return) if isinstance(test, ast.Compare) else (ast.Break, ast.Return, ast.Raise)
+    return bool(arm) and isinstance(arm[-1], ways)
+
+
+def _setting(node: ast.stmt) -> tuple[str, bool] | None:
+    match node:
+        case ast.Assign([ast.Name(name)], ast.Constant(value)):
+            return name, bool(value)
+    return None
 
 
 def _operands(test: ast.expr, leaves_if: bool, every: bool) -> Iterator[tuple[ast.expr, bool]]:

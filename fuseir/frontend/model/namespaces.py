@@ -188,9 +188,8 @@ def current(outside: Outside, owner: Instance, name: str) -> Any:
     if entry and is_field(entry.value):
         return field(outside, pristine, entry.value)
     found = own(outside, pristine, name)
-    return (
-        value_of(outside, entry) if found is UNBOUND and entry and not _is_descriptor(outside, entry.value) else found
-    )
+    is_class_data = found is UNBOUND and entry and not _is_descriptor(outside, entry.value)
+    return value_of(outside, entry) if entry and is_class_data else found
 
 
 def is_inherited(outside: Outside, owner: Instance, name: str) -> bool:
