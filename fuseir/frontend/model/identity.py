@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from enum import Flag, auto
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from fuseir.frontend.arrays import Array, Buffer, Trace
@@ -87,7 +88,9 @@ class Identities:
     def record_copy(self, array: Array, overlaps: Iterable[Buffer], caveats: Caveat, is_pending: bool) -> None:
         """The array has a buffer of its own, though in NumPy it may share the memory of `overlaps`."""
         buffer = array.buffer
-        self._copies[buffer], self._caveats[buffer] = self.entry(array), caveats
+        self._copies[buffer] = self.entry(array)
+        if caveats:
+            self._caveats[buffer] = caveats
         for other in overlaps:
             self._overlaps[buffer].add(other)
             self._overlaps[other].add(buffer)
@@ -127,7 +130,7 @@ class Identities:
         return self._caveats.get(buffer, Caveat.NONE)
 
     def is_stored(self, buffer: Buffer) -> bool:
-        return any(Caveat.STORED in self.caveats(each) for each in (buffer, *self.overlaps(buffer)))
+        return any(Caveat.STORED in self._caveats[x] for x in self._caveats.keys() & {buffer, *self.overlaps(buffer)})
 
     def is_frozen(self, container: Any) -> bool:
         return id(container) in self._entries and self._entries[id(container)].is_frozen
@@ -253,4 +256,4 @@ class Identities:
 
 def in_order(entries: Iterable[Entry]) -> list[Entry]:
     """Candidates come before their copies."""
-    return sorted(entries, key=lambda entry: entry.number)
+    return sorted(entries, key=attrgetter("number"))

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import zip_longest
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 from fuseir.frontend.arrays import Array, Buffer
@@ -21,8 +20,7 @@ _NOBODY = -1
 _MOST_GROUPS = 16
 
 
-@dataclass(frozen=True)
-class MayBe:
+class MayBe(NamedTuple):
     """What the object in one slot may be. `|` joins the paths."""
 
     candidates: frozenset[Entry] = frozenset()
@@ -34,21 +32,22 @@ class MayBe:
     @property
     def memory(self) -> MayBe:
         """The part that decides which writes are safe."""
-        return replace(self, candidates=frozenset())
+        return self._replace(candidates=frozenset())
 
     def __or__(self, other: MayBe) -> MayBe:
-        return MayBe(*(a | b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+        return MayBe(*map(operator.or_, self, other))
 
 
 def joined(one: Sequence[MayBe], other: Sequence[MayBe]) -> list[MayBe]:
-    return [a | b for a, b in zip_longest(one, other, fillvalue=MayBe())]
+    """An empty sequence says nothing of any slot."""
+    return list(map(operator.or_, one, other)) if one and other else [*one, *other]
 
 
 def describe(start: Snapshot, slots: Sequence[Slot], can_name: Callable[[Array], bool] | None = None) -> list[MayBe]:
     """What one path says of its slots. `can_name` picks the views that it made and that mean the same outside."""
     table = start.state.identities
     entries = {at: table.entry(slot.value) for at, slot in enumerate(slots) if slot.value is not None}
-    lost = set(_shared_views(start, _arrays_among(entries.values())))
+    lost = set(_shared_views(start, _with_candidates(entries.values())))
 
     def outlasts(entry: Entry) -> bool:
         if entry.number < start.next_number or start.is_old(entry.value):
@@ -68,24 +67,24 @@ def describe(start: Snapshot, slots: Sequence[Slot], can_name: Callable[[Array],
         if slots[at].held is not Held.ITSELF and isinstance(array := entry.value, Array):
             overlaps = frozenset(filter(start.is_old_buffer, (array.buffer, *table.overlaps(array.buffer))))
             caveats = _caveats(table, array, slots[at].held, not all(map(outlasts, options & lost)))
-            found[at] = replace(found[at], overlaps=overlaps, caveats=caveats)
+            found[at] = found[at]._replace(overlaps=overlaps, caveats=caveats)
     return found
 
 
-def _arrays_among(entries: Iterable[Entry]) -> list[Entry]:
-    """With their candidates."""
-    return in_order({x for entry in entries for x in (entry, *entry.candidates) if isinstance(x.value, Array)})
+def _with_candidates(entries: Collection[Entry]) -> set[Entry]:
+    return set(entries).union(*(entry.candidates for entry in entries))
 
 
-def _shared_views(start: Snapshot, arrays: Sequence[Entry]) -> list[Entry]:
-    """The views that a copy could be told from, by another of these arrays or by one from before the region."""
-    table = start.state.identities
-    sharers = Counter(entry.value.buffer for entry in arrays)
+def _shared_views(start: Snapshot, entries: Collection[Entry]) -> list[Entry]:
+    """The views that a copy could be told from, by another of these objects or by one from before the region."""
+    arrays = [entry for entry in entries if isinstance(entry.value, Array)]
 
-    def is_shared(buffer: Buffer) -> bool:
-        return start.is_old_buffer(buffer) or sharers[buffer] > 1 or bool(table.overlaps(buffer))
+    def is_shared(view: Entry) -> bool:
+        buffer = view.value.buffer
+        is_held = any(other.value.buffer is buffer for other in arrays if other is not view)
+        return is_held or start.is_old_buffer(buffer) or bool(start.state.identities.overlaps(buffer))
 
-    return [x for x in arrays if not x.value.writeable or (x.value.steps and is_shared(x.value.buffer))]
+    return in_order(x for x in arrays if not x.value.writeable or (x.value.steps and is_shared(x)))
 
 
 class Stranded(NamedTuple):
@@ -101,7 +100,7 @@ def stranded_views(merger: Merger, columns: Sequence[Sequence[Any]]) -> list[Str
     start, table, found = merger.snapshot, merger.ev.identities, []
     for arm, values in enumerate(zip(*columns, strict=True)):
         arrays = [x for group in arrays_in(values, skips=start.is_old) for x in group if type(x) is Array]
-        options = _arrays_among(map(table.entry, arrays))
+        options = _with_candidates([*map(table.entry, arrays)])
         views: dict[Buffer, list[Array]] = defaultdict(list)
         for entry in _shared_views(start, options):
             view, buffer = entry.value, entry.value.buffer
@@ -109,7 +108,9 @@ def stranded_views(merger: Merger, columns: Sequence[Sequence[Any]]) -> list[Str
             if is_nameable and not (entry.which or start.is_old_buffer(buffer) or buffer.swapped):
                 views[buffer].append(view)
         for buffer, each in views.items():
-            wholes = (x for x in options if x.value.buffer is buffer and x.value.is_whole and x.value.writeable)
+            wholes = (
+                x for x in in_order(options) if x.value.buffer is buffer and x.value.is_whole and x.value.writeable
+            )
             base = table.copy_under(each[0]) or next(wholes, None)
             found.append(Stranded(arm, base.value if base else Array(table.trace, buffer), each))
     return found
@@ -125,6 +126,8 @@ def arrays_in(value: Any, skips: Callable[[Any], bool], around: Sequence[Any] = 
         return [group for option in value.options.values() for group in arrays_in(option, skips, around)]
     groups: list[list[Array]] = [[]]
     for item in parts(value.stored if isinstance(value, Instance) else value):
+        if not isinstance(item, (Array, Choice, Instance, list, tuple, dict)):
+            continue
         groups = [[*group, *more] for more in arrays_in(item, skips, (*around, value)) for group in groups]
         if len(groups) > _MOST_GROUPS:
             groups = [list({id(array): array for group in groups for array in group}.values())]
@@ -154,7 +157,7 @@ def transfer_pending(table: Identities, slots: Sequence[Slot], buffers: Iterable
         taking_over += (found := holders(slots, buffer))
         table.commit([] if found else [buffer])
         table.drop_pending(buffer)
-    return [MayBe(is_pending=at in taking_over) for at in range(len(slots))]
+    return [MayBe(is_pending=at in taking_over) for at in range(len(slots))] if taking_over else []
 
 
 def needing_which(may_be: Sequence[MayBe]) -> list[int]:
@@ -168,17 +171,27 @@ def which(table: Identities, slot: Slot) -> Value:
 
 
 def which_for_next_trip(
-    table: Identities, entered: Sequence[Slot], yielded: Sequence[Slot], at: int, twins: Iterable[int], first_new: int
-) -> Value:
-    """Each trip makes its objects under the same numbers. So one that is kept takes that of the first slot it is in."""
-    graph, own = table.trace.graph, which(table, yielded[at])
-    renamed = graph.constant(table.entry(entered[at].value).number, DType.I64)
-    for twin in sorted((twin for twin in twins if twin < at), reverse=True):
-        is_same = graph.apply("eq", own, which(table, yielded[twin]))
-        renamed = graph.apply("where", is_same, table.entry(entered[twin].value).number, renamed)
-    if (known := graph.scalar_constant(own)) is not None:
-        return own if known < first_new else renamed
-    return graph.apply("where", graph.apply("lt", own, first_new), own, renamed)
+    table: Identities, entered: Sequence[Slot], yielded: Sequence[Slot], twins: Mapping[int, Set[int]], first_new: int
+) -> list[Value]:
+    """For the slots that are the keys of `twins`. The objects that the loop makes have numbers from `first_new` on.
+
+    Each trip makes its objects under the same numbers. So one that is kept takes that of the first slot that holds it.
+    """
+    graph, names = table.trace.graph, {at: table.entry(entered[at].value) for at in twins}
+    whiches = {at: which(table, yielded[at]) for at in twins}
+    if set(whiches.values()) <= {name.which for name in names.values()}:  # the loop only moves objects around
+        return list(whiches.values())
+    renamed = []
+    for at, own in whiches.items():
+        if (known := graph.scalar_constant(own)) is not None and known < first_new:
+            renamed.append(own)
+            continue
+        name = graph.constant(names[at].number, DType.I64)
+        for twin in sorted((twin for twin in twins[at] if twin < at and twin in twins), reverse=True):
+            name = graph.apply("where", graph.apply("eq", own, whiches[twin]), names[twin].number, name)
+        is_new = known is not None
+        renamed.append(name if is_new else graph.apply("where", graph.apply("lt", own, first_new), own, name))
+    return renamed
 
 
 def record(table: Identities, slots: Sequence[Slot], may_be: Sequence[MayBe], whiches: Mapping[int, Value]) -> None:

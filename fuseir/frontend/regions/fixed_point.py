@@ -241,10 +241,8 @@ class _Pass:
         self.yielded = self._pack(self.final)
         slots = self.yielded.slots
         self.after_trip = self._describe(slots, [x for x in table.writes.pending if not start.is_old_buffer(x)])
-        self.yielded.values += [
-            aliasing.which_for_next_trip(table, entered_slots, slots, at, self.after_trip[at].twins, first_new)
-            for at in self.identified
-        ]
+        twins = {at: self.after_trip[at].twins for at in self.identified}
+        self.yielded.values += aliasing.which_for_next_trip(table, entered_slots, slots, twins, first_new)
         found.may_be = aliasing.joined(plan.may_be, self.after_trip)
         found.steps = self._steps(entered, params) if span else {}
 
