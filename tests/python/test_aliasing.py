@@ -227,6 +227,19 @@ def a_row_picked_by_a_loop(a, b, n):
 
 
 @whole
+def a_view_asked_with_is(a, b, n):
+    view = a[1:]
+    return (view if a.sum() > 0 else a[1:]) is view
+
+
+@may_break
+def a_reshape_that_copies_on_one_path(a, b, n):
+    table = np.outer(a, b)
+    rows = table[::2] if a.sum() > 0 else table[:2]
+    return rows, rows.ravel()
+
+
+@whole
 def a_read_only_view(a, b, n):
     return np.broadcast_to(a[:1] * 2, a.shape) if a.sum() > 0 else a * 2
 

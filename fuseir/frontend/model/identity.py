@@ -11,7 +11,7 @@ It is committed, under a test of `which`, when no later copy takes it over, and 
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from enum import Flag, auto
@@ -221,6 +221,7 @@ class Identities:
     def before_escape(self, arrays: Sequence[Array]) -> list[Entry]:
         """The arrays that the caller may get for these results. Refuses if it could tell a copy from the real thing."""
         shown = {*map(self.entry, arrays)}
+        results = Counter(entry.value.buffer for entry in shown)
         while more := set(self._needed_beside(shown)) - shown:
             shown |= more
         buffers = {each.value.buffer for each in shown}
@@ -228,9 +229,12 @@ class Identities:
             caveats = self.caveats(buffer)
             if Caveat.PART in caveats and self.depends_on_zero_trips:
                 raise ZeroTripError("a guard on the trips costs less than a view that is made for every call")
-            if Caveat.LOST in caveats and (Caveat.PART in caveats or not buffers.isdisjoint(self.overlaps(buffer))):
+            is_seen = not buffers.isdisjoint(self.overlaps(buffer)) or (
+                Caveat.STORED in caveats and results[buffer] > 1
+            )
+            if Caveat.LOST in caveats and (Caveat.PART in caveats or is_seen):
                 raise LostViewError("this array may be a view of another, depending on the path taken")
-        if any(not each.param for each in (buffers & self.writes.stale) - {array.buffer for array in arrays}):
+        if any(not each.param for each in (buffers & self.writes.stale) - results.keys()):
             raise LostViewError("two results may share memory, depending on the path taken")
         return in_order(shown)
 

@@ -185,7 +185,8 @@ def identical(ev: Evaluation, left: Any, right: Any) -> Any:
 def _require_comparable(ev: Evaluation, left: Array, right: Array) -> None:
     """The table numbers stand-ins, and two of those may stand for one array: two inputs, or an item and its source."""
     table = ev.identities
-    if left.buffer is right.buffer or (table.is_stored(left.buffer) and table.is_stored(right.buffer)):
+    are_views = left.buffer is right.buffer and not (table.entry(left).which or table.entry(right).which)
+    if are_views or (table.is_stored(left.buffer) and table.is_stored(right.buffer)):
         raise UnsupportedError("`is` between these arrays cannot be compiled")
     options = ([x, *(each.value for each in in_order(table.entry(x).candidates))] for x in (left, right))
     for one, other in itertools.product(*([x for x in each if id(x) in ev.outside.origins] for each in options)):
