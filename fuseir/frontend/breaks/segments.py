@@ -170,7 +170,10 @@ class _Splitter:
     ) -> tuple[FunctionType, ast.FunctionDef]:
         body = [*copy.deepcopy(self.declarations), *(_Undeclare().visit(each) for each in body)]
         node, definition = function_node(self.definition.name, arguments, body, place), self.definition
-        code = compile_function(unbound.with_checks(node), list(self.cells), definition.file, definition.class_name)
+        flags = self.function.__code__.co_flags
+        code = compile_function(
+            unbound.with_checks(node), list(self.cells), definition.file, flags, definition.class_name
+        )
         closure = tuple(self.cells[name] for name in code.co_freevars)
         made = FunctionType(code, self.function.__globals__, self.function.__name__, None, closure)
         made.__qualname__ = self.function.__qualname__

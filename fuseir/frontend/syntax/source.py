@@ -194,9 +194,13 @@ def _named_like(code: CodeType, tree: ast.AST | None) -> Iterator[FunctionNode]:
 
 
 def compile_function(
-    node: FunctionNode, free: Sequence[str], file: str, class_name: str | None = None, modules: Sequence[str] = ()
+    node: FunctionNode, free: Sequence[str], file: str, flags: int, class_name: str | None, modules: Sequence[str] = ()
 ) -> CodeType:
-    """The code of a function that takes the names in `free` from a closure, in a file that imports `modules`."""
+    """The code of a function that takes the names in `free` from a closure, in a file that imports `modules`.
+
+    `flags` are those of any code in that file, and say whether it puts off annotations.
+    """
+    flags &= __future__.annotations.compiler_flag
     statement = node if isinstance(node, ast.FunctionDef) else ast.copy_location(ast.Expr(node), node)
     body: list[ast.stmt] = [statement]
     if isinstance(node, ast.FunctionDef) and node.name not in free:
@@ -208,9 +212,7 @@ def compile_function(
     # Python calls an attribute of an imported name in another way. With equal bytes, the comparison is quick.
     imports = [ast.fix_missing_locations(ast.Import([ast.alias(name)])) for name in modules]
     with warnings.catch_warnings(action="ignore"):
-        code: CodeType = compile(
-            ast.Module([*imports, outer], []), file, "exec", __future__.annotations.compiler_flag, True
-        )
+        code: CodeType = compile(ast.Module([*imports, outer], []), file, "exec", flags, True)
     for _ in range(3 if class_name else 2):
         code = [each for each in code.co_consts if isinstance(each, CodeType)][-1]
     return code
@@ -218,7 +220,7 @@ def compile_function(
 
 def _compiles_to(node: FunctionNode, code: CodeType, class_name: str | None, modules: Sequence[str]) -> bool:
     try:
-        ours = compile_function(node, code.co_freevars, code.co_filename, class_name, modules)
+        ours = compile_function(node, code.co_freevars, code.co_filename, code.co_flags, class_name, modules)
     except (SyntaxError, ValueError, TypeError):
         return False
     if _header(ours) != _header(code):
