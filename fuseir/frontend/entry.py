@@ -71,6 +71,7 @@ class Signature:
         self.listed = f"({''.join(f'{name}, ' for name in self.names)})"
         self.binder = _define(", ".join([*declared, *keywords, *stars]), [f"return {self.listed}"], {})
         self.binder.__qualname__ = function.__qualname__
+        self.code_guard = Guard(Known(function).attribute("__code__"), Test.IS, Known(code), function.__name__)
 
     def values(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """One for each of `names`, with the defaults that the function has now."""
@@ -155,12 +156,17 @@ class _Writer:
         return [*objects, *map(self.code, recipe.stores), f"return {self.code(recipe.result)}"]
 
     def binding(self, signature: Signature) -> list[str]:
-        """Lines that assign the function's parameters. A call that gives each by position needs no binder."""
+        """Lines that assign the function's parameters. A call without keywords seldom needs the binder."""
         function, binder = self.name(signature.function), self.name(signature.binder)
-        defaults = ["__defaults__", *["__kwdefaults__"] * bool(signature.code.co_kwonlyargcount)]
-        is_current = " and ".join(f"{function}.{each} is {binder}.{each}" for each in defaults)
+        fields = ["__defaults__", *["__kwdefaults__"] * bool(signature.code.co_kwonlyargcount)]
+        is_current = " and ".join(f"{function}.{each} is {binder}.{each}" for each in fields)
         values = f"({binder} if {is_current} else {self.name(signature.values)})({_GIVEN})"
         if (count := signature.code.co_argcount) == len(signature.names):
+            if defaults := signature.function.__defaults__:
+                padded = f"{_ARGS} + {self.name(defaults)}[{PREFIX}len({_ARGS}) - {count} :]"
+                is_short = f"{count - len(defaults)} <= {PREFIX}len({_ARGS}) < {count}"
+                is_usual = f"not {_KWARGS} and {is_short} and {function}.__defaults__ is {self.name(defaults)}"
+                values = f"{padded} if {is_usual} else {values}"
             values = f"{_ARGS} if not {_KWARGS} and {PREFIX}len({_ARGS}) == {count} else {values}"
         return [f"{signature.listed} = {values}"]
 
@@ -170,7 +176,7 @@ class _Writer:
         It takes any arguments, since the function's code and defaults may be replaced, as autoreload does.
         """
         lines = [*self.binding(signature), *lines]
-        is_current = f"{self.name(signature.function)}.__code__ is {self.name(signature.code)}"
+        is_current = self.test(signature.code_guard)
         body = [f"while {is_current}:", *(f" {line}" for line in lines), f"return {_OTHERWISE}({_GIVEN})"]
         made = _define(_GIVEN, body, {**self.namespace, _OTHERWISE: None})
         made.__qualname__ = signature.function.__qualname__
@@ -198,7 +204,7 @@ def compiled_entry(
 ) -> FunctionType:
     """`call` takes the capture's inputs, and gives a tuple of its outputs or NotImplemented."""
     writer = _Writer()
-    name, guards = writer.name, writer.guards(capture.guards)
+    name, guards = writer.name, writer.guards([each for each in capture.guards if each != signature.code_guard])
     writer.leaves = [
         writer.code(capture.origins[each.index]) if each.from_input else f"{_RESULTS}[{each.index}]"
         for each in capture.traced.outputs

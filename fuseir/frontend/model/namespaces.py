@@ -5,9 +5,8 @@ Nothing here runs a descriptor or a hook, and neither do the guards.
 
 from __future__ import annotations
 
-import gc
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import Enum
 from types import GetSetDescriptorType, MemberDescriptorType
@@ -15,11 +14,10 @@ from typing import Any, NamedTuple
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.model.guards import Computed, Known, Source, Test
-from fuseir.frontend.model.outside import Outside, hook_of, is_open
+from fuseir.frontend.model.outside import Outside, dict_of, hook_of, is_open
 from fuseir.frontend.model.values import UNBOUND, Instance, class_attribute, is_constant
 
 _mro_of = vars(type)["__mro__"].__get__
-_members_of = vars(type)["__dict__"].__get__
 
 
 class Entry(NamedTuple):
@@ -40,11 +38,6 @@ def is_object(value: Any) -> bool:
     return cls is Instance or (issubclass(cls, (tuple, Enum, type)) and is_open(cls))
 
 
-def _dict_of(cls: type) -> dict[str, Any]:
-    """The dict behind `vars(cls)`. It is quicker to read, and the native shortcut can watch it."""
-    return gc.get_referents(_members_of(cls))[0]  # type: ignore[no-any-return]
-
-
 def ancestors(outside: Outside, cls: type) -> tuple[type, ...]:
     """The class and its bases, in the order of lookup."""
     mro: tuple[type, ...] = _mro_of(cls)
@@ -59,23 +52,30 @@ def ancestors(outside: Outside, cls: type) -> tuple[type, ...]:
 
 def find(outside: Outside, cls: type, name: str, after: type | None = None) -> Entry | None:
     """From the first base of `cls` that has the name. `super` starts `after` one of them."""
-    bases = ancestors(outside, cls)
-    for base in bases[bases.index(after) + 1 :] if after else bases:
-        value = _members_of(base).get(name, UNBOUND)
-        if is_open(base) and outside.is_first((id(base), name)):
-            _guard(outside, Entry(base, name, value))
+    key = id(cls), name, id(after)
+    if key not in outside.entries:
+        bases = ancestors(outside, cls)
+        outside.entries[key] = _search(outside, bases[bases.index(after) + 1 :] if after else bases, name)
+    return outside.entries[key]  # type: ignore[no-any-return]
+
+
+def _search(outside: Outside, bases: Sequence[type], name: str) -> Entry | None:
+    for base in bases:
+        value = _guarded(outside, base, name) if is_open(base) else vars(base).get(name, UNBOUND)
         if value is not UNBOUND:
             return Entry(base, name, value)
     return None
 
 
-def _guard(outside: Outside, entry: Entry) -> None:
-    members, (_, name, value) = _dict_of(entry.holder), entry
-    if value is UNBOUND or value is None or _is_descriptor(outside, value):
-        outside.pin(members, name, entry.label)
+def _guarded(outside: Outside, cls: type, name: str) -> Any:
+    members, label = dict_of(cls), f"{cls.__name__}.{name}"
+    value = members.get(name)
+    if value is None or _is_descriptor(outside, value):
+        outside.pin(members, name, label)
     else:  # data may change, but not into a descriptor
         basis = ((members, name, value),) if is_constant(value) else None
-        outside.guard(Known(members).item(name), Test.HAS_TYPE, type(value), f"the type of {entry.label}", basis)
+        outside.guard(Known(members).item(name), Test.HAS_TYPE, type(value), f"the type of {label}", basis)
+    return members.get(name, UNBOUND)
 
 
 def _is_descriptor(outside: Outside, value: Any) -> bool:
@@ -89,7 +89,7 @@ def is_data_descriptor(outside: Outside, value: Any) -> bool:
 def value_of(outside: Outside, entry: Entry) -> Any:
     """The entry as a value of the trace."""
     if is_open(entry.holder) and not (entry.value is None or _is_descriptor(outside, entry.value)):
-        return outside.entry(_dict_of(entry.holder), entry.name, entry.label)
+        return outside.entry(dict_of(entry.holder), entry.name, entry.label)
     return entry.value if is_constant(entry.value) else outside.adopt(entry.value)
 
 

@@ -6,6 +6,7 @@ A read is recorded as a `Source`, so that the generated entry can repeat it on e
 from __future__ import annotations
 
 import functools
+import gc
 import operator
 import sys
 from collections import OrderedDict
@@ -22,7 +23,7 @@ from fuseir.frontend import library
 from fuseir.frontend.arrays import Array, Trace, is_input
 from fuseir.frontend.arrays.parameters import LazyArray
 from fuseir.frontend.model.failures import ProgramError, in_python
-from fuseir.frontend.model.guards import Argument, Basis, Computed, Guard, Known, Read, Source, Test, Watch
+from fuseir.frontend.model.guards import Argument, Basis, Computed, Guard, Item, Known, Read, Source, Test, Watch
 from fuseir.frontend.model.values import (
     HOOK,
     UNBOUND,
@@ -42,10 +43,11 @@ _LONGEST_LIST_OF_INPUTS = 64
 _LONGEST_CONTAINER = 10_000
 _LIBRARIES = frozenset({"numpy", "scipy", "dask"})
 _IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
+_READERS = ("__len__", "__getitem__")  # what the guards of a sequence call
 _ALL = slice(None)
 _referent = operator.attrgetter("__sizeof__.__self__")
 _NAMED = (type, ModuleType, FunctionType)
-_flags_of = vars(type)["__flags__"].__get__
+_flags_of, _members_of = vars(type)["__flags__"].__get__, vars(type)["__dict__"].__get__
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,11 @@ def is_open(cls: type) -> bool:
     return not (_flags_of(cls) & _IMMUTABLE or is_foreign(cls))
 
 
+def dict_of(cls: type) -> dict[str, Any]:
+    """The dict behind `vars(cls)`. It is quicker to read, and the native shortcut can watch it."""
+    return gc.get_referents(_members_of(cls))[0]  # type: ignore[no-any-return]
+
+
 def hook_of(value: Any) -> Any:
     if type(value) is FunctionType:
         return value.__dict__.get(HOOK)
@@ -111,6 +118,7 @@ class Outside:
         self.instances: list[Instance] = []
         self.example: Callable[[Any], Any] | None = None
         self.namespaces: dict[int, tuple[dict[str, Any], Source]] = {}  # each `__dict__`, by the id of its owner
+        self.entries: dict[tuple[int, str, int], Any] = {}  # what `namespaces.find` has found
         self._loaded: dict[Source, Any] = {}
         self._seen: dict[int, tuple[Any, Source, Any]] = {}
         self._known: dict[int, Any] = {}
@@ -144,13 +152,15 @@ class Outside:
     def pin(self, namespace: dict[str, Any], name: str, label: str) -> Any:
         """The real object that a dict has under the name, or UNBOUND. Every call has to find the same."""
         found = namespace.get(name, UNBOUND)
+        if not self.is_first((id(namespace), name)):
+            return found
         watch = (namespace, name) if found is UNBOUND else (namespace, name, found)
         basis = (watch,) if type(namespace) is dict else None
         if found is UNBOUND:
-            self.guard(Known(namespace), Test.LACKS_KEY, name, label, basis)
+            self.steps.append(Guard(Known(namespace), Test.LACKS_KEY, Known(name), label, basis))
         else:
             self._known[id(found)] = found
-            self.guard(Known(namespace).item(name), Test.IS, found, label, basis)
+            self.steps.append(Guard(Item(Known(namespace), name), Test.IS, Known(found), label, basis))
         return found
 
     def entry(self, namespace: dict[str, Any], name: str, label: str) -> Any:
@@ -178,6 +188,8 @@ class Outside:
 
     def guard_type(self, origin: Source, cls: type) -> None:
         # Other objects may be given another `__class__`.
+        if cls is FunctionType and isinstance(origin, Known):
+            return
         basis = self._basis(origin) if cls is FunctionType else None
         self.guard(origin, Test.HAS_TYPE, cls, f"the type of {origin.label}", basis)
 
@@ -293,14 +305,15 @@ class Outside:
         cls = type(real)
         self.guard_type(origin, cls)
         if cls.__dictoffset__:
-            members = Computed(object.__getattribute__, (origin, Known("__dict__")))
+            own = Computed(object.__getattribute__, (origin, Known("__dict__")))
             if object.__getattribute__(real, "__dict__"):
                 self.instances.append(instance := Instance(cls, origin, real))
                 return self._note(real, origin, instance)
-            self.guard(members, Test.HAS_LENGTH, 0, f"the attributes of {origin.label}")
-        # Its class may have another `__len__` or `__getitem__`.
-        items = Computed(tuple.__getitem__, (origin, Known(_ALL)), label=origin.label)
-        self.fetch(items)
+            self.guard(own, Test.HAS_LENGTH, 0, f"the attributes of {origin.label}")
+        items = origin
+        members = [dict_of(base) for base in cls.__mro__ if is_open(base)]
+        if any(self.pin(each, name, f"{cls.__name__}.{name}") is not UNBOUND for each in members for name in _READERS):
+            self.fetch(items := Computed(tuple.__getitem__, (origin, Known(_ALL)), label=origin.label))
         return rebuilt(real, self._items(tuple.__getitem__(real, _ALL), items, fixed))
 
     def _items(self, real: Sequence[Any], origin: Source, fixed: bool) -> list[Any]:

@@ -324,6 +324,8 @@ def _bind_field(ev: Evaluation, entry: Entry, receiver: Any, cls: type) -> Any:
 
 
 def _bind_built_in(ev: Evaluation, entry: Entry, receiver: Any, cls: type) -> Any:
+    if receiver is None and type(entry.value) is _TUPLE_FIELD:
+        return value_of(ev.outside, entry)
     if receiver is None or not (isinstance(receiver, Opaque) or entry.holder in (object, type)):
         return in_python(entry.value.__get__, receiver, cls)
     if entry.holder in (object, type) and callable(entry.value):

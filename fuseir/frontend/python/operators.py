@@ -222,8 +222,8 @@ def _on_containers(ev: Evaluation, name: str, left: Any, right: Any, in_place: b
     if in_place and isinstance(left, (list, dict, set)):
         ev.state.before_change(left, resized=True)
     if isinstance(left, (str, bytes)):
-        if name == "mod" and any(ev.defines(x, m) for x in (right, *parts(right)) for m in ("__str__", "__repr__")):
-            raise UnsupportedError("`%` of an object that has its own text cannot be compiled")
+        if name == "mod" and isinstance(left, str):
+            right = _as_text(ev, left, right)
         right = as_constant(right, fix_floats=False) if name in ("mod", "mul") else right
     if name == "mul":
         left, right = (objects.converted(ev, x, "__index__") for x in (left, right))
@@ -244,6 +244,16 @@ def _on_containers(ev: Evaluation, name: str, left: Any, right: Any, in_place: b
     if name in ("eq", "ne", "lt", "le", "gt", "ge") and any(map(_holds_dynamic_list, (left, right))):
         raise UnsupportedError("comparing lists of run-time length cannot be compiled")
     return in_python(function, left, right)
+
+
+def _as_text(ev: Evaluation, template: str, values: Any) -> Any:
+    """The right operand of `%`, with its text in place of each object that the program gives one."""
+    items = values if isinstance(values, tuple) else (values,)
+    if not any(ev.defines(each, name) for each in items for name in ("__str__", "__repr__")):
+        return values
+    if template.count("%") != template.count("%s"):
+        raise UnsupportedError("`%` of an object that has its own text compiles only with `%s`")
+    return tuple(objects.converted(ev, each, "__str__") for each in items)
 
 
 def _holds_dynamic_list(value: Any) -> bool:

@@ -90,16 +90,21 @@ def _follows_protocol(ev: Evaluation, value: Any, protocol: Any) -> Any:
     names = getattr(protocol, "__protocol_attrs__", None) or typing._get_protocol_attrs(protocol)  # type: ignore[attr-defined]
     is_hooked = any(ev.defines(value, name) for name in ("__getattr__", "__getattribute__"))
     if protocol._is_runtime_protocol and not is_hooked:
-        if isinstance(value, Instance):
-            members = [objects.attribute_or(ev, value, name, UNBOUND) for name in sorted(names)]
-        else:
-            members = [True if _hasattr(ev, value, name) else UNBOUND for name in sorted(names)]
+        members = [_member(ev, value, name) for name in sorted(names)]
         if any(each is UNBOUND for each in members):
             is_for_methods = all(callable(getattr(protocol, name, None)) for name in names)
             return is_for_methods and _issubclass(ev, cls, protocol)
         if not any(each is None for each in members):
             return True
     raise UnsupportedError(f"this test for {protocol.__name__} cannot be compiled")
+
+
+def _member(ev: Evaluation, value: Any, name: str) -> Any:
+    """UNBOUND or None if the attribute is, and otherwise anything."""
+    entry = find(ev.outside, _type(ev, value), name)
+    if isinstance(value, StandIn) or (entry and not is_open(entry.holder) and callable(entry.value)):
+        return entry.value if entry else UNBOUND
+    return objects.attribute_or(ev, value, name, UNBOUND)
 
 
 def _callable(ev: Evaluation, value: Any) -> Any:
