@@ -76,7 +76,7 @@ def test_python_ints_past_64_bits_raise(code):
 
 
 @pytest.mark.parametrize(
-    "code", ["np.zeros(3, like=v)", "np.pad(v, 1, 'linear_ramp')", "np.add(v, v, axes=0)", "v.tobytes()"]
+    "code", ["np.zeros(3, like=v)", "np.pad(v, 1, 'linear_ramp')", "np.add(v, v, signature='ff->f')", "v.tobytes()"]
 )
 def test_unsupported_arguments_are_not_ignored(code):
     with pytest.raises(UnsupportedError):

@@ -12,7 +12,7 @@ from fuseir.frontend.arrays import Array, Helper, Number, Scalar, StandIn, Trace
 from fuseir.frontend.arrays.views import Reinterpret
 from fuseir.frontend.library.numbers import to_python
 from fuseir.frontend.library.shapes import cycled
-from fuseir.frontend.library.table import Table
+from fuseir.frontend.library.table import Table, axes_of
 from fuseir.ir.sizes import product
 
 table = Table("Attributes and types")
@@ -30,8 +30,8 @@ def _ndim(trace: Trace, a: Any) -> int:
 
 @table("size")
 def _size(trace: Trace, a: Any, axis: Any = None) -> Any:
-    with trace.asking_numpy():
-        return trace.array(a).size if axis is None else trace.array(a).shape[axis]
+    array = trace.array(a)
+    return trace.number(product(array.dims[each] for each in axes_of(trace, axis, array.rank)))
 
 
 @table(".itemsize", is_property=True)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fuseir.frontend.arrays import Array, Number, StandIn, Trace, layout
+from fuseir.frontend.arrays import Array, Number, Scalar, StandIn, Trace, layout
 from fuseir.frontend.library.numbers import python_int
 from fuseir.frontend.library.selection import Selection
-from fuseir.frontend.library.table import Table, dims_of, integer, promoted
+from fuseir.frontend.library.table import Table, diagonal_offset, dims_of, integer, promoted
 from fuseir.ir.sizes import Shape, Size, ceil_div
 from fuseir.ir.types import DType
 
@@ -42,13 +42,21 @@ def _uniform(fill: Any, trace: Trace, shape: Any, dtype: Any = None, order: Any 
     return _filled(trace, dims, fill, dtype, _order(trace, order, len(dims)))
 
 
+def _letter_for_other_rank(model: Array, order: Any) -> str:
+    letter = (order or "K").upper()
+    is_fortran = letter == "F" or (letter == "A" and model.order_for("A") != layout.c_order(model.rank))
+    return "F" if is_fortran else "C"
+
+
 def _uniform_like(
     fill: Any, trace: Trace, a: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None
 ) -> Array:
     model = trace.array(a)
     dims = model.dims if shape is None else dims_of(trace, shape)
     in_memory = (
-        model.order_for(order) if len(dims) == model.rank else _order(trace, "F" if order == "F" else "C", len(dims))
+        model.order_for(order)
+        if len(dims) == model.rank
+        else _order(trace, _letter_for_other_rank(model, order), len(dims))
     )
     return _filled(trace, dims, fill, model.dtype if dtype is None else dtype, in_memory)
 
@@ -107,7 +115,7 @@ def _array(
     dtype = array.dtype if dtype is None else dtype
     trace.element_type(dtype)
     reusable = not copy and _suits(array, dtype, order)
-    if copy is False and not (reusable and array is object):
+    if copy is not None and not copy and not (reusable and array is object):
         raise trace.error("ValueError", "unable to avoid a copy while creating an array as requested")
     array = array if reusable else cast(array, dtype, order)
     missing = integer(trace, ndmin) - array.rank
@@ -151,7 +159,7 @@ def _astype_method(
     trace: Trace, a: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: bool = True, copy: Any = True
 ) -> Any:
     with trace.asking_numpy():
-        allowed = np.can_cast(a.dtype, dtype, casting)
+        allowed = np.can_cast(a.dtype, np.dtype(dtype), casting)
     if not allowed:
         raise trace.error("TypeError", f"cannot cast {a.dtype} to {np.dtype(dtype)} according to the rule '{casting}'")
     if not isinstance(a, Array):
@@ -161,6 +169,8 @@ def _astype_method(
 
 @table("astype")
 def _astype(trace: Trace, x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
+    if not isinstance(x, Array | Scalar | np.ndarray | np.generic):
+        raise trace.error("TypeError", "the input of astype should be a NumPy array or scalar")
     return _astype_method(trace, trace.lift(x), dtype, copy=copy)
 
 
@@ -235,7 +245,7 @@ def linspace(
             if endpoint
             else values
         )
-    values = np.moveaxis(values.copy(), 0, axis)
+    values = np.moveaxis(values.copied((ramp * span).order if span.rank > 1 else None), 0, axis)
     if dtype is not None:
         values = (np.floor(values) if trace.element_type(dtype).kind in "iu" else values).astype(dtype, copy=False)
     return (values, step) if retstep else values
@@ -273,7 +283,8 @@ def _offsets(trace: Trace, rows: Any, columns: Any) -> Any:
 
 @table("eye")
 def _eye(trace: Trace, N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C") -> Array:
-    return cast(_offsets(trace, N, M) == k, np.dtype(dtype), order)
+    _order(trace, order, 2)
+    return cast(_offsets(trace, N, M) == k, np.dtype(dtype), order or "C")
 
 
 @table("identity")
@@ -283,14 +294,14 @@ def _identity(trace: Trace, n: Any, dtype: Any = None) -> Array:
 
 @table("tri")
 def _tri(trace: Trace, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
-    return cast(_offsets(trace, N, M) <= k, np.dtype(dtype), "C")
+    return cast(_offsets(trace, N, M) <= diagonal_offset(trace, k), np.dtype(dtype), "C")
 
 
 def _triangle(upper: bool, trace: Trace, m: Any, k: Any = 0) -> Any:
     array = trace.array(m)
     if not array.rank:
         trace.unsupported("the triangle of a scalar")
-    offsets = _offsets(trace, array.dims[-2:][0], array.dims[-1])
+    offsets, k = _offsets(trace, array.dims[-2:][0], array.dims[-1]), diagonal_offset(trace, k)
     return np.where(offsets >= k if upper else offsets <= k, array, array.dtype.type(0))
 
 

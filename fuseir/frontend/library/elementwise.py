@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fuseir.frontend.arrays import Array, Number, StandIn, Trace
+from fuseir.frontend.arrays import Array, Number, StandIn, Trace, layout
 from fuseir.frontend.arrays.views import Part
 from fuseir.frontend.library import indexing
 from fuseir.frontend.library.formulas import NUMPY
@@ -71,12 +71,18 @@ def _piecewise(trace: Trace, x: Any, condlist: Any, funclist: Any) -> Any:
     return result
 
 
-@table("clip", ".clip")
-def _clip(
-    trace: Trace, a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None
-) -> Any:
-    x = numpy_operand(trace, a)
-    low, high = (given if keyword is None else keyword for given, keyword in ((a_min, min), (a_max, max)))
+@table("clip")
+def _clip(trace: Trace, a: Any, a_min: Any = ..., a_max: Any = ..., out: Any = None, **limits: Any) -> Any:
+    if a_min is ... and a_max is ... and limits.keys() <= {"min", "max"}:
+        return _clip_method(trace, a, out=out, **limits)
+    if a_min is ... or a_max is ... or limits:
+        trace.unsupported("clip with these arguments")
+    return _clip_method(trace, a, a_min, a_max, out)
+
+
+@table(".clip")
+def _clip_method(trace: Trace, a: Any, min: Any = None, max: Any = None, out: Any = None) -> Any:
+    x, low, high = numpy_operand(trace, a), min, max
     if x.element.kind in "iu":
         limits = np.iinfo(x.element.numpy)
         low = None if _is_python_int(low) and x.element is not DType.I64 and low <= limits.min else low
@@ -118,7 +124,12 @@ def _round(trace: Trace, a: Any, decimals: Any = 0, out: Any = None) -> Any:
         trace.unsupported("rounding bool to decimals")
     scale = 10.0 ** abs(places)
     rounded = np.rint(x * scale) / scale if places > 0 else np.rint(x / scale) * scale
-    return deliver(trace, rounded.astype(x.dtype), out)
+    return deliver(trace, rounded.astype(x.dtype, _c_or_fortran(x)), out)
+
+
+def _c_or_fortran(x: Any) -> str:
+    """The order of a result that NumPy allocates itself, and not through a ufunc."""
+    return "F" if x.rank > 1 and x.order != layout.c_order(x.rank) and x.order_for("A")[0] else "C"
 
 
 @table("fix")
@@ -130,7 +141,7 @@ def _fix(trace: Trace, x: Any, out: Any = None) -> Any:
 
 
 def _part(name: str, trace: Trace, val: Any) -> Any:
-    if not isinstance(val, StandIn | list | tuple | np.ndarray):
+    if isinstance(val, int | float | complex | np.generic):
         return getattr(val, name)
     x = trace.lift(val)
     if isinstance(x, Number):
@@ -143,6 +154,7 @@ def _part(name: str, trace: Trace, val: Any) -> Any:
         return x
     zeros = trace.like(x, trace.graph.full(x.dims, 0, x.element))
     if isinstance(zeros, Array):
+        zeros = zeros.copied(zeros.order_for(_c_or_fortran(x)))
         zeros.writeable = False
     return zeros
 
@@ -166,12 +178,13 @@ def _angle(trace: Trace, z: Any, deg: Any = False) -> Any:
 
 @table("iscomplex")
 def _iscomplex(trace: Trace, x: Any) -> Any:
-    return numpy_operand(trace, x).imag != 0
+    z = numpy_operand(trace, x)
+    return z.imag != 0 if z.element.kind == "c" else trace.result(trace.graph.full(z.dims, False, DType.BOOL))
 
 
 @table("isreal")
 def _isreal(trace: Trace, x: Any) -> Any:
-    return numpy_operand(trace, x).imag == 0
+    return _part("imag", trace, x) == 0
 
 
 # Special values and closeness
@@ -198,6 +211,8 @@ table("isneginf")(partial(_is_infinity, -1))
 @table("nan_to_num")
 def _nan_to_num(trace: Trace, x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     array: Any = trace.array(x)
+    if array is not x and copy is not None and not copy:
+        raise trace.error("ValueError", "unable to avoid a copy while creating an array as requested")
     array = array.copied(array.order_for("K")) if copy else array
     if array.element.kind in "fc":
         limits = np.finfo(array.element.real.numpy)

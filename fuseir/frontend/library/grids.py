@@ -41,6 +41,8 @@ def _meshgrid(trace: Trace, *xi: Any, copy: Any = True, sparse: Any = False, ind
 @table("indices")
 def _indices(trace: Trace, dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
     grids = _crossed([counted(trace, extent).astype(dtype) for extent in dims_of(trace, dimensions)])
+    if not grids:
+        trace.unsupported("the indices of no axes")
     return tuple(grids) if sparse else stack(trace, broadcast_arrays(trace, *grids)).copied()
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -20,6 +20,7 @@ from fuseir.frontend.library.table import (
     deliver,
     dims_of,
     integer,
+    is_python_number,
     is_sequence,
     items_of,
     promoted,
@@ -65,18 +66,36 @@ def join(parts: Sequence[Array], axis: int, element: DType | None = None) -> Arr
 def concatenate(
     trace: Trace, arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
-    if isinstance(arrays, Array) and arrays.rank > 1 and axis == 0 and dtype is None:
+    if isinstance(out, Array) and dtype is None:
+        dtype = out.dtype  # each part is cast on its own, with no common type between
+    if isinstance(arrays, Array) and arrays.rank > 1 and axis == 0 and (dtype is None or out is not None):
         rows = (arrays.dims[0] * arrays.dims[1], *arrays.dims[2:])
         trace.ensure([arrays.dims[0] - 1], "ValueError", "need at least one array to join")
-        return deliver(trace, trace.new_array(trace.graph.reshape(arrays.value, rows)), out, casting)
+        order = _order_of_joined(arrays, range(1, arrays.rank))
+        return deliver(trace, trace.new_array(trace.graph.reshape(arrays.value, rows), order), out, casting)
     parts = _arrays(trace, arrays)
+    if axis is None and isinstance(arrays, list | tuple) and any(map(is_python_number, arrays)):
+        # Only here are Python's numbers weak.
+        given = [each if is_python_number(each) else part for each, part in zip(arrays, parts, strict=True)]
+        weak = promoted([trace.lift(each) for each in given]) if dtype is None else np.dtype(dtype)
+        parts = [
+            trace.array(each, np.result_type(weak, trace.lift(each).python_type())) if is_python_number(each) else each
+            for each in given
+        ]
     parts = [part.flattened() for part in parts] if axis is None else parts
     if not parts[0].rank or any(part.rank != parts[0].rank for part in parts):
         raise trace.error("ValueError", "concatenate needs arrays with the same number of dimensions, at least one")
     element = None if dtype is None else trace.element_type(dtype)
     if element and not all(np.can_cast(part.dtype, dtype, casting) for part in parts):
         raise trace.error("TypeError", f"cannot cast the arrays to {element.numpy} according to the rule '{casting}'")
-    return deliver(trace, join(parts, axis_of(trace, axis or 0, parts[0].rank), element), out, casting)
+    joined = join(parts, axis_of(trace, axis or 0, parts[0].rank), element)
+    return deliver(trace, trace.array(joined, dtype), out, casting)
+
+
+def _order_of_joined(rows: Array, axes: Iterable[int | None]) -> layout.Order:
+    """Of the concatenation of an array's rows, each seen with these of its axes."""
+    weights = tuple(0 if axis is None else rows.telling_weights[axis] for axis in axes)
+    return layout.joined_order([weights], len(weights))
 
 
 @table("stack")
@@ -85,8 +104,9 @@ def stack(
 ) -> Any:
     if isinstance(arrays, Array) and arrays.rank and dtype is None:
         trace.ensure([arrays.dims[0] - 1], "ValueError", "need at least one array to join")
-        moved = arrays.moved(0, axis_of(trace, axis, arrays.rank))
-        return deliver(trace, moved.copied(), out, casting)
+        axis = axis_of(trace, axis, arrays.rank)
+        order = _order_of_joined(arrays, [*range(1, axis + 1), None, *range(axis + 1, arrays.rank)])
+        return deliver(trace, trace.new_array(arrays.moved(0, axis).value, order), out, casting)
     parts = _arrays(trace, arrays)
     if any(part.rank != parts[0].rank for part in parts):
         raise trace.error("ValueError", "all input arrays must have the same shape")
@@ -138,7 +158,7 @@ def _with_rank(array: Array, rank: int) -> Array:
 
 @table("append")
 def _append(trace: Trace, arr: Any, values: Any, axis: Any = None) -> Any:
-    return concatenate(trace, (arr, values), axis)
+    return concatenate(trace, (trace.array(arr), trace.array(values)), axis)
 
 
 @table("insert")
@@ -169,6 +189,8 @@ def _delete(trace: Trace, arr: Any, obj: Any, axis: Any = None) -> Any:
         kept = trace.new_array(trace.graph.full([extent], True, DType.BOOL))
         kept[obj] = False
         return array[(*(slice(None),) * axis, kept)]
+    if trace.lift(obj).element is DType.BOOL:
+        trace.unsupported("delete with a single bool")
     cut = checked_index(trace, obj, extent, axis)
     return _spliced(array, axis, [array.narrowed(axis, ZERO, cut), array.narrowed(axis, cut + 1, extent - cut - 1)])
 
@@ -267,10 +289,13 @@ def _repeat(trace: Trace, a: Any, repeats: Any, axis: Any = None) -> Array:
 @table("resize")
 def _resize(trace: Trace, a: Any, new_shape: Any) -> Array:
     flat, dims = trace.array(a).flattened(), dims_of(trace, new_shape)
-    if trace.equal(flat.dims[0], 0):
-        return trace.new_array(trace.graph.full(dims, 0, flat.element))
-    sources = counted(trace, product(dims)) % flat.size
-    return trace.new_array(trace.graph.reshape(trace.graph.apply("gather", flat.value, sources.value), dims))
+    graph, (count,), elements = trace.graph, flat.dims, flat.value
+    if (is_empty := trace.equal(count, 0)) is None:
+        count, elements = maximum(count, 1), graph.apply("pad", elements, 0, low=[ZERO], high=[ONE])
+    elif is_empty:
+        return trace.new_array(graph.full(dims, 0, flat.element))
+    sources = counted(trace, product(dims)) % trace.number(count)
+    return trace.new_array(graph.reshape(graph.apply("gather", elements, sources.value), dims))
 
 
 @table("roll")
@@ -282,6 +307,8 @@ def roll(trace: Trace, a: Any, shift: Any, axis: Any = None) -> Array:
         )
     shifts, axes = items_of(shift), items_of(axis)
     count = max(len(shifts), len(axes))
+    if not shifts or not axes:
+        trace.unsupported("a roll by no shift")
     if not {len(shifts), len(axes)} <= {1, count}:
         raise trace.error("ValueError", "`shift` and `axis` cannot be broadcast together")
     rolled = array

@@ -9,7 +9,7 @@ import numpy as np
 from fuseir.frontend.arrays import Array, Trace
 from fuseir.frontend.library import indexing
 from fuseir.frontend.library.creation import counted
-from fuseir.frontend.library.table import Table, along, deliver, dims_of, promoted
+from fuseir.frontend.library.table import Table, along, deliver, diagonal_offset, dims_of, promoted
 from fuseir.ir.sizes import Size, maximum, product
 from fuseir.ir.types import DType
 
@@ -43,7 +43,8 @@ def take(trace: Trace, a: Any, indices: Any, axis: Any = None, out: Any = None, 
 def _put(trace: Trace, a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     if not isinstance(a, Array):
         trace.unsupported(f"a write to a value of type {type(a).__name__}")
-    a.flat[_indices(trace, trace.array(ind).flattened(), product(a.dims), mode)] = v
+    positions = trace.array(ind, None if isinstance(ind, Array | np.ndarray) else np.intp).flattened()
+    a.flat[_indices(trace, positions, product(a.dims), mode)] = v
 
 
 @table("place")
@@ -51,6 +52,8 @@ def _place(trace: Trace, arr: Any, mask: Any, vals: Any) -> None:
     chosen, values = trace.array(mask, bool).flattened(), trace.array(vals).flattened()
     if not isinstance(arr, Array) or (isinstance(vals, Array) and not np.can_cast(vals.dtype, arr.dtype)):
         trace.unsupported("place with these arguments")
+    if isinstance(vals, Array) and vals.buffer is arr.buffer:
+        trace.unsupported("place with values from the same array")
     if not trace.decide(values.dims[0] - 1):
         trace.unsupported("place with values that may be empty")
     trace.ensure_equal(chosen.dims[0], product(arr.dims), "the mask has {} elements and the array has {}")
@@ -138,10 +141,16 @@ def _argwhere(trace: Trace, a: Any) -> Any:
     return np.stack(nonzero(trace, a)).T
 
 
+def _direction(trace: Trace, order: Any) -> int:
+    if order not in (None, *"CFcf"):
+        raise trace.error("ValueError", "only 'C' or 'F' order is permitted")
+    return -1 if order in ("F", "f") else 1
+
+
 @table("unravel_index")
 def _unravel_index(trace: Trace, indices: Any, shape: Any, order: Any = "C") -> tuple[Any, ...]:
-    flat, direction = trace.array(indices), -1 if order == "F" else 1
-    if flat.element.kind not in "iu":
+    flat, direction = trace.array(indices), _direction(trace, order)
+    if flat.element.kind not in "biu":
         raise trace.error("TypeError", "only int indices permitted")
     dims = dims_of(trace, shape)
     position = flat.value_as(DType.I64)
@@ -155,7 +164,7 @@ def _ravel_multi_index(trace: Trace, multi_index: Any, dims: Any, mode: Any = "r
     if len(extents) != len(indices):
         raise trace.error("ValueError", f"multi_index must be a sequence of length {len(extents)}")
     flat: Any = 0
-    for extent, given in list(zip(extents, indices, strict=True))[:: -1 if order == "F" else 1]:
+    for extent, given in list(zip(extents, indices, strict=True))[:: _direction(trace, order)]:
         index = trace.array(_indices(trace, given, extent, mode), np.intp)
         indexing.ensure_inside(trace, index.value, extent, "ValueError", "a coordinate is out of bounds for size {}")
         flat = flat * trace.number(extent) + index
@@ -168,6 +177,8 @@ def bincount(trace: Trace, x: Any, /, weights: Any = None, minlength: Any = 0) -
     if bins.rank != 1:
         raise trace.error("ValueError", "bincount needs a vector")
     if bins.element.kind not in "biu":
+        if not isinstance(x, Array):
+            trace.unsupported("bincount of a list of floats")
         raise trace.error("TypeError", f"bincount cannot take {bins.dtype}")
     bins, (least,) = trace.array(bins, np.intp), dims_of(trace, minlength)
     trace.check((bins >= 0).value, "ValueError", "bincount cannot take negative elements")
@@ -199,7 +210,7 @@ def _isin(trace: Trace, element: Any, test_elements: Any, assume_unique: Any = F
         ranked: Any = np.sort(tests)
         place = np.searchsorted(ranked, x)
         found = (place < ranked.size) & (take(trace, np.pad(ranked, (0, 1)), place, mode="clip") == x)
-    return trace.array(~found if invert else found)
+    return trace.array(~found if invert else found).copied()
 
 
 @table("diag_indices")
@@ -217,7 +228,7 @@ def _diag_indices_from(trace: Trace, arr: Any) -> tuple[Array, ...]:
 def _register_triangle(name: str, upper: bool) -> None:
     def indices(trace: Trace, n: Any, k: Any = 0, m: Any = None) -> tuple[Array, ...]:
         rows, columns = (counted(trace, extent) for extent in dims_of(trace, (n, n if m is None else m)))
-        offsets = columns - rows[:, None]
+        offsets, k = columns - rows[:, None], diagonal_offset(trace, k)
         return nonzero(trace, offsets >= k if upper else offsets <= k)
 
     def indices_from(trace: Trace, arr: Any, k: Any = 0) -> tuple[Array, ...]:

@@ -14,6 +14,7 @@ from fuseir.frontend.arrays import Array, Trace, layout
 from fuseir.frontend.arrays.views import retype
 from fuseir.frontend.library.contraction import Factor, contract
 from fuseir.frontend.library.joining import stack
+from fuseir.frontend.library.rehearsal import warn_like
 from fuseir.frontend.library.selection import Selection, shared_selection
 from fuseir.frontend.library.shapes import diagonal_view
 from fuseir.frontend.library.table import Table, axes_of, axis_of, deliver, integer, is_sequence, promoted
@@ -69,7 +70,7 @@ def dot(trace: Trace, a: Any, b: Any, out: Any = None) -> Any:
         result = matmul(trace, x, y)
     else:
         result = trace.result(_paired(trace, x, y, [x.rank - 1], [max(0, y.rank - 2)], "dot"))
-    if out is not None and (out.dtype != result.dtype or not out.is_dense(layout.c_order(out.rank))):
+    if isinstance(out, Array) and (out.dtype != result.dtype or not out.is_dense(layout.c_order(out.rank))):
         raise trace.error("ValueError", "`out` must be C-contiguous and have the result's dtype")
     return deliver(trace, result, out)
 
@@ -78,7 +79,10 @@ def dot(trace: Trace, a: Any, b: Any, out: Any = None) -> Any:
 def _multi_dot(trace: Trace, arrays: Any) -> Any:
     if len(arrays) < 2:
         raise trace.error("ValueError", "expecting at least two arrays")
-    if trace.lift(arrays[-1]).rank == 1:
+    ranks = [trace.lift(each).rank for each in arrays]
+    if len(ranks) > 2 and (set(ranks[1:-1]) != {2} or not {ranks[0], ranks[-1]} <= {1, 2}):
+        trace.unsupported("multi_dot of anything but matrices, and vectors at the ends")
+    if ranks[-1] == 1:
         return reduce(lambda right, left: dot(trace, left, right), reversed(arrays))
     return reduce(lambda left, right: dot(trace, left, right), arrays)
 
@@ -94,7 +98,14 @@ def _inner(trace: Trace, a: Any, b: Any, /) -> Any:
     return trace.result(_paired(trace, x, y, [x.rank - 1], [y.rank - 1], "inner")) if x.rank and y.rank else x * y
 
 
-@table("outer", "numpy.linalg.outer")
+@table("numpy.linalg.outer")
+def _outer_of_vectors(trace: Trace, x1: Any, x2: Any, /) -> Any:
+    if trace.lift(x1).rank != 1 or trace.lift(x2).rank != 1:
+        raise trace.error("ValueError", "Input arrays must be one-dimensional")
+    return _outer(trace, x1, x2)
+
+
+@table("outer")
 def _outer(trace: Trace, a: Any, b: Any, out: Any = None) -> Any:
     return np.multiply(trace.array(a).flattened()[:, None], trace.array(b).flattened(), out=out)
 
@@ -118,11 +129,15 @@ def _vecdot(trace: Trace, x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -
 
 @table("matvec")
 def _matvec(trace: Trace, x1: Any, x2: Any, /) -> Any:
+    if trace.lift(x1).rank < 2 or not trace.lift(x2).rank:
+        raise trace.error("ValueError", "matvec needs a matrix and a vector")
     return matmul(trace, x1, trace.array(x2)[..., None])[..., 0]
 
 
 @table("vecmat")
 def _vecmat(trace: Trace, x1: Any, x2: Any, /) -> Any:
+    if not trace.lift(x1).rank or trace.lift(x2).rank < 2:
+        raise trace.error("ValueError", "vecmat needs a vector and a matrix")
     return matmul(trace, trace.array(x1).conj()[..., None, :], x2)[..., 0, :]
 
 
@@ -138,8 +153,10 @@ def _kron(trace: Trace, a: Any, b: Any) -> Any:
     return trace.result(trace.graph.reshape(terms.value, dims))
 
 
-@table("cross", "numpy.linalg.cross")
+@table("cross")
 def _cross(trace: Trace, a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None) -> Any:
+    if not (trace.lift(a).rank and trace.lift(b).rank):
+        raise trace.error("ValueError", "At least one array has zero dimension")
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
     x, y = (v.moved(axis_of(trace, at, v.rank), 0) for v, at in ((trace.array(a), axisa), (trace.array(b), axisb)))
     if not {len(x), len(y)} <= {2, 3}:
@@ -147,9 +164,17 @@ def _cross(trace: Trace, a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc
     if len(x) != len(y):
         trace.unsupported("the cross product of vectors of different lengths")
     if len(x) == 2:
+        warn_like(trace, np.cross, np.ones(2), np.ones(2))
         return trace.array(x[0] * y[1] - x[1] * y[0])
     components = stack(trace, [x[i] * y[j] - x[j] * y[i] for i, j in ((1, 2), (2, 0), (0, 1))], -1).copied()
     return components.moved(-1, axis_of(trace, axisc, components.rank))
+
+
+@table("numpy.linalg.cross")
+def _cross_in_space(trace: Trace, x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
+    for x in map(trace.array, (x1, x2)):
+        trace.ensure_equal(x.dims[axis_of(trace, axis, x.rank)], 3, "cross needs vectors of length 3, not {}")
+    return _cross(trace, x1, x2, axis=axis)
 
 
 @table("trace", ".trace")

@@ -230,7 +230,18 @@ def _mean(
     where: Any = True,
 ) -> Any:
     reduction = Reduction.of(trace, a, axis, keepdims, where, skip_nan)
-    return reduction.deliver(reduction.mean(reduction.x.cast(_inexact(trace, reduction.x.dtype, dtype))), out)
+    element = _inexact(trace, reduction.x.dtype, dtype)
+    if not isinstance(out, Array) or out.element is element:
+        return reduction.deliver(reduction.mean(reduction.x.cast(element)), out)
+    if dtype is None and reduction.x.dtype.kind in "fc":
+        element = DType.F32 if element is DType.F16 else accumulator(trace, element, None, out)
+    return reduction.deliver(_divided(reduction.combine("add", reduction.x.cast(element)), reduction.count(), out), out)
+
+
+def _divided(total: Term, count: Term, out: Array) -> Term:
+    """NumPy stores the total in `out`, and divides it there."""
+    wide = DType.C128 if out.element.kind == "c" else DType.F64
+    return (total.cast(out.element).cast(wide) / count.cast(wide)).cast(out.element)
 
 
 def _spread(
@@ -247,17 +258,24 @@ def _spread(
     where: Any = True,
     correction: Any = None,
 ) -> Any:
+    if correction is not None and ddof != 0:
+        raise trace.error("ValueError", "ddof and correction can't be provided simultaneously.")
     ddof = ddof if correction is None else correction
     reduction = Reduction.of(trace, a, axis, keepdims, where, skip_nan)
     x = reduction.x.cast(_inexact(trace, reduction.x.dtype, dtype))
-    if reduction.mask is None and x.dtype.kind == "f" and type(ddof) is int:
+    converts = isinstance(out, Array) and out.element is not x.dtype.real
+    if reduction.mask is None and x.dtype.kind == "f" and type(ddof) is int and not converts:
         variance = reduction.apply("reduce_var", x, ddof=ddof)
     else:
         gap = x - replace(reduction, keepdims=True).mean(x)
         squares = gap.op("real").op("square") + gap.op("imag").op("square") if x.dtype.kind == "c" else gap * gap
         freedom = reduction.count().cast(DType.F64) - trace.graph.term(trace.lift(ddof).value_as(DType.F64))
         freedom = (freedom > 0).where(freedom, math.nan if skip_nan else 0)
-        variance = (reduction.combine("add", squares).cast(DType.F64) / freedom).cast(squares.dtype)
+        if converts:
+            squares = squares.cast(accumulator(trace, squares.dtype, dtype, out))
+            variance = _divided(reduction.combine("add", squares), freedom, out)
+        else:
+            variance = (reduction.combine("add", squares).cast(DType.F64) / freedom).cast(squares.dtype)
     return reduction.deliver(variance.op("sqrt") if root else variance, out)
 
 

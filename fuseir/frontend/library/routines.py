@@ -12,7 +12,9 @@ import numpy as np
 
 from fuseir.frontend.arrays import Array, Number, Trace, layout
 from fuseir.frontend.library.creation import counted
+from fuseir.frontend.library.joining import concatenate
 from fuseir.frontend.library.picking import nonzero, take_along_axis
+from fuseir.frontend.library.rehearsal import warn_like
 from fuseir.frontend.library.table import Table, along, axes_of, axis_of, deliver, integer, items_of, promoted
 from fuseir.ir.sizes import ONE, Shape, Size, product
 from fuseir.ir.types import DType, TensorType
@@ -102,7 +104,7 @@ def _partition(name: str, trace: Trace, a: Any, kth: Any, axis: Any = -1) -> Any
                 [extent + each, extent - 1 - each], "ValueError", f"kth(={each}) out of bounds ({{}})", [extent]
             )
     result = routine(trace, name, [array], [array.dims], {"kth": 0}, kth=kth, axis=axis)
-    return result.copied(array.order) if name == "partition" else result
+    return trace.new_array(result.value, array.order, array.dtype) if name == "partition" else result
 
 
 table("partition")(partial(_partition, "partition"))
@@ -124,7 +126,7 @@ def searchsorted(trace: Trace, a: Any, v: Any, side: Any = "left", sorter: Any =
     is_short = known is not None and 1 < len(known) <= _MOST_COMPARISONS and np.all(known[:-1] <= known[1:])
     if is_short and dtype.kind != "c":
         edges, points = ranked.astype(dtype), values.astype(dtype)[..., None]
-        return (~(edges >= points if side == "left" else edges > points)).sum(-1)
+        return (~(edges >= points if side == "left" else edges > points)).copied().sum(-1)
     return routine(trace, "searchsorted", [ranked, values], [values.dims], side=side)
 
 
@@ -154,7 +156,7 @@ def _unique(
 
 @table("union1d")
 def _union1d(trace: Trace, ar1: Any, ar2: Any) -> Any:
-    return _unique(trace, np.concatenate((trace.array(ar1), trace.array(ar2)), axis=None))
+    return _unique(trace, concatenate(trace, (ar1, ar2), None))
 
 
 @table("intersect1d")
@@ -341,6 +343,8 @@ table("numpy.linalg.svdvals")(lambda trace, x: _svd(trace, x, compute_uv=False))
 
 def _transform(name: str, trace: Trace, x: Array, lengths: Any, axes: Sequence[int], **options: Any) -> Any:
     """`name` is a transform over several axes. Lengths that equal NumPy's defaults are left out, to stay symbolic."""
+    if not axes:
+        trace.unsupported("a Fourier transform over no axes")
     dims = list(x.dims)
     defaults = [dims[axis] for axis in axes]
     if name == "irfftn":
@@ -370,6 +374,8 @@ def _along_several(
     name: str, default: Any, trace: Trace, a: Any, s: Any = None, axes: Any = None, norm: Any = None
 ) -> Any:
     x = trace.array(a)
+    if s is not None and axes is None and not default:
+        warn_like(trace, getattr(np.fft, name), np.ones(2), s=[2])
     axes = default or (None if s is None else range(-len(s), 0)) if axes is None else axes
     return _transform(name, trace, x, s, axes_of(trace, axes, x.rank), norm=norm)
 

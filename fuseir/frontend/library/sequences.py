@@ -44,7 +44,10 @@ def diff(trace: Trace, a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, 
 def _ediff1d(trace: Trace, ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     x = trace.array(ary).flattened()
     return concatenate(
-        trace, [part for part in (to_begin, x[1:] - x[:-1], to_end) if part is not None], None, dtype=x.dtype
+        trace,
+        [trace.array(part) for part in (to_begin, x[1:] - x[:-1], to_end) if part is not None],
+        None,
+        dtype=x.dtype,
     )
 
 
@@ -117,7 +120,7 @@ def _unwrap(trace: Trace, p: Any, discont: Any = None, axis: Any = -1, *, period
 
 
 def _sliding_product(flips: bool, trace: Trace, a: Any, v: Any, mode: Any) -> Any:
-    signal, kernel = at_least(1, trace, a, v)
+    signal, kernel = at_least(int(flips), trace, a, v)
     if signal.rank != 1 or kernel.rank != 1 or mode not in ("full", "same", "valid"):
         raise trace.error("ValueError", "needs two vectors, and a mode of 'full', 'same' or 'valid'")
     trace.ensure([signal.dims[0] - 1, kernel.dims[0] - 1], "ValueError", "the vectors cannot be empty")

@@ -67,7 +67,7 @@ def reshape(trace: Trace, a: Any, /, shape: Any, order: Any = "C", *, copy: Any 
     dims = _resolved(array, shape)
     source = array.copied(array.order_for(order or "C")) if copy else array
     result = _reversed(_reversed(source).reshaped(dims[::-1])) if _is_fortran(array, order) else source.reshaped(dims)
-    if copy is False and result.buffer is not array.buffer:
+    if copy is not None and not copy and result.buffer is not array.buffer:
         raise trace.error("ValueError", "unable to avoid creating a copy while reshaping")
     return _as_given(a, result)
 
@@ -344,9 +344,14 @@ def _fill_diagonal(trace: Trace, a: Any, val: Any) -> None:
 
 
 def cycled(values: StandIn, target: StandIn) -> Any:
-    """The values over and over, until they fill the target's shape."""
+    """The values over and over, until they fill the target's shape. If there are none, the target as it is."""
     trace = Trace.of(values)
     if not values.rank:
         return values
-    fits = trace.same_dims([product(values.dims)], [product(target.dims)])
-    return (np.reshape if fits else np.resize)(values, tuple(map(trace.number, target.dims)))
+    count, shape = product(values.dims), tuple(map(trace.number, target.dims))
+    if trace.same_dims([count], [product(target.dims)]):
+        return np.reshape(values, shape)  # type: ignore[call-overload]
+    if (is_empty := trace.equal(count, 0)) is not None:
+        return target if is_empty else np.resize(values, shape)  # type: ignore[call-overload]
+    filled = np.resize(values, shape).astype(target.element.numpy)  # type: ignore[call-overload]
+    return np.where(trace.number(count) > 0, filled, target)  # type: ignore[call-overload]

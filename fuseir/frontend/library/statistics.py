@@ -53,7 +53,7 @@ def _cov(
     dtype = np.result_type(*(each.dtype for each in samples), np.float64) if dtype is None else dtype
     rows = [at_least(2, trace, each if rowvar or each.rank < 2 else each.T).astype(dtype) for each in samples]
     x = np.concatenate(rows)
-    freedom = trace.greatest(x.dims[1] - trace.size(int(not bias) if ddof is None else ddof), 0)  # type: ignore[attr-defined]
+    freedom = trace.greatest(x.dims[1] - trace.size(int(bias == 0) if ddof is None else ddof), 0)  # type: ignore[attr-defined]
     centred = x - x.mean(1, keepdims=True)
     covariance = centred @ centred.T.conj()
     covariance *= np.true_divide(1, trace.array(trace.number(freedom)))
@@ -160,6 +160,8 @@ def _histogram2d(
 @table("digitize")
 def _digitize(trace: Trace, x: Any, bins: Any, right: Any = False) -> Any:
     edges, side = trace.array(bins), "left" if right else "right"
+    if "c" in (edges.element.kind, trace.lift(x).element.kind):
+        raise trace.error("TypeError", "x and bins may not be complex")
     if edges.rank != 1:
         raise trace.error("ValueError", "`bins` must be a vector")
     rises, falls = ~(edges[:-1] > edges[1:]).any(), ~(edges[:-1] < edges[1:]).any()

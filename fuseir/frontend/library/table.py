@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import inspect
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, TypeVar
 
@@ -13,30 +16,97 @@ import numpy as np
 
 from fuseir.errors import FuseIRError
 from fuseir.frontend.arrays import Array, Number, StandIn, Trace
+from fuseir.frontend.library.rehearsal import Rehearsal, is_ordinary, rehearse
 from fuseir.ir.sizes import Shape
 
 Implementation = Callable[..., Any]
 F = TypeVar("F", bound=Implementation)
 
 
+def _is_one_of(*known: str | None) -> Callable[[Any], bool]:
+    return lambda value: (value is None or type(value) is str) and value in known
+
+
+def _is_scalar(value: Any) -> bool:
+    return not is_sequence(value)
+
+
+# The values that the library follows, for options that mean the same wherever NumPy has them. Others are breaks.
+_FOLLOWS: dict[str, Callable[[Any], bool]] = {
+    "order": _is_one_of(None, *"CFAKcfak"),
+    "casting": _is_one_of("no", "equiv", "safe", "same_kind", "unsafe"),
+    "mode": lambda value: type(value) is str,
+    "copy": lambda value: not isinstance(value, str | Enum),
+    "initial": _is_scalar,
+    "ddof": _is_scalar,
+    "correction": _is_scalar,
+}
+
+
 @dataclass(frozen=True)
 class Entry:
+    """An implementation, behind the checks of its arguments that all functions share."""
+
     name: str
     function: Implementation
     is_property: bool = False
 
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    @cached_property
+    def _positional(self) -> list[str]:
+        return [name for name, each in self._signature.parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+
+    @cached_property
+    def _original(self) -> Callable[..., Any] | None:
+        """What this stands for, if that is NumPy's or SciPy's and can be called."""
+        owner, _, name = self.name.rpartition(".")
+        if owner in ("ndarray", "ufunc") and not self.is_property:
+            return lambda receiver, /, *args, **kwargs: getattr(receiver, name)(*args, **kwargs)
+        return getattr(sys.modules.get(owner), name, None) if owner.startswith(("numpy", "scipy")) else None
+
     def __call__(self, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs:
             kwargs = {key: value for key, value in kwargs.items() if value is not np._NoValue}
+        rehearsal = None
+        if self._original and not is_ordinary(args, kwargs):
+            self._require_known_options(trace, args, kwargs)
+            if rehearsal := rehearse(self._original, args, kwargs):
+                rehearsal.report(trace)
         try:
-            return self.function(trace, *args, **kwargs)
-        except TypeError as error:
-            if not isinstance(error, FuseIRError):
-                try:
-                    inspect.signature(self.function).bind(trace, *args, **kwargs)
-                except TypeError as mismatch:
-                    trace.unsupported(f"this call to {self.name}: {mismatch}")
+            result = self.function(trace, *args, **kwargs)
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+            self._break_if_mistaken(trace, error, args, kwargs)
             raise
+        if rehearsal and not rehearsal.has_types_of(result):
+            trace.unsupported(f"{self.name} with these types")
+        return result
+
+    def _require_known_options(self, trace: Trace, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        for name, value in (*zip(self._positional, (trace, *args), strict=False), *kwargs.items()):
+            if name in _FOLLOWS and not _FOLLOWS[name](value):
+                trace.unsupported(f"{self.name} with {name}={value!r}")
+
+    def _break_if_mistaken(self, trace: Trace, error: Exception, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        """What the implementation raised may be the program's error, or come from arguments that it does not expect."""
+        if isinstance(error, FuseIRError):
+            rehearsal = self._rehearse(args, kwargs) if isinstance(error, TypeError) else None
+            if rehearsal and not rehearsal.error:
+                trace.unsupported(f"{self.name} with these types")
+            return
+        if rehearsal := self._rehearse(args, kwargs):
+            rehearsal.report(trace)
+        try:
+            self._signature.bind(trace, *args, **kwargs)
+        except TypeError as mismatch:
+            trace.unsupported(f"this call to {self.name}: {mismatch}")
+        if rehearsal and (rehearsal.error or not is_ordinary(args, kwargs)):
+            trace.unsupported(f"{self.name} with these arguments ({error})")
+
+    def _rehearse(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Rehearsal | None:
+        return rehearse(self._original, args, kwargs) if self._original else None
 
 
 @dataclass
@@ -68,6 +138,10 @@ def is_sequence(obj: Any) -> bool:
     return isinstance(obj, list | tuple | range) or (isinstance(obj, Array | np.ndarray) and obj.ndim > 0)
 
 
+def is_python_number(obj: Any) -> bool:
+    return type(obj) in (Number, bool, int, float, complex)
+
+
 def items_of(obj: Any) -> list[Any]:
     return list(obj) if is_sequence(obj) else [obj]
 
@@ -75,6 +149,13 @@ def items_of(obj: Any) -> list[Any]:
 def integer(trace: Trace, obj: Any) -> int:
     with trace.asking_numpy():
         return operator.index(obj)
+
+
+def diagonal_offset(trace: Trace, k: Any) -> Any:
+    """NumPy's functions differ in how they round one."""
+    if is_sequence(k) or (trace.lift(k).element.kind == "f" and trace.concrete(k) % 1):
+        trace.unsupported("a diagonal that is not a whole number")
+    return k
 
 
 def axis_of(trace: Trace, axis: Any, rank: int) -> int:
@@ -129,5 +210,7 @@ def deliver(trace: Trace, result: Any, out: Any, casting: Any = "unsafe") -> Any
         trace.unsupported(f"a value of type {type(out).__name__} as `out`")
     if not np.can_cast(result.element.numpy, out.element.numpy, casting):
         raise trace.error("TypeError", f"cannot cast the result from {result.dtype} to {out.dtype}")
+    if out.rank != result.rank:
+        trace.unsupported("an `out` with other axes than the result")
     out.write(trace.conform(result.value_as(out.element), out.dims, "`out` has the wrong shape"))
     return out

@@ -22,6 +22,7 @@ from fuseir.ops.reductions import reduced_shape
 
 table = Table("Ufunc methods")
 
+_MOST_AXES = 64
 _COMBINERS = {np.add: "add", np.multiply: "mul", np.maximum: "maximum", np.minimum: "minimum"}
 _LOGICAL = {np.logical_or: "maximum", np.logical_and: "minimum"}
 _BITWISE = {np.bitwise_or: np.logical_or, np.bitwise_and: np.logical_and, np.bitwise_xor: np.logical_xor}
@@ -145,7 +146,7 @@ def _reduceat(trace: Trace, ufunc: np.ufunc, array: Any, indices: Any, axis: Any
     def reduce_segment(result: Array, at: Any) -> None:
         result[at] = _reduce(trace, ufunc, rows[starts[at] : stops[at]], 0, element.numpy)
 
-    return _stepped(empty, count, reduce_segment).moved(0, axis).copied(x.order)
+    return _stepped(empty, count, reduce_segment).moved(0, axis).copied(x.order if not axis else None)
 
 
 @table("ufunc.outer")
@@ -153,6 +154,8 @@ def _outer(trace: Trace, ufunc: np.ufunc, a: Any, b: Any, /, *, out: Any = None,
     if ufunc.nin != 2 or ufunc.signature:
         raise trace.error("ValueError", "outer product only supported for binary functions")
     x, y = trace.array(a), trace.array(b)
+    if x.rank + y.rank > _MOST_AXES:
+        raise trace.error("ValueError", f"an array can have at most {_MOST_AXES} dimensions")
     return apply_ufunc(ufunc, trace, x[(..., *(None,) * y.rank)], y, out=out, dtype=dtype)
 
 
@@ -179,7 +182,8 @@ def _at(trace: Trace, ufunc: np.ufunc, a: Any, indices: Any, /, *others: Any) ->
 
 def _fits(operand: StandIn, element: DType) -> bool:
     """Whether converting it loses nothing. Python's numbers are not weak here."""
-    if isinstance(operand, Number) and operand.literal is not None:
+    # With `uint64`, an `int64` makes floats.
+    if isinstance(operand, Number) and operand.literal is not None and element is not DType.U64:
         return bool(np.array(operand.literal).astype(element.numpy).item() == operand.literal)
     return np.can_cast(operand.element.numpy, element.numpy)
 

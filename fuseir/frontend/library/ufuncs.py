@@ -82,6 +82,8 @@ def loop_types(
     options = (
         {} if dtype is None else {"signature": (*(None,) * ufunc.nin, *(trace.element_type(dtype).numpy,) * ufunc.nout)}
     )
+    # With "equiv", NumPy may crash on a Python number. The call's rehearsal has applied that rule.
+    casting = "safe" if casting == "equiv" else casting
     with trace.asking_numpy():
         found = ufunc.resolve_dtypes(tuple(given), casting=casting, **options)  # type: ignore[arg-type]
     return [DType.of(each) for each in found]
@@ -124,9 +126,9 @@ def apply_ufunc(
 
 
 def _reordered(trace: Trace, result: Any, operands: Sequence[StandIn], order: Any) -> Any:
-    if order in ("K", None) or result.rank < 2:
+    if order in ("K", "k", None) or result.rank < 2:
         return result
-    if order == "A":
+    if order in ("A", "a"):
         arrays = [x for x in operands if isinstance(x, Array)]
         order = "F" if all(x.is_dense(layout.c_order(x.rank)[::-1]) for x in arrays) else "C"
     return result.copied(result.order_for(order))
