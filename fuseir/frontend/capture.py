@@ -139,7 +139,7 @@ def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: Gu
         results.require_exact()
     ev.identities.commit(ev.identities.writes.pending)
     name = "".join(each for each in function.__name__ if each.isascii() and (each.isalnum() or each == "_"))
-    traced = ev.trace.finish(name if name.isidentifier() else "f", results.leaves)
+    traced = ev.trace.finish(name if name.isidentifier() else "f", results.leaves, keeps_bases=is_part)
     recovery = plan_recovery(ev)
     return Capture(
         traced,

@@ -130,8 +130,8 @@ class Traced:
 
 
 class _Results:
-    def __init__(self, parameters: Parameters, leaves: Sequence[StandIn]) -> None:
-        self.trace = parameters.trace
+    def __init__(self, parameters: Parameters, leaves: Sequence[StandIn], keeps_bases: bool) -> None:
+        self.trace, self.keeps_bases = parameters.trace, keeps_bases
         self.values: list[Value] = []
         self.passings: list[Passing] = []
         self.swapped: list[int] = []
@@ -163,7 +163,7 @@ class _Results:
                 return self.add(leaf.value, Passing(leaf.element, leaf.order))
         if leaf.input:
             base = Output(True, leaf.input.position)
-        elif self.sharers[buffer] == 1 and leaf.writeable and leaf.is_plainly_dense:
+        elif self.sharers[buffer] == 1 and leaf.writeable and leaf.is_plainly_dense and not self.keeps_bases:
             # Nothing else can see the rest of the buffer, so it need not be computed.
             return self.add(
                 leaf.value, Passing(leaf.element, leaf.order if leaf.steps else buffer.order), buffer.swapped
@@ -181,11 +181,12 @@ class _Results:
         return self.views[-1]
 
 
-def finish(parameters: Parameters, name: str, leaves: Sequence[StandIn]) -> Traced:
+def finish(parameters: Parameters, name: str, leaves: Sequence[StandIn], keeps_bases: bool = False) -> Traced:
+    """With `keeps_bases`, a view of a temporary array stays a view, so that Python code sees its base and address."""
     trace, graph = parameters.trace, parameters.trace.graph
     parameters.check_sharing()
     distinct = {id(leaf): leaf for leaf in leaves}
-    results = _Results(parameters, list(distinct.values()))
+    results = _Results(parameters, list(distinct.values()), keeps_bases)
     places = {key: results.place(leaf) for key, leaf in distinct.items()}
     sizes = {
         each: results.add(graph.size(symbol(each)), Passing.of(0)).index

@@ -35,6 +35,8 @@ from fuseir.ir.types import DType, TensorType
 LONGEST_LITERAL_AXIS = 64
 _ELEMENTS = {dtype.numpy for dtype in DType} | {dtype.numpy.newbyteorder() for dtype in DType}
 
+_WARNS_ON_WRITE = 1 << 31  # the flag that `np.broadcast_arrays` sets
+
 
 @dataclass(frozen=True, eq=False)
 class LazyArray:
@@ -81,6 +83,8 @@ class Input:
         if type(self.real) is LazyArray:
             self.written = True
             return True
+        if self.real.flags.num & _WARNS_ON_WRITE:
+            self.parameters.trace.unsupported("a write that NumPy warns of")
         if not self.real.flags.writeable:
             self.locked = True
             return False

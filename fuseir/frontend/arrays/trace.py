@@ -33,8 +33,8 @@ class Trace(Recorder):
     def argument(self, obj: Any, name: str | None = None) -> StandIn:
         return self.parameters.add(obj, name)
 
-    def finish(self, name: str, leaves: Sequence[StandIn]) -> outputs.Traced:
-        return outputs.finish(self.parameters, name, leaves)
+    def finish(self, name: str, leaves: Sequence[StandIn], keeps_bases: bool = False) -> outputs.Traced:
+        return outputs.finish(self.parameters, name, leaves, keeps_bases)
 
     # New stand-ins
 

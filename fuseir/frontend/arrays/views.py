@@ -171,9 +171,8 @@ class Broadcast(Step):
         return tuple(ZERO if stretched else stride for stride, stretched in zip(aligned, self.stretched, strict=True))
 
     def replay(self, parent: RealArray, sizes: Mapping[str, int]) -> RealArray:
-        view = np.broadcast_to(parent, _evaluate(self.dims, sizes))
-        view.flags.writeable = parent.flags.writeable
-        return view
+        # Unlike `broadcast_to`, this leaves the view writeable, with NumPy's warning on a write.
+        return np.broadcast_arrays(parent, np.broadcast_to(False, _evaluate(self.dims, sizes)))[0].view()
 
 
 @dataclass(frozen=True)

@@ -194,7 +194,7 @@ def literal_power(x: Term, exponent: Any, as_scalar: bool = False) -> Term | Non
         root = x.op("sqrt")
         return x.eq(-math.inf).where(math.inf, root + 0) if as_scalar and x.dtype.kind == "f" else root
     if exponent == -1:
-        return 1 / x
+        return x.op("pow", -1) if x.dtype.kind == "c" else 1 / x
     if exponent == 3 and x.dtype is not DType.F16:
         return x * x * x  # two roundings stay within 2 ULP; a longer product would not
     return x if exponent == 1 else None
@@ -229,7 +229,7 @@ NUMPY: dict[str, Formula] = {
     "isfinite": _by_kind(_op("isfinite"), biu=_always(True)),
     "positive": _same,
     "conjugate": _by_kind(_same, c=_op("conj")),
-    "reciprocal": _by_kind(lambda x: 1 / x, iu=_reciprocal_of_integer),
+    "reciprocal": _by_kind(lambda x: literal_power(x, -1), iu=_reciprocal_of_integer),
     "tan": _by_kind(_op("tan"), c=_complex_tan),
     "log2": _by_kind(_op("log2"), c=_complex_log(1 / math.log(2))),
     "log10": _by_kind(_op("log10"), c=_complex_log(1 / math.log(10))),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fuseir.frontend.arrays import Trace
+from fuseir.frontend.arrays import Trace, layout
 from fuseir.frontend.arrays.array import Array
 from fuseir.frontend.arrays.standins import Scalar
 from fuseir.frontend.arrays.views import Skipping, Window, retype, stretch
@@ -63,7 +63,12 @@ def read(array: Array, key: Any) -> Any:
         return Scalar(trace, view.value) if parsed.is_element else view.copied() if parsed.copies else view
     if (mask := parsed.only_mask) and mask[0] == 0:
         return Selection(trace, view.value, mask[1], view.dtype)
-    return gather(view, parsed.indices(), parsed.place)
+    picked = gather(view, parsed.indices(), parsed.place)
+    grids = [index for index in parsed.arrays.values() if index.rank > 1 and index.element is not DType.BOOL]
+    if grids and picked.rank == max(index.rank for index in grids):
+        # Where single elements are picked, NumPy follows the memory order of the indices.
+        return picked.copied(layout.common_order([index.telling_weights for index in grids], picked.rank))
+    return picked
 
 
 def write(array: Array, key: Any, value: Any) -> None:

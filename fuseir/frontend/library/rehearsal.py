@@ -58,7 +58,8 @@ def is_ordinary(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     for name, value in kwargs.items():
         if type(value) is not {"axis": int, "keepdims": bool}.get(name):
             return False
-    return all(map(_is_plain, args))
+    # A scalar has no axes for another argument to name.
+    return all(map(_is_plain, args)) and not (args and type(args[0]) is Scalar and (kwargs or int in map(type, args)))
 
 
 def _is_plain(x: Any) -> bool:

@@ -98,6 +98,8 @@ def _lexsort(trace: Trace, keys: Any) -> Any:
 def _partition(name: str, trace: Trace, a: Any, kth: Any, axis: Any = -1) -> Any:
     array, axis = along(trace, a, axis)
     extent, kth = array.dims[axis], _literal(trace, kth)
+    if not all(type(each) is int for each in items_of(kth)):
+        trace.unsupported(f"{name} at positions that are not integers")
     for each in items_of(kth):
         if not any(trace.equal(length, 0) for length in array.dims):
             trace.ensure(

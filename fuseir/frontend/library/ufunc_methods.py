@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fuseir.frontend.arrays import Array, Number, StandIn, Trace
+from fuseir.frontend.arrays import Array, Number, StandIn, Trace, layout
 from fuseir.frontend.library import indexing, reductions
 from fuseir.frontend.library.creation import counted
 from fuseir.frontend.library.elementwise import numpy_operand
@@ -134,6 +134,8 @@ def _accumulate(trace: Trace, ufunc: np.ufunc, array: Any, axis: Any = 0, dtype:
 @table("ufunc.reduceat")
 def _reduceat(trace: Trace, ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: Any = None) -> Array:
     graph, x, starts = trace.graph, trace.array(array), trace.array(indices, np.intp)
+    if isinstance(indices, Array) and not np.can_cast(indices.dtype, np.intp):
+        raise trace.error("TypeError", f"cannot use an array of {indices.dtype} as indices")
     if ufunc not in _COMBINERS or starts.rank != 1:
         trace.unsupported(f"this {ufunc.__name__}.reduceat")
     axis = axis_of(trace, axis, x.rank)
@@ -146,7 +148,8 @@ def _reduceat(trace: Trace, ufunc: np.ufunc, array: Any, indices: Any, axis: Any
     def reduce_segment(result: Array, at: Any) -> None:
         result[at] = _reduce(trace, ufunc, rows[starts[at] : stops[at]], 0, element.numpy)
 
-    return _stepped(empty, count, reduce_segment).moved(0, axis).copied(x.order if not axis else None)
+    weights = tuple(0 if each == axis else weight for each, weight in enumerate(x.telling_weights))
+    return _stepped(empty, count, reduce_segment).moved(0, axis).copied(layout.common_order([weights], x.rank))
 
 
 @table("ufunc.outer")
