@@ -350,8 +350,8 @@ def cycled(values: StandIn, target: StandIn) -> Any:
         return values
     count, shape = product(values.dims), tuple(map(trace.number, target.dims))
     if trace.same_dims([count], [product(target.dims)]):
-        return np.reshape(values, shape)  # type: ignore[call-overload]
+        return np.reshape(values, shape)
     if (is_empty := trace.equal(count, 0)) is not None:
-        return target if is_empty else np.resize(values, shape)  # type: ignore[call-overload]
-    filled = np.resize(values, shape).astype(target.element.numpy)  # type: ignore[call-overload]
-    return np.where(trace.number(count) > 0, filled, target)  # type: ignore[call-overload]
+        return target if is_empty else np.resize(values, shape)
+    filled = np.resize(values, shape).astype(target.element.numpy)
+    return np.where(trace.number(count) > 0, filled, target)
