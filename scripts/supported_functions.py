@@ -16,7 +16,8 @@ _INTRODUCTION = """\
 
 `jit` compiles calls to the functions below, under any of their aliases (`np.abs`, `np.concat`).
 Any other call, or an argument that a function does not support, is a break: it runs in Python, and
-`explain` names it. No argument is ever ignored.
+`explain` names it. No argument is ever ignored. [jit](jit.md#differences-from-numpy) lists where
+compiled code differs from NumPy.
 
 Indexing takes slices, integers, `None`, `...`, integer arrays and boolean masks, for reading and
 for assignment. Arithmetic, reductions and assignment on `x[mask]` fuse with the work around them.
@@ -25,17 +26,6 @@ the data. That compiles too, but it ends a kernel.
 
 Only the last section, large matrix products and the rarest of Python's `math` (`gamma`, `fsum`,
 `comb`) leave the compiled loops.
-
-## Where compiled code differs
-
-- A Python int has 64 bits, and a result past them raises `OverflowError`. A step of at most 256 on
-  an int that depends on the data is not checked.
-- `**` on Python numbers that depend on the data raises `ValueError` where Python would change the
-  result's type: for a root of a negative float, and for a negative power of an int.
-- A result that is a gapless view of an array made inside the function owns its memory, so the rest
-  of that array cannot be reached through `.base`.
-- A function that needs the value of a Python number, such as `math.factorial` or the `q` of
-  `np.percentile`, compiles again for each value.
 
 `make docs` writes this page.
 """

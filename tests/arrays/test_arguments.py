@@ -23,7 +23,7 @@ def test_every_parameter_is_used():
         function = entry.function
         while isinstance(function, partial):
             function = function.func
-        if function.__name__ != "<lambda>":
+        if inspect.isfunction(inspect.unwrap(function)) and function.__name__ != "<lambda>":
             tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
             read = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
             unused += [(entry.name, name) for name in inspect.signature(function).parameters if name not in read]
@@ -43,7 +43,6 @@ def test_every_parameter_is_used():
         "np.clip(a, 0)",
         "np.clip(a, 0, 1, min=0)",
         "np.clip(a, 0, 1, out=np.zeros((1, *a.shape)))",
-        "np.gradient(swapped)",
         "np.arange(3, dtype='>f8')",
         "np.var(a, dtype=complex)",
         "np.asarray(a, np.dtype(float, metadata={'unit': 'm'}))",

@@ -170,7 +170,7 @@ def _astype_method(
 @table("astype")
 def _astype(trace: Trace, x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
     if not isinstance(x, Array | Scalar | np.ndarray | np.generic):
-        raise trace.error("TypeError", "the input of astype should be a NumPy array or scalar")
+        trace.unsupported("astype of anything but a NumPy array or scalar")
     return _astype_method(trace, trace.lift(x), dtype, copy=copy)
 
 

@@ -42,6 +42,14 @@ def _arrays(trace: Trace, sequence: Any) -> list[Array]:
     return arrays
 
 
+def _guard_short_axes(parts: Sequence[Array]) -> None:
+    """An axis of length 1 has no say in the memory order of a concatenation."""
+    if any(part.order != layout.c_order(part.rank) for part in parts):
+        for part in parts:
+            for extent in part.dims:
+                part.trace.equal(extent, 1)
+
+
 def join(parts: Sequence[Array], axis: int, element: DType | None = None) -> Array:
     """For arrays of one rank."""
     trace, first = Trace.of(parts[0]), parts[0]
@@ -54,10 +62,7 @@ def join(parts: Sequence[Array], axis: int, element: DType | None = None) -> Arr
         )
         for part in parts
     ]
-    if any(part.order != layout.c_order(first.rank) for part in parts):
-        # An axis of length 1 has no say in the order.
-        for extent in (extent for part in parts for extent in part.dims):
-            trace.equal(extent, 1)
+    _guard_short_axes(parts)
     order = layout.joined_order([part.telling_weights for part in parts], first.rank)
     return trace.new_array(trace.graph.apply("concatenate", *values, axis=axis), order)
 
@@ -94,6 +99,7 @@ def concatenate(
 
 def _order_of_joined(rows: Array, axes: Iterable[int | None]) -> layout.Order:
     """Of the concatenation of an array's rows, each seen with these of its axes."""
+    _guard_short_axes([rows])
     weights = tuple(0 if axis is None else rows.telling_weights[axis] for axis in axes)
     return layout.joined_order([weights], len(weights))
 

@@ -67,7 +67,7 @@ def _gradient(trace: Trace, f: Any, *varargs: Any, axis: Any = None, edge_order:
         trace.ensure([x.dims[each] - edge_order - 1], "ValueError", "the array is too small for a numerical gradient")
         line = x.moved(each, -1)
         parts = (_uneven_slopes if spacing.rank else _even_slopes)(line, spacing, edge_order)
-        slopes.append(join(parts, x.rank - 1, x.element).moved(-1, each).copied(x.order))
+        slopes.append(trace.new_array(join(parts, x.rank - 1, x.element).moved(-1, each).value, x.order, x.dtype))
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
