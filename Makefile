@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # Without bytecode files, each process that a test starts would compile the whole package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint check-install fuzz bench docs clean
+.PHONY: demo test lint check-install fuzz numpy-tests bench docs clean
 
 demo: $(VENV)/.installed
 	$(BIN)/fuseir dump examples/chain.fuse
@@ -29,6 +29,10 @@ check-install:
 fuzz: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.fuzz --programs 50000
 	$(BIN)/pytest -n auto -m fuzz --hypothesis-profile long
+
+# The installed NumPy's own tests, with `jit` on each. FLAGS="--cases 4" samples the parametrized ones.
+numpy-tests: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.numpy_suite $(FLAGS)
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/compare.py

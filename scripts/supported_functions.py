@@ -42,7 +42,7 @@ def _shown(name: str) -> str:
 
 
 def _name_of(function: Any) -> str:
-    module = getattr(function, "__module__", "builtins").partition(".")[0]
+    module = (getattr(function, "__module__", None) or "builtins").partition(".")[0]
     return _shown(f"{_PUBLIC_MODULES.get(module, module)}.{function.__qualname__}")
 
 

@@ -51,6 +51,8 @@ def test_every_parameter_is_used():
         "np.triu(a, 1.5)",
         "np.place(a, q, a)",
         "np.delete(v, True)",
+        "np.std(z, dtype='f4')",
+        "np.round(single, 1, out=a)",
         "np.partition(v, True)",
         "np.fft.fftn(a, axes=())",
         "np.linalg.multi_dot([v, v, v])",

@@ -56,7 +56,7 @@ class Trace(Recorder):
     def element_type(self, dtype: Any) -> DType:
         with self.asking_numpy():
             dtype = np.dtype(dtype)
-        if dtype.metadata or dtype.subdtype or not is_input(np.empty(0, dtype)):
+        if dtype.subdtype or not is_input(np.empty(0, dtype)):
             self.unsupported(f"arrays of {dtype}")
         return DType.of(dtype)
 

@@ -120,8 +120,8 @@ def _round(trace: Trace, a: Any, decimals: Any = 0, out: Any = None) -> Any:
         return deliver(trace, x.copy("K"), out)
     if places == 0:
         return np.rint(x, out=out)
-    if x.element is DType.BOOL:
-        trace.unsupported("rounding bool to decimals")
+    if x.element is DType.BOOL or (x.element.kind == "f" and isinstance(out, Array) and out.element is not x.element):
+        trace.unsupported("rounding to decimals in these types")
     scale = 10.0 ** abs(places)
     rounded = np.rint(x * scale) / scale if places > 0 else np.rint(x / scale) * scale
     return deliver(trace, rounded.astype(x.dtype, _c_or_fortran(x)), out)

@@ -14,7 +14,7 @@ from fuseir.frontend.library.joining import column_stack, concatenate, stack
 from fuseir.frontend.library.numbers import python_int
 from fuseir.frontend.library.picking import nonzero
 from fuseir.frontend.library.shapes import at_least, broadcast_arrays
-from fuseir.frontend.library.table import Table, dims_of, promoted, traceable
+from fuseir.frontend.library.table import Table, dims_of, is_python_number, promoted, traceable
 from fuseir.ir.types import DType
 
 table = Table("Grids")
@@ -120,6 +120,7 @@ def _columns(trace: Trace, key: Any) -> Any:
 
 def _window(coefficients: tuple[float, ...], trace: Trace, M: Any) -> Any:
     """A sum of cosines."""
+    M = M if is_python_number(M) else trace.lift(M).astype(float)
     if not M > 1:
         return trace.new_array(trace.graph.full([int(bool(M == 1))], 1, DType.F64))
     position = arange(trace, 1 - M, M, 2).astype(float)

@@ -191,6 +191,8 @@ def _spliced(array: Array, axis: int, parts: Sequence[Array]) -> Array:
 def _delete(trace: Trace, arr: Any, obj: Any, axis: Any = None) -> Any:
     array, axis = along(trace, arr, axis)
     extent = array.dims[axis]
+    if isinstance(obj, list | tuple) and len(obj) == 1 and type(obj[0]) is int:
+        (obj,) = obj
     if isinstance(obj, slice) or is_sequence(obj):
         kept = trace.new_array(trace.graph.full([extent], True, DType.BOOL))
         kept[obj] = False
@@ -313,7 +315,7 @@ def roll(trace: Trace, a: Any, shift: Any, axis: Any = None) -> Array:
         )
     shifts, axes = items_of(shift), items_of(axis)
     count = max(len(shifts), len(axes))
-    if not shifts or not axes:
+    if bool(shifts) != bool(axes):
         trace.unsupported("a roll by no shift")
     if not {len(shifts), len(axes)} <= {1, count}:
         raise trace.error("ValueError", "`shift` and `axis` cannot be broadcast together")

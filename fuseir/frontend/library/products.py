@@ -66,6 +66,8 @@ def dot(trace: Trace, a: Any, b: Any, out: Any = None) -> Any:
     x, y = trace.array(a), trace.array(b)
     if not x.rank or not y.rank:
         result = x * y
+        if result.rank == 2 and result.element.kind in "fc" and result.element is not DType.F16:
+            result = result.copied()  # BLAS makes it
     elif x.rank <= 2 and y.rank <= 2:
         result = matmul(trace, x, y)
     else:
@@ -213,6 +215,8 @@ def _labels(word: str, rank: int) -> list[Hashable]:
 def _einsum(trace: Trace, *operands: Any, out: Any = None, dtype: Any = None, optimize: Any = False) -> Any:
     text, given = _subscripts(trace, operands)
     arrays = [trace.array(x) for x in given]
+    if dtype is None and isinstance(out, Array):
+        dtype = promoted([*arrays, out])
     with trace.asking_numpy():
         sample = np.einsum(text, *(np.ones((1,) * x.rank, x.element.numpy) for x in arrays), dtype=dtype)
     words, arrow, wanted = text.partition("->")
@@ -261,7 +265,7 @@ def _squares(x: Any) -> Any:
 
 
 def _vector_norm_of(x: Any, ord: Any, axis: Any, keepdims: Any) -> Any:
-    options = {"axis": axis, "keepdims": keepdims}
+    options = {"axis": axis, "keepdims": bool(keepdims)}
     if ord is None or ord == 2:
         return np.sqrt(_squares(x).sum(**options))
     if isinstance(ord, str):

@@ -263,6 +263,8 @@ def _spread(
     ddof = ddof if correction is None else correction
     reduction = Reduction.of(trace, a, axis, keepdims, where, skip_nan)
     x = reduction.x.cast(_inexact(trace, reduction.x.dtype, dtype))
+    if reduction.x.dtype.kind == "c" and x.dtype.kind != "c":
+        trace.unsupported("the variance of complex numbers in a real type")
     converts = isinstance(out, Array) and out.element is not x.dtype.real
     if reduction.mask is None and x.dtype.kind == "f" and type(ddof) is int and not converts:
         variance = reduction.apply("reduce_var", x, ddof=ddof)

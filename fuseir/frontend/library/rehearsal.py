@@ -48,7 +48,7 @@ def _have_one_dtype(ours: Any, theirs: Any) -> bool:
     if isinstance(ours, list | tuple) and isinstance(theirs, list | tuple):
         return all(map(_have_one_dtype, ours, theirs))
     if isinstance(ours, Array | Scalar) and isinstance(theirs, np.ndarray):
-        return bool(ours.dtype == theirs.dtype)
+        return bool(ours.dtype == theirs.dtype) and theirs.dtype.metadata is None
     # `np.longlong` is not `np.int64`, though their dtypes are equal.
     return not (isinstance(ours, Scalar) and isinstance(theirs, np.generic)) or ours.python_type is type(theirs)
 

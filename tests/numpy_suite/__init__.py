@@ -1,0 +1,1 @@
+"""Runs the installed NumPy's own tests with `jit` on each test function."""

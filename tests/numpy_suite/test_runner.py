@@ -1,0 +1,34 @@
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.numpy_suite.__main__ import read
+
+SUITE = """
+import multiprocessing
+import numpy as np
+import pytest
+
+def test_same():
+    assert np.add(np.ones(2), 1).sum() == 4
+
+def test_fails_anyway():
+    assert False
+
+def test_warning():
+    with pytest.warns(RuntimeWarning):
+        np.log(np.zeros(2)).tobytes()
+
+def test_other():
+    assert multiprocessing.parent_process().name == "MainProcess"  # the compiled run is in a further child
+"""
+
+
+def test_differences_are_sorted_into_kinds(tmp_path):
+    (tmp_path / "sample_suite.py").write_text(SUITE)
+    log, root = tmp_path / "log.jsonl", Path(__file__).parents[2]
+    start = f"import sys; sys.path.append({str(tmp_path)!r}); from tests.numpy_suite.__main__ import main; main()"
+    done = subprocess.run([sys.executable, "-c", start, "sample_suite", "--log", log], cwd=root, capture_output=True)
+    kinds = {name.partition("::")[2]: outcome.kind for name, outcome in read(log).items()}
+    assert kinds == {"test_same": "same", "test_warning": "warning", "test_other": "other"}
+    assert done.returncode == 1
