@@ -1,7 +1,8 @@
 """What happens when compiled code raises.
 
-It returns no values then, so it cannot make the stores to outside objects that came before, or give an exception the
-arguments that it has computed. Where those matter, the call is *replayed*: its writes are undone, and Python runs it.
+It returns no values then, so it cannot make the stores to outside objects or the pending writes that came before, or
+give an exception the arguments that it has computed. Where those matter, the call is *replayed*: its writes are undone,
+and Python runs it.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from fuseir.ops import control
 @dataclass(frozen=True)
 class Recovery:
     errors: dict[str, ProgramError]  # what the program raises when the check with this message fails
-    has_early_stores: bool  # a store to an outside object may come before a failure
+    has_early_stores: bool  # a store to an outside object, or a pending write, may come before a failure
     saved: tuple[int, ...]  # the inputs that may have been written by the time of a replay
     objection: UnsupportedError | None  # if saving them may cost far more than the call
 
@@ -57,7 +58,8 @@ def _is_the_programs(error: Exception) -> bool:
 
 def plan_recovery(ev: Evaluation) -> Recovery:
     """Call it once the trace has ended."""
-    ops, first_store = ev.graph.scopes[0].ops, ev.state.first_outside_store
+    firsts = (ev.state.first_outside_store, ev.identities.first_pending_write)
+    ops, first_store = ev.graph.scopes[0].ops, min((each for each in firsts if each is not None), default=None)
     after_store = {each for op in (() if first_store is None else ops[first_store:]) for each in (op, *op.nested())}
     has_early_stores, objection = False, None
     overwritten: set[Value] = set()

@@ -8,7 +8,7 @@ loop index or depends on data, and what cannot be proved of it is checked at run
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -16,7 +16,7 @@ import numpy as np
 from fuseir.errors import RUN_TIME_ERRORS, FuseIRError, UnsupportedError
 from fuseir.interpreter import call_reference
 from fuseir.ir.builder import Scope
-from fuseir.ir.core import Function, Op, OpDef, Region, Value
+from fuseir.ir.core import Function, Value
 from fuseir.ir.rewriter import Rewriter
 from fuseir.ir.sizes import Size, SizeLike, maximum, minimum, size, symbol
 from fuseir.ir.types import DType
@@ -40,30 +40,9 @@ class Static(NamedTuple):
     exact: bool = True  # the program will find the same bits
 
 
-class WatchedGraph(Graph):
-    """Calls `before_failure` ahead of each op that may raise. The op that it is shown has no results yet."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.before_failure: Callable[[Op], None] = lambda op: None
-
-    def emit(
-        self,
-        definition: OpDef,
-        operands: Sequence[Value] = (),
-        attrs: Mapping[str, Any] | None = None,
-        regions: Sequence[Region] = (),
-    ) -> tuple[Value, ...]:
-        if definition is control.check or (definition.partial and not regions):
-            op = Op(definition, tuple(operands), self.canonical(definition, attrs or {}), (), (), self.location)
-            if definition is control.check or op.is_partial:
-                self.before_failure(op)
-        return super().emit(definition, operands, attrs, regions)
-
-
 class SizeGuards:
     def __init__(self) -> None:
-        self.graph = WatchedGraph()
+        self.graph = Graph()
         self.hints: dict[str, int] = {}
         self.loops: dict[str, tuple[Size, Size]] = {}  # the least and greatest value of each index
         self.entry_symbols: dict[str, Value] = {}

@@ -6,7 +6,7 @@ run time the number of the object that it really is. So two values are one objec
 
 Reading a copy is always right. A write makes the buffers that it may overlap *stale*, and a program that then reads
 one is not compiled. A caller's array matters even if nothing reads it, so a write that may reach one stays *pending*.
-It is committed, under a test of `which`, when no later copy takes it over, and before the program raises.
+It is committed, under a test of `which`, when no later copy takes it over. If the program raises first, it is replayed.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 from fuseir.frontend.arrays import Array, Buffer, Trace
 from fuseir.frontend.model.failures import IrregularError, LostViewError, ZeroTripError
-from fuseir.ir.core import Op, Value
+from fuseir.ir.core import Value
 from fuseir.ir.types import DType
 from fuseir.ops import control
 
@@ -56,6 +56,7 @@ class Identities:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.writes = Writes()
+        self.first_pending_write: int | None = None  # how many of the function's own ops come before it
         self.depends_on_zero_trips = False  # some buffers may overlap only because a loop may make no trip
         self._entries: dict[int, Entry] = {}  # by the id of the value
         self._copies: dict[Buffer, Entry] = {}
@@ -63,7 +64,6 @@ class Identities:
         self._caveats: dict[Buffer, Caveat] = {}
         self._lists_shared_items = False
         trace.on_read, trace.on_write, trace.on_presumption = self.before_read, self.before_write, self._presume
-        trace.graph.before_failure = self._before_failure
 
     # Recording
 
@@ -179,6 +179,8 @@ class Identities:
             self._add_pending(buffer)
 
     def _add_pending(self, buffer: Buffer) -> None:
+        if self.first_pending_write is None:
+            self.first_pending_write = len(self.trace.graph.scopes[0].ops)
         if buffer not in self.writes.pending:
             self.writes = self.writes._replace(pending=(*self.writes.pending, buffer))
 
@@ -200,21 +202,6 @@ class Identities:
                     graph.apply("commit", target.buffer.param, buffer.value)
                 is_target = graph.apply("eq", self.which(copy), self.which(candidate))
                 graph.emit(control.if_, [is_target], {}, [then.close([]), graph.new_scope().close([])])
-
-    def _before_failure(self, op: Op) -> None:
-        """A check pays for the commit only when it fails. A call that lacks capacity is undone, and so needs none."""
-        graph = self.trace.graph
-        if not self.writes.pending or op.attrs.get("error") == "CapacityError":
-            return
-        if op.definition is not control.check:
-            self.commit(self.writes.pending)
-            return
-        holds = graph.constant(True, DType.BOOL)
-        for each in (*op.operands, *(graph.apply("ge", graph.size(x), 0) for x in op.attrs["nonnegative"])):
-            holds = graph.apply("and", holds, each)
-        with graph.inside(graph.new_scope()) as failing:
-            self.commit(self.writes.pending)
-        graph.emit(control.if_, [holds], {}, [graph.new_scope().close([]), failing.close([])])
 
     # Leaving compiled code
 

@@ -218,8 +218,6 @@ def _run_arm(
             if not is_certain(error):
                 raise
             arm.error = error
-            if ev.identities.writes.pending:  # they are committed by the check, and forgotten once the arm is left
-                require(ev, error, ev.graph.constant(False, DType.BOOL))
         else:
             arm.changes, arm.written, arm.writes = start.changes(), start.written(), ev.identities.writes
             arm.live = live_names(ev.frame, following()) if following else None
