@@ -81,7 +81,8 @@ def _varying(regions: Sequence[Region], indices: Iterable[str]) -> set[Value | s
         varying.update(region.params)
         for op in region.ops:
             if not (varying.isdisjoint(op.inputs) and varying.isdisjoint(op.symbols)):
-                varying.update(result for each in (op, *op.nested()) for result in (*each.results, *each.bound_symbols))
+                for each in (op, *op.nested()):
+                    varying.update(each.results, each.bound_symbols)
     return varying
 
 
