@@ -134,6 +134,8 @@ def _histogram(
     ):
         trace.unsupported("this histogram")
     edges, which, inside = _binned(trace, x, bins, range)
+    if not is_sequence(bins):
+        trace.check((edges[:-1] < edges[1:]).value, "ValueError", "Too many bins for data range")
     amounts = None if weights is None else trace.array(weights).flattened()
     counts = _counts(trace, which, inside, edges.dims[0] - 1, amounts)
     counts = counts.astype(np.intp if amounts is None else amounts.dtype)
