@@ -155,7 +155,7 @@ class _Splitter:
     def residual(self) -> FunctionType | None:
         first = self.liveness.before[self.body[0]] | self.liveness.always
         unassigned = sorted((first & self.locals).difference(self.definition.parameters))
-        unbound.flag(self.body, unassigned)
+        unbound.flag(self.body, {*unassigned, *(unbound.deleted(self.body) & self.locals - self.liveness.always)})
         body = self._block(self.body, caught=frozenset())
         if not self.is_wanted:
             return None

@@ -28,6 +28,10 @@ def flag(body: Sequence[ast.stmt], variables: Collection[str]) -> None:
             setattr(node, _FLAG, True)
 
 
+def deleted(body: Sequence[ast.stmt]) -> set[str]:
+    return {node.id for node in names.walk(body) if type(node) is ast.Name and isinstance(node.ctx, ast.Del)}
+
+
 def with_checks(function: ast.FunctionDef) -> ast.FunctionDef:
     """What Python is to run. The evaluator makes these checks itself, so it gets the function without them."""
     if not any(hasattr(node, _FLAG) for node in names.walk(function.body)):
@@ -45,6 +49,17 @@ def _checked(node: ast.Name) -> ast.expr:
 class _Checks(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.expr:
         return _checked(node) if hasattr(node, _FLAG) and isinstance(node.ctx, ast.Load) else node
+
+    def visit_Delete(self, node: ast.Delete) -> list[ast.stmt]:
+        """A deleted variable may yet be passed to a segment, or returned from one."""
+        steps: list[ast.stmt] = []
+        for target in node.targets:
+            if isinstance(target, ast.Name) and hasattr(target, _FLAG):
+                emptied = ast.Assign([ast.Name(target.id, ast.Store())], ast.Name(MARKER, ast.Load()))
+                steps += [ast.Expr(_checked(target)), emptied]
+            else:
+                steps.append(ast.Delete([self.visit(target)]))
+        return [ast.copy_location(step, node) for step in steps]
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         self.generic_visit(node)

@@ -54,7 +54,7 @@ def _fromfunction(trace: Trace, function: Any, shape: Any, *, dtype: Any = float
 
 @table("ix_")
 def _ix(trace: Trace, *args: Any) -> tuple[Array, ...]:
-    lines = [trace.array(x, np.intp if isinstance(x, list | tuple) and not x else None) for x in args]
+    lines = [trace.array(x, np.intp if isinstance(x, list | tuple | range) and not x else None) for x in args]
     if any(line.rank != 1 for line in lines):
         raise trace.error("ValueError", "cross index must be 1 dimensional")
     return tuple(_crossed([nonzero(trace, line)[0] if line.element is DType.BOOL else line for line in lines]))
