@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import gc
 import os
+import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -45,6 +47,11 @@ def _without_collections() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def _is_called_from_deep() -> bool:
+    """If so, a later call may well find room to compile."""
+    return sum(1 for _ in traceback.walk_stack(sys._getframe())) > sys.getrecursionlimit() // 2
 
 
 @dataclass(eq=False)
@@ -143,8 +150,25 @@ class Variants:
                 action = chain[tried]
             else:
                 with signals.passing_on_signals(), _without_collections():
-                    action = self._new_variant(args, kwargs)
+                    try:
+                        action = self._new_variant(args, kwargs)
+                    except RecursionError:
+                        action = self._too_deep()
         return action(*args, **kwargs)
+
+    def _too_deep(self) -> Callable[..., Any]:
+        """The compiler has run out of stack, where Python may not."""
+        function, code = self.function, self.function.__code__
+        error = UnsupportedError(
+            "its code or data are nested too deeply", Location(code.co_filename, code.co_firstlineno)
+        )
+        if self.shared.strict:
+            raise error from None
+        if _is_called_from_deep():
+            return function
+        self.shared.breaks[error.location, error.message] = None
+        self.shared.warn("deep", f"{function.__qualname__} runs as plain Python: {error.message}", function)
+        return self._in_python(None, function)
 
     def _new_variant(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
         shared, function = self.shared, self.function
@@ -160,6 +184,8 @@ class Variants:
             return self._in_python(None, function)
         outcome = lazy.capture_call(function, arguments, len(self._chain), self._is_part)
         if isinstance(outcome, Failure):
+            if isinstance(outcome.error, RecursionError):
+                raise outcome.error
             if isinstance(outcome.error, UnsupportedError):
                 return self._split(outcome, arguments)
             return functools.partial(self._raise_for_real, outcome)
@@ -167,6 +193,8 @@ class Variants:
         is_lazy = lazy.is_lazy(outcome)
         if self._is_part and not (is_lazy or causes.has_array_work(outcome)):
             return self._in_python(outcome.on_arguments, function)
+        if shared.strict:
+            outcome = replace(outcome, recovery=outcome.recovery.without_limits())
         if outcome.objection and not shared.strict:
             return self._split(lazy.failure(function, arguments, outcome, outcome.objection), arguments)
         try:
@@ -185,7 +213,7 @@ class Variants:
             )
         except UnsupportedError as error:
             return self._split(Failure(error, outcome.on_arguments), arguments)
-        except (FuseIRError, MemoryError):
+        except (FuseIRError, MemoryError, RecursionError):
             raise
         except Exception as error:
             self._report_fault(error, function.__qualname__)

@@ -3,18 +3,20 @@
 It returns no values then, so it cannot make the stores to outside objects or the pending writes that came before, or
 give an exception the arguments that it has computed. Where those matter, the call is *replayed*: its writes are undone,
 and Python runs it.
+So is a call that meets a limit of compiled code, such as an int past 64 bits.
 """
 
 from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fuseir.errors import AllocationError, FuseIRError, UnsupportedError
+from fuseir.frontend.library import limits
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, packages_behind
 from fuseir.ir.core import Family, Op, Trait, Value
@@ -27,18 +29,28 @@ class Recovery:
     has_early_stores: bool  # a store to an outside object, or a pending write, may come before a failure
     saved: tuple[int, ...]  # the inputs that may have been written by the time of a replay
     objection: UnsupportedError | None  # if saving them may cost far more than the call
+    has_limits: bool
+    hard_limits: frozenset[limits.Limit]  # those met after a write that is not undone
+    saved_for_limits: tuple[int, ...]
+
+    def without_limits(self) -> Recovery:
+        """For `strict`, which raises at a limit."""
+        return replace(self, has_limits=False, saved_for_limits=())
 
     def wrap(self, call: Callable[..., Any], can_replay: bool) -> Callable[..., Any]:
         """Where a replay is due, the call gives None."""
 
+        positions = {*self.saved, *self.saved_for_limits}
+
         def recovering(*inputs: Any) -> Any:
-            saved = [(x, x.copy("K")) for at in self.saved if type(x := inputs[at]) is np.ndarray]
+            saved = [(x, x.copy("K")) for at in positions if type(x := inputs[at]) is np.ndarray]
             try:
                 return call(*inputs)
             except Exception as error:
                 own = self.errors.get(error.message) if isinstance(error, FuseIRError) else None
                 is_lacking = (own and not own.is_whole) or (self.has_early_stores and _is_the_programs(error))
-                replays = can_replay and is_lacking
+                is_soft_limit = self.has_limits and (met := limits.met_by(error)) and met not in self.hard_limits
+                replays = can_replay and (is_lacking or is_soft_limit)
                 if not (own or replays):
                     raise
             # Outside the handler, so that the failed check is not the context of what is raised.
@@ -48,7 +60,7 @@ class Recovery:
                 array[...] = contents
             return None
 
-        return recovering if self.errors or self.has_early_stores else call
+        return recovering if self.errors or self.has_early_stores or self.has_limits else call
 
 
 def _is_the_programs(error: Exception) -> bool:
@@ -71,9 +83,46 @@ def plan_recovery(ev: Evaluation) -> Recovery:
             if any(commit in ops and _writes_a_part(commit) for commit in commits):
                 message = "what may raise after a write to part of an array cannot be compiled here"
                 objection = objection or UnsupportedError(message, op.location)
-    inputs = ev.trace.parameters.inputs
-    saved = tuple(x.position for x in inputs if x.written and _param_of(x.standin) in overwritten)
-    return Recovery(ev.errors, has_early_stores, saved, objection)
+    has_limits, hard_limits, undone = _plan_for_limits(ops)
+    saved, saved_for_limits = _positions(ev, overwritten), _positions(ev, undone)
+    return Recovery(ev.errors, has_early_stores, saved, objection, has_limits, hard_limits, saved_for_limits)
+
+
+def _positions(ev: Evaluation, params: set[Value]) -> tuple[int, ...]:
+    return tuple(x.position for x in ev.trace.parameters.inputs if x.written and _param_of(x.standin) in params)
+
+
+def _plan_for_limits(ops: Sequence[Op]) -> tuple[bool, frozenset[limits.Limit], set[Value]]:
+    """Whether there are any, the hard ones, and the parameters to save for the rest.
+
+    Every `int(x[i])` is checked, so saving arrays for the limits that depend on data would slow most loops that write.
+    """
+    every = [each for op in ops for each in (op, *op.nested())]
+    if not any(map(limits.of, every)):
+        return False, frozenset(), set()
+    late = [
+        (op, limit, {x.operands[0] for x in commits}) for op, commits in _failures(ops, ()) if (limit := limits.of(op))
+    ]
+    from_data = _depending_on_data(every) if any(written for _, _, written in late) else set()
+    undone = {param for op, _, written in late if from_data.isdisjoint((*op.inputs, *op.symbols)) for param in written}
+    return True, frozenset(limit for _, limit, written in late if not written <= undone), undone
+
+
+def _depending_on_data(every: Sequence[Op]) -> set[Value | str]:
+    """The values and symbols that are computed from the elements of an array."""
+    found: set[Value | str] = {value for op in every for value in op.operands if value.shape}
+    count = None
+    while count != (count := len(found)):
+        for op in every:
+            if op.is_control_flow:
+                for at, result in enumerate(op.results):
+                    arms = op.regions[-1:] if op.has(Trait.LOOP) else op.regions
+                    sources = [*(arm.results[at] for arm in arms), *op.operands[at : at + op.has(Trait.LOOP)]]
+                    if not found.isdisjoint(sources):
+                        found.update([result], *(region.params[at : at + 1] for region in op.regions))
+            elif not found.isdisjoint((*op.inputs, *op.symbols)):
+                found.update(op.results, op.bound_symbols)
+    return found
 
 
 def _failures(ops: Sequence[Op], commits: tuple[Op, ...]) -> Iterator[tuple[Op, tuple[Op, ...]]]:

@@ -9,6 +9,8 @@ from typing import Any
 
 from fuseir.frontend.arrays import Number, Trace
 from fuseir.frontend.library.formulas import literal_power
+from fuseir.frontend.library.limits import COMPLEX_BASE, FLOAT_BASE, TOO_LARGE
+from fuseir.ir.core import Value
 from fuseir.ir.sizes import Compound, Size, symbol
 from fuseir.ir.types import DType
 from fuseir.ops.term import Term
@@ -29,7 +31,8 @@ _WIDENING = [DType.BOOL, DType.I64, DType.F64, DType.C128]
 _LONGEST_PRODUCT = 8
 # A counter that moves by less than this would run for years before it overflowed, so it is not checked.
 _SMALL_STEP = 256
-TOO_LARGE = "a Python integer needs more than 64 bits"
+_LEAST_INT = -(2**63)
+_EXACT_AS_FLOAT = 2**53
 
 
 def python_operator(trace: Trace, function: Callable[..., Any], *operands: Number) -> Any:
@@ -47,8 +50,12 @@ def python_operator(trace: Trace, function: Callable[..., Any], *operands: Numbe
     if dtype is DType.I64:
         if (symbolic := _on_sizes(trace, name, *operands)) is not None:
             return symbolic
-        if name in _COMPARISONS and any(literal and not -(2**63) <= literal < 2**63 for literal in literals):
-            return function(*(literal or 0 for literal in literals))
+        if any(literal and not _LEAST_INT <= literal < 2**63 for literal in literals) and name != "truediv":
+            if name in _COMPARISONS:
+                return function(*(literal or 0 for literal in literals))
+            raise trace.error("OverflowError", TOO_LARGE)
+    if name in _COMPARISONS and dtype is DType.F64 and not all(_is_exact_as_float(trace, x) for x in operands):
+        return _compared_exactly(trace, name, *operands)
     if name == "pow":
         return _power(trace, operands[0], operands[1], dtype)
     if name in ("truediv", "floordiv", "mod"):
@@ -67,6 +74,38 @@ def _ensure_nonzero(trace: Trace, divisor: Number) -> None:
         raise trace.error("ZeroDivisionError", "division by zero")
     if divisor.literal is None and (symbolic is None or trace.equal(symbolic, 0) is not False):
         trace.check(divisor.value_as(DType.BOOL), "ZeroDivisionError", "division by zero")
+
+
+# Ints beside floats
+
+
+def _is_exact_as_float(trace: Trace, x: Number) -> bool:
+    if x.element is not DType.I64:
+        return True
+    if x.literal is not None:
+        return bool(abs(x.literal) <= _EXACT_AS_FLOAT)
+    return (symbolic := x.symbolic) is not None and all(trace.decide(_EXACT_AS_FLOAT + symbolic * s) for s in (1, -1))
+
+
+def _compared_exactly(trace: Trace, name: str, first: Number, second: Number) -> Number:
+    """Python does not round the int. Rounding keeps order, so only what then looks equal needs a second look."""
+    term = trace.graph.term
+    whole, real = (first, second) if first.element is DType.I64 else (second, first)
+    rounded, other = term(whole.value_as(DType.F64)), term(real.value_as(DType.F64))
+    if real.literal is None or abs(real.literal) >= _EXACT_AS_FLOAT:
+        is_tie = rounded.eq(other)
+        rounded, other = is_tie.where(_lost_in_rounding(trace, whole), rounded), is_tie.where(other.like(0), other)
+    return Number(trace, (rounded.op(name, other) if whole is first else other.op(name, rounded)).value)
+
+
+def _lost_in_rounding(trace: Trace, whole: Number) -> Term:
+    """`whole - float(whole)`, or something of its sign."""
+    graph = trace.graph
+    if (literal := whole.literal) is not None:
+        return graph.term(graph.constant(float(literal - int(float(literal))), DType.F64))
+    x = graph.term(whole.value)
+    low = x & 0xFFFFFFFF
+    return ((x - low).cast(DType.F64) - x.cast(DType.F64)) + low.cast(DType.F64)
 
 
 # Ints as sizes
@@ -139,9 +178,27 @@ def _fits(trace: Trace, condition: Term) -> None:
 
 
 def _is_small(trace: Trace, *terms: Term) -> bool:
+    """Whether it is a small step of a counter."""
     known = [trace.graph.scalar_constant(term.value) for term in terms]
     is_input = all(trace.static(term.value) for term in terms)
-    return not is_input and any(each is not None and abs(int(each)) <= _SMALL_STEP for each in known)
+    is_step = any(each is not None and abs(int(each)) <= _SMALL_STEP for each in known)
+    return is_step and not is_input and not any(_is_read_from_memory(term.value) for term in terms)
+
+
+def _is_read_from_memory(value: Value) -> bool:
+    op = value.op
+    return op is not None and not op.regions and any(operand.shape for operand in op.operands)
+
+
+def _negated(trace: Trace, name: str, a: Term) -> Term:
+    _fits(trace, a.ne(_LEAST_INT))
+    return a.op(name)
+
+
+def _floor_divided(trace: Trace, a: Term, b: Term) -> Term:
+    if trace.graph.scalar_constant(b.value) in (None, -1):
+        _fits(trace, a.ne(_LEAST_INT) | b.ne(-1))
+    return a.op("floordiv", b)
 
 
 def _add(trace: Trace, a: Term, b: Term) -> Term:
@@ -175,6 +232,9 @@ def _shift(trace: Trace, name: str, a: Term, count: Term) -> Term:
 _ON_INTS: dict[str, Callable[..., Term]] = {
     "add": _add,
     "sub": _subtract,
+    "neg": lambda trace, a: _negated(trace, "neg", a),
+    "abs": lambda trace, a: _negated(trace, "abs", a),
+    "floordiv": _floor_divided,
     "mul": lambda trace, a, b: _checked(trace, a * b, a.cast(DType.F64) * b.cast(DType.F64)),
     "lshift": lambda trace, a, b: _shift(trace, "shl", a, b),
     "rshift": lambda trace, a, b: _shift(trace, "shr", a, b),
@@ -191,7 +251,7 @@ def _power(trace: Trace, base: Number, exponent: Number, dtype: DType) -> Any:
         if sign is None and exponent.symbolic is not None:
             trace.unsupported("a power of integers whose exponent may change sign, and so the result's type")
         if sign is not False:
-            trace.ensure([trace.size(exponent)], "ValueError", "compiled code needs a float base for a negative power")
+            trace.ensure([trace.size(exponent)], "ValueError", FLOAT_BASE)
             if base.literal == 2:
                 return 1 << exponent
             x, y = graph.term(base.value_as(dtype)), graph.term(exponent.value_as(dtype))
@@ -215,7 +275,7 @@ def _check_float_power(trace: Trace, base: Number, exponent: Number, x: Term, y:
         is_real = ~(x < 0) | x.op("isinf") | ~(y.op("floor") < y)
         if (static := trace.static(is_real.value)) and not static.hint:
             trace.unsupported("a fractional power of a negative number, which is complex")
-        trace.check(is_real.value, "ValueError", "compiled code needs a complex base for a root of a negative number")
+        trace.check(is_real.value, "ValueError", COMPLEX_BASE)
     if exponent.literal is None or not 0 <= exponent.literal <= 1:
         fits = ~power.op("isinf") | x.op("isinf") | y.op("isinf")
         trace.check(fits.value, "OverflowError", "the result of a power is too large")

@@ -10,6 +10,7 @@ from typing import Any
 
 from fuseir.frontend.arrays import Array, Number, Trace
 from fuseir.frontend.library import formulas
+from fuseir.frontend.library.limits import TOO_LARGE
 from fuseir.frontend.library.numbers import eagerly, python_int, scalar_operand
 from fuseir.frontend.library.table import Implementation, Table, is_concrete
 from fuseir.ir.core import Value
@@ -104,18 +105,17 @@ def _isqrt(trace: Trace, n: Any) -> Any:
     trace.check((square >= 0).value, "ValueError", "isqrt() argument must be nonnegative")
     # Rounding to a double can only make the root one too large.
     root = square.cast(DType.F64).op("sqrt").cast(DType.I64)
-    return python_int(trace, (root - (root * root > square).cast(DType.I64)).value)
+    is_too_large = (root * root).cast(DType.U64) > square.cast(DType.U64)
+    return python_int(trace, (root - is_too_large.cast(DType.I64)).value)
 
 
 def _gcd(trace: Trace, *integers: Any) -> Any:
     terms = [_integer(trace, each) for each in integers]
     if all(trace.static(term.value) for term in terms):
         return math.gcd(*integers)
-    return Number(trace, abs(reduce(formulas.NUMPY["gcd"], terms)).value)
-
-
-def _prod(trace: Trace, factors: Any, *, start: Any = 1) -> Any:
-    return math.prod(factors, start=start)
+    divisor = abs(reduce(formulas.NUMPY["gcd"], terms))
+    trace.check((divisor >= 0).value, "OverflowError", TOO_LARGE)
+    return Number(trace, divisor.value)
 
 
 def _counting(name: str, trace: Trace, /, *args: Any) -> Any:
@@ -170,7 +170,7 @@ for _name in ("floor", "ceil", "trunc"):
     _register(f"math.{_name}", partial(_rounding, _name))
 for _name in ("fabs", "degrees", "radians", "modf", "nextafter"):
     _register(f"math.{_name}", partial(_by_formula, _name))
-for _function in (_hypot, _dist, _isclose, _isqrt, _gcd, _prod, _ldexp, _frexp):
+for _function in (_hypot, _dist, _isclose, _isqrt, _gcd, _ldexp, _frexp):
     _register(f"math.{_function.__name__[1:]}", _function)
 for _name in ("comb", "factorial", "lcm", "perm"):
     _register(f"math.{_name}", partial(_counting, _name))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuseir.frontend.arrays import Array, Number, Scalar, StandIn, Trace
-from fuseir.frontend.library.arithmetic import TOO_LARGE
+from fuseir.frontend.library.limits import TOO_LARGE
 from fuseir.frontend.library.table import Implementation, Table, integer, is_concrete
 from fuseir.ir.core import Value
 from fuseir.ir.types import DType

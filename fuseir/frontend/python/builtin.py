@@ -118,7 +118,7 @@ def _dict(ev: Evaluation, source: Any = (), /, **more: Any) -> dict[Any, Any]:
 @_for(sorted)
 def _sorted(ev: Evaluation, iterable: Any, /, key: Any = None, reverse: Any = False) -> Any:
     items = list(iterable) if isinstance(iterable, set) else iteration.unpack(ev, iterable)
-    return in_python(sorted, items, key=None if key is None else ev.native(key), reverse=bool(reverse))
+    return in_python(sorted, items, key=None if key is None else ev.native(key), reverse=as_constant(reverse))
 
 
 @_for(copy.copy)

@@ -18,7 +18,7 @@ from fuseir.frontend.arrays import DynamicValueError, Helper
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.values import UNBOUND, Builtin, Closure, Instance, Range, Span, Stream, kind_of
-from fuseir.frontend.python import iteration, sequences, substitutes
+from fuseir.frontend.python import iteration, operators, sequences, substitutes
 from fuseir.frontend.python.iteration import Cursor, Generator, iterate
 from fuseir.frontend.python.sequences import Items, Unrolled, counted
 from fuseir.frontend.regions import branches
@@ -27,6 +27,7 @@ from fuseir.ir.sizes import Size, ceil_div, size
 
 _ENDLESS = 2**62  # no loop makes as many trips
 _MOST_COMBINATIONS = 100_000
+_ADD = Builtin(lambda ev, a, b: operators.binary(ev, "add", a, b))
 
 
 def _positional(made: Generator, sources: Sequence[Any], items: Callable[..., Items | None]) -> Generator:
@@ -123,10 +124,9 @@ def _enumerate(ev: Evaluation, iterable: Any, start: Any = 0) -> Generator:
     def numbered(position: Any, item: Any) -> tuple[Any, Any]:
         return ev.trace.number(first + ev.trace.size(position)), item
 
-    if abs(first.constant or 0) > _ENDLESS:
-        raise UnsupportedError("counting past 64 bits cannot be compiled")
     made = substitutes.call(ev, substitutes.enumerate_, ev.trace.number(first), source)
-    return _positional(made, [source], lambda items: sequences.mapped(ev, items, numbered))
+    is_huge = abs(first.constant or 0) > _ENDLESS
+    return _positional(made, [source], lambda items: None if is_huge else sequences.mapped(ev, items, numbered))
 
 
 def _map(ev: Evaluation, function: Any, iterable: Any, /, *others: Any) -> Generator:
@@ -203,7 +203,7 @@ def _pairwise(ev: Evaluation, iterable: Any, /) -> Generator:
 
 
 def _accumulate(ev: Evaluation, iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
-    return substitutes.call(ev, substitutes.accumulate, func, initial, iterate(ev, iterable))
+    return substitutes.call(ev, substitutes.accumulate, _ADD if func is None else func, initial, iterate(ev, iterable))
 
 
 def _compress(ev: Evaluation, data: Any, selectors: Any) -> Any:

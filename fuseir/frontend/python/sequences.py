@@ -62,7 +62,7 @@ def items_of(ev: Evaluation, sequence: Any) -> Items:
     trace = ev.trace
     if isinstance(sequence, Items):
         return sequence
-    if isinstance(sequence, (range, Range)):
+    if isinstance(sequence, (range, Range)) and not _is_short_and_huge(sequence):
         return _of_range(ev, sequence)
     if isinstance(sequence, Array):
         return counted(sequence.length(), lambda at: sequence[trace.number(at)])
@@ -81,9 +81,17 @@ def items_of(ev: Evaluation, sequence: Any) -> Items:
     return Unrolled(fixed.__len__, fixed.__getitem__)
 
 
+def _is_huge(numbers: range | Range) -> bool:
+    return any(type(bound) is int and not -(2**63) <= bound < 2**63 for bound in (numbers.start, numbers.stop))
+
+
+def _is_short_and_huge(numbers: range | Range) -> bool:
+    return isinstance(numbers, range) and _is_huge(numbers) and not numbers[_MOST_CONSTANT_TRIPS:]
+
+
 def _of_range(ev: Evaluation, numbers: range | Range) -> Span:
     trace = ev.trace
-    if any(type(bound) is int and not -(2**63) <= bound < 2**63 for bound in (numbers.start, numbers.stop)):
+    if _is_huge(numbers):
         raise UnsupportedError("a range past 64 bits cannot be compiled")
     first, stop = trace.size(numbers.start), trace.size(numbers.stop)
     try:

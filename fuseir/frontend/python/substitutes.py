@@ -152,19 +152,17 @@ def count(value: Any, step: Any) -> Iterator[Any]:
 
 
 def pairwise(items: Iterator[Any]) -> Iterator[Any]:
-    if _advance(items):
-        previous = _current(items)
-        for item in items:
-            yield previous, item
-            previous = item
+    previous: Any
+    for at, item in enumerate(items):
+        if at > 0:
+            yield previous, item  # noqa: F821
+        previous = item
 
 
-def accumulate(function: Any, total: Any, items: Iterator[Any]) -> Iterator[Any]:
-    if total is None:
-        if not _advance(items):
-            return
-        total = _current(items)
-    yield total
-    for item in items:
-        total = total + item if function is None else function(total, item)
+def accumulate(function: Any, initial: Any, items: Iterator[Any]) -> Iterator[Any]:
+    if initial is not None:
+        total = initial
+        yield total
+    for at, item in enumerate(items):
+        total = item if initial is None and at == 0 else function(total, item)
         yield total
