@@ -187,6 +187,11 @@ def pairwise_reads_once(x, log):
 
 
 @compiles
+def pairs_of_a_list_of_run_time_length(x, log):
+    return [b - a for a, b in it.pairwise([v for v in x if v > 0])], list(it.accumulate(v for v in x if v < 0))
+
+
+@compiles
 def pairwise_rows_are_views(x, log):
     rows = np.outer(x, x)
     for a, b in it.pairwise(rows):
@@ -610,6 +615,26 @@ def a_default_needs_one_argument(x, log):
 @may_break
 def negative_indices(x, log):
     return x * len(list(np.ndindex(-1)))
+
+
+@may_break
+def an_empty_reduction(x, log):
+    return functools.reduce(operator.add, x[x > 1])
+
+
+@may_break
+def reverse_is_an_integer(x, log):
+    return x * sorted([1, 2], reverse=1.5)[0]
+
+
+@may_break
+def a_numpy_bool_is_not_rounded(x, log):
+    return round(x[0] > 0)
+
+
+@may_break
+def a_float32_is_not_truncated(x, log):
+    return math.trunc(np.float32(x[0]))
 
 
 def calls():

@@ -59,15 +59,17 @@ def _register(name: str, implementation: Implementation) -> None:
     table(name)(eagerly(getattr(math if module == "math" else cmath, function))(implementation))
 
 
-def _log(trace: Trace, x: Any, base: Any = None) -> Any:
+def _log(trace: Trace, x: Any, base: Any = ..., /) -> Any:
     natural = math.log(x) if is_concrete(x) and x > 0 else _real_function("log", trace, x)
-    return natural if base is None else natural / _log(trace, base)
+    return natural if base is ... else natural / _log(trace, base)
 
 
 def _rounding(name: str, trace: Trace, x: Any) -> Any:
     operand = scalar_operand(trace, x)
     if operand.python_type is int:
         return operand
+    if name == "trunc" and not hasattr(operand.python_type, "__trunc__"):
+        raise trace.error("TypeError", f"type {operand.python_type.__name__} doesn't define __trunc__ method")
     return python_int(trace, trace.graph.apply(name, operand.value) if operand.element.kind == "f" else operand.value)
 
 

@@ -134,7 +134,7 @@ def _len(trace: Trace, x: Any) -> Any:
 @eagerly(round)
 def _round(trace: Trace, number: Any, ndigits: Any = None) -> Any:
     x = trace.lift(number)
-    if isinstance(x, Array) or x.element.kind == "c":
+    if not hasattr(x.python_type, "__round__") or x.element.kind == "c":
         raise trace.error("TypeError", f"type {x.python_type.__name__} doesn't define __round__ method")
     if ndigits is None:
         return _int(trace, Scalar(trace, trace.graph.apply("rint", x.value)) if x.element.kind == "f" else x)

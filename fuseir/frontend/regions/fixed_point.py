@@ -214,7 +214,8 @@ class _Pass:
             if not growth.appended or {id(demand.items) for demand in growth.appended} <= search.reserved.keys():
                 raise
         search.merger.hide(self.scope, self.attrs.get("index", ""))
-        search.needed = dynamic_lists.demands_of(ev, growth, search.merger.hidden)
+        # An early pass may not reach an `append` that a later one has found.
+        search.needed = search.reserved | dynamic_lists.demands_of(ev, growth, search.merger.hidden)
         if search.needed != search.reserved:
             return
 
