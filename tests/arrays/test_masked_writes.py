@@ -43,6 +43,12 @@ def through_a_view(x, mask):
     x[::-2][mask[::-2]] = 5
 
 
+def through_a_reshape(x, mask):
+    rows = x[:1000].reshape(-1, 8)
+    rows.reshape(-1)[mask[:1000]] = 5
+    rows[mask[:1000].reshape(-1, 8)] += 1
+
+
 def in_a_loop(x, mask):
     for _ in range(len(x) // 100):
         x[mask] += 1
@@ -53,7 +59,8 @@ def then_read(x, mask):
     return x.real.max()
 
 
-WRITES = [assign, add_in_place, ufunc_where, costly, putmask, place, twice, through_a_view, in_a_loop, then_read]
+WRITES = [assign, add_in_place, ufunc_where, costly, putmask, place, twice, through_a_view]
+WRITES += [through_a_reshape, in_a_loop, then_read]
 CASES = [(write, "f8") for write in WRITES] + [(assign, dtype) for dtype in ("f4", "u1", "i2", "c16", "?")]
 CASES += [(then_read, "u1")]
 

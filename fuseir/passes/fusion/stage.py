@@ -83,6 +83,8 @@ def reads_ahead_safely(stage: Stage, read: Shape) -> bool:
     if not stage.ordered and (written == read or variables <= pinned):
         return True
     facts = stage.domain_facts()
+    if not stage.ordered and written == tuple(map(facts.simplify, read)):  # as through a reshape and back
+        return True
     other = {var: symbol(f"{var}'") for var in variables}
     for var, extent in stage.extents.items():
         facts.declare(f"{var}'", 0, extent - 1)
