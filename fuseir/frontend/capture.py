@@ -76,6 +76,7 @@ def capture(
     """
     shared: Any = ()
     precautions, tried, failures = Precautions(), [], []
+    inexact: Capture | None = None  # its results may have another memory order than NumPy's
     with np.errstate(all="ignore"):
         while True:
             ev, on_arguments = Evaluator(Trace(library, shared=shared), earlier_variants, precautions), []
@@ -83,7 +84,10 @@ def capture(
             try:
                 values = {name: ev.outside.load(value, Argument(name, label=name)) for name, value in arguments.items()}
                 on_arguments = [step for step in ev.outside.steps if _is_on_an_argument(step)]
-                return _finish(ev, function, ev.run(ev.outside.adopt(function), values), on_arguments, is_part)
+                found = _finish(ev, function, ev.run(ev.outside.adopt(function), values), on_arguments, is_part)
+                if precautions.keeps_orders or not (ev.trace.has_merged_orders and _returns_a_matrix(found)):
+                    return found
+                inexact, precautions = found, replace(precautions, keeps_orders=True)
             except Retrace as retrace:
                 shared = retrace.shared
             except Exception as error:
@@ -92,10 +96,16 @@ def capture(
                     return failures[-1]
                 tried.append(precautions)
                 untried = [each for each in _remedies(ev, error) if each not in tried]
+                if not untried and inexact:
+                    return replace(inexact, objection=as_unsupported(failures[-1].error))
                 if not untried:
                     real = (each for each in failures if not isinstance(each.error, _ASK_FOR_A_RETRACE))
                     return next(real, failures[-1])
                 precautions = untried[0]
+
+
+def _returns_a_matrix(found: Capture) -> bool:
+    return any(result.type.rank > 1 for result in found.traced.function.results)
 
 
 def _remedies(ev: Evaluator, error: Exception) -> Iterator[Precautions]:

@@ -75,12 +75,13 @@ def plan_recovery(ev: Evaluation) -> Recovery:
     after_store = {each for op in (() if first_store is None else ops[first_store:]) for each in (op, *op.nested())}
     has_early_stores, objection = False, None
     overwritten: set[Value] = set()
+    small_writes = {op for op in ops if op.is_commit and _writes_a_part(op)}
     for op, commits in _failures(ops, ()) if after_store or ev.errors else ():
         own = ev.errors.get(op.attrs.get("message", ""))
         has_early_stores |= op in after_store
         if op in after_store or (own and not own.is_whole):
             overwritten.update(commit.operands[0] for commit in commits)
-            if any(commit in ops and _writes_a_part(commit) for commit in commits):
+            if not small_writes.isdisjoint(commits):
                 message = "what may raise after a write to part of an array cannot be compiled here"
                 objection = objection or UnsupportedError(message, op.location)
     has_limits, hard_limits, undone = _plan_for_limits(ops)

@@ -505,3 +505,21 @@ def test_a_routine_that_raises_keeps_the_writes_to_swapped_arguments():
             np.linalg.cholesky(np.diag(u))
 
     agrees(f, (X, X * 0, 1), (X, X * 0, 9), raises=True)
+
+
+def test_a_handler_sees_what_the_failed_statement_had_assigned():
+    def with_a_walrus(x, k):
+        y = x
+        try:
+            return (y := x * 2)[k]
+        except IndexError:
+            return y
+
+    def with_two_targets(x, k):
+        y = x
+        with contextlib.suppress(IndexError):
+            y, x[k] = x * 2, 1
+        return y
+
+    for function in (with_a_walrus, with_two_targets):
+        agrees(function, (X, 1), (X, 9), strict=False)

@@ -185,7 +185,7 @@ class _Splitter:
         run: list[ast.stmt] = []
         for node in block:
             bound = names.binds(node)
-            stays = self._stays(node) or (caught & bound and any(_blocks(node)))
+            stays = self._stays(node) or (caught & bound and (any(_blocks(node)) or _binds_midway(node)))
             if not stays:
                 run.append(node)
             if stays or node in self.ends_a_run or (self.late | caught) & bound:
@@ -238,6 +238,13 @@ class _Splitter:
         for each in (each for call in calls for each in ast.walk(call)):
             ast.copy_location(each, run[0])
         return calls
+
+
+def _binds_midway(node: ast.stmt) -> bool:
+    """Whether it may raise after it has assigned a variable, as `y, x[k] = pair` may."""
+    targets = names.walk(node.targets) if isinstance(node, ast.Assign) else ()
+    stores = any(isinstance(each, (ast.Subscript, ast.Attribute)) for each in targets)
+    return stores or any(isinstance(each, ast.NamedExpr) for each in ast.walk(node))
 
 
 def _is_trivial(node: ast.stmt) -> bool:
