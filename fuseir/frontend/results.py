@@ -100,10 +100,8 @@ class Results:
     def _groups(self, result: Any) -> list[list[Array]]:
         outside = self.outside
         stored = [*(each.stored for each in outside.instances), *(each.copy for each in outside.containers.values())]
-        return arrays_in(
-            [result, *(item for each in stored for item in parts(each))],
-            skips=lambda value: id(value) in outside.origins,
-        )
+        roots = [result, *(item for each in stored for item in parts(each))]
+        return arrays_in(roots, skips=lambda value: id(value) in outside.origins)
 
     def require_exact(self) -> None:
         """For results that Python code goes on with. It could tell a copy by its layout, or by a write to an item."""
@@ -207,9 +205,8 @@ class Results:
         if not self.identities.is_frozen(value):
             return self._add(own)
         entry, origins = self.identities.entry(value), self.outside.origins
-        nodes: dict[Entry, Node] = {
-            x: origins[id(x.value)] for x in in_order(entry.candidates) if id(x.value) in origins
-        }
+        from_outside = (each for each in in_order(entry.candidates) if id(each.value) in origins)
+        nodes: dict[Entry, Node] = {each: origins[id(each.value)] for each in from_outside}
         nodes.update(self._merged)
         self._merged.append((entry, made := self._add(self._one_of(entry, nodes, nodes.__getitem__, own))))
         return made

@@ -216,10 +216,9 @@ class Identities:
             caveats = self.caveats(buffer)
             if Caveat.PART in caveats and self.depends_on_zero_trips:
                 raise ZeroTripError("a guard on the trips costs less than a view that is made for every call")
-            is_seen = not buffers.isdisjoint(self.overlaps(buffer)) or (
-                Caveat.STORED in caveats and results[buffer] > 1
-            )
-            if Caveat.LOST in caveats and (Caveat.PART in caveats or is_seen):
+            may_be_copied = Caveat.STORED in caveats and results[buffer] > 1  # as by a reshape of one result
+            is_seen = Caveat.PART in caveats or may_be_copied or not buffers.isdisjoint(self.overlaps(buffer))
+            if Caveat.LOST in caveats and is_seen:
                 raise LostViewError("this array may be a view of another, depending on the path taken")
         if any(not each.param for each in (buffers & self.writes.stale) - results.keys()):
             raise LostViewError("two results may share memory, depending on the path taken")

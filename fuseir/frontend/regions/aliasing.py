@@ -108,10 +108,8 @@ def stranded_views(merger: Merger, columns: Sequence[Sequence[Any]]) -> list[Str
             if is_nameable and not (entry.which or start.is_old_buffer(buffer) or buffer.swapped):
                 views[buffer].append(view)
         for buffer, each in views.items():
-            wholes = (
-                x for x in in_order(options) if x.value.buffer is buffer and x.value.is_whole and x.value.writeable
-            )
-            base = table.copy_under(each[0]) or next(wholes, None)
+            wholes = [x for x in options if x.value.buffer is buffer and x.value.is_whole and x.value.writeable]
+            base = table.copy_under(each[0]) or next(iter(in_order(wholes)), None)
             found.append(Stranded(arm, base.value if base else Array(table.trace, buffer), each))
     return found
 
