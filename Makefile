@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # Without bytecode files, each process that a test starts would compile the whole package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint check-install fuzz numpy-tests bench docs clean
+.PHONY: demo test test-gpu bench-gpu lint check-install fuzz numpy-tests bench docs clean
 
 demo: $(VENV)/.installed
 	$(BIN)/fuseir dump examples/chain.fuse
@@ -15,6 +15,14 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto --dist worksteal
+
+# These two need an NVIDIA GPU. CuPy and torch are used if they are installed, and the benchmark needs CuPy.
+test-gpu: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 4 tests/cuda --gpu
+	$(BIN)/python -m tests.fuzz --device cuda --programs 500 --seconds 240
+
+bench-gpu: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/gpu.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -3,7 +3,7 @@
 from fuseir.api import clear_caches, compile, explain, interpret, parse
 from fuseir.derivatives import custom_vjp, grad, stop_gradient, value_and_grad, vjp
 from fuseir.dispatch import FallbackWarning, jit, trace
-from fuseir.errors import DTypeError, FuseIRError, MismatchError, ParseError, ShapeError, UnsupportedError
+from fuseir.errors import DeviceError, DTypeError, FuseIRError, MismatchError, ParseError, ShapeError, UnsupportedError
 from fuseir.ir.printer import Module
 from fuseir.program import Program
 from fuseir.runtime.threads import set_num_threads
@@ -11,6 +11,7 @@ from fuseir.version import VERSION as __version__
 
 __all__ = [
     "DTypeError",
+    "DeviceError",
     "FallbackWarning",
     "FuseIRError",
     "MismatchError",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copyreg
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -35,9 +36,12 @@ def parse(source: ProgramSource) -> Module:
     raise DTypeError(f"a program is IR text, a Path or a Module, not {type(source).__name__}", help=help)
 
 
-def compile(source: ProgramSource, *, fast_math: bool = False) -> Program:
-    """Compile IR text, a `Path` or a `Module` to native code. Call the result with NumPy arrays."""
-    return Program(parse(source), Options(fast_math=fast_math))
+def compile(source: ProgramSource, *, fast_math: bool = False, device: str | None = None) -> Program:
+    """Compile IR text, a `Path` or a `Module` to native code. Call the result with arrays.
+
+    Arrays of CuPy or torch run on their GPU. With `device="cuda"`, NumPy arrays are copied to one and back.
+    """
+    return Program(parse(source), Options(fast_math, device))
 
 
 def interpret(source: ProgramSource, /, *arguments: Any) -> Any:
@@ -61,6 +65,8 @@ def clear_caches() -> None:
     """Drop the code that `jit` functions hold, and give pooled memory back to the system. Code on disk stays."""
     clear_variants()
     memory.release()
+    if devices := sys.modules.get("fuseir.runtime.cuda.devices"):  # it is loaded with the first program for a GPU
+        devices.release_memory()
 
 
 # Ops hold functions, which do not pickle; text does.

@@ -99,7 +99,8 @@ def _compiled(derived: Any) -> Jit[..., Any]:
 
 @functools.lru_cache(maxsize=32)
 def _compile_once(derived: Any) -> Jit[..., Any]:
-    return jit(derived, fast_math=unwrapped(derived.fn)[1].fast_math)
+    options = unwrapped(derived.fn)[1]
+    return jit(derived, fast_math=options.fast_math, device=options.device)
 
 
 # grad and value_and_grad

@@ -92,6 +92,10 @@ class RangeError(FuseIRError, OverflowError):
     """A Python scalar that does not fit its type."""
 
 
+class DeviceError(FuseIRError, RuntimeError):
+    """A GPU that is missing or has failed, or arrays that cannot be used on it together."""
+
+
 class AllocationError(FuseIRError, MemoryError):
     """An array too large to allocate."""
 

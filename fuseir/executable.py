@@ -14,6 +14,7 @@ from fuseir.ir.convention import Convention
 from fuseir.ir.core import Function, Op
 from fuseir.ops import OPS
 from fuseir.runtime import entry
+from fuseir.runtime.program import Fail
 
 Array = np.ndarray[Any, Any]
 
@@ -33,6 +34,7 @@ class Image:
     object_code: bytes
     checks: list[tuple[str, str, int, int]]  # error, message, sizes shown, place
     routines: list[tuple[str, dict[str, Any], int]]  # op, attributes, place
+    device: dict[str, Any] | None = None  # the fields of a `DeviceImage`
 
     @staticmethod
     def places(function: Function) -> dict[Location | None, int]:
@@ -51,19 +53,33 @@ class Image:
         )
 
     def to_bytes(self) -> bytes:
-        return json.dumps([self.checks, self.routines]).encode() + b"\0" + self.object_code
+        return json.dumps([self.checks, self.routines, self.device]).encode() + b"\0" + self.object_code
 
     @staticmethod
     def from_bytes(payload: bytes) -> Image:
         tables, _, object_code = payload.partition(b"\0")
         return Image(object_code, *json.loads(tables))
 
-    def load(self, convention: Convention, locations: Sequence[Location | None], compiled: bool) -> Executable:
-        checks, routines = self.checks, self.routines
+    def _failure(self, locations: Sequence[Location | None]) -> Fail:
+        checks = self.checks
 
         def fail(number: int, shown: Sequence[int]) -> BaseException:
             error, message, count, place = checks[number - 1]
             return failed_check(error, message, shown[:count], locations[place])
+
+        return fail
+
+    def load_for_gpu(self, function: Function, convention: Convention, ordinal: int) -> Callable[..., Any]:
+        from fuseir.runtime.cuda.calls import DeviceProgram
+        from fuseir.runtime.cuda.modules import DeviceImage
+
+        assert self.device
+        fail, shapes = self._failure(list(self.places(function))), [result.shape for result in function.results]
+        image = DeviceImage(**self.device)
+        return DeviceProgram(self.object_code, image, convention, fail, function.dims, shapes, ordinal)
+
+    def load(self, function: Function, convention: Convention) -> Callable[..., Any]:
+        routines, locations = self.routines, list(self.places(function))
 
         def library(number: int, inputs: list[Array], outputs: list[Array]) -> None:
             name, attrs, place = routines[number]
@@ -78,4 +94,4 @@ class Image:
             for output, result in zip(outputs, results, strict=True):
                 output[...] = result
 
-        return Executable(entry.load(self.object_code, convention, fail=fail, library=library), compiled)
+        return entry.load(self.object_code, convention, fail=self._failure(locations), library=library)

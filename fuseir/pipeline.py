@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from fuseir import environment
 from fuseir.codegen.cpu.program import Code, emit_program
 from fuseir.errors import VerifyError
 from fuseir.executable import Executable, Image
 from fuseir.ir.convention import Convention
-from fuseir.ir.core import Function
+from fuseir.ir.core import Family, Function
 from fuseir.ir.printer import to_text
 from fuseir.loop_ir.nodes import Program
 from fuseir.loop_ir.printer import program_to_text
@@ -50,20 +52,54 @@ PREPARATION: dict[str, Callable[[Function], Function]] = {
 
 @dataclass(frozen=True)
 class Backend:
-    """All that depends on the kind of machine."""
+    """All that depends on the kind of machine. Its passes stand in order, by the names that the CLI uses."""
 
+    target: Callable[[], Target]
+    tensor_passes: Mapping[str, Callable[[Function], Function]]
     tuning: Tuning
     lower_launch: LowerLaunch
-    loop_passes: Mapping[str, LoopPass]  # in order, by the names that the CLI uses
+    loop_passes: Mapping[str, LoopPass]
+    program_passes: Mapping[str, Callable[[Program, Convention], Program]]
     emit: Callable[[Program, Convention, Target, bool], Code]  # the last argument is `fast_math`
 
 
-CPU = Backend(TUNING, lower_launch, LOOP_PASSES, emit_program)
+CPU = Backend(host.current_target, PREPARATION, TUNING, lower_launch, LOOP_PASSES, {}, emit_program)
+
+
+@functools.cache
+def cuda() -> Backend:
+    """Loaded on first use, so that `import fuseir` stays quick."""
+    from fuseir.codegen.cuda import program
+    from fuseir.passes.cuda import coverage, lower, residence, scans
+
+    return Backend(
+        host.gpu_target,
+        {**PREPARATION, "coverage": coverage.require_device_code, "scans": scans.split_scans},
+        lower.TUNING,
+        lower.lower_launch,
+        lower.LOOP_PASSES,
+        {"residence": residence.place_scalars},
+        program.emit_program,
+    )
 
 
 @dataclass(frozen=True)
 class Options:
     fast_math: bool = False
+    device: str | None = None  # None leaves it to FUSEIR_DEVICE, and to where the arrays are
+
+    def __post_init__(self) -> None:
+        if self.device is not None:
+            environment.gpu_named(self.device)
+
+    @property
+    def gpu(self) -> int | None:
+        """The number of the GPU that NumPy arrays are copied to, if any."""
+        return environment.gpu_named(self.device) if self.device else environment.default_gpu()
+
+    @property
+    def backend(self) -> Backend:
+        return CPU if self.gpu is None else cuda()
 
 
 @dataclass(frozen=True)
@@ -88,10 +124,10 @@ class Compilation:
         convention: Convention,
         options: Options,
         target: Target | None = None,
-        backend: Backend = CPU,
     ) -> None:
         self.function, self.convention, self.options = function, convention, options
-        self.target, self.backend = target or host.current_target(), backend
+        self.backend = options.backend
+        self.target = target or self.backend.target()
         self._records: list[PassRecord] = []
 
     def _run(self, name: str, work: Callable[[], T], render: Callable[[T], str]) -> T:
@@ -113,10 +149,15 @@ class Compilation:
         return program.map_kernels(lambda kernel: loop_pass(kernel, self.target))
 
     @cached_property
-    def plan(self) -> Plan:
+    def prepared(self) -> Function:
         function = self.function
-        for name, tensor_pass in PREPARATION.items():
+        for name, tensor_pass in self.backend.tensor_passes.items():
             function = self._run(name, partial(tensor_pass, function), to_text)
+        return function
+
+    @cached_property
+    def plan(self) -> Plan:
+        function = self.prepared
         placement = self._run("bufferize", lambda: bufferize(function, self.convention), lambda p: to_text(p.function))
         return self._run("fuse", lambda: fuse(placement, self.backend.tuning), lambda plan: to_text(with_kernels(plan)))
 
@@ -125,6 +166,8 @@ class Compilation:
         program = self._run_on_loops("nests", partial(lower, self.plan, self.backend.lower_launch))
         for name, loop_pass in self.backend.loop_passes.items():
             program = self._run_on_loops(name, partial(self._on_each_kernel, loop_pass, program))
+        for name, program_pass in self.backend.program_passes.items():
+            program = self._run_on_loops(name, partial(program_pass, program, self.convention))
         return self._run_on_loops("allocate", partial(allocate, program))
 
     @cached_property
@@ -146,11 +189,29 @@ class Compilation:
 
     @property
     def llvm(self) -> str:
-        return self.code.llvm
+        """For a GPU, the kernels come first, and then the host's module."""
+        code = self.code
+        return f"{code.device.llvm}\n; The host program\n{code.llvm}" if code.device else code.llvm
 
     @cached_property
     def asm(self) -> str:
+        if device := self.code.device:
+            return objects.assembly(device.llvm, self.target, objects.inline_helpers)
         return objects.assembly(self.llvm, self.target)
+
+    def image(self, is_simulated: bool) -> Image:
+        code, places = self.code, Image.places(self.function)
+        object_code = objects.compile_object(code.llvm, self.target.host or self.target)
+        image = Image.of(object_code, code.checks, code.routines, places)
+        if not code.device:
+            return image
+        device = {
+            "code": code.device.llvm if is_simulated else self.asm,
+            "kernels": code.device.kernels,
+            "tables": [table.hex() for table in code.device.tables],
+            "has_products": any(op.family is Family.LIBRARY for op in self.prepared.body.walk()),
+        }
+        return replace(image, device=device)
 
     @cached_property
     def summary(self) -> Summary:
@@ -162,34 +223,45 @@ class Compilation:
         return self._records
 
 
+def require_code(function: Function, options: Options) -> None:
+    """Raises `UnsupportedError` at an op that the device cannot run. Only a library op can be one."""
+    if options.gpu is not None and any(op.family is Family.LIBRARY for op in function.body.walk()):
+        assert Compilation(function, Convention.of(function), options).prepared
+
+
 def build(function: Function, convention: Convention, options: Options) -> Executable:
     """Compile the function, unless the disk cache holds its code."""
-    target = host.current_target()
-    places = Image.places(function)
+    target, gpu, places = options.backend.target(), options.gpu, Image.places(function)
+    is_simulated = gpu is not None and environment.simulates_cuda()
     key = [
         to_text(function),
         str([places[op.location] for op in function.body.walk()]),
-        repr((convention, options, target)),
+        repr((convention, options.fast_math, target, is_simulated)),
     ]
     if payload := cache.load(key):
-        return Image.from_bytes(payload).load(convention, list(places), compiled=False)
-    # Such a fault in tracing would compile without complaint, to code that reads unwritten memory.
-    assert not function.body.captures, "a value is used outside the region that makes it"
-    code = Compilation(function, convention, options, target).code
-    image = Image.of(objects.compile_object(code.llvm, target), code.checks, code.routines, places)
-    cache.store(key, image.to_bytes())
-    return image.load(convention, list(places), compiled=True)
+        image = Image.from_bytes(payload)
+    else:
+        # Such a fault in tracing would compile without complaint, to code that reads unwritten memory.
+        assert not function.body.captures, "a value is used outside the region that makes it"
+        image = Compilation(function, convention, options, target).image(is_simulated)
+        cache.store(key, image.to_bytes())
+    call = image.load(function, convention) if gpu is None else image.load_for_gpu(function, convention, gpu)
+    return Executable(call, compiled=not payload)
 
 
-def _on_its_own(stage: Callable[[Compilation], Any]) -> Callable[[Function], Function]:
-    return lambda function: stage(Compilation(function, Convention.of(function), Options()))
+def tensor_passes(options: Options) -> dict[str, Callable[[Function], Function]]:
+    """Passes from tensor IR to tensor IR, by the names that the CLI uses."""
+
+    def compiled(function: Function) -> Compilation:
+        return Compilation(function, Convention.of(function), options)
+
+    return {
+        "simplify": simplify,
+        "dce": remove_dead_code,
+        **PREPARATION,
+        "bufferize": lambda function: compiled(function).plan.stages.placement.function,
+        "fuse": lambda function: compiled(function).fused,
+    }
 
 
-# Passes from tensor IR to tensor IR, by the names that the CLI uses.
-TENSOR_PASSES: dict[str, Callable[[Function], Function]] = {
-    "simplify": simplify,
-    "dce": remove_dead_code,
-    **PREPARATION,
-    "bufferize": _on_its_own(lambda compilation: compilation.plan.stages.placement.function),
-    "fuse": _on_its_own(lambda compilation: compilation.fused),
-}
+TENSOR_PASSES = tensor_passes(Options())

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fuseir import environment, interpreter, pipeline
-from fuseir.errors import DTypeError, FuseIRError, Location, RangeError, ShapeError
+from fuseir.errors import DeviceError, DTypeError, FuseIRError, Location, RangeError, ShapeError
 from fuseir.ir.convention import Convention, is_native, written_params
 from fuseir.ir.core import Function, Value
 from fuseir.ir.printer import Module
 from fuseir.ops import control
+from fuseir.runtime.cuda.libraries import library_of, place_of
+from fuseir.runtime.cuda.resident import ResidentCall
 from fuseir.text.divisors import check_divisors, guard_divisors
 from fuseir.tolerance import check_against_interpreter
 
@@ -35,7 +38,7 @@ class Program:
             (at, param) for at, param in enumerate(function.params) if not param.shape and at not in self._written
         ]
         self._disabled, self._checked = environment.is_set("FUSEIR_DISABLE"), environment.is_set("FUSEIR_CHECK")
-        self._variants: dict[Convention, Callable[..., Any]] = {}
+        self._variants: dict[Hashable, Callable[..., Any]] = {}
         self._latest = self._variant(self._dense)
 
     def __call__(self, *arguments: Any) -> Any:
@@ -53,6 +56,8 @@ class Program:
 
     def _call_again(self, arguments: list[Any]) -> Any:
         """Try the cheap remedies before looking at each argument."""
+        if any(map(library_of, arguments)):
+            return self._call_on_gpu(arguments)
         if len(arguments) == self._arity:
             for at, param in self._scalars:
                 if (
@@ -75,6 +80,38 @@ class Program:
             # A written argument overlaps another, or there is no code for this layout.
             results = self._run(self._variants[self._dense], [_copy(each) for each in arguments], arguments)
         assert results is not NotImplemented
+        return results
+
+    def _call_on_gpu(self, arguments: list[Any]) -> Any:
+        """The arrays stay where they are, and any other scalar is passed by value."""
+        function, options = guard_divisors(self.module.function), self._options
+        by_value = [at for at, _ in self._scalars if at < len(arguments) and not library_of(arguments[at])]
+        library, ordinal = place_of([each for at, each in enumerate(arguments) if at not in by_value])
+        if options.device == "cpu":
+            raise DeviceError(
+                f"a program for the CPU cannot take the arrays of {library.name}", help="leave out device="
+            )
+
+        def attempt(arguments: list[Any]) -> Any:
+            shown = as_on_the_host(self.module, arguments)
+            _check_assumptions(function, shown)
+            passed = [shown[at] if at in by_value else each for at, each in enumerate(arguments)]
+            key = convention, _ = Convention.of(function, shown), tuple(map(type, passed))
+            if key not in self._variants:
+                program: Any = pipeline.build(function, convention, replace(options, device=f"cuda:{ordinal}")).call
+                self._variants[key] = ResidentCall(program, passed, self._written)
+            self._latest = self._variants[key]
+            return self._latest(*passed)
+
+        if (results := attempt(arguments)) is NotImplemented:  # a written argument overlaps another
+            apart = [each if at in by_value else library.copy(each) for at, each in enumerate(arguments)]
+            try:
+                results = attempt(apart)
+            finally:
+                for at in self._written:
+                    arguments[at][...] = apart[at]
+        if results is NotImplemented:
+            raise interpreter.AssumptionError("the arguments do not meet what the program assumes")
         return results
 
     def _variant(self, convention: Convention) -> Callable[..., Any]:
@@ -111,6 +148,13 @@ class Program:
                 if passed[at] is not originals[at]:
                     np.copyto(originals[at], passed[at])
         return results
+
+
+def as_on_the_host(module: Module, arguments: Sequence[Any]) -> list[Any]:
+    """The checked arguments of a call on a GPU: a proxy for each array that is there, and NumPy scalars."""
+    proxies = [library.proxy(each) if (library := library_of(each)) else each for each in arguments]
+    pairs = zip(checked_arguments(module, proxies), arguments, strict=True)
+    return [each if library_of(given) or each.ndim else each[()] for each, given in pairs]
 
 
 def readable(argument: Any) -> Any:

@@ -1,4 +1,6 @@
-"""The CPU that code is compiled for."""
+"""The processor that code is compiled for."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
 
@@ -8,6 +10,7 @@ class Target:
     triple: str
     cpu: str
     features: str  # as LLVM spells them: "+avx2,-avx512f"
+    host: Target | None = None  # of a GPU: the CPU that drives it
 
     def has(self, feature: str) -> bool:
         return f"+{feature}," in f"{self.features},"

@@ -19,3 +19,7 @@ def pytest_configure(config):
     cache = tempfile.TemporaryDirectory(prefix="fuseir-tests-", ignore_cleanup_errors=True)
     os.environ["FUSEIR_CACHE_DIR"] = cache.name
     config.add_cleanup(cache.cleanup)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run tests/cuda on a real GPU, in place of the simulator")

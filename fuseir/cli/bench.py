@@ -54,7 +54,9 @@ def bench(options: argparse.Namespace) -> None:
         copy_speed = timing.copy_bandwidth(threads)
         kernels = table("kernel", "source", "time", "moves", "GB/s", "of a copy", left=2)
         launches = [(segment, op) for segment in report._segments for op in segment.kernels]
-        for at, (kernel, (segment, op)) in enumerate(zip(report.kernel_details, launches, strict=True), 1):
+        on_gpu = subject.compiler_options.gpu is not None
+        launches = [] if on_gpu else launches  # the copies would hide each kernel's own time
+        for at, (kernel, (segment, op)) in enumerate(zip(report.kernel_details, launches, strict=False), 1):
             begin(f"timing kernel {at}", steps)
             kernels.add_row(*_row(at, kernel, _kernel_seconds(segment, op), copy_speed))
     lines: list[RenderableType] = [
@@ -66,6 +68,8 @@ def bench(options: argparse.Namespace) -> None:
         Text.assemble(f"fuseir   {in_seconds(native):>8}  ", (f"speed-up {numpy / native:.1f}x", "bold")),
     ]
     copy = f"A copy of main memory moves {copy_speed / 1e9:.1f} GB/s on {counted(threads, 'thread')}."
+    if on_gpu:
+        lines += ["", "The time includes copying the arrays to the GPU and back."]
     if launches:
         lines += ["", kernels, "", f"{copy} Data in a cache can go faster."]
     print_table(Group(*lines))

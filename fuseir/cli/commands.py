@@ -16,7 +16,7 @@ from fuseir.cli.subjects import Subject, TextSubject, open_subject
 from fuseir.errors import FuseIRError, UnsupportedError
 from fuseir.ir.printer import to_text
 from fuseir.ir.verifier import verify
-from fuseir.pipeline import TENSOR_PASSES
+from fuseir.pipeline import tensor_passes
 from fuseir.report import terminal
 from fuseir.report.explain import describe_value, explain_at_sizes
 from fuseir.report.listing import listing
@@ -136,9 +136,10 @@ def _print_times(segment: Segment) -> None:
 
 def opt(options: argparse.Namespace) -> None:
     """Run the named passes on the tensor IR, and print the result."""
-    stages = [open_subject(options).module().function]
+    subject = open_subject(options)
+    stages, passes = [subject.module().function], tensor_passes(subject.compiler_options)
     for name in options.passes:
-        stages.append(TENSOR_PASSES[name](stages[-1]))
+        stages.append(passes[name](stages[-1]))
         verify(stages[-1])
     if options.diff:
         output.print_diffs(to_text(stages[0]), zip(options.passes, map(to_text, stages[1:]), strict=True))

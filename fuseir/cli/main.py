@@ -89,6 +89,7 @@ def _command(subparsers: Subparsers, command: Callable[[argparse.Namespace], Non
         "--dim", action="append", default=[], type=_dim, metavar="NAME=SIZE", help="a dim's size (default: up to 1024)"
     )
     group.add_argument("--fast-math", action="store_true", help="allow fused multiply-adds and reciprocals")
+    group.add_argument("--device", help="cpu, cuda, or cuda:1 for another GPU (default: FUSEIR_DEVICE, or cpu)")
     group.add_argument("--traceback", action="store_true", help="show Python's traceback for an error")
     return parser
 

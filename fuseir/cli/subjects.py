@@ -37,6 +37,7 @@ class Subject(ABC):
     def __init__(self, options: argparse.Namespace) -> None:
         self.inputs: list[str] = getattr(options, "inputs", [])
         self.options, self.random = options, np.random.default_rng(0)
+        self.compiler_options = Options(options.fast_math, options.device)
 
     @property
     @abstractmethod
@@ -96,10 +97,10 @@ class TextSubject(Subject):
         return self._module
 
     def report(self) -> Report:
-        return explain_at_sizes(self.function, Options(fast_math=self.options.fast_math), self.dims)
+        return explain_at_sizes(self.function, self.compiler_options, self.dims)
 
     def compile(self) -> Callable[..., Any]:
-        return fuseir.compile(self._module, fast_math=self.options.fast_math)
+        return fuseir.Program(self._module, self.compiler_options)
 
     def check(self, results: Sequence[Any], arguments_after: Sequence[Any]) -> str:
         exact = check_against_interpreter(
@@ -122,7 +123,8 @@ class ScriptSubject(Subject):
         # What the script prints must not get into JSON or IR that is piped on.
         with contextlib.redirect_stdout(sys.stderr):
             self.function = _load_function(path, name)
-        self._plain, self._own_options = unwrapped(self.function)
+        self._plain, own = unwrapped(self.function)
+        self.compiler_options = Options(options.fast_math or own.fast_math, options.device or own.device)
 
     @cached_property
     def arguments(self) -> list[Any]:
@@ -140,10 +142,10 @@ class ScriptSubject(Subject):
 
     def report(self) -> Report:
         with contextlib.redirect_stdout(io.StringIO()):
-            return fuseir.explain(self.compile() if self.options.fast_math else self.function, *self.arguments)
+            return fuseir.explain(self.compile(), *self.arguments)
 
     def compile(self) -> Callable[..., Any]:
-        return fuseir.jit(self._plain, fast_math=self.options.fast_math or self._own_options.fast_math)
+        return fuseir.jit(self._plain, fast_math=self.compiler_options.fast_math, device=self.compiler_options.device)
 
     def check(self, results: Sequence[Any], arguments_after: Sequence[Any]) -> str:
         testing.assert_matches_numpy(self.compile(), *self.arguments)

@@ -134,22 +134,28 @@ def _restore(target: Any, options: Options, strict: bool, syntax: list[tuple[Any
 
 
 @overload
-def jit(fn: Callable[P, R], *, strict: bool = False, fast_math: bool = False) -> Jit[P, R]: ...
+def jit(
+    fn: Callable[P, R], *, strict: bool = False, fast_math: bool = False, device: str | None = None
+) -> Jit[P, R]: ...
 @overload
-def jit(*, strict: bool = False, fast_math: bool = False) -> Callable[[Callable[P, R]], Jit[P, R]]: ...
-def jit(fn: Any = None, *, strict: bool = False, fast_math: bool = False) -> Any:
+def jit(
+    *, strict: bool = False, fast_math: bool = False, device: str | None = None
+) -> Callable[[Callable[P, R]], Jit[P, R]]: ...
+def jit(fn: Any = None, *, strict: bool = False, fast_math: bool = False, device: str | None = None) -> Any:
     """Compile a NumPy function when it is called. It does what it did before, faster.
 
     What cannot be compiled runs in Python, or raises `UnsupportedError` if `strict` is set.
     `fast_math` allows fused multiply-adds and reciprocals, which change the last bits.
+    Arrays of CuPy or torch run on their GPU. With `device="cuda"`, NumPy arrays are copied to one and back.
     """
+    options = Options(fast_math, device)
     if fn is None:
-        return functools.partial(jit, strict=strict, fast_math=fast_math)
+        return functools.partial(jit, strict=strict, fast_math=fast_math, device=device)
     if isinstance(fn, (staticmethod, classmethod)):
-        return type(fn)(jit(fn.__func__, strict=strict, fast_math=fast_math))
+        return type(fn)(jit(fn.__func__, strict=strict, fast_math=fast_math, device=device))
     if not callable(fn):
         raise DTypeError(f"jit takes a function, not {type(fn).__name__}", help="for IR text, use fuseir.compile")
-    return Jit(fn.__wrapped__ if isinstance(fn, Jit) else fn, SharedState(Options(fast_math=fast_math), strict))
+    return Jit(fn.__wrapped__ if isinstance(fn, Jit) else fn, SharedState(options, strict))
 
 
 # Inside a compiled function, `jit` has nothing to add.

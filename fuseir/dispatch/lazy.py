@@ -1,32 +1,37 @@
-"""Calls with Dask arrays: how they are traced, and where they break if they cannot be partitioned."""
+"""Calls with arrays that are not in this process's memory: how they are traced, and where they break."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import Any
 
 from fuseir.chunked import ChunkedCall, is_dask_array, memory_order, unfit
+from fuseir.dispatch import devices
+from fuseir.dispatch.devices import Proxies
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays.parameters import LazyArray
 from fuseir.frontend.capture import Capture, Failure, capture
 from fuseir.frontend.model.guards import Argument, Computed, Guard, Guards, Known, Source, Test
 from fuseir.pipeline import Options
+from fuseir.runtime.cuda.libraries import library_of
 
 
 def capture_call(
     function: FunctionType, arguments: dict[str, Any], earlier_variants: int = 0, is_part: bool = False
 ) -> Capture | Failure:
-    """As `capture`, with a Dask array traced as the NumPy array that it stands for."""
+    """As `capture`, with an array of Dask's or on a GPU traced as the NumPy array that it stands for."""
+    proxies = Proxies()
     outcome = capture(
-        function, arguments, earlier_variants, functools.partial(_example, is_part=is_part), is_part=is_part
+        function, arguments, earlier_variants, lambda x: _example(proxies.of(x), is_part), is_part=is_part
     )
     if isinstance(outcome, Failure):
+        proxies.require_python_for(outcome.error)
         given = ((Argument(name), value) for name, value in arguments.items())
-        return dataclasses.replace(outcome, guards=_chunked_alike(outcome.guards, given))
-    return dataclasses.replace(outcome, inputs=[x.source if type(x) is LazyArray else x for x in outcome.inputs])
+        return dataclasses.replace(outcome, guards=_placed_alike(outcome.guards, given))
+    inputs = [x.source if type(x) is LazyArray else proxies.original(x) for x in outcome.inputs]
+    return dataclasses.replace(outcome, inputs=inputs)
 
 
 def _example(value: Any, is_part: bool = False) -> Any:
@@ -55,18 +60,20 @@ def chunked_call(
     return call
 
 
-def compiles_whole(found: Capture) -> bool:
+def compiles_whole(found: Capture, options: Options) -> bool:
     try:
-        return not is_lazy(found) or bool(chunked_call(found, Options()))
+        return bool(devices.options_for(found, options) and (not is_lazy(found) or chunked_call(found, options)))
     except UnsupportedError:
         return False
 
 
 def failure(function: FunctionType, arguments: dict[str, Any], found: Capture, error: UnsupportedError) -> Failure:
-    """A break at the expression that cannot be partitioned, for calls that are chunked as this one is."""
+    """A break at the expression that cannot be partitioned or run on a GPU, for calls whose arrays are as here."""
     inputs = zip(found.origins, found.inputs, strict=True)
-    guards = _chunked_alike(found.guards, inputs)
-    again = capture(function, arguments, example=_example, refusal=error)
+    guards = _placed_alike(found.guards, inputs)
+    proxies = Proxies()
+    again = capture(function, arguments, example=lambda x: _example(proxies.of(x)), refusal=error)
+    proxies.require_python_for(error)
     return (
         dataclasses.replace(again, error=error, guards=guards) if isinstance(again, Failure) else Failure(error, guards)
     )
@@ -76,11 +83,17 @@ def _chunking(value: Any) -> Any:
     return (unfit(value) or tuple(count > 1 for count in value.numblocks)) if is_dask_array(value) else None
 
 
-def _chunked_alike(guards: Guards, found: Iterable[tuple[Source, Any]]) -> Guards:
-    """Without these, a break for Dask's sake would also take the calls with NumPy arrays."""
+def _placed_alike(guards: Guards, found: Iterable[tuple[Source, Any]]) -> Guards:
+    """Without these, a break for the sake of Dask or a GPU would also take the calls with NumPy arrays."""
+    found = list(found)
     tests = [
         Guard(Computed(_chunking, (source,)), Test.EQUALS, Known(_chunking(value)), "which axes are chunked")
         for source, value in found
         if is_dask_array(value)
+    ]
+    tests += [
+        Guard(source, Test.HAS_TYPE, Known(type(value)), "which arrays are on a GPU")
+        for source, value in found
+        if library_of(value)
     ]
     return [*guards, *tests]

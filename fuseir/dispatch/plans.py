@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fuseir.dispatch import lazy
+from fuseir.dispatch import devices, lazy
 from fuseir.dispatch.jitted import Jit, as_function, copied, unwrapped
 from fuseir.dispatch.variants import SharedState, Variants
 from fuseir.errors import Location
@@ -49,18 +50,19 @@ def plan(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any])
             stages = lazy.chunked_call(found, options).first_tasks(traced.prepare(found.inputs) or [])
             parts.extend(CompiledPart(each, Convention.of(each), options, arguments) for each, arguments in stages)
             return
-        arguments = traced.prepare(found.inputs) or []
-        parts.append(CompiledPart(traced.function, traced.convention, options, arguments))
+        arguments = traced.prepare(devices.as_numpy(found)) or []
+        parts.append(CompiledPart(traced.function, traced.convention, devices.options_for(found, options), arguments))
 
     def record_and_protect(found: Capture) -> None:
         record(found)
-        pairs = zip(found.traced.prepare(found.inputs) or [], found.traced.convention.params, strict=False)
-        written.extend((array, array.copy()) for array, passing in pairs if passing.written)
+        arguments = found.inputs if devices.is_resident(found) else found.traced.prepare(found.inputs)
+        pairs = zip(arguments or [], found.traced.convention.params, strict=False)
+        written.extend((array, copy.deepcopy(array)) for array, passing in pairs if passing.written)
 
     shared = SharedState(options, on_capture=record_and_protect)
     outcome = lazy.capture_call(function, Signature(function).bind(*args, **kwargs))
     is_strict = isinstance(owner := getattr(fn, "__func__", fn), Jit) and owner.shared.strict
-    if isinstance(outcome, Capture) and (is_strict or not outcome.objection) and lazy.compiles_whole(outcome):
+    if isinstance(outcome, Capture) and (is_strict or not outcome.objection) and lazy.compiles_whole(outcome, options):
         record(outcome)
     else:
         args, kwargs = copied((tuple(args), dict(kwargs)))

@@ -17,7 +17,7 @@ from typing import Any
 
 from fuseir import environment, pipeline
 from fuseir.chunked import with_numpy_rules
-from fuseir.dispatch import causes, checking, lazy, shortcuts, signals
+from fuseir.dispatch import causes, checking, devices, lazy, shortcuts, signals
 from fuseir.errors import FuseIRError, Location, UnsupportedError
 from fuseir.executable import Executable
 from fuseir.frontend import entry
@@ -174,6 +174,8 @@ class Variants:
         shared, function = self.shared, self.function
         if environment.is_set("FUSEIR_DISABLE") and not shared.on_capture:
             return self._add(function, lambda _: None)
+        if not shared.on_capture:
+            devices.require_gpu(shared.options)
         arguments = self.signature.bind(*args, **kwargs)
         cause = self._latest and f"{function.__name__}: {causes.why_not(self._latest, arguments)}"
         if len(self._chain) >= MOST_VARIANTS:
@@ -191,14 +193,15 @@ class Variants:
             return functools.partial(self._raise_for_real, outcome)
         # In Python, even `np.asarray(x)` would gather a Dask array.
         is_lazy = lazy.is_lazy(outcome)
-        if self._is_part and not (is_lazy or causes.has_array_work(outcome)):
+        if self._is_part and not (is_lazy or devices.is_resident(outcome) or causes.has_array_work(outcome)):
             return self._in_python(outcome.on_arguments, function)
         if shared.strict:
             outcome = replace(outcome, recovery=outcome.recovery.without_limits())
         if outcome.objection and not shared.strict:
             return self._split(lazy.failure(function, arguments, outcome, outcome.objection), arguments)
         try:
-            chunked = lazy.chunked_call(outcome, shared.options, shared.count, self._is_part) if is_lazy else None
+            options = devices.options_for(outcome, shared.options)
+            chunked = lazy.chunked_call(outcome, options, shared.count, self._is_part) if is_lazy else None
         except UnsupportedError as error:
             return self._split(lazy.failure(function, arguments, outcome, error), arguments)
         if shared.on_capture:
@@ -209,7 +212,7 @@ class Variants:
             executable = (
                 Executable(chunked, compiled=False)
                 if chunked
-                else pipeline.build(traced.function, traced.convention, shared.options)
+                else pipeline.build(traced.function, traced.convention, options)
             )
         except UnsupportedError as error:
             return self._split(Failure(error, outcome.on_arguments), arguments)
@@ -222,14 +225,15 @@ class Variants:
         shared.programs += 1
         shared.causes += [cause] if cause else []
         self._latest = causes.Conditions.of(outcome)
-        call = outcome.traced.adapt(executable.call)
+        is_resident = devices.is_resident(outcome)
+        call = devices.resident_call(outcome, executable.call) if is_resident else outcome.traced.adapt(executable.call)
         variant = entry.compiled_entry(self.signature, outcome, call)
-        if (shared.check or environment.is_set("FUSEIR_CHECK")) and not chunked:
+        if (shared.check or environment.is_set("FUSEIR_CHECK")) and not (chunked or is_resident):
             checked = checking.Checked(self.signature, outcome, variant, shared.options.fast_math)
             return self._add(checked, functools.partial(setattr, checked, "otherwise"))
         if chunked:  # under `np.errstate`, the entry runs the plain function
             return self._add_entry(variant, with_numpy_rules(function, variant))
-        is_direct = call is executable.call
+        is_direct = not outcome.traced.adapter
         return self._add_entry(
             variant, shortcuts.past_guards(self.signature, outcome, call, variant) if is_direct else None
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,10 @@ class Passing:
     @property
     def rank(self) -> int:
         return len(self.order)
+
+    @cached_property
+    def is_c_ordered(self) -> bool:
+        return self.order == tuple(range(self.rank))
 
     @staticmethod
     def of(argument: Any, written: bool = False) -> Passing:

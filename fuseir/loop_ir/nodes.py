@@ -7,7 +7,7 @@ A stage's `IndexedLoad` and `IndexedStore` have an index for each axis. Building
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, Self
@@ -143,6 +143,7 @@ class Store(OffsetAccess):
 
     combiner: OpDef | None = None
     streams: bool = False  # past the cache, if the kernel writes much
+    atomic: bool = False  # other threads may join theirs to the same element meanwhile
 
     @property
     def is_masked(self) -> bool:
@@ -178,6 +179,11 @@ class Loop:
     # Run around each short run of trips. Float sums restart there, which bounds their rounding error.
     before_run: list[Item] = field(default_factory=list)
     after_run: list[Item] = field(default_factory=list)
+
+    @property
+    def trips(self) -> int | None:
+        """How many, if that is a literal."""
+        return (self.stop - self.start).constant
 
     @property
     def is_innermost(self) -> bool:
@@ -329,7 +335,15 @@ class Swap:
     buffers: tuple[Buffer, Buffer]
 
 
-Step = Kernel | Scalars | Call | Control | Allocate | Release | Swap
+@dataclass(eq=False)
+class Fetch:
+    """The host waits for a scalar on the device, and copies it."""
+
+    source: Buffer
+    target: Buffer
+
+
+Step = Kernel | Scalars | Call | Control | Allocate | Release | Swap | Fetch
 
 
 @dataclass(eq=False)
@@ -339,6 +353,7 @@ class Program:
     dims: Mapping[str, tuple[int, int]]  # the argument and axis that binds each
     steps: list[Step]
     outputs: Sequence[Output]
+    on_device: Set[Buffer] = frozenset()
 
     def map_kernels(self, change: Callable[[Kernel], Kernel]) -> Program:
         def visit(step: Step) -> Step:

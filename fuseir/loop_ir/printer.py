@@ -9,6 +9,7 @@ from fuseir.ir.printer import identifier
 from fuseir.ir.sizes import Size
 from fuseir.loop_ir import nodes as ir
 from fuseir.loop_ir.buffers import Buffer, Role
+from fuseir.loop_ir.grids import Barrier, Claim, Fold, Join
 
 
 def program_to_text(program: ir.Program) -> str:
@@ -67,6 +68,8 @@ class Printer:
                     yield f"release {self.name(step.buffer)}"
                 case ir.Swap():
                     yield f"swap {', '.join(map(self.name, step.buffers))}"
+                case ir.Fetch():
+                    yield f"{self.name(step.target)} = fetch {self.name(step.source)}"
                 case ir.Call():
                     inputs, outputs = (
                         ", ".join(self.name(v.buffer) for v in side) for side in (step.inputs, step.outputs)
@@ -120,13 +123,20 @@ class Printer:
 
     def statement(self, statement: ir.Statement) -> str:
         operands = ", ".join(map(self.register, statement.operands))
+        guard = f" if {_conditions(statement.when)}" if statement.when else ""
         match statement:
             case ir.Store(is_masked=True):
                 return f"{self.access(statement)} = {' where '.join(map(self.register, statement.operands))}"
             case ir.Store() | ir.IndexedStore():
-                streams = isinstance(statement, ir.Store) and statement.streams
+                streams, atomic = (statement.streams, statement.atomic) if isinstance(statement, ir.Store) else (0, 0)
                 how = statement.combiner.name if statement.combiner else ""
-                return f"{self.access(statement)} {how}= {operands}{' streamed' * streams}"
+                return f"{self.access(statement)} {how}= {operands}{' streamed' * streams}{' atomic' * atomic}{guard}"
+            case Barrier():
+                return "barrier"
+            case Claim():
+                return f"claim {statement.key}"
+            case Fold() | Join():
+                value = f"{type(statement).__name__.lower()} {statement.combiner.name} {operands}"
             case ir.Prefetch():
                 return f"prefetch {self.access(statement)}"
             case ir.Name():
@@ -140,10 +150,9 @@ class Printer:
             case _:
                 value = f"choose {operands}"
         assert isinstance(statement, ir.Definition)
-        guard = f" if {_conditions(statement.when)}" if statement.when else ""
         return f"{self.register(statement.result)} = {value}{guard} : {statement.result.dtype}"
 
 
 def tidy(line: str) -> str:
     """The compiler's own symbols hold a dot, so that they never clash with a program's."""
-    return re.sub(r"\b(i|at|given|chunks?|threads)\.", r"\1", line)
+    return re.sub(r"\b(i|at|given|chunks?|threads|grid)\.", r"\1", line)

@@ -17,12 +17,13 @@ from fuseir.ir.sizes import Size
 from fuseir.ir.types import DType, TensorType
 from fuseir.loop_ir import nodes as ir
 from fuseir.loop_ir.buffers import Buffer, Role
+from fuseir.loop_ir.grids import RESIDENT, Fold, Grid, Join
 from fuseir.loop_ir.printer import Printer
 
 
 def verify(program: ir.Program) -> None:
     strides = (stride.name for argument in program.arguments for stride in argument.strides if stride.name)
-    _check_steps(program.steps, {*program.dims, *strides, ir.THREADS})
+    _check_steps(program.steps, {*program.dims, *strides, ir.THREADS, RESIDENT})
 
 
 def _check_steps(steps: Iterable[ir.Step], outer: Set[str]) -> None:
@@ -53,8 +54,10 @@ def _check_nest(nest: ir.Nest, outer: Set[str]) -> None:
     _check_bound([nest.extent, nest.work, nest.streamed_bytes], symbols, "a nest")
     for buffer in ir.buffers_in(nest.items):
         _check_bound(buffer.type.shape, symbols, f"the type of {buffer.name}")
-    _check_items(nest.body, symbols | {ir.CHUNK, ir.CHUNKS}, set())
-    _check_items(nest.finish, symbols | {ir.CHUNKS}, set())
+    filled: set[Buffer] = set()
+    _check_items(nest.body, symbols | {ir.CHUNK, ir.CHUNKS}, filled)
+    # On a GPU, the threads that ran the body finish it too.
+    _check_items(nest.finish, symbols | {ir.CHUNKS}, filled if isinstance(nest, Grid) else set())
 
 
 def _check_items(items: Iterable[ir.Item], outer: Set[str], filled: set[Buffer]) -> None:
@@ -128,6 +131,8 @@ def _types_agree(statement: ir.Statement) -> bool:
                 return False
         case ir.Choose(result):
             return operands == [result.dtype, result.dtype]
+        case Fold(result) | Join(result):
+            return operands == [result.dtype]
         case ir.Load(result, buffer):
             return not operands and result.dtype is buffer.dtype
         case ir.Store(buffer):

@@ -19,7 +19,7 @@ from fuseir.passes.summary import KernelSummary, Refusal, Summary
 
 def summarise(plan: Plan, program: Program) -> Summary:
     steps = list(walk_steps(program.steps))
-    kernels = [step for step in steps if isinstance(step, Kernel)]
+    kernels = [step for step in steps if isinstance(step, Kernel) and step.batch]
     launches = list(_launches(plan, plan.stages.placement.function.body, False))
     partials = {buffer for kernel in kernels for nest in kernel.nests for buffer in nest.partials}
     buffers = [step.buffer for step in steps if isinstance(step, Allocate) and step.buffer not in partials]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,12 @@ from fuseir.ir.core import Function
 from fuseir.ir.printer import Module
 from fuseir.ir.types import DType
 from fuseir.pipeline import Options
-from fuseir.program import checked_arguments, readable
+from fuseir.program import as_on_the_host, checked_arguments, readable
 from fuseir.report.records import Break, counted
 from fuseir.report.report import Report
 from fuseir.report.segments import Segment, with_default_dims
 from fuseir.report.survey import survey
+from fuseir.runtime.cuda.libraries import library_of, without_device_values
 
 
 def explain_module(module: Module, options: Options, arguments: Sequence[Any]) -> Report:
@@ -26,6 +28,10 @@ def explain_module(module: Module, options: Options, arguments: Sequence[Any]) -
     function = module.function
     if not arguments:
         return explain_at_sizes(function, options, {})
+    if any(map(library_of, arguments)):
+        shown = as_on_the_host(module, arguments)
+        convention, options = Convention.of(function, shown), replace(options, device="cuda")
+        return _of_segment(Segment.called(function, convention, options, without_device_values(shown)))
     arrays = [readable(each) for each in checked_arguments(module, arguments)]
     return _of_segment(Segment.called(function, Convention.of(function, arrays), options, arrays))
 
@@ -50,6 +56,8 @@ def explain_function(function: Callable[..., Any], args: Sequence[Any], kwargs: 
 
 def describe_value(value: Any) -> str:
     """An argument or a result, in a few characters."""
+    if library := library_of(value):
+        return f"{describe_value(library.proxy(value))} on GPU {library.ordinal(value)}"
     if is_dask_array(value):
         element = describe_value(np.empty((), value.dtype)).removesuffix("[]")
         return f"{element}{list(value.shape)} in {counted(value.npartitions, 'chunk')}"

@@ -92,7 +92,7 @@ class _Page:
                 for op, where, names in passages(kernel.ops)
             )
             moved = in_bytes(kernel.bytes_read + kernel.bytes_written)
-            figures = (moved, in_bytes(kernel.unfused_bytes), kernel.vector_width, kernel.threads)
+            figures = (moved, in_bytes(kernel.unfused_bytes), kernel.vector_width, kernel.threads or "GPU")
             rows.append(
                 f'<tr><th{self.link(None, None, [at])} tabindex="0">{at}{" (loop)" * kernel.in_loop}</th>'
                 f"<td>{ops}</td>{''.join(f'<td>{figure}</td>' for figure in figures)}</tr>"

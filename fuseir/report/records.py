@@ -28,7 +28,7 @@ class Kernel:
     bytes_written: int
     unfused_bytes: int  # what NumPy reads and writes for the same ops
     vector_width: int  # in elements
-    threads: int  # that it may use on large inputs
+    threads: int  # that it may use on large inputs; 0 on a GPU
     in_loop: bool
 
 

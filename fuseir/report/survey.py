@@ -62,7 +62,7 @@ def _kernel(kernel: KernelSummary, segment: Segment) -> Kernel:
         bytes_written=segment.bytes(*kernel.writes),
         unfused_bytes=sum(map(segment.unfused_bytes, kernel.ops)),
         vector_width=kernel.lanes,
-        threads=get_num_threads() if kernel.threaded else 1,
+        threads=0 if segment.options.gpu is not None else get_num_threads() if kernel.threaded else 1,
         in_loop=kernel.in_loop,
     )
 

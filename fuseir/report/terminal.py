@@ -43,7 +43,9 @@ def _parts(report: Findings) -> Iterator[RenderableType]:
         for at, kernel in enumerate(report.kernel_details, 1):
             moved, unfused = in_bytes(kernel.bytes_read + kernel.bytes_written), in_bytes(kernel.unfused_bytes)
             number = f"{at} (loop)" if kernel.in_loop else str(at)
-            kernels.add_row(number, _ops(kernel), moved, unfused, str(kernel.vector_width), str(kernel.threads))
+            kernels.add_row(
+                number, _ops(kernel), moved, unfused, str(kernel.vector_width), str(kernel.threads or "GPU")
+            )
         yield from ("", kernels)
     sections = {
         "Runs in Python": report.breaks,

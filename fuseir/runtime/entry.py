@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import array
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from ctypes import c_void_p, py_object
 from typing import Any, cast
 
@@ -22,13 +22,21 @@ from fuseir.runtime.records import PASSING, SIGNATURE
 ENTRY_FILES = ("arguments", "entry", "shortcut")
 
 
-def load(object_code: bytes, convention: Convention, *, fail: Fail, library: Library) -> Callable[..., Any]:
+def load(
+    object_code: bytes,
+    convention: Convention,
+    *,
+    fail: Fail,
+    library: Library,
+    imports: Mapping[str, int] | None = None,
+) -> Callable[..., Any]:
     """The function gives a tuple of results, or NotImplemented for arguments that are not this program's.
 
     `fail(number, shown)` makes the exception for a failed check. `library(number, inputs, outputs)`
-    runs a routine, and must keep none of the arrays. The code is unloaded when the function dies.
+    runs a routine, and must keep none of the arrays. `imports` adds to what the core offers.
+    The code is unloaded when the function dies.
     """
-    program = Program(object_code, fail, library)
+    program = Program(object_code, fail, library, imports or {})
     return builtin("fuseir_method", (_signature(program, convention), program)) or portable_entry(program, convention)
 
 

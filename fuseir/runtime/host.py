@@ -1,4 +1,4 @@
-"""Which CPU to compile for."""
+"""Which processor to compile for."""
 
 from __future__ import annotations
 
@@ -52,6 +52,11 @@ def named_target(name: str) -> Target:
     architecture, cpu, features = _NAMED[name]
     triple = host_target().triple if architecture == _host_architecture() else f"{architecture}-unknown-linux-gnu"
     return Target(triple, cpu, ",".join(f"+{feature}" for feature in features))
+
+
+def gpu_target() -> Target:
+    """The driver compiles PTX for whichever GPU it has, so the oldest that can run the kernels serves for all."""
+    return Target("nvptx64-nvidia-cuda", "sm_70", "+ptx63", host=current_target())
 
 
 def can_run(name: str) -> bool:

@@ -18,13 +18,20 @@ def _promote_variables(passes: Any) -> None:
     passes.add_sroa_pass()
 
 
+def inline_helpers(passes: Any) -> None:
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_global_dead_code_eliminate_pass()
+
+
 def compile_object(llvm_text: str, target: Target, passes: Passes = _promote_variables) -> bytes:
     with _prepared(llvm_text, target, passes) as module:
         return bytes(target_machine(target).emit_object(module))
 
 
-def assembly(llvm_text: str, target: Target) -> str:
-    with _prepared(llvm_text, target, _promote_variables) as module:
+def assembly(llvm_text: str, target: Target, passes: Passes = _promote_variables) -> str:
+    with _prepared(llvm_text, target, passes) as module:
         return str(target_machine(target).emit_assembly(module))
 
 

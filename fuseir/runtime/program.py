@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -28,11 +28,11 @@ _Words = ctypes.POINTER(ctypes.c_int64)
 
 
 class Program:
-    def __init__(self, object_code: bytes, fail: Fail, library: Library) -> None:
+    def __init__(self, object_code: bytes, fail: Fail, library: Library, imports: Mapping[str, int]) -> None:
         offered = dict(core().addresses)
         if b"fuseir_matmul" in object_code:
             offered |= blas.products().addresses
-        imports = {name: offered[name] for name in RUNTIME_FUNCTIONS if name in offered}
+        imports = {name: offered[name] for name in RUNTIME_FUNCTIONS if name in offered} | dict(imports)
         self._code = LoadedCode(object_code, imports, ["run"])
         self._fail, self._library = fail, library
         self.run_address = self._code.addresses["run"]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from enum import IntEnum
+
+from fuseir.ir.cuda_frame import LaunchSlot, ParameterSlot, StreamSlot
 from fuseir.ir.frame import RUNTIME_SLOTS, ContextSlot
 
 
@@ -10,6 +13,10 @@ class Record:
 
     def __init__(self, *fields: str) -> None:
         self.fields = fields
+
+    @staticmethod
+    def of(slots: type[IntEnum]) -> Record:
+        return Record(*(slot.name.lower() for slot in slots))
 
     def pack(self, **values: int) -> list[int]:
         return [int(values[field]) for field in self.fields]
@@ -29,7 +36,7 @@ FRAME = Record(
 assert len(FRAME.fields) <= RUNTIME_SLOTS
 
 TASK = Record("function", "context", "chunks")
-CONTEXT = Record(*(slot.name.lower() for slot in ContextSlot))
+CONTEXT = Record.of(ContextSlot)
 
 # What the native entry knows of a program. A PASSING follows for each parameter, then for each result.
 SIGNATURE = Record("run", "params", "results", "slots", "writes")
@@ -63,7 +70,26 @@ ARRAY = Record(
 )
 ARRAY_FLAGS = {"OWNDATA": 0x4, "ALIGNED": 0x100, "WRITEABLE": 0x400}
 
+# One launch in the simulator.
+SIMULATION = Record(
+    "kernel",
+    "parameter",
+    "blocks",
+    "threads",
+    "together",  # how many blocks run at once; it divides `blocks`
+    "backwards",
+    "fibers",  # their memory, which starts as zeros
+    "fiber_bytes",
+    "shared",  # the shared memory of the first block that runs
+    "shared_bytes",
+    "shared_step",  # from there to that of the next
+)
+
 RECORDS = {
+    "stream": Record.of(StreamSlot),
+    "launch": Record.of(LaunchSlot),
+    "parameter": Record.of(ParameterSlot),
+    "simulation": SIMULATION,
     "frame": FRAME,
     "task": TASK,
     "context": CONTEXT,

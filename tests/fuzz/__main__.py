@@ -29,9 +29,11 @@ def main():
     parser.add_argument("--quick", action="store_true", help="skip LLVM's optimisations and the check of each pass")
     parser.add_argument("--large", action="store_true", help=variations.as_if_large.__doc__)
     parser.add_argument("--wide", action="store_true", help=variations.widest_vectors.__doc__)
+    parser.add_argument("--device", help="cuda for a GPU, or for the simulator if FUSEIR_CUDA_SIMULATOR is set")
     parser.add_argument("--out", type=Path, default=Path("build/finds"))
     options = parser.parse_args()
     os.environ.setdefault("FUSEIR_NUM_THREADS", "3")
+    os.environ.update({"FUSEIR_DEVICE": options.device} if options.device else {})
     patches = [variations.unoptimised] * options.quick + [variations.as_if_large] * options.large
     patches += [variations.widest_vectors] * options.wide
     probe, kinds, done = Prober(patches, not options.quick), Counter(), 0

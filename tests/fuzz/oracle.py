@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 
 from fuseir import interpreter, pipeline
-from fuseir.errors import BoundsError, ShapeError
+from fuseir.errors import BoundsError, ShapeError, UnsupportedError
 from fuseir.ir.convention import Convention, Holder
 from fuseir.ir.core import Family
 from fuseir.ir.printer import to_text
@@ -18,11 +18,12 @@ from fuseir.ir.types import DType, TensorType
 from fuseir.ir.verifier import verify
 from fuseir.ops.graph import Graph
 from tests.fuzz.guarded import CheckedHeap, place
+from tests.fuzz.on_device import DeviceHeap
 
 _call_reference = interpreter.call_reference
 _EXACT_ON_COMPLEX = {"add", "sub", "sum", "neg", "conj", "real", "imag", "cast", "where", "eq", "ne", "copy"}
 _EXACT_ON_COMPLEX |= {"stop_gradient", "borrow_gradient", "isnan", "isinf", "isfinite"}
-_heap = cache(CheckedHeap)
+_heaps = cache(lambda on_gpu: DeviceHeap() if on_gpu else CheckedHeap())
 
 
 class Finding(AssertionError):
@@ -46,14 +47,16 @@ def check(case, each_pass=True):
     with _stage("verifier"):
         verify(case.function)
     variants, function = {}, case.function
+    each_pass &= pipeline.Options().gpu is None  # they are the same for a GPU
     for name, run_pass in pipeline.TENSOR_PASSES.items() if each_pass else ():
         with _stage(name):
             before, function = to_text(function), run_pass(function)
             verify(function)
             if to_text(function) != before:
                 variants[name] = function
-    with _stage("compiler"), _heap().linked():
-        call = pipeline.build(case.function, case.convention, pipeline.Options()).call
+    with _stage("compiler"):
+        if not (call := _compile(case)):
+            return 0
     compared = 0
     for dims in case.dims:
         if (arguments := case.arguments(dims)) is None:
@@ -72,6 +75,22 @@ def check(case, each_pass=True):
                 _compare(case, found, expected, "native", dims)
         compared += expected is not None
     return compared
+
+
+def _heap():
+    return _heaps(pipeline.Options().gpu is not None)
+
+
+def _compile(case):
+    """None for a program that calls a routine with no code for the GPU."""
+    options = pipeline.Options()
+    if options.gpu is None:
+        with _heap().linked():
+            return pipeline.build(case.function, case.convention, options).call
+    try:
+        return _heap().resident(pipeline.build(case.function, case.convention, options).call)
+    except UnsupportedError:
+        return None
 
 
 @contextmanager
@@ -121,7 +140,7 @@ def _alone(name, dtype, count):
     graph = Graph()
     params = [graph.parameter(TensorType(dtype, (symbol("N"),))) for _ in range(count)]
     function = graph.finish(name, [graph.apply(name, *params)])
-    call = pipeline.build(function, Convention.of(function), pipeline.Options()).call
+    call = pipeline.build(function, Convention.of(function), pipeline.Options(device="cpu")).call
 
     def unpatched(*arrays):
         with mock.patch.object(interpreter, "call_reference", _call_reference):

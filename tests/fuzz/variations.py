@@ -6,11 +6,25 @@ from contextlib import contextmanager
 from unittest import mock
 
 from fuseir.codegen.cpu import launches, nests
+from fuseir.passes.cuda import geometry, scans
 from fuseir.runtime import objects
 from fuseir.runtime.locking import llvm
 from fuseir.target import Target
 
 _FLOAT_LOAD = re.compile(r"load (float|double),")
+# On a GPU: small teams that span blocks, few blocks that take many turns, and scratch in the workspace.
+_SMALL_GRIDS = {
+    "_BUSY_THREADS": 1,
+    "_TRIPS_BEFORE_A_JOIN": 1,
+    "_TRIPS_IN_A_WARP": 64,
+    "_ADJACENT_MEMBERS": 2,
+    "_LONGEST_UNSPLIT_ROW": 2,
+    "_MOST_SHARED_BYTES": 4096,
+    "_MOST_BLOCKS": 3,
+    "_MOST_BLOCKS_WITH_WORKSPACE": 3,
+    "MOST_SPLIT_ROWS": 6,
+    "_CLAIMS_IN_A_BLOCK": 2,
+}
 
 
 @contextmanager
@@ -37,6 +51,8 @@ def as_if_large():
     with (
         mock.patch.multiple(launches, _WORK_FOR_THREADS=16, _WORK_FOR_CHUNK=4, _STREAM_BYTES=256),
         mock.patch.multiple(nests, _STACK_SCRATCH_BYTES=256, _ELEMENTS_BETWEEN_POLLS=64),
+        mock.patch.multiple(geometry, **_SMALL_GRIDS),
+        mock.patch.object(scans, "_BLOCK", 2),
     ):
         yield
 

@@ -10,14 +10,18 @@ from fuseir.codegen.llvm.writer import COLD, HOT, FunctionWriter, ModuleWriter
 from fuseir.ir.frame import Status
 from fuseir.ir.sizes import Size
 from fuseir.loop_ir.buffers import Buffer, Role, View
+from fuseir.loop_ir.nodes import Allocate, Control, Program, walk_steps
 
 _STACK_BYTES, _MOST_STACK_BYTES = 2048, 64 * 1024  # for one temporary, and for all
 _TRIPS_BETWEEN_POLLS = 4096
 
 
 class Host:
-    def __init__(self, module: ModuleWriter, heap_slots: int, has_loops: bool) -> None:
-        """At most `heap_slots` buffers may be on the heap."""
+    def __init__(self, module: ModuleWriter, program: Program, more_buffers: int = 0) -> None:
+        """`more_buffers` may be on the heap beside the program's own."""
+        steps = list(walk_steps(program.steps))
+        heap_slots = more_buffers + sum(isinstance(step, Allocate) and not step.buffer.is_scalar for step in steps)
+        has_loops = any(isinstance(step, Control) for step in steps)
         self.module, self.out = module, FunctionWriter(module)
         self.writer = LoopWriter(self.out, self.address)
         self.integers = self.writer.integers
@@ -60,6 +64,12 @@ class Host:
         memory = self.writer.memory
         memory.store_each(memory.load_each(buffer.dtype, [source]), [target])
 
+    def take_memory(self, size: str) -> str:
+        return storage.call_runtime(self.out, "fuseir_alloc", f"i64 {size}")
+
+    def free_memory(self, block: str) -> None:
+        storage.call_runtime(self.out, "fuseir_free", f"ptr {block}")
+
     def allocate(self, buffer: Buffer, repeated: bool, movable: bool) -> None:
         if buffer in self.fixed:
             return
@@ -71,7 +81,10 @@ class Host:
         if buffer.is_scalar or small:
             self.fixed[buffer] = storage.on_stack(self.out, buffer)
             self.stack_left -= 0 if buffer.is_scalar else buffer.type.bytes.constant or 0
-            return
+        else:
+            self.allocate_on_heap(buffer, repeated)
+
+    def allocate_on_heap(self, buffer: Buffer, repeated: bool) -> None:
         slot = self.on_heap[buffer] = 2 * len(self.on_heap)
         size = storage.byte_count(self.integers, buffer.type)
         if not repeated:
@@ -85,14 +98,14 @@ class Host:
             )
 
     def fill(self, slot: int, size: str) -> None:
-        block = storage.call_runtime(self.out, "fuseir_alloc", f"i64 {size}")
+        block = self.take_memory(size)
         self.write(self.heap, slot, f"ptr {block}")
         self.write(self.heap, slot + 1, f"i64 {size}")
         self.fail_if(self.out.value(f"icmp eq ptr {block}, null"), str(Status.NO_MEMORY))
 
     def release(self, buffer: Buffer) -> None:
         if buffer in self.on_heap:
-            storage.call_runtime(self.out, "fuseir_free", f"ptr {self.address(buffer)}")
+            self.free_memory(self.address(buffer))
             self.write(self.heap, self.on_heap[buffer], "ptr null")
 
     def swap(self, a: Buffer, b: Buffer) -> None:
@@ -118,6 +131,6 @@ class Host:
         if self.on_heap:
             with self.integers.counting("0", str(2 * len(self.on_heap)), 2) as slot:
                 block = out.value(f"load ptr, ptr {out.value(f'getelementptr i64, ptr {self.heap}, i64 {slot}')}")
-                storage.call_runtime(out, "fuseir_free", f"ptr {block}")
+                self.free_memory(block)
         out.do(f"ret i32 {out.value(f'load i32, ptr {self.status}')}")
         self.module.declare(f"define i32 @run(ptr %frame) nounwind {HOT if self.has_loops else COLD} {out.body()}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from fuseir.codegen.cpu import storage
 from fuseir.codegen.cpu.host import Host
@@ -15,7 +15,7 @@ _EFFORT = 256
 
 
 def emit_matmul(host: Host, a: View, b: View, c: View) -> None:
-    if len(c.shape) == 2:
+    def emit_one(a: View, b: View, c: View) -> None:
         a_sizes = [f"i64 {host.value(size)}" for size in a.strides]
         b_sizes = [f"i64 {host.value(size)}" for size in b.strides]
         extents = [f"i64 {host.value(size)}" for size in (*c.shape, a.shape[1])]
@@ -23,14 +23,25 @@ def emit_matmul(host: Host, a: View, b: View, c: View) -> None:
         code = f"i64 {DTYPE_CODES[c.buffer.dtype]}"
         host.pass_on(storage.call_runtime(host.out, "fuseir_matmul", "ptr %frame", code, *extents, *operands))
         host.spend(_EFFORT)
-    elif b.strides[-3] == 0 and a.strides[-3] == a.strides[-2] * a.shape[-2]:
+
+    for_each_product(host, a, b, c, 2, emit_one)
+
+
+def for_each_product(
+    host: Host, a: View, b: View, c: View, rank: int, emit: Callable[[View, View, View], None]
+) -> None:
+    """Loop over the leading axes, until what is left has at most `rank`."""
+    if len(c.shape) > 2 and b.strides[-3] == 0 and a.strides[-3] == a.strides[-2] * a.shape[-2]:
         # One matrix on the right for a whole stack on the left: that is one tall product.
-        emit_matmul(host, _stacked(a), _without_axis(b, len(b.shape) - 3), _stacked(c))
+        for_each_product(host, _stacked(a), _without_axis(b, len(b.shape) - 3), _stacked(c), rank, emit)
+    elif len(c.shape) <= rank:
+        emit(a, b, c)
     else:
         name, count = f"batch.{len(c.shape)}", host.value(c.shape[0])
         with host.writer.unless_empty("0", count), host.integers.counting("0", count, 1) as host.integers.symbols[name]:
             moved = (View(v.buffer, v.offset + v.strides[0] * symbol(name), v.shape, v.strides) for v in (a, b, c))
-            emit_matmul(host, *(_without_axis(view, 0) for view in moved))
+            a, b, c = (_without_axis(view, 0) for view in moved)
+            for_each_product(host, a, b, c, rank, emit)
 
 
 def _without_axis(view: View, axis: int) -> View:

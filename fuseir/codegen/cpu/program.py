@@ -32,39 +32,51 @@ from fuseir.target import Target
 
 
 @dataclass(frozen=True)
-class Code:
+class DeviceCode:
     llvm: str
+    kernels: int  # they are named `kernel0`, and so on
+    tables: Sequence[bytes]
+
+
+@dataclass(frozen=True)
+class Code:
+    llvm: str  # of the host
     checks: Sequence[Op]  # `run` returns 1 if the first fails, and so on
     routines: Sequence[Op]  # by the number that `fuseir_library` gets
     kernel_functions: Sequence[Sequence[str]]  # for each kernel in program order
+    device: DeviceCode | None = None
 
 
 def emit_program(program: Program, convention: Convention, target: Target, fast_math: bool) -> Code:
-    emitter = _ProgramEmitter(program, convention, ModuleWriter(target, fast_math))
-    emitter.enter()
-    emitter.steps(program.steps)
-    emitter.leave()
-    return Code(emitter.host.module.text(), emitter.checks, emitter.routines, emitter.kernel_functions)
+    return ProgramEmitter(program, convention, Host(ModuleWriter(target, fast_math), program)).emit()
 
 
-class _ProgramEmitter:
-    def __init__(self, program: Program, convention: Convention, module: ModuleWriter) -> None:
+class ProgramEmitter:
+    """Sizes, checks and control flow are the host's work on any machine. A subclass changes where the rest is done."""
+
+    def __init__(self, program: Program, convention: Convention, host: Host) -> None:
         steps = list(walk_steps(program.steps))
-        self.program, self.convention, self.frame = program, convention, FrameLayout.of(convention)
-        arrays = sum(isinstance(step, Allocate) and not step.buffer.is_scalar for step in steps)
-        self.host = Host(module, arrays, has_loops=any(isinstance(step, Control) for step in steps))
+        self.program, self.convention, self.frame, self.host = program, convention, FrameLayout.of(convention), host
         self.out, self.integers = self.host.out, self.host.integers
         self.swapped = {buffer for step in steps if isinstance(step, Swap) for buffer in step.buffers}
         self.checks: list[Op] = []
         self.routines: list[Op] = []
         self.kernel_functions: list[list[str]] = []
 
-    def enter(self) -> None:
+    def emit(self) -> Code:
+        self.take_arguments()
+        self.enter()
+        self.steps(self.program.steps)
+        self.leave()
+        self.host.finish()
+        return Code(self.host.module.text(), self.checks, self.routines, self.kernel_functions)
+
+    def take_arguments(self) -> None:
         host, out, symbols, program = self.host, self.out, self.integers.symbols, self.program
         for name, (position, axis) in program.dims.items():
             symbols[name] = host.read("%frame", self.frame.params[position] + 1 + axis)
         difference = "0"
-        for buffer, passing, slot in zip(program.arguments, self.convention.params, self.frame.params, strict=True):
+        for buffer, passing, slot in zip(program.arguments, self.convention.params, self.frame.params, strict=False):
             host.fixed[buffer] = host.read("%frame", slot, "ptr")
             for axis, (extent, stride) in enumerate(zip(buffer.type.shape, buffer.strides, strict=True)):
                 if program.dims.get(extent.name or "") != (buffer.position, axis):
@@ -73,11 +85,14 @@ class _ProgramEmitter:
                 if stride.name and stride.name not in symbols:
                     symbols[stride.name] = host.read("%frame", slot + 1 + passing.rank + axis)
         host.fail_if(out.value(f"icmp ne i64 {difference}, 0"), str(Status.REFUSED))
+
+    def enter(self) -> None:
+        host, program = self.host, self.program
         for output, passing, slot in zip(program.outputs, self.convention.results, self.frame.results, strict=True):
             if passing.holder is not Holder.ARRAY:
                 host.fixed[output.buffer] = host.read("%frame", slot, "ptr")
         if any(isinstance(step, Kernel) for step in walk_steps(program.steps)):
-            symbols[THREADS] = storage.call_runtime(out, "fuseir_threads")
+            self.integers.symbols[THREADS] = storage.call_runtime(self.out, "fuseir_threads")
 
     def leave(self) -> None:
         host = self.host
@@ -88,25 +103,27 @@ class _ProgramEmitter:
                 host.write("%frame", slot, f"ptr {host.address(output.buffer)}")
                 for axis, extent in enumerate(output.shape):
                     host.write("%frame", slot + 1 + axis, f"i64 {host.value(extent)}")
-        host.finish()
 
     def steps(self, steps: Sequence[Step]) -> None:
         for step in steps:
-            match step:
-                case Kernel():
-                    self.kernel_functions.append(emit_kernel(self.host, step))
-                case Scalars():
-                    self.host.writer.items(step.body)
-                case Allocate():
-                    self.host.allocate(step.buffer, step.repeated, movable=step.buffer in self.swapped)
-                case Release():
-                    self.host.release(step.buffer)
-                case Swap():
-                    self.host.swap(*step.buffers)
-                case Call():
-                    self.call(step)
-                case Control():
-                    (self.branch if step.op.definition is control.if_ else self.loop)(step)
+            self.step(step)
+
+    def step(self, step: Step) -> None:
+        match step:
+            case Kernel():
+                self.kernel_functions.append(emit_kernel(self.host, step))
+            case Scalars():
+                self.host.writer.items(step.body)
+            case Allocate():
+                self.host.allocate(step.buffer, step.repeated, movable=step.buffer in self.swapped)
+            case Release():
+                self.host.release(step.buffer)
+            case Swap():
+                self.host.swap(*step.buffers)
+            case Call():
+                self.call(step)
+            case Control():
+                (self.branch if step.op.definition is control.if_ else self.loop)(step)
 
     def call(self, step: Call) -> None:
         op = step.op

@@ -5,6 +5,7 @@ from __future__ import annotations
 from fuseir.codegen.cpu.memory import element_type, part_count
 from fuseir.codegen.llvm.integers import Integers
 from fuseir.codegen.llvm.writer import FunctionWriter, ModuleWriter
+from fuseir.ir.cuda_frame import CUDA_FUNCTIONS
 from fuseir.ir.frame import RUNTIME_FUNCTIONS
 from fuseir.ir.sizes import product
 from fuseir.ir.types import TensorType
@@ -12,8 +13,9 @@ from fuseir.loop_ir.buffers import Buffer
 
 
 def call_runtime(out: FunctionWriter, name: str, *arguments: str) -> str:
-    returns = RUNTIME_FUNCTIONS[name].split()[0]
-    out.module.declare(f"declare {RUNTIME_FUNCTIONS[name]} nounwind")
+    signature = RUNTIME_FUNCTIONS.get(name) or CUDA_FUNCTIONS[name]
+    returns = signature.split()[0]
+    out.module.declare(f"declare {signature} nounwind")
     call = f"call {returns} @{name}({', '.join(arguments)})"
     if returns != "void":
         return out.value(call)

@@ -65,7 +65,7 @@ def _extreme(test: str, intrinsic: str) -> Primitive:
     """`maximum` or `minimum`. Between zeros of both signs it picks what NumPy picks on the same CPU."""
 
     def emit(out: FunctionWriter, x: Vec, y: Vec) -> Vec:
-        if not out.module.target.is_x86:
+        if not (out.module.target.host or out.module.target).is_x86:
             return _intrinsic(intrinsic)(out, x, y)
         # A comparison and a select of the same operands are one instruction, which gives the second for a NaN.
         bound = constant_value(y)

@@ -6,6 +6,7 @@ larger one. That cannot be seen from outside: compiled code changes only its arg
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -62,7 +63,7 @@ class Capacities:
 def _call_with_retries(
     call: Callable[..., Any], inputs: list[Any], written: Sequence[int], positions: Sequence[int], capacities: list[Any]
 ) -> Any:
-    saved = [(inputs[at], inputs[at].copy()) for at in written if type(inputs[at]) is np.ndarray]
+    saved = [(inputs[at], copy.deepcopy(inputs[at])) for at in written if not hasattr(inputs[at], "__dask_graph__")]
     while True:
         try:
             return call(*inputs)

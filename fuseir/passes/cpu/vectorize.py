@@ -6,10 +6,8 @@ they are unrolled, and the loop around them takes the lanes.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
-from fuseir.ir.facts import Facts
 from fuseir.ir.types import DType
 from fuseir.loop_ir.nodes import (
     Compute,
@@ -19,17 +17,15 @@ from fuseir.loop_ir.nodes import (
     Load,
     Loop,
     Name,
-    Statement,
     Store,
     Tail,
     buffers_in,
     cost_of,
-    substitute,
     walk,
 )
 from fuseir.ops import elementwise
 from fuseir.passes.cpu.tuning import SHORT_LOOP
-from fuseir.passes.loops.straight_line import forward_stores, resolve, with_fresh_names
+from fuseir.passes.loops.unroll import unrolled, unrolled_cost
 from fuseir.target import Target
 
 _MOST_UNROLLED_COST = 700
@@ -53,15 +49,12 @@ def _loop(loop: Loop, target: Target) -> Loop:
     if not (loop.is_innermost or _is_worth_unrolling(loop, lanes)):
         return inner
     private = [buffer for item in walk([loop]) if isinstance(item, Loop) for buffer in item.private]
-    statements = [
-        item for item in resolve(with_fresh_names(_unrolled(loop.body)), Facts()) if isinstance(item, Statement)
-    ]
-    body = forward_stores(statements, private)
+    body = unrolled(loop.body, private)
     # In an empty array, a stride can be zero.
     collides = any(isinstance(s, Store) and not s.combiner and loop.var not in s.offset.symbols for s in body)
     if loop.ordered or loop.is_edge or collides or not set(private).isdisjoint(buffers_in(body)):
         return replace(inner, body=body) if loop.is_innermost else inner
-    cost, trips = cost_of(body), _trips(loop)
+    cost, trips = cost_of(body), loop.trips
     # A long chain of dependent steps, as in `exp`, leaves the CPU idle unless another runs beside it.
     has_chain = any(isinstance(item, Compute) and item.op.cost >= _LONG_CHAIN for item in body)
     wide = lanes * 2 if has_chain and cost <= _BUSY_BODY else lanes
@@ -98,35 +91,14 @@ def _lanes(loop: Loop, vector_bytes: int) -> int:
     return vector_bytes // max(floats or [dtype.bytes for dtype in dtypes] or [8])
 
 
-def _trips(loop: Loop) -> int | None:
-    return (loop.stop - loop.start).constant
-
-
 def _is_worth_unrolling(loop: Loop, lanes: int) -> bool:
     inner = [item for item in walk(loop.body) if isinstance(item, Loop)]
-    trips = [_trips(each) for each in inner]
+    trips = [each.trips for each in inner]
     if any(count is None or count > SHORT_LOOP for count in trips) or any(each.before_run for each in inner):
         return False
-    fills_vectors = all(not (_trips(each) or 0) % lanes and not each.ordered for each in inner if each.is_innermost)
-    is_long_enough = _trips(loop) is None or (_trips(loop) or 0) >= lanes
-    return (
-        is_long_enough and not fills_vectors and not loop.ordered and _unrolled_cost(loop.body) <= _MOST_UNROLLED_COST
-    )
-
-
-def _unrolled_cost(items: list[Item]) -> int:
-    return sum(
-        (_trips(item) or 0) * _unrolled_cost(item.body) if isinstance(item, Loop) else cost_of([item]) for item in items
-    )
-
-
-def _unrolled(items: list[Item]) -> Iterator[Statement]:
-    for item in items:
-        if isinstance(item, Statement):
-            yield item
-            continue
-        for trip in range(_trips(item) or 0):
-            yield from _unrolled(substitute(item.body, {item.var: item.start + trip}))
+    fills_vectors = all(not (each.trips or 0) % lanes and not each.ordered for each in inner if each.is_innermost)
+    is_long_enough = loop.trips is None or (loop.trips or 0) >= lanes
+    return is_long_enough and not fills_vectors and not loop.ordered and unrolled_cost(loop.body) <= _MOST_UNROLLED_COST
 
 
 def _widths(loop: Loop, body: list[Item], lanes: int, target: Target) -> tuple[int, ...]:
@@ -134,7 +106,7 @@ def _widths(loop: Loop, body: list[Item], lanes: int, target: Target) -> tuple[i
     # Two of the widest vectors add as fast as the second-level cache delivers, and compile sooner.
     accumulators = 2 if combiners == {elementwise.add} and target.vector_bytes == 64 else _ACCUMULATORS
     widths = [lanes * accumulators] * (bool(combiners) and cost_of(body) <= _LIGHT_BODY) + [lanes]
-    left = _trips(loop)
+    left = loop.trips
     if left is None or (loop.divided and loop.start != 0):
         return (*widths, 1)
     # What is left of a short loop still fills a half vector, or a quarter.

@@ -51,6 +51,10 @@ class Plan:
     # The extents that each access spans.
     footprints: dict[Stage, list[tuple[Access, Shape]]] = field(default_factory=dict)
 
+    def written(self, tree: Branch) -> list[tuple[Buffer, Shape]]:
+        """The extents that each of its stores spans."""
+        return [(each.buffer, span) for stage in tree.stages() for each, span in self.footprints[stage] if each.writes]
+
     def internal_buffers(self, tree: Branch) -> set[Buffer]:
         """Those that nothing outside the tree touches."""
         stages = set(tree.stages())

@@ -41,6 +41,8 @@ class Schedule:
         free = [var for var in outer if var not in stage.reduced | stage.ordered]
         if _is_scatter(stage):
             return [Candidate(loops[0])]
+        if self.tuning.reduces_innermost:
+            return list(map(Candidate, [var for var in loops if var not in stage.reduced | stage.ordered] or loops[:1]))
         if outermost:
             free.sort(key=lambda var: estimate(self.extents[var]) < self.tuning.fewest_trips_to_divide)
         candidates = [Candidate(var) for var in free]

@@ -27,6 +27,14 @@ class Branch:
             stage for child in self.children for stage in (child.stages() if isinstance(child, Branch) else [child])
         ]
 
+    def paths(self) -> dict[Stage, list[Branch]]:
+        """The loops around each stage, from this one inward."""
+        found: dict[Stage, list[Branch]] = {}
+        for child in self.children:
+            inner = child.paths() if isinstance(child, Branch) else {child: []}
+            found |= {stage: [self, *path] for stage, path in inner.items()}
+        return found
+
 
 def build_tree(group: Group[Stage]) -> Branch:
     """Rewrites the stages in the variables of the loops that they end up in."""

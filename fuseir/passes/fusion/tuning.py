@@ -36,3 +36,5 @@ class Tuning:
     fewest_trips_to_divide: int
     # Work on this many elements is an epilogue of the launch before it, and such an array is copied, not swapped.
     few_elements: int
+    # A stage's reduced and ordered loops stand inside all its others, so that a running value is one scalar.
+    reduces_innermost: bool = False

@@ -10,6 +10,7 @@ from fuseir.loop_ir.nodes import (
     Allocate,
     Call,
     Control,
+    Fetch,
     Kernel,
     Program,
     Release,
@@ -41,6 +42,8 @@ def touched(step: Step) -> Iterable[Buffer]:
             return [*step.slots, *([step.condition] if step.condition else [])]
         case Swap():
             return step.buffers
+        case Fetch():
+            return step.source, step.target
     return [step.buffer]
 
 

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import replace
 
-from fuseir.ir.sizes import ZERO, Size, product, size, symbol, total
+from fuseir.ir.sizes import product, size, symbol, total
 from fuseir.ir.types import TensorType
 from fuseir.loop_ir.buffers import Buffer, Role
 from fuseir.loop_ir.nodes import (
     CHUNK,
     CHUNKS,
-    IndexedAccess,
     IndexedLoad,
     IndexedStore,
     Item,
@@ -26,11 +24,10 @@ from fuseir.ops import elementwise
 from fuseir.passes.fusion.fuse import Plan
 from fuseir.passes.fusion.stage import Stage
 from fuseir.passes.fusion.tree import Branch
-from fuseir.passes.loops.reductions import Accumulator, Code
+from fuseir.passes.loops.reductions import SHORT_SUM, Accumulator, Code
+from fuseir.passes.loops.storage import shrink_storage
 
 _MOST_CHUNKS, _MOST_PARTIAL_SCALARS, _MOST_PARTIAL_ROWS = 256, 64, 8
-# A float sum of no more terms than this needs no second level.
-_SHORT_SUM = 16
 
 
 def build_nest(root: Branch, plan: Plan) -> Nest:
@@ -39,9 +36,8 @@ def build_nest(root: Branch, plan: Plan) -> Nest:
     for name, width in root.widths.items():
         facts.declare(name, 1, width)
     work = total(plan.work[stage] for stage in stages)
-    written = [(access.buffer, span) for stage in stages for access, span in plan.footprints[stage] if access.writes]
-    nest = Nest([], root.extent, work, _MOST_CHUNKS, facts, root.widths, written)
-    return _NestBuilder(root, nest).build(plan.internal_buffers(root))
+    nest = Nest([], root.extent, work, _MOST_CHUNKS, facts, root.widths, plan.written(root))
+    return _NestBuilder(root, nest, plan.internal_buffers(root)).build()
 
 
 def flatten(statement: Statement) -> Statement:
@@ -55,58 +51,22 @@ def flatten(statement: Statement) -> Statement:
 
 
 class _NestBuilder:
-    def __init__(self, root: Branch, nest: Nest) -> None:
+    def __init__(self, root: Branch, nest: Nest, internal: Collection[Buffer]) -> None:
         self.root, self.nest = root, nest
-        self.paths: dict[Stage, list[Branch]] = {}
-        self.find_paths(root, [root])
-        self.bodies = {stage: stage.body for stage in self.paths}  # the stages themselves belong to the plan
-        self.loops = {branch: Loop(branch.var, branch.extent, []) for path in self.paths.values() for branch in path}
+        self.paths = root.paths()
+        self.bodies, private = shrink_storage(self.paths, internal)
+        branches = (branch for path in self.paths.values() for branch in path)
+        self.loops = {branch: Loop(branch.var, branch.extent, [], private=private[branch]) for branch in branches}
         self.before: dict[Branch, list[Item]] = defaultdict(list)
         self.after: dict[Branch, list[Item]] = defaultdict(list)
 
-    def find_paths(self, branch: Branch, path: list[Branch]) -> None:
-        for child in branch.children:
-            if isinstance(child, Branch):
-                self.find_paths(child, [*path, child])
-            else:
-                self.paths[child] = path
-
-    def build(self, internal: Collection[Buffer]) -> Nest:
-        self.shrink_storage(internal)
+    def build(self) -> Nest:
         nest, outermost = self.nest, self.loops[self.root]
         nest.body = self.items(self.root)
         outermost.divided = not outermost.ordered
         if outermost.ordered:
             nest.most_chunks = 1
         return nest
-
-    def shrink_storage(self, internal: Collection[Buffer]) -> None:
-        """A value keeps only the axes that are not bound by the loops which it shares with all its readers."""
-        readers: dict[Buffer, list[Stage]] = defaultdict(list)
-        for stage in self.paths:
-            for statement in stage.body:
-                if isinstance(statement, IndexedLoad) and statement.buffer in internal:
-                    readers[statement.buffer].append(stage)
-        for writer, path in self.paths.items():
-            whole = writer.store.buffer
-            if whole not in internal or not readers[whole]:
-                continue
-            users = list(dict.fromkeys([writer, *readers[whole]]))
-            shared = [b for at, b in enumerate(path) if all(self.paths[user][at : at + 1] == [b] for user in users)]
-            shared = shared[: next((at for at, b in enumerate(shared) if b.var in writer.ordered), len(shared))]
-            if not shared:
-                continue
-            bound = {branch.var: ZERO for branch in shared}
-            most = {branch.var: branch.capacity - 1 for branch in path[len(shared) :]}
-            shape = tuple(
-                extent if at.symbols.isdisjoint(bound) else at.substitute(bound).substitute(most) + 1
-                for at, extent in zip(writer.store.index, whole.type.shape, strict=True)
-            )
-            scratch = Buffer(TensorType(whole.dtype, shape), Role.SCRATCH, whole.name, whole.order)
-            self.loops[shared[-1]].private.append(scratch)
-            moved = [axis for axis, at in enumerate(writer.store.index) if not at.symbols.isdisjoint(bound)]
-            for user in users:
-                self.bodies[user] = [_redirect(each, whole, scratch, moved, bound) for each in self.bodies[user]]
 
     def items(self, branch: Branch) -> list[Item]:
         loop = self.loops[branch]
@@ -133,7 +93,7 @@ class _NestBuilder:
         depths = [depth for depth, branch in enumerate(path) if branch.var in stage.reduced]
         precise = combiner is elementwise.add and dtype.kind in "fc"
         long = [
-            d for d in depths if (product(path[e].extent for e in depths if e >= d).constant or 1 << 30) > _SHORT_SUM
+            d for d in depths if (product(path[e].extent for e in depths if e >= d).constant or 1 << 30) > SHORT_SUM
         ]
 
         def make(depth: int, precise: bool) -> Accumulator:
@@ -161,7 +121,7 @@ class _NestBuilder:
     def combine_chunks(self, total: Accumulator, store: IndexedStore, precise: bool) -> None:
         """Each chunk leaves its own total, and one thread joins them in order."""
         nest, kept = self.nest, total.value.type.substitute(self.root.widths)
-        most = _MOST_PARTIAL_SCALARS if (kept.count.constant or 1 << 30) <= _SHORT_SUM else _MOST_PARTIAL_ROWS
+        most = _MOST_PARTIAL_SCALARS if (kept.count.constant or 1 << 30) <= SHORT_SUM else _MOST_PARTIAL_ROWS
         nest.most_chunks = min(nest.most_chunks, most)
         partial = Buffer(TensorType(kept.dtype, (size(most), *kept.shape)), Role.TEMPORARY, "partial")
         nest.partials.append(partial)
@@ -177,12 +137,3 @@ class _NestBuilder:
             Loop(CHUNK, symbol(CHUNKS), joined.for_each(adder), ordered=True),
             *joined.for_each(lambda code: code.store(store.buffer, store.index, joined.read(code))),
         ]
-
-
-def _redirect(
-    statement: Statement, whole: Buffer, scratch: Buffer, moved: list[int], bound: dict[str, Size]
-) -> Statement:
-    if not isinstance(statement, IndexedAccess) or statement.buffer is not whole:
-        return statement
-    index = tuple(at.substitute(bound) if axis in moved else at for axis, at in enumerate(statement.index))
-    return replace(statement, buffer=scratch, index=index)

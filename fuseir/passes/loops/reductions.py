@@ -20,6 +20,8 @@ from fuseir.ops.reductions import identity_of
 from fuseir.passes.fusion.tree import Branch
 
 WIDER = {DType.F32: DType.F64, DType.C64: DType.C128}
+# A float sum of no more terms than this needs no second level.
+SHORT_SUM = 16
 
 
 class Code:

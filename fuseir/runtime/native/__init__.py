@@ -17,7 +17,7 @@ from fuseir.runtime import cache
 from fuseir.runtime.host import host_target
 from fuseir.runtime.limits import MOST_THREADS
 from fuseir.runtime.loader import LoadedCode
-from fuseir.runtime.objects import compile_object
+from fuseir.runtime.objects import compile_object, inline_helpers
 from fuseir.runtime.records import ARRAY_FLAGS, FALLBACK_ROUTINE, RECORDS, TUPLE_ITEMS
 from fuseir.target import Target
 
@@ -54,18 +54,11 @@ def source(files: Sequence[str], target: Target) -> str:
 
 
 def compile_text(text: str, target: Target) -> bytes:
-    return compile_object(text, target, _inline_helpers)
+    return compile_object(text, target, inline_helpers)
 
 
 def code_of(member: Enum) -> int:
     return list(type(member)).index(member)
-
-
-def _inline_helpers(passes: Any) -> None:
-    passes.add_always_inliner_pass()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_global_dead_code_eliminate_pass()
 
 
 def _constants(target: Target) -> dict[str, int | str]:

@@ -87,7 +87,7 @@ signals:
   call void @stop_unless_ok(ptr %frame, i32 %status)
   br label %let_go
 let_go:
-  call void @drop_gil(ptr %frame)
+  call void @fuseir_drop_gil(ptr %frame)
   br label %done
 done:
   %latest = call i32 @stop_status(ptr %frame)
@@ -112,7 +112,7 @@ done:
 }
 
 ; Within a launch the GIL is already gone, and a worker must not mistake the owner's for its own.
-define internal void @drop_gil(ptr %frame) {
+define void @fuseir_drop_gil(ptr %frame) {
   %self = call i64 @pthread_self()
   %owner = call i64 @word(ptr %frame, i64 $frame.owner)
   %is_owner = icmp eq i64 %self, %owner

@@ -15,7 +15,7 @@
 
 define i32 @fuseir_launch(ptr %frame, ptr %tasks, i64 %count) {
   %cursor = alloca %Cursor
-  call void @drop_gil(ptr %frame)
+  call void @fuseir_drop_gil(ptr %frame)
   %chunks = call i64 @count_chunks(ptr %tasks, i64 %count)
   %threads = call i64 @fuseir_threads()
   %wanted = call i64 @llvm.smin.i64(i64 %threads, i64 %chunks)

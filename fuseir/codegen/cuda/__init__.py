@@ -1,0 +1,1 @@
+"""Kernels for an NVIDIA GPU, and the host program that launches them."""
