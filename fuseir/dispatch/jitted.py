@@ -82,6 +82,7 @@ class Jit(Variants, Generic[P, R]):
             return plain
         twin = FunctionType(plain.__code__, plain.__globals__, plain.__name__, plain.__defaults__, plain.__closure__)
         twin.__kwdefaults__, twin.__doc__, twin.__module__ = plain.__kwdefaults__, plain.__doc__, plain.__module__
+        vars(twin).update(vars(plain))
         twin.__qualname__ = f"{plain.__qualname__}._portable"
         return twin
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import itertools
 import sys
@@ -18,9 +19,9 @@ _SEE_THEIR_FRAME = {"locals", "vars", "dir", "eval", "exec", "super", "NameError
 _FINDS_A_FRAME = {"_getframe", "currentframe", "f_back", "inspect"}
 _READS_A_FRAME = {"f_locals", "getargvalues"}
 # The search below cannot reach a method of an object that the call has yet to make, nor one that is written in C.
-_EVALUATE_TEXT = {"query", "eval", "sql", "bmat", "set_trace"}
+_EVALUATE_TEXT = {"query", "eval", "sql", "bmat"}
 _CALLED_UNNAMED = frozenset({"__new__", "__init__", "__call__", "__getitem__", "__enter__", "__wrapped__"})
-_MOST_OBJECTS, _MOST_ITEMS = 3000, 16
+_DEEPEST_CALL, _MOST_OBJECTS, _MOST_ITEMS = 5, 3000, 16
 
 
 def needs_its_frame(function: FunctionType, definition: Definition, arguments: Iterable[Any]) -> bool:
@@ -29,7 +30,8 @@ def needs_its_frame(function: FunctionType, definition: Definition, arguments: I
     aliases = (function.__globals__.get(name) for name in read)
     if _SEE_THEIR_FRAME & read or any(each is locals or each is eval for each in aliases):
         return True
-    if _EVALUATE_TEXT & _names_in(function.__code__):
+    calls = (node for node in names.walk(definition.body) if isinstance(node, ast.Call))
+    if any(getattr(call.func, "attr", None) in _EVALUATE_TEXT and (call.args or call.keywords) for call in calls):
         return True
     reached = _names_reached(function, arguments)
     return bool(_FINDS_A_FRAME & reached and _READS_A_FRAME & reached)
@@ -49,23 +51,23 @@ def _names_reached(function: FunctionType, arguments: Iterable[Any]) -> set[str]
     """The globals and attributes that are named by the function, and by those that it may call. No code is run."""
     reached: set[str] = set()
     seen: set[tuple[int, Names]] = set()
-    pending = [(each, _names_in(function.__code__)) for each in (function, *arguments)]
-    for value, wanted in itertools.islice(pending, _MOST_OBJECTS):
+    pending = [(each, _names_in(function.__code__), 0) for each in (function, *arguments)]
+    for value, wanted, depth in itertools.islice(pending, _MOST_OBJECTS):
         is_function = type(value) is FunctionType
-        if (key := (id(value), frozenset() if is_function else wanted)) in seen:
+        if depth > _DEEPEST_CALL or (key := (id(value), frozenset() if is_function else wanted)) in seen:
             continue
         seen.add(key)
         if not is_function:
-            pending += _members(value, wanted)
+            pending += [(each, asked, depth + (asked is not wanted)) for each, asked in _members(value, wanted)]
         elif not (is_foreign(value) or hook_of(value)):
             reached |= (own := _names_in(value.__code__))
-            pending += [(each, own) for each in _surroundings(value, own)]
+            pending += [(each, own, depth + 1) for each in _surroundings(value, own)]
     return reached
 
 
 def _surroundings(function: FunctionType, own: Names) -> Iterator[Any]:
     for namespace in (function.__globals__, sys.modules):
-        yield from (namespace[name] for name in own if name in namespace)
+        yield from (namespace[name] for name in sorted(own) if name in namespace)
     yield from function.__defaults__ or ()
     for cell in function.__closure__ or ():
         try:
@@ -98,7 +100,7 @@ def _members(value: Any, wanted: Names) -> list[tuple[Any, Names]]:
 
 
 def _named(namespace: Any, wanted: Names) -> list[Any]:
-    return [namespace[name] for name in wanted | _CALLED_UNNAMED if name in namespace]
+    return [namespace[name] for name in sorted(wanted | _CALLED_UNNAMED) if name in namespace]
 
 
 def _wanted_by(method: Any) -> Names:
