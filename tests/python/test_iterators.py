@@ -10,6 +10,7 @@ import types
 import numpy as np
 import pytest
 
+import fuseir
 from tests.python.support import agrees, noise, normal
 
 pytestmark = pytest.mark.filterwarnings("ignore::fuseir.FallbackWarning")
@@ -645,6 +646,19 @@ def calls():
 @pytest.mark.parametrize("function", COMPILED)
 def test_compiles(function):
     agrees(function, *calls(), raises=True)
+
+
+def test_the_trace_of_an_iterator_parses():
+    text = str(fuseir.trace(lambda x: sum(a * b for a, b in zip(x, x, strict=True)), noise(20)))
+    assert str(fuseir.parse(text)) == text
+
+
+def test_a_refusal_inside_zip_names_the_programs_line():
+    def f(x):
+        return sum(a for a, _ in zip(x, (np.load(v) for v in x if v > 0), strict=True))
+
+    with pytest.raises(fuseir.UnsupportedError, match=r"test_iterators\.py"):
+        fuseir.jit(f, strict=True)(noise(20))
 
 
 @pytest.mark.parametrize("function", IN_PYTHON)

@@ -101,6 +101,7 @@ class Generator(Stream):
     sources: Sequence[Stream] = ()
     by_position: Callable[..., Items | None] | None = None  # takes the items of each source
     runs_code: bool = False  # of the program, to make an item
+    is_substitute: bool = False  # its errors are shown at `site`
     is_running: bool = False
     latest: Any = DEAD  # the item that `advance` found
 
@@ -119,7 +120,8 @@ def cursor(ev: Evaluation, sequence: Any, items: Items | None = None) -> Cursor:
 
 
 def generator(ev: Evaluation, function: Closure, arguments: dict[str, Any]) -> Generator:
-    site, frame = ev.graph.location, Frame(function, function.syntax(), arguments)
+    # The frame gets its real code each time it runs, since that depends on the consumer.
+    site, frame = ev.graph.location, Frame(function, _EACH, arguments)
     frame.variables |= RUNNING | {STARTED: False, PAUSED_AT: 0, EMIT: DEAD, TRACK: _TRACK}
     return Generator(site, ev.graph.scopes[-1], site in ev.precautions.tracked_iterators, frame)
 
@@ -272,7 +274,8 @@ def remaining(positions, is_due, take, finish):
 
 
 def _run_own(ev: Evaluation, definition: Definition, consumer: Consumer, **arguments: Any) -> None:
-    made = generator(ev, ev.close_over(definition.at(ev.graph.location)), arguments)
+    made = generator(ev, ev.close_over(definition), arguments)
+    made.is_substitute = True
     _resume(ev, made, consumer, _use(consumer))
 
 
@@ -323,7 +326,8 @@ def _use(consumer: Consumer) -> Use:
 def _resume(ev: Evaluation, generator: Generator, consumer: Consumer, use: Use) -> None:
     if generator.is_running:
         raise UnsupportedError("taking from a generator inside a loop over it cannot be compiled")
-    frame = replace(generator.frame, definition=generators.lowered(generator.frame.definition, use), loops=[])
+    code = generators.lowered(generator.frame.function.syntax(), use)
+    frame = replace(generator.frame, definition=code.at(generator.site) if generator.is_substitute else code, loops=[])
     frame.variables[EMIT] = consumer
     generator.is_running = True
     try:

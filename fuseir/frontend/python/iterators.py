@@ -80,7 +80,7 @@ def _zip(ev: Evaluation, *iterables: Any, strict: Any = False) -> Any:
     sources, is_strict = [iterate(ev, each) for each in iterables], bool(strict)
     if not sources:
         return iterate(ev, ())
-    made = substitutes.call(ev, substitutes.zip_, is_strict, *sources)
+    made = substitutes.generator(ev, substitutes.zip_, is_strict, sources[0], tuple(sources[1:]))
     return _positional(made, sources, functools.partial(_zipped, ev, sources, is_strict))
 
 
@@ -124,7 +124,7 @@ def _enumerate(ev: Evaluation, iterable: Any, start: Any = 0) -> Generator:
     def numbered(position: Any, item: Any) -> tuple[Any, Any]:
         return ev.trace.number(first + ev.trace.size(position)), item
 
-    made = substitutes.call(ev, substitutes.enumerate_, ev.trace.number(first), source)
+    made = substitutes.generator(ev, substitutes.enumerate_, ev.trace.number(first), source)
     is_huge = abs(first.constant or 0) > _ENDLESS
     return _positional(made, [source], lambda items: None if is_huge else sequences.mapped(ev, items, numbered))
 
@@ -133,7 +133,7 @@ def _map(ev: Evaluation, function: Any, iterable: Any, /, *others: Any) -> Gener
     if others:
         return _starmap(ev, function, _zip(ev, iterable, *others))
     source = iterate(ev, iterable)
-    return _applying(ev, substitutes.call(ev, substitutes.map_, function, source), function, source)
+    return _applying(ev, substitutes.generator(ev, substitutes.map_, function, source), function, source)
 
 
 def _starmap(ev: Evaluation, function: Any, iterable: Any, /) -> Generator:
@@ -142,7 +142,7 @@ def _starmap(ev: Evaluation, function: Any, iterable: Any, /) -> Generator:
 
 
 def _testing(substitute: Callable[..., Any], default: Any = None) -> Callable[..., Any]:
-    return lambda ev, test, iterable, /: substitutes.call(
+    return lambda ev, test, iterable, /: substitutes.generator(
         ev, substitute, default if test is None else test, iterate(ev, iterable)
     )
 
@@ -172,14 +172,16 @@ def _islice(ev: Evaluation, iterable: Any, /, *bounds: Any) -> Generator:
         return Unrolled(lambda: trace.fix(length()), lambda at: items.at(trace.fix(start + at * step)))
 
     numbers = [None if each is None else trace.number(each) for each in (start, stop, step)]
-    return _positional(substitutes.call(ev, substitutes.islice, *numbers, _enumerate(ev, source)), [source], sliced)
+    return _positional(
+        substitutes.generator(ev, substitutes.islice, *numbers, _enumerate(ev, source)), [source], sliced
+    )
 
 
 def _count(ev: Evaluation, start: Any = 0, step: Any = 1) -> Generator:
     kinds = [kind_of(start), kind_of(step)]
     if None in kinds:
         raise UnsupportedError("this use of itertools.count cannot be compiled")
-    made: Generator = substitutes.call(ev, substitutes.count, start, step)
+    made = substitutes.generator(ev, substitutes.count, start, step)
     if not all(kind and kind.python_type is int for kind in kinds) or not step:
         return made
     stop = start + step * (_ENDLESS // abs(step))
@@ -199,19 +201,21 @@ def _pairwise(ev: Evaluation, iterable: Any, /) -> Generator:
         return Unrolled(lambda: items.count() - 1, lambda at: (items.at(at), items.at(at + 1)))
 
     source = iterate(ev, iterable)
-    return _positional(substitutes.call(ev, substitutes.pairwise, source), [source], pairs)
+    return _positional(substitutes.generator(ev, substitutes.pairwise, source), [source], pairs)
 
 
 def _accumulate(ev: Evaluation, iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
-    return substitutes.call(ev, substitutes.accumulate, _ADD if func is None else func, initial, iterate(ev, iterable))
+    return substitutes.generator(
+        ev, substitutes.accumulate, _ADD if func is None else func, initial, iterate(ev, iterable)
+    )
 
 
 def _compress(ev: Evaluation, data: Any, selectors: Any) -> Any:
-    return substitutes.call(ev, substitutes.compress, _zip(ev, data, selectors))
+    return substitutes.generator(ev, substitutes.compress, _zip(ev, data, selectors))
 
 
 def _zip_longest(ev: Evaluation, *iterables: Any, fillvalue: Any = None) -> Any:
-    return substitutes.call(ev, substitutes.zip_longest, fillvalue, *(iterate(ev, each) for each in iterables))
+    return substitutes.generator(ev, substitutes.zip_longest, fillvalue, tuple(iterate(ev, each) for each in iterables))
 
 
 def _rearranged(ev: Evaluation, function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -259,7 +263,7 @@ IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {
     itertools.accumulate: _accumulate,
     itertools.compress: _compress,
     itertools.zip_longest: _zip_longest,
-    itertools.chain: lambda ev, *iterables: substitutes.call(ev, substitutes.chain, iterables),
+    itertools.chain: lambda ev, *iterables: substitutes.generator(ev, substitutes.chain, iterables),
     itertools.product: _product,
     itertools.combinations: _combining(itertools.combinations),
     itertools.combinations_with_replacement: _combining(itertools.combinations_with_replacement),

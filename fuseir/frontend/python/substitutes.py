@@ -5,7 +5,7 @@ The generators take iterators, and ask them for items in the order in which CPyt
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -24,6 +24,15 @@ def call(ev: Evaluation, substitute: Callable[..., Any], /, *args: Any, **kwargs
     assert isinstance(substitute, FunctionType)
     definition = definition_of(substitute.__code__, substitute.__globals__).at(ev.graph.location)
     return ev.call(Closure(ev.call, definition, substitute, ev.outside.known(substitute)), *args, **kwargs)
+
+
+def generator(ev: Evaluation, substitute: Callable[..., Iterator[Any]], *args: Any) -> iteration.Generator:
+    """Its source is read only if it has to run, as that of `zip` seldom does."""
+    assert isinstance(substitute, FunctionType)
+    function = Closure(ev.call, None, substitute, ev.outside.known(substitute))
+    made = iteration.generator(ev, function, dict(zip(substitute.__code__.co_varnames, args, strict=False)))
+    made.is_substitute = True
+    return made
 
 
 def _traced(implementation: Callable[..., Any]) -> Callable[[Any], Any]:
@@ -57,7 +66,7 @@ def ndenumerate(arr: Any) -> Any:
     return zip(np.ndindex(array.shape), array.flat, strict=False)
 
 
-def zip_(strict: bool, first: Iterator[Any], *others: Iterator[Any]) -> Iterator[Any]:
+def zip_(strict: bool, first: Iterator[Any], others: Sequence[Iterator[Any]]) -> Iterator[Any]:
     for item in first:
         row: tuple[Any, ...] = (item,)
         for other in others:
@@ -72,7 +81,7 @@ def zip_(strict: bool, first: Iterator[Any], *others: Iterator[Any]) -> Iterator
             raise ValueError("an argument of zip() is longer than the first")
 
 
-def zip_longest(fill: Any, *sources: Iterator[Any]) -> Iterator[Any]:
+def zip_longest(fill: Any, sources: Sequence[Iterator[Any]]) -> Iterator[Any]:
     while True:
         row: tuple[Any, ...] = ()
         has_any = False

@@ -146,7 +146,7 @@ class _Pass:
         self.attrs: dict[str, Any] = {}
         if span:
             target = getattr(getattr(self.loop.node, "target", None), "id", "i")
-            index = graph.fresh_symbol(target if target.isascii() else "i")
+            index = graph.fresh_symbol(target if target.isascii() and target.isidentifier() else "i")
             self.attrs = {"index": index, "start": span.start, "stop": span.stop, "step": span.step}
             ev.trace.loop_index(index, span.start, span.stop, span.step)
         self.scope = graph.new_scope(control.for_ if span else None, **self.attrs)

@@ -37,7 +37,7 @@ def lowered(generator: Definition, use: Use) -> Definition:
         made = generator.derived[use] = Definition(node, generator.file, generator.class_name)
         if use is Use.MAY_RESUME:
             made.liveness.always |= made.liveness.before[body[0]]
-    return generator.derived[use].at(generator.place)
+    return generator.derived[use]
 
 
 def element_function(generator: Definition) -> Definition | None:
