@@ -160,7 +160,7 @@ def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: Gu
         results.recipe,
         results.stores_to,
         recovery,
-        waiting_loop(ev) or recovery.objection,
+        waiting_loop(ev) or recovery.objection or results.copied_items(),
         ev.capacities.retrier(),
         lambda: ev.trace.guarded(ev.graph.finish(traced.function.name, [x.value for x in plain_results(ev, result)])),
     )

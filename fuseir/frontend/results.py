@@ -110,8 +110,14 @@ class Results:
             array.require_known_order()
         if not all(array.buffer.has_one_layout for array in arrays):
             raise IrregularError("this array has gaps or none, depending on the path taken")
-        if self._lists_arrays:
-            self.identities.before_items_escape(arrays)
+        if objection := self.copied_items():
+            raise objection
+
+    def copied_items(self) -> IrregularError | None:
+        """If the caller could tell that the arrays in a list of run-time length are copies."""
+        arrays = [leaf for leaf in self.leaves if isinstance(leaf, Array)]
+        shows = self._lists_arrays and self.identities.would_show_copied_items(arrays)
+        return IrregularError("a list of run-time length holds arrays that have other names") if shows else None
 
     def _stores(self) -> Iterator[Apply]:
         outside = self.outside

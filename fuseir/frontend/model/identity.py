@@ -238,10 +238,9 @@ class Identities:
                 if buffer.param or buffer in seen or is_seen_view or not array.writeable:
                     yield candidate
 
-    def before_items_escape(self, arrays: Sequence[Array]) -> None:
-        """A list of run-time length leaves with these arrays, for Python to go on with. Its items are copies."""
-        if self._lists_shared_items or any(Caveat.STORED in self.caveats(array.buffer) for array in arrays):
-            raise IrregularError("a list of run-time length holds arrays that have other names")
+    def would_show_copied_items(self, arrays: Sequence[Array]) -> bool:
+        """A list of run-time length leaves with these arrays, and its items are copies."""
+        return self._lists_shared_items or any(Caveat.STORED in self.caveats(array.buffer) for array in arrays)
 
 
 def in_order(entries: Iterable[Entry]) -> list[Entry]:
