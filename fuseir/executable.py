@@ -12,9 +12,10 @@ import numpy as np
 from fuseir.errors import Location, ShapeError, failed_check
 from fuseir.ir.convention import Convention
 from fuseir.ir.core import Function, Op
-from fuseir.ops import OPS
+from fuseir.ops.library import bound_reference
 from fuseir.runtime import entry
 from fuseir.runtime.program import Fail
+from fuseir.runtime.routines import Routine, Routines
 
 Array = np.ndarray[Any, Any]
 
@@ -79,19 +80,19 @@ class Image:
         return DeviceProgram(self.object_code, image, convention, fail, function.dims, shapes, ordinal)
 
     def load(self, function: Function, convention: Convention) -> Callable[..., Any]:
-        routines, locations = self.routines, list(self.places(function))
-
-        def library(number: int, inputs: list[Array], outputs: list[Array]) -> None:
-            name, attrs, place = routines[number]
-            reference = OPS[name].reference
-            assert reference
-            with np.errstate(all="ignore"):
-                returned = reference(*inputs, **attrs)
-            results = [np.asarray(each) for each in (returned if isinstance(returned, tuple) else (returned,))]
-            found, declared = ([f"{each.dtype}{list(each.shape)}" for each in side] for side in (results, outputs))
-            if found != declared:
-                raise ShapeError(f"{name} gave {', '.join(found)}, not {', '.join(declared)}", locations[place])
-            for output, result in zip(outputs, results, strict=True):
-                output[...] = result
-
+        locations = list(self.places(function))
+        library = Routines(tuple(_routine(name, attrs, locations[place]) for name, attrs, place in self.routines))
         return entry.load(self.object_code, convention, fail=self._failure(locations), library=library)
+
+
+def _routine(name: str, attrs: Mapping[str, Any], location: Location | None) -> Routine:
+    def store(returned: Any, outputs: Sequence[Array]) -> None:
+        results = list(map(np.asarray, returned if isinstance(returned, tuple) else (returned,)))
+        found, declared = [(x.dtype, x.shape) for x in results], [(x.dtype, x.shape) for x in outputs]
+        if found != declared:
+            texts = [", ".join(f"{dtype}{list(shape)}" for dtype, shape in side) for side in (found, declared)]
+            raise ShapeError(f"{name} gave {texts[0]}, not {texts[1]}", location)
+        for output, result in zip(outputs, results, strict=True):
+            output[...] = result
+
+    return Routine(bound_reference(name, attrs), store)

@@ -19,10 +19,14 @@ from fuseir.ir.printer import to_text
 from fuseir.loop_ir.nodes import Program
 from fuseir.loop_ir.printer import program_to_text
 from fuseir.loop_ir.verifier import verify
+from fuseir.ops import library
 from fuseir.passes.bufferize import bufferize
 from fuseir.passes.cpu.lower import LOOP_PASSES, lower_launch
+from fuseir.passes.cpu.rows import skip_rows
 from fuseir.passes.cpu.tuning import TUNING
+from fuseir.passes.cpu.zeros import allocate_zeros
 from fuseir.passes.dead_code import remove_dead_code
+from fuseir.passes.dead_writes import remove_dead_writes
 from fuseir.passes.decompose import decompose
 from fuseir.passes.fusion.display import with_kernels
 from fuseir.passes.fusion.fuse import Plan, fuse
@@ -45,6 +49,7 @@ T = TypeVar("T")
 PREPARATION: dict[str, Callable[[Function], Function]] = {
     "guard": guard_bounds,
     "decompose": decompose,
+    "overwritten": remove_dead_writes,
     "hoist": hoist_invariants,
     "sink": sink_views,
 }
@@ -63,7 +68,15 @@ class Backend:
     emit: Callable[[Program, Convention, Target, bool], Code]  # the last argument is `fast_math`
 
 
-CPU = Backend(host.current_target, PREPARATION, TUNING, lower_launch, LOOP_PASSES, {}, emit_program)
+CPU = Backend(
+    host.current_target,
+    {**PREPARATION, "decompose": partial(decompose, kept=[library.positions]), "rows": skip_rows},
+    TUNING,
+    lower_launch,
+    LOOP_PASSES,
+    {"zeros": lambda program, _: allocate_zeros(program)},
+    emit_program,
+)
 
 
 @functools.cache
@@ -259,6 +272,7 @@ def tensor_passes(options: Options) -> dict[str, Callable[[Function], Function]]
         "simplify": simplify,
         "dce": remove_dead_code,
         **PREPARATION,
+        "rows": skip_rows,
         "bufferize": lambda function: compiled(function).plan.stages.placement.function,
         "fuse": lambda function: compiled(function).fused,
     }

@@ -26,6 +26,7 @@ from fuseir.ir.types import DType
 
 RUNTIME_SLOTS = 8
 SHOWN_SLOTS = 4
+FRESH_ZERO_BYTES = 32 << 20  # smaller zeros are written, as the C library writes NumPy's
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(DType)}
 
 
@@ -46,12 +47,15 @@ class ContextSlot(IntEnum):
     GRANULE = 4  # a power of two that divides TRIPS
     STREAM = 5  # the address bits that forbid a streaming store
     FRAME = 6
+    STOPPED = 7  # a chunk that has stopped early, or -1
 
 
 # What the runtime offers to generated code. Each function that returns i32 returns a Status.
 RUNTIME_FUNCTIONS = {
     # (bytes) -> memory aligned to 64 bytes, or null. Any thread may call it; a negative size gives null.
     "fuseir_alloc": "ptr @fuseir_alloc(i64)",
+    # (bytes, where to store 0 or 1). As `fuseir_alloc`. It stores 0 if the memory is fresh, and so holds zeros.
+    "fuseir_alloc_zeros": "ptr @fuseir_alloc_zeros(i64, ptr)",
     # (memory or null)
     "fuseir_free": "void @fuseir_free(ptr)",
     # () -> how many threads a launch may use
@@ -62,11 +66,17 @@ RUNTIME_FUNCTIONS = {
     # (frame, tasks, task count, the least work for threads, log2 of the least for a chunk). Decides the chunks of
     # one nest or more, and runs them. It finds the whole extent in TRIPS, and the log2 of a bound in CHUNKS and PARTS.
     "fuseir_run_nests": "i32 @fuseir_run_nests(ptr, ptr, i64, i64, i64)",
+    # The same for one nest that may stop early. It tries the first trips on this thread, before it wakes others.
+    "fuseir_run_until_settled": "i32 @fuseir_run_until_settled(ptr, ptr, i64, i64, i64)",
     # (frame). Called now and then in long work: lets go of the GIL, and runs pending signal handlers.
     "fuseir_poll": "i32 @fuseir_poll(ptr)",
     # (frame, dtype code, m, n, k, a, a's row and column strides, b, b's row and column strides, c).
     # c = a @ b for f32, f64, c64 or c128, with any strides and sizes; c is dense and row-major.
     "fuseir_matmul": "i32 @fuseir_matmul(ptr, i64, i64, i64, i64, ptr, i64, i64, ptr, i64, i64, ptr)",
+    # (order, columns of b, a, pivots, b) and (order, a, pivots) -> 0 on success. LAPACK's `dgesv` and `dgetrf`,
+    # for dense matrices stored by columns.
+    "fuseir_solve": "i64 @fuseir_solve(i64, i64, ptr, ptr, ptr)",
+    "fuseir_factorize": "i64 @fuseir_factorize(i64, ptr, ptr)",
     # (frame, routine number, descriptors). The descriptors are i64: the counts of inputs and of outputs,
     # then for each array its dtype code, rank, address, extents, and strides in elements.
     "fuseir_library": "i32 @fuseir_library(ptr, i64, ptr)",

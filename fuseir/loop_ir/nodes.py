@@ -151,6 +151,25 @@ class Store(OffsetAccess):
 
 
 @dataclass(eq=False)
+class Tally(Store):
+    """Joins the operand, a `bool`, to an element that no trip moves. An integer counts it."""
+
+
+@dataclass(eq=False)
+class First(Store):
+    """Lowers the element to `position` if the operand, a `bool`, is true. The position grows by 1 on each trip."""
+
+    position: Size = ZERO
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        return (self.offset, self.position)
+
+    def map_sizes(self, change: SizeMap) -> Self:
+        return replace(self, offset=change(self.offset), position=change(self.position))
+
+
+@dataclass(eq=False)
 class Prefetch(OffsetAccess):
     """A hint, so its address need not be valid."""
 
@@ -173,6 +192,7 @@ class Loop:
     divided: bool = False  # threads take chunks of its range
     subdivided: bool = False  # and of this one's too, if the divided loop around it is short
     is_edge: bool = False  # a few trips beside a border, not worth vectors
+    stops: bool = False  # it may end as soon as no later trip could change what it stores
     widths: tuple[int, ...] = (1,)  # lanes: each width runs as many whole vectors as the one before has left
     tail: Tail = Tail.NONE
     private: list[Buffer] = field(default_factory=list)  # scratch that no value outlives one trip in
@@ -321,6 +341,7 @@ class Control:
 class Allocate:
     buffer: Buffer
     repeated: bool  # inside a loop, where the memory is kept for the next trip
+    is_dirty: str | None = None  # asks for zeros, and binds this symbol: 0 if it got them, else 1
 
 
 @dataclass(eq=False)

@@ -63,7 +63,8 @@ class Printer:
                 case ir.Scalars():
                     yield from self.items(step.body)
                 case ir.Allocate() if not step.buffer.is_scalar:
-                    yield f"allocate {self.declared(step.buffer)}"
+                    zeros = f", zeros unless {tidy(step.is_dirty)}" if step.is_dirty else ""
+                    yield f"allocate {self.declared(step.buffer)}{zeros}"
                 case ir.Release():
                     yield f"release {self.name(step.buffer)}"
                 case ir.Swap():
@@ -108,6 +109,7 @@ class Printer:
                 yield tidy(self.statement(item))
                 continue
             notes = " parallel" * (item.divided or item.subdivided) + " ordered" * item.ordered
+            notes += " until settled" * item.stops
             notes += f" lanes {list(item.widths)}" if item.widths != (1,) else ""
             notes += f" {item.tail.name.lower()}" * (item.tail is not ir.Tail.NONE)
             before, after = (
@@ -125,6 +127,8 @@ class Printer:
         operands = ", ".join(map(self.register, statement.operands))
         guard = f" if {_conditions(statement.when)}" if statement.when else ""
         match statement:
+            case ir.First():
+                return f"{self.access(statement)} minimum= {statement.position} where {operands}"
             case ir.Store(is_masked=True):
                 return f"{self.access(statement)} = {' where '.join(map(self.register, statement.operands))}"
             case ir.Store() | ir.IndexedStore():

@@ -37,6 +37,7 @@ def _check_steps(steps: Iterable[ir.Step], outer: Set[str]) -> None:
                 _check_items(step.body, symbols, set())
             case ir.Allocate():
                 _check_bound(step.buffer.type.shape, symbols, f"the type of {step.buffer.name}")
+                symbols.update([step.is_dirty] if step.is_dirty else [])
             case ir.Call():
                 for view in (*step.inputs, *step.outputs):
                     _check_bound([view.offset, *view.shape, *view.strides], symbols, step.op.name)
@@ -135,6 +136,8 @@ def _types_agree(statement: ir.Statement) -> bool:
             return operands == [result.dtype]
         case ir.Load(result, buffer):
             return not operands and result.dtype is buffer.dtype
+        case ir.Tally() | ir.First():
+            return operands == [DType.BOOL] and statement.buffer.dtype.kind in "biu"
         case ir.Store(buffer):
             return operands == [buffer.dtype] or (operands == [buffer.dtype, DType.BOOL] and not statement.combiner)
         case ir.Position(result):

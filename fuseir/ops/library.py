@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -13,12 +14,13 @@ import numpy as np
 from fuseir.errors import ShapeError, VerifyError
 from fuseir.ir.attributes import Attribute, Kind
 from fuseir.ir.core import Family, Op, OpDef, Value
-from fuseir.ir.sizes import product
+from fuseir.ir.sizes import Size, maximum, product, symbol
 from fuseir.ir.types import DType, TensorType
+from fuseir.ops import control
 from fuseir.ops.builder import OpBuilder
 from fuseir.ops.cotangents import Cotangent, Scattered, indices_along, sum_to, swap_last_axes
 from fuseir.ops.routine_derivatives import routine_vjp
-from fuseir.ops.rules import ANY, broadcast_shapes, check_axes, check_kind, common_dtype
+from fuseir.ops.rules import ANY, BOOLS, INTS, broadcast_shapes, check_axes, check_kind, common_dtype
 
 # Up to this many multiplications for each row, a loop costs less than a call to BLAS.
 _TINY_PRODUCT = 16
@@ -142,6 +144,84 @@ argsort = OpDef(
     attributes={"axis": Attribute(Kind.INT, 0), "stable": Attribute(Kind.BOOL, False)},
 )
 
+
+def _positions_type(mask: TensorType, length: Size) -> TensorType:
+    check_kind(mask.dtype, BOOLS)
+    if mask.rank != 1:
+        raise ShapeError(f"needs a vector, not {mask}", help="`reshape` it")
+    return TensorType(DType.I64, (length,))
+
+
+def _first_positions(mask: Any, length: int) -> Any:
+    found = np.flatnonzero(mask)[:length]
+    return np.pad(found, (0, length - len(found)))
+
+
+def _positions_by_scan(graph: OpBuilder, mask: Value, length: Size) -> Value:
+    ranks = graph.apply("sub", graph.apply("cumsum", graph.cast(mask, DType.I64)), 1)
+    # The positions that are not wanted all land in one spare slot.
+    slots = graph.apply("where", mask, ranks, graph.size(length))
+    found = graph.apply("scatter", graph.full([length + 1], 0, DType.I64), graph.iota(graph.shape(mask), 0), slots)
+    return graph.apply("slice", found, starts=[0], sizes=[length])
+
+
+positions = OpDef(
+    "positions",
+    Family.LIBRARY,
+    "The first `length` positions where a `bool` vector is true, and zeros if there are fewer.",
+    infer=_positions_type,
+    reference=_first_positions,
+    arity=1,
+    attributes={"length": Attribute(Kind.SIZE)},
+    requires=lambda op: op.result.shape,
+    decompose=_positions_by_scan,
+)
+
+# A table of flags may have this many entries, and this many more for each element of the operands.
+_FLAGS, _FLAGS_FOR_ELEMENT = 1 << 16, 16
+
+
+def _isin_type(x: TensorType, members: TensorType) -> TensorType:
+    check_kind(common_dtype([x, members]), INTS)
+    if members.rank != 1:
+        raise ShapeError(f"needs a vector of members, not {members}", help="`reshape` it")
+    return TensorType(DType.BOOL, x.shape)
+
+
+def _decompose_isin(graph: OpBuilder, x: Value, members: Value) -> Value:
+    """Members that lie close together are flagged in a table. Others are sorted, and searched."""
+    x, members = (graph.cast(each, DType.I64) for each in (x, members))
+    (count,), limits = graph.shape(members), np.iinfo(np.int64)
+    low, high = (
+        graph.term(graph.apply(extreme, graph.apply("pad", members, neutral, low=[0], high=[1])))
+        for extreme, neutral in (("reduce_min", limits.max), ("reduce_max", limits.min))
+    )
+    span, room = high - low, graph.size(_FLAGS + (count + graph.type_of(x).count) * _FLAGS_FOR_ELEMENT)
+    with graph.inside(graph.new_scope()) as scope:
+        graph.emit(control.bind, [span.value], {"name": (name := graph.fresh_symbol("span"))})
+        blank, ones = (graph.full([n], k, DType.BOOL) for k, n in enumerate([maximum(symbol(name), 0) + 2, count]))
+        flags = graph.apply("scatter", blank, ones, (graph.term(members) - low).value)
+        places = (graph.term(x) - low).cast(DType.U64).op("minimum", (span + 1).cast(DType.U64))
+        flagged = scope.close([graph.apply("gather", flags, places.cast(DType.I64).value)])
+    with graph.inside(graph.new_scope()) as scope:
+        ranked = graph.apply("sort", members)
+        found = graph.apply("routine", ranked, x, name="searchsorted", results=[graph.type_of(x)])
+        nearest = graph.apply("gather", graph.apply("pad", ranked, high.value, low=[0], high=[1]), found)
+        searched = scope.close([graph.apply("eq", nearest, x)])
+    is_dense = span.cast(DType.U64) < graph.term(room).cast(DType.U64)
+    return graph.emit(control.if_, [is_dense.value], {}, [flagged, searched])[0]
+
+
+isin = OpDef(
+    "isin",
+    Family.LIBRARY,
+    "Whether each integer of the first operand is in the second, a vector.",
+    infer=_isin_type,
+    reference=np.isin,
+    arity=2,
+    decompose=_decompose_isin,
+)
+
 # Text may name only these, so that running a file can do nothing but compute.
 _LINALG = "cholesky cond det eigh eigvalsh inv lstsq matrix_power matrix_rank pinv qr slogdet solve svd svdvals"
 _FFT = "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn hfft ihfft"
@@ -171,15 +251,22 @@ def _routine_type(
     return results
 
 
-def _call_routine(*arrays: Any, name: str, results: Sequence[TensorType], options: str) -> Any:
+def _bound_routine(name: str, options: str) -> Callable[..., Any]:
     if name.startswith("math."):
-        exact = getattr(math, name.removeprefix("math."))(*(array.tolist() for array in arrays))
-        return np.int64(exact) if isinstance(exact, int) else np.float64(exact)
-    found = attrgetter(name)(np)(*arrays, **ast.literal_eval(options))
-    if name == "linalg.lstsq":
-        # NumPy leaves the residuals out unless the rank is full, but a result's shape cannot depend on data.
-        return found[0], np.resize(found[1], found[0].shape[1:] or 1), *found[2:]
-    return found
+        return partial(_call_math, getattr(math, name.removeprefix("math.")))
+    function, keywords = _lstsq if name == "linalg.lstsq" else attrgetter(name)(np), ast.literal_eval(options)
+    return partial(function, **keywords) if keywords else function
+
+
+def _call_math(function: Callable[..., Any], *arrays: Any) -> Any:
+    exact = function(*map(np.ndarray.tolist, map(np.asarray, arrays)))
+    return np.int64(exact) if isinstance(exact, int) else np.float64(exact)
+
+
+def _lstsq(*arrays: Any, **options: Any) -> Any:
+    """NumPy leaves the residuals out unless the rank is full, but a result's shape cannot depend on data."""
+    found = np.linalg.lstsq(*arrays, **options)
+    return found[0], np.resize(found[1], found[0].shape[1:] or 1), *found[2:]
 
 
 routine = OpDef(
@@ -187,7 +274,7 @@ routine = OpDef(
     Family.LIBRARY,
     "Calls a pure NumPy routine such as `linalg.solve` or `fft.rfft`, with `options` as its keyword arguments.",
     infer=_routine_type,
-    reference=_call_routine,
+    reference=lambda *arrays, name, results, options: _bound_routine(name, options)(*arrays),
     attributes={
         "name": Attribute(Kind.STRING),
         "results": Attribute(Kind.TYPES),
@@ -198,3 +285,11 @@ routine = OpDef(
     vjp=routine_vjp,
     exact=False,
 )
+
+
+def bound_reference(name: str, attrs: Mapping[str, Any]) -> Callable[..., Any]:
+    """What the library op of this name computes, as a function of its operands alone."""
+    if name == routine.name:
+        return _bound_routine(attrs["name"], attrs["options"])
+    (reference,) = (each.reference for each in (sort, argsort) if each.name == name and each.reference)
+    return partial(reference, **attrs)

@@ -105,13 +105,19 @@ def _first_position(reference: Callable[..., Any]) -> Callable[..., Any]:
 
 def _position_of(extreme: str) -> Callable[..., Value]:
     def decompose(graph: OpBuilder, x: Value, axes: Axes, keepdims: bool) -> Value:
-        shape, flat = graph.shape(x), graph.constant(0, DType.I64)
-        for axis in axes_of(axes, len(shape)):
-            flat = graph.apply("add", graph.apply("mul", flat, graph.size(shape[axis])), graph.iota(shape, axis))
+        shape, flat, nowhere = graph.shape(x), graph.constant(0, DType.I64), 2**63 - 1
+        for at, axis in enumerate(axes_of(axes, len(shape))):
+            along = graph.iota(shape, axis)
+            flat = graph.apply("add", graph.apply("mul", flat, graph.size(shape[axis])), along) if at else along
+
+        def first(found: Value) -> Value:
+            return graph.apply("reduce_min", graph.apply("where", found, flat, nowhere), axes=axes, keepdims=keepdims)
+
+        if x.type.dtype is DType.BOOL:  # one pass will do, and it can stop early
+            position = first(x if extreme == "reduce_max" else graph.apply("not", x))
+            return graph.apply("where", graph.apply("eq", position, nowhere), 0, position)
         found = graph.apply("eq", x, graph.apply(extreme, x, axes=axes, keepdims=True))
-        if x.type.dtype.kind == "f":
-            found = graph.apply("or", found, graph.apply("isnan", x))
-        return graph.apply("reduce_min", graph.apply("where", found, flat, 2**63 - 1), axes=axes, keepdims=keepdims)
+        return first(graph.apply("or", found, graph.apply("isnan", x)) if x.type.dtype.kind == "f" else found)
 
     return decompose
 

@@ -24,7 +24,8 @@ class Machine(Emitter, Protocol):
 
     - `quotient(x, y)`: integer division towards zero. `y` must not be 0, nor -1 under the least `x`.
     - `to_integer(x, dtype=)`: a float, truncated. Where it does not fit, the result must go unused.
-    - `mul_high(x, y)`: the upper half of the product of two u64.
+    - `mul_high(x, y)`: the upper half of the product of two unsigned integers.
+    - `shr_within(x, n)`: an unsigned `x >> n`, for an `n` below the width.
     - `lookup(index, table=)`: an entry of a table of u64. Only within `lane_by_lane`.
 
     and these, for `attempt`:

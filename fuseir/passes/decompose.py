@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from fuseir.ir.core import Family, Function, Op, OpDef, Region, Value
-from fuseir.ir.sizes import ZERO
+from fuseir.ir.sizes import ONE, ZERO
 from fuseir.ir.types import TensorType
 from fuseir.ops import views
 from fuseir.ops.graph import Graph
@@ -19,12 +19,17 @@ from fuseir.passes.simplify import Simplifier
 _MOST_INLINED_PIECES = 12
 
 
-def decompose(function: Function) -> Function:
-    return remove_dead_code(_Decomposer(_DecomposingGraph()).function(function))
+def decompose(function: Function, kept: Collection[OpDef] = ()) -> Function:
+    """The back end has code of its own for the ops in `kept`."""
+    return remove_dead_code(_Decomposer(_DecomposingGraph(kept)).function(function))
 
 
 class _DecomposingGraph(Graph):
     """Decomposes as it builds, so a decomposition may use composite ops itself."""
+
+    def __init__(self, kept: Collection[OpDef]) -> None:
+        super().__init__()
+        self.kept = kept
 
     def emit(
         self,
@@ -33,7 +38,7 @@ class _DecomposingGraph(Graph):
         attrs: Mapping[str, Any] | None = None,
         regions: Sequence[Region] = (),
     ) -> tuple[Value, ...]:
-        if definition.decompose:
+        if definition.decompose and definition not in self.kept:
             simpler = definition.decompose(self, *operands, **self.canonical(definition, attrs or {}))
             if simpler:
                 return (simpler,)
@@ -43,12 +48,23 @@ class _DecomposingGraph(Graph):
 
     def reduce_once(self, definition: OpDef, x: Value, attrs: dict[str, Any]) -> Value:
         """`x.mean(axis)` and `x.var(axis)` take the same sum, one with `keepdims` and one without."""
-        key = (definition, x, axes_of(attrs["axes"], x.type.rank))
+        gone = axes_of(attrs["axes"], x.type.rank)
+        if (narrow := self.without_kept_copies(x, gone)).shape != x.shape:
+            return self.broadcast(self.reduce_once(definition, narrow, attrs), reduced_shape(x.shape, **attrs))
+        key = (definition, x, gone)
         for scope in self.scopes:
             if key in scope.known:
                 return self.reshape(scope.known[key][0], reduced_shape(x.shape, **attrs))
         self.scopes[-1].known[key] = super().emit(definition, [x], attrs)
         return self.scopes[-1].known[key][0]
+
+    def without_kept_copies(self, x: Value, reduced: Sequence[int]) -> Value:
+        """A broadcast along an axis that a reduction keeps can wait until after it."""
+        if not (stretched := views.made_by(x, views.broadcast)):
+            return x
+        (source,) = stretched.operands
+        own = (*[ONE] * (x.type.rank - source.type.rank), *source.shape)
+        return self.broadcast(source, [x.shape[axis] if axis in reduced else own[axis] for axis in range(len(own))])
 
 
 class _Decomposer(Simplifier):

@@ -1,8 +1,9 @@
-"""Finds the BLAS that NumPy uses, for `native/matmul.ll`."""
+"""Finds the BLAS and LAPACK that NumPy uses, for `native/matmul.ll` and `native/lapack.ll`."""
 
 from __future__ import annotations
 
 import ctypes
+import importlib
 import mmap
 import os
 import sys
@@ -19,7 +20,7 @@ from fuseir.runtime.locking import once
 from fuseir.runtime.native import NativePart
 from fuseir.runtime.records import ROUTINES
 
-PRODUCT_FILES = ("matmul",)
+PRODUCT_FILES, SOLVER_FILES = ("matmul",), ("lapack",)
 
 _LETTERS = {DType.F32: "s", DType.F64: "d", DType.C64: "c", DType.C128: "z"}
 
@@ -28,6 +29,7 @@ _SPELLINGS = ["scipy_{}64_", "{}64_", "{}$NEWLAPACK$ILP64"]
 if sys.platform == "linux":
     _SPELLINGS += ["scipy_{}", "{}"]  # there, a 64-bit argument passes for a 32-bit one
 
+_LAPACK_SPELLINGS = ["scipy_{}_64_", "{}_64_", "{}$NEWLAPACK$ILP64"]
 _MOST_CALLERS = 64  # as in `native/matmul.ll`
 _PREFETCHED_BYTES = 2 << 20
 
@@ -43,6 +45,16 @@ def products() -> NativePart:
         code = DTYPE_CODES[dtype]
         table[code][:] = [*ROUTINES.pack(dtype=code, item=dtype.bytes, gemm=gemv and gemm, gemv=gemv)]
     _share_threads(part, spelling)
+    return part
+
+
+@once
+def solvers() -> NativePart:
+    """Only a LAPACK with 64-bit integers will do, since its pivots are read."""
+    part = NativePart(SOLVER_FILES, {})
+    for name in ("dgesv", "dgetrf"):
+        found = (_find(spelling, name, "numpy.linalg._umath_linalg") for spelling in _LAPACK_SPELLINGS)
+        part.word(f"fuseir_{name}").value = next(filter(None, found), 0)
     return part
 
 
@@ -85,10 +97,11 @@ def _map_work_buffers(count: int) -> None:
             ctypes.CFUNCTYPE(None, ctypes.c_void_p)(free)(buffer)
 
 
-def _find(spelling: str, name: str) -> int:
+def _find(spelling: str, name: str, module: str = "") -> int:
     """The address of a function, or 0. A search of NumPy's extension goes on to the libraries that it needs."""
+    extension = importlib.import_module(module) if module else capi.numpy_extension()
     try:
-        function = ctypes.CDLL(capi.numpy_extension().__file__)[spelling.format(name)]
+        function = ctypes.CDLL(extension.__file__)[spelling.format(name)]
     except (OSError, AttributeError):
         return 0
     return ctypes.cast(function, ctypes.c_void_p).value or 0

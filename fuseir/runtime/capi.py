@@ -16,6 +16,7 @@ from fuseir.runtime.records import ARRAY, ARRAY_FLAGS, OBJECT, TUPLE, TUPLE_ITEM
 
 # Places in NumPy's table of C functions, which are fixed for all of NumPy 2.
 _NUMPY_FUNCTIONS = {
+    "PyArray_CopyInto": 50,
     "PyArray_DescrFromScalar": 57,
     "PyArray_Scalar": 60,
     "PyArray_NewFromDescr": 94,

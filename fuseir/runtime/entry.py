@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import sys
 from collections.abc import Callable, Mapping
 from ctypes import c_void_p, py_object
 from typing import Any, cast
@@ -18,8 +19,10 @@ from fuseir.runtime.native import NativePart, code_of
 from fuseir.runtime.portable import portable_entry
 from fuseir.runtime.program import Fail, Library, Program
 from fuseir.runtime.records import PASSING, SIGNATURE
+from fuseir.runtime.routines import Routines
 
-ENTRY_FILES = ("arguments", "entry", "shortcut")
+ENTRY_FILES = ("arguments", "entry", "shortcut", "routines")
+_LIBRARY = sys.intern("library")  # the attribute of a `Program`
 
 
 def load(
@@ -36,6 +39,8 @@ def load(
     runs a routine, and must keep none of the arrays. `imports` adds to what the core offers.
     The code is unloaded when the function dies.
     """
+    if isinstance(library, Routines) and library.routines and (part := _native_entry()):
+        imports = {**(imports or {}), "fuseir_library": part.addresses["fuseir_call_routine"]}
     program = Program(object_code, fail, library, imports or {})
     return builtin("fuseir_method", (_signature(program, convention), program)) or portable_entry(program, convention)
 
@@ -57,7 +62,7 @@ def _native_entry() -> NativePart | None:
     # Its reference is never given back: results hold the capsule until the process ends.
     new_capsule = capi.python_function("PyCapsule_New", c_void_p, c_void_p, c_void_p, c_void_p)
     capsule = new_capsule(offered["fuseir_memory_handler"], offered["fuseir_handler_capsule_name"], None)
-    imports = offered | capi.numpy_symbols() | {"handler_capsule": capsule}
+    imports = offered | capi.numpy_symbols() | {"handler_capsule": capsule, "name_of_library": id(_LIBRARY)}
     return NativePart(ENTRY_FILES, imports)
 
 

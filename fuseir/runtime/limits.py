@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import resource
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -32,6 +33,9 @@ def usable_cpus() -> int:
 def pooled_bytes() -> int:
     """How much freed memory to keep for reuse."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    # `ulimit -v` and `ulimit -d` count a block whether or not it is in use.
+    soft = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    limits += [limit for limit in soft if limit != resource.RLIM_INFINITY]
     for group in _groups("memory"):
         limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
     return min(_MOST_POOLED_BYTES, min(limits) // 8)

@@ -18,10 +18,11 @@ from fuseir.runtime import blas
 from fuseir.runtime.core import core
 from fuseir.runtime.loader import LoadedCode
 from fuseir.runtime.records import FALLBACK_ROUTINE
+from fuseir.runtime.routines import Routines
 
 Array = np.ndarray[Any, Any]
 Fail = Callable[[int, Sequence[int]], BaseException]
-Library = Callable[[int, list[Array], list[Array]], None]
+Library = Callable[[int, list[Array], list[Array]], None] | Routines
 
 _DTYPES = {code: dtype for dtype, code in DTYPE_CODES.items()}
 _Words = ctypes.POINTER(ctypes.c_int64)
@@ -32,9 +33,11 @@ class Program:
         offered = dict(core().addresses)
         if b"fuseir_matmul" in object_code:
             offered |= blas.products().addresses
+        if b"fuseir_solve" in object_code or b"fuseir_factorize" in object_code:
+            offered |= blas.solvers().addresses
         imports = {name: offered[name] for name in RUNTIME_FUNCTIONS if name in offered} | dict(imports)
         self._code = LoadedCode(object_code, imports, ["run"])
-        self._fail, self._library = fail, library
+        self._fail, self.library = fail, library
         self.run_address = self._code.addresses["run"]
 
     def raise_for(self, status: int, frame: int) -> NoReturn:
@@ -44,7 +47,7 @@ class Program:
 
     def call_routine(self, number: int, descriptors: int) -> None:
         try:
-            _call(blas.fall_back if number == FALLBACK_ROUTINE else self._library, number, descriptors)
+            _call(blas.fall_back if number == FALLBACK_ROUTINE else self.library, number, descriptors)
         except BaseException as error:
             # The frames hold views of memory that is about to be freed, which a debugger would print.
             traceback.clear_frames(error.__traceback__)

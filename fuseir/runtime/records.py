@@ -55,6 +55,10 @@ PASSING = Record(
 # The items of the tuple behind a shortcut.
 SHORTCUT = Record("call", "pick", "otherwise", "watches", "variable", "approved")
 
+# The items of the tuples in `routines.py`.
+LIBRARY = Record("routines", "kinds", "quiet", "clear_frames")
+ROUTINE = Record("function", "store")
+KIND = Record("array_type", "dtype", "bytes", "scalar_type")
 # BLAS for one dtype, whose elements have `item` bytes.
 ROUTINES = Record("dtype", "item", "gemm", "gemv")
 
@@ -96,6 +100,9 @@ RECORDS = {
     "signature": SIGNATURE,
     "passing": PASSING,
     "shortcut": SHORTCUT,
+    "library": LIBRARY,
+    "routine": ROUTINE,
+    "kind": KIND,
     "routines": ROUTINES,
     "span": SPAN,
     "object": OBJECT,

@@ -284,6 +284,33 @@ def library_call(draft):
     draft.add(draft.apply(name, table, x, name="searchsorted", results=[TensorType(DType.I64, x.shape)]))
 
 
+def short_routine(draft):
+    """Those with native code, which has to decline a table that is out of order."""
+    x = draft.tensor()
+    x = draft.cast(x, x.type.dtype.real)
+    table = draft.shaped(x.type.dtype, [draft.extent()])
+    if draft.chance(0.5):
+        options = repr({"side": draft.random.choice(["left", "right"])})
+        attrs = {"name": "searchsorted", "results": [TensorType(DType.I64, x.shape)], "options": options}
+        draft.add(draft.apply("routine", table, x, **attrs))
+    else:
+        dtype = x.type.dtype if x.type.dtype.kind in "iu" else DType.I16
+        draft.add(draft.apply("isin", draft.cast(x, dtype), draft.cast(table, dtype)))
+
+
+def masking(draft):
+    """The positions of a mask, or a reduction over the rows that it chooses."""
+    x = draft.tensor()
+    mask = draft.shaped(DType.BOOL, x.shape[:1])
+    if draft.chance(0.5):
+        draft.add(draft.apply("positions", mask, length=draft.extent()))
+        return
+    x = draft.cast(x, DType.I32)
+    column = draft.apply("reshape", mask, shape=(x.shape[0], *[1] * (x.type.rank - 1)))
+    name, identity = draft.random.choice([("reduce_sum", 0), ("reduce_max", -(2**31)), ("reduce_sum", 1)])
+    draft.add(draft.apply(name, draft.apply("where", column, x, identity), axes=[0]))
+
+
 def source(draft):
     random, x = draft.random, draft.tensor()
     kind = random.randrange(4)
@@ -334,6 +361,8 @@ STRAIGHT_MOVES = {
     filling: 1,
     multiplication: 3,
     library_call: 1,
+    short_routine: 1,
+    masking: 2,
     source: 3,
     binding: 1,
     checking: 1,

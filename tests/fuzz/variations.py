@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from unittest import mock
 
 from fuseir.codegen.cpu import launches, nests
+from fuseir.codegen.cpu.routines import masks
+from fuseir.passes.cpu import bits, rows
 from fuseir.passes.cuda import geometry, scans
 from fuseir.runtime import objects
 from fuseir.runtime.locking import llvm
@@ -47,10 +49,13 @@ def unoptimised():
 
 @contextmanager
 def as_if_large():
-    """Small arrays take the paths of large ones: threads, streaming stores, polls, and scratch on the heap."""
+    """Small arrays take the paths of large ones: threads, streaming, polls, skipped rows and scratch on the heap."""
     with (
         mock.patch.multiple(launches, _WORK_FOR_THREADS=16, _WORK_FOR_CHUNK=4, _STREAM_BYTES=256),
         mock.patch.multiple(nests, _STACK_SCRATCH_BYTES=256, _ELEMENTS_BETWEEN_POLLS=64),
+        mock.patch.multiple(masks, _SHORTEST_BLOCK=8),
+        mock.patch.multiple(rows, _FEWEST_ROWS=1, _SHORTEST_ROW=1),
+        mock.patch.multiple(bits, _SHORTEST_STOPPED=1),
         mock.patch.multiple(geometry, **_SMALL_GRIDS),
         mock.patch.object(scans, "_BLOCK", 2),
     ):

@@ -1,4 +1,5 @@
 import pickle
+import resource
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 
 from fuseir.ir.convention import Passing
 from fuseir.ir.types import DType
-from fuseir.runtime import memory
+from fuseir.runtime import limits, memory
 from fuseir.runtime.core import core
 from tests.runtime.handwritten import allocating, new_bytes
 
@@ -80,3 +81,9 @@ def test_threads_never_get_the_same_block():
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(churn, range(8)))
+
+
+def test_the_pool_takes_only_a_part_of_a_limit_on_address_space(monkeypatch):
+    unlimited = (resource.RLIM_INFINITY,) * 2
+    monkeypatch.setattr(resource, "getrlimit", lambda kind: (80 * MIB, -1) if kind == resource.RLIMIT_AS else unlimited)
+    assert limits.pooled_bytes() == 10 * MIB

@@ -2,7 +2,7 @@ import pytest
 
 from fuseir.errors import FuseIRError
 from fuseir.runtime import host, native, objects
-from fuseir.runtime.blas import PRODUCT_FILES
+from fuseir.runtime.blas import PRODUCT_FILES, SOLVER_FILES
 from fuseir.runtime.core import CORE_FILES
 from fuseir.runtime.entry import ENTRY_FILES
 
@@ -44,7 +44,7 @@ def test_nothing_is_contracted_and_variables_are_in_registers(name):
     assert not any(word in assembly for word in ("fmadd", "rsp", "[sp"))
 
 
-@pytest.mark.parametrize("files", [CORE_FILES, ENTRY_FILES, PRODUCT_FILES])
+@pytest.mark.parametrize("files", [CORE_FILES, ENTRY_FILES, PRODUCT_FILES, SOLVER_FILES])
 def test_the_runtime_compiles_for_aarch64(files):
     target = host.named_target("aarch64")
     assert b"fuseir_" in native.compile_text(native.source(files, target), target)

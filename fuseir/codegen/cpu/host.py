@@ -97,8 +97,16 @@ class Host:
                 slot, self.integers.op("add", self.integers.op("or", size, "63"), self.integers.op("ashr", size, "2"))
             )
 
+    def allocate_zeros(self, buffer: Buffer, is_dirty: str) -> None:
+        slot = self.on_heap[buffer] = 2 * len(self.on_heap)
+        size, flag = storage.byte_count(self.integers, buffer.type), self.out.stack_slot("i64")
+        self.hold(slot, storage.call_runtime(self.out, "fuseir_alloc_zeros", f"i64 {size}", f"ptr {flag}"), size)
+        self.integers.symbols[is_dirty] = self.read(flag, 0)
+
     def fill(self, slot: int, size: str) -> None:
-        block = self.take_memory(size)
+        self.hold(slot, self.take_memory(size), size)
+
+    def hold(self, slot: int, block: str, size: str) -> None:
         self.write(self.heap, slot, f"ptr {block}")
         self.write(self.heap, slot + 1, f"i64 {size}")
         self.fail_if(self.out.value(f"icmp eq ptr {block}, null"), str(Status.NO_MEMORY))

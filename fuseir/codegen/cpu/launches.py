@@ -9,7 +9,7 @@ from fuseir.codegen.cpu import storage
 from fuseir.codegen.cpu.host import Host
 from fuseir.codegen.cpu.nests import Context, emit_nest_function, slot_address
 from fuseir.ir.frame import ContextSlot
-from fuseir.ir.sizes import total
+from fuseir.ir.sizes import Size, total
 from fuseir.loop_ir.buffers import Role
 from fuseir.loop_ir.nodes import CHUNKS, Kernel, Loop, Nest, Store, buffers_in, walk
 
@@ -18,8 +18,22 @@ _WORK_FOR_THREADS, _WORK_FOR_CHUNK = 3 << 15, 1 << 16
 _TASK_SLOTS = 3
 # Results this large would only push everything else out of the cache.
 _STREAM_BYTES = 8 * 1024 * 1024
-_MOST_PARTS_LOG2 = 4
+_MOST_CHUNKS, _MOST_PARTS_LOG2 = 256, 4
 _MOST_INLINED_FINISHES = 2
+
+
+@dataclass(frozen=True)
+class _Job:
+    """A function that the runtime calls for each chunk."""
+
+    function: str
+    memory: str  # of its context
+    extent: Size
+    work: Size
+    granule: int = 1
+    most_chunks: int = _MOST_CHUNKS
+    is_subdivided: bool = False
+    stops: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,6 +43,17 @@ class _Task:
     memory: str  # of the context
     function: str
 
+    @property
+    def job(self) -> _Job:
+        nest = self.nest
+        division = _granule(nest), nest.most_chunks, nest.is_subdivided, self.context.stops
+        return _Job(self.function, self.memory, nest.extent, nest.work, *division)
+
+
+def run_function(host: Host, function: str, context: str, extent: Size, work: Size) -> None:
+    """Run what is no nest, but is called as one."""
+    _run(host, [_Job(function, context, extent, work)])
+
 
 def emit_kernel(host: Host, kernel: Kernel) -> list[str]:
     """Returns the names of the functions that hold its loops."""
@@ -36,8 +61,7 @@ def emit_kernel(host: Host, kernel: Kernel) -> list[str]:
     for nests in (kernel.batch, *([nest] for nest in kernel.epilogues)):
         tasks = [_prepare(host, nest) for nest in nests]
         _allow_streaming(host, tasks)
-        work = total(nest.work for nest in nests).constant
-        (_run_alone if work is not None and work < _WORK_FOR_THREADS else _run_by_size)(host, tasks)
+        _run(host, [task.job for task in tasks])
         for task in tasks:
             _collect(host, task, is_one_of_few=len(tasks) <= _MOST_INLINED_FINISHES)
             functions.append(task.function)
@@ -52,27 +76,32 @@ def _allow_streaming(host: Host, tasks: Sequence[_Task]) -> None:
             host.write(task.memory, ContextSlot.STREAM, f"i64 {mask}")
 
 
-def _fill(host: Host, task: _Task, **values: str | int) -> None:
+def _fill(host: Host, job: _Job, **values: str | int) -> None:
     for name, value in values.items():
-        host.write(task.memory, ContextSlot[name.upper()], f"i64 {value}")
+        host.write(job.memory, ContextSlot[name.upper()], f"i64 {value}")
 
 
-def _run_alone(host: Host, tasks: Sequence[_Task]) -> None:
-    for task in tasks:
-        _fill(host, task, trips=host.value(task.nest.extent), chunks=1, parts=0)
-        host.pass_on(host.out.value(f"call i32 {task.function}(ptr {task.memory}, i64 0)"))
+def _run(host: Host, jobs: Sequence[_Job]) -> None:
+    work = total(job.work for job in jobs).constant
+    (_run_alone if work is not None and work < _WORK_FOR_THREADS else _run_by_size)(host, jobs)
 
 
-def _run_by_size(host: Host, tasks: Sequence[_Task]) -> None:
-    table = host.out.stack_slot(f"[{_TASK_SLOTS * len(tasks)} x i64]")
-    for position, task in enumerate(tasks):
-        nest = task.nest
-        _fill(host, task, trips=host.value(nest.extent), work=host.value(nest.work), granule=_granule(nest))
-        _fill(host, task, chunks=nest.most_chunks.bit_length() - 1, parts=_MOST_PARTS_LOG2 * nest.is_subdivided)
-        host.write(table, _TASK_SLOTS * position, f"ptr {task.function}")
-        host.write(table, _TASK_SLOTS * position + 1, f"ptr {task.memory}")
-    numbers = (f"i64 {each}" for each in (len(tasks), _WORK_FOR_THREADS, _WORK_FOR_CHUNK.bit_length() - 1))
-    host.pass_on(storage.call_runtime(host.out, "fuseir_run_nests", "ptr %frame", f"ptr {table}", *numbers))
+def _run_alone(host: Host, jobs: Sequence[_Job]) -> None:
+    for job in jobs:
+        _fill(host, job, trips=host.value(job.extent), chunks=1, parts=0)
+        host.pass_on(host.out.value(f"call i32 {job.function}(ptr {job.memory}, i64 0)"))
+
+
+def _run_by_size(host: Host, jobs: Sequence[_Job]) -> None:
+    table = host.out.stack_slot(f"[{_TASK_SLOTS * len(jobs)} x i64]")
+    for position, job in enumerate(jobs):
+        _fill(host, job, trips=host.value(job.extent), work=host.value(job.work), granule=job.granule)
+        _fill(host, job, chunks=job.most_chunks.bit_length() - 1, parts=_MOST_PARTS_LOG2 * job.is_subdivided)
+        host.write(table, _TASK_SLOTS * position, f"ptr {job.function}")
+        host.write(table, _TASK_SLOTS * position + 1, f"ptr {job.memory}")
+    numbers = (f"i64 {each}" for each in (len(jobs), _WORK_FOR_THREADS, _WORK_FOR_CHUNK.bit_length() - 1))
+    runner = "fuseir_run_until_settled" if len(jobs) == 1 and jobs[0].stops else "fuseir_run_nests"
+    host.pass_on(storage.call_runtime(host.out, runner, "ptr %frame", f"ptr {table}", *numbers))
 
 
 def _prepare(host: Host, nest: Nest) -> _Task:
@@ -83,6 +112,8 @@ def _prepare(host: Host, nest: Nest) -> _Task:
     stored = {item.buffer for item in walk(nest.finish) if isinstance(item, Store)}
     if context.polls:
         host.write(memory, ContextSlot.FRAME, "ptr %frame")
+    if context.stops:
+        host.write(memory, ContextSlot.STOPPED, "i64 -1")
     for name, slot in context.symbols.items():
         host.write(memory, slot, f"i64 {host.integers.symbols[name]}")
     for buffer, slot in context.buffers.items():

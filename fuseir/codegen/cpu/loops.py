@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import reduce
 
 from fuseir.codegen.cpu.padding import PaddedTrip, first_lanes
 from fuseir.codegen.cpu.polling import Poller
@@ -14,8 +16,10 @@ from fuseir.ir.sizes import Size, split
 from fuseir.ir.types import DType
 from fuseir.loop_ir.estimates import estimate
 from fuseir.loop_ir.nodes import (
+    CHUNK,
     Compute,
     Definition,
+    First,
     Item,
     Load,
     Loop,
@@ -29,12 +33,15 @@ from fuseir.loop_ir.nodes import (
     sizes_in,
     symbols_bound_in,
     symbols_named_in,
+    walk,
 )
 from fuseir.ops import elementwise
 from fuseir.ops.reductions import identity_of
+from fuseir.ops.term import Term
 
 # Trips between `before_run` and `after_run`. Pairwise summation adds this many terms in a row too.
 _RUN, _LONG_RUN = 16, 1 << 16
+_STOPPED_RUN = 256
 _UNROLLED_COST = 24
 _SHORT_ROW = _LINE = 64
 
@@ -42,6 +49,7 @@ _SHORT_ROW = _LINE = 64
 class LoopWriter(StatementWriter):
     chunk: tuple[str, str]  # the range of a divided loop that this call runs
     part_of: tuple[str, str]  # which part of a subdivided loop it runs, and the log2 of the number of parts
+    stopped: str  # the address of `ContextSlot.STOPPED`
     poller: Poller | None = None
 
     def items(self, items: Iterable[Item]) -> None:
@@ -66,7 +74,9 @@ class LoopWriter(StatementWriter):
             # Such a loop stores nothing, so no size of memory need bound its length.
             is_sum = loop.divided and loop.is_innermost and any(isinstance(s, Store) and s.combiner for s in body)
             poller = self.poller if is_sum else None
-            if not (loop.before_run or poller):
+            if loop.stops:
+                self.until_settled(loop, body, start, stop, poller)
+            elif not (loop.before_run or poller):
                 self.trips(loop, body, start, stop)
             elif ((loop.stop - loop.start).constant or run + 1) <= run:
                 self.run(loop, body, start, stop)
@@ -75,6 +85,34 @@ class LoopWriter(StatementWriter):
                     self.run(loop, body, first, integers.op("min", integers.op("add", first, str(run)), stop))
                     if poller:
                         poller.spend(run)
+
+    def until_settled(self, loop: Loop, body: Sequence[Item], start: str, stop: str, poller: Poller | None) -> None:
+        """Runs of trips, with a test after each. A chunk that settles lets all later ones stop too."""
+        out, integers, done = self.out, self.integers, self.out.fresh("settled")
+        run = max(_STOPPED_RUN, 16 * loop.widths[0]) if loop.is_innermost else 1
+        with integers.counting(start, stop, run, exact=False) as first:
+            if loop.divided:
+                earliest = out.value(f"load atomic i64, ptr {self.stopped} monotonic, align 8")
+                out.jump_if(integers.op("icmp ult", earliest, integers.symbols[CHUNK]), done)
+            end = integers.op("min", integers.op("add", first, str(run)), stop)
+            self.trips(loop, body, first, end)
+            integers.symbols[loop.var] = end
+            tests = (self.is_settled(item) for item in walk(body) if isinstance(item, Store))
+            with out.when(reduce(operator.and_, tests).value.parts[0], likely=False):
+                if loop.divided:
+                    out.do(f"store atomic i64 {integers.symbols[CHUNK]}, ptr {self.stopped} monotonic, align 8")
+                out.jump_if("true", done)
+            if poller:
+                poller.spend(run)
+        out.do(f"br label %{done}")
+        out.start_block(done)
+
+    def is_settled(self, store: Store) -> Term:
+        assert store.combiner
+        total = self.vectors.term(self.load(Load(Register(store.buffer.dtype), store.buffer, store.offset), 1))
+        if isinstance(store, First):
+            return total <= self.vectors.term(Vec(DType.I64, 1, (self.integers.value(store.position),)))
+        return ~total if identity_of(store.combiner.name, DType.BOOL) else total
 
     def part(self, start: str, stop: str, granule: int) -> tuple[str, str]:
         """This call's share of the range."""
@@ -122,7 +160,7 @@ class LoopWriter(StatementWriter):
         sums = {
             s: self.start_sum(s, width)
             for s in body
-            if loop.widths[0] > 1 and isinstance(s, Store) and var not in s.offset.symbols
+            if loop.widths[0] > 1 and type(s) is Store and var not in s.offset.symbols
         }
         floats = [s.result.dtype.real.bytes for s in body if isinstance(s, Definition) and s.result.dtype.kind in "fc"]
         self.mask_type = DType.I64 if 8 in floats else DType.I32 if floats else DType.I8
@@ -136,6 +174,7 @@ class LoopWriter(StatementWriter):
             integers.symbols[var] = counter
             integers.varying = {var: None} if width > 1 else {}
             trip = PaddedTrip(self, stop) if loop.tail is Tail.PADDED else None
+            self.lanes.busy = trip.busy_lanes if trip else None
             with trip.redirect(body) if trip else nullcontext():
                 self.items(each for each in body if each not in sums)
                 for store, slots in sums.items():

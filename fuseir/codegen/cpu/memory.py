@@ -134,6 +134,18 @@ class Memory:
             return vectors[0]
         return self._shuffle_pair(type, (*vectors, "poison")[:2], sources)
 
+    def _interleave_halves(
+        self, type: str, pair: Sequence[str], sources: Sequence[tuple[str, int]]
+    ) -> list[tuple[str, int]]:
+        """AVX2 shuffles quickly only within halves, or by whole halves. This does the first, and leaves the second."""
+        half = len(sources) // 4
+        runs = [sources[at : at + half] for at in range(0, len(sources), half)]
+        low, high = (
+            self.out.pure(f"freeze {type} {self._shuffle_pair(type, pair, [*runs[at], *runs[at + 2]])}")
+            for at in (0, 1)
+        )
+        return [(vector, start + at) for start in (0, half) for vector in (low, high) for at in range(half)]
+
     def _shuffle_pair(self, type: str, pair: Sequence[str], sources: Sequence[tuple[str, int]]) -> str:
         picks = (pair.index(vector) * len(sources) + at if vector in pair else "poison" for vector, at in sources)
         return self.shuffle(type, pair[0], pair[1], picks)
@@ -191,6 +203,8 @@ class Memory:
         type, vector_bytes = _vector(lanes, element_type(dtype)), out.module.target.vector_bytes
         parts = [part for vec in vecs for part in self._to_memory(vec)]
         sources = [(part, lane) for lane in range(lanes)[:: -1 if reverse else 1] for part in parts]
+        if len(parts) == 2 and not reverse and lanes * dtype.real.bytes == vector_bytes == 32:
+            sources = self._interleave_halves(type, parts, sources)
         stores = [
             f"store {type} {self._pick(type, sources[at : at + lanes])}, ptr {self.advance(pointer, dtype.real, at)}"
             for at in range(0, len(sources), lanes)

@@ -26,6 +26,7 @@ class Context:
     slots: int
     streams: bool
     polls: bool
+    stops: bool
 
     @staticmethod
     def of(nest: Nest) -> Context:
@@ -43,7 +44,8 @@ class Context:
             if buffer.role is not Role.SCRATCH:
                 slots[buffer], slot = slot, slot + 1 + buffer.is_scalar
         streams = any(isinstance(item, Store) and item.streams for item in walk(items))
-        return Context(symbols, slots, slot, streams, nest.polls)
+        stops = any(isinstance(item, Loop) and item.divided and item.stops for item in walk(items))
+        return Context(symbols, slots, slot, streams, nest.polls, stops)
 
 
 def slot_address(out: FunctionWriter, array: str, slot: int) -> str:
@@ -86,6 +88,8 @@ def emit_nest_function(module: ModuleWriter, items: Sequence[Item], context: Con
     def leave_unless_ok(status: str) -> None:
         out.jump_if(out.value(f"icmp ne i32 {status}, {Status.OK}"), "leave")
 
+    if context.stops:
+        writer.stopped = slot_address(out, "%context", ContextSlot.STOPPED)
     if context.polls:
         # A poll that fails also makes the launch fail, so the nest has only to stop.
         writer.poller = Poller(out, _ELEMENTS_BETWEEN_POLLS, lambda: read(ContextSlot.FRAME, "ptr"), leave_unless_ok)

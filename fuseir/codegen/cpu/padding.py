@@ -14,13 +14,13 @@ from fuseir.loop_ir.nodes import Load, Statement, Store
 
 
 def first_lanes(writer: StatementWriter, count: str) -> Vec:
-    """A mask, for a count below the number of lanes."""
+    """A mask, for a count from 1 to the number of lanes."""
     op, out, lanes = writer.integers.op, writer.out, writer.lanes.count
     if not out.module.target.has_masks or lanes > 64:
         positions = f"<{', '.join(f'i16 {lane}' for lane in range(lanes))}>"
         bound = writer.vectors.splat(Vec(DType.I16, 1, (out.pure(f"trunc i64 {count} to i16"),)), lanes)
         return Vec(DType.BOOL, lanes, (out.pure(f"icmp sgt {bound.typed}, {positions}"),))
-    bits = op("sub", op("shl", "1", count), "1")
+    bits = op("lshr", "-1", op("sub", "64", count))
     if lanes < 64:
         bits = out.pure(f"trunc i64 {bits} to i{lanes}")
     return Vec(DType.BOOL, lanes, (out.pure(f"bitcast i{lanes} {bits} to <{lanes} x i1>"),))
@@ -35,7 +35,12 @@ class PaddedTrip:
         self.is_short = writer.integers.op("icmp slt", self.left, str(writer.lanes.count))
 
     def active_lanes(self) -> Vec:
+        """Of a short trip."""
         return first_lanes(self.writer, self.left)
+
+    def busy_lanes(self) -> Vec:
+        """Of any trip."""
+        return first_lanes(self.writer, self.writer.integers.op("min", self.left, str(self.writer.lanes.count)))
 
     @contextmanager
     def redirect(self, body: Sequence[Statement]) -> Iterator[None]:

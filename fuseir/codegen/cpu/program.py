@@ -10,6 +10,7 @@ from fuseir.codegen.cpu.host import Host
 from fuseir.codegen.cpu.launches import emit_kernel
 from fuseir.codegen.cpu.library_calls import emit_matmul, emit_routine
 from fuseir.codegen.cpu.nests import slot_address
+from fuseir.codegen.cpu.routines import emit_natively
 from fuseir.codegen.llvm.writer import ModuleWriter
 from fuseir.ir.convention import Convention, Holder
 from fuseir.ir.core import Op
@@ -114,6 +115,8 @@ class ProgramEmitter:
                 self.kernel_functions.append(emit_kernel(self.host, step))
             case Scalars():
                 self.host.writer.items(step.body)
+            case Allocate(is_dirty=str(name)):
+                self.host.allocate_zeros(step.buffer, name)
             case Allocate():
                 self.host.allocate(step.buffer, step.repeated, movable=step.buffer in self.swapped)
             case Release():
@@ -130,12 +133,18 @@ class ProgramEmitter:
         if op.definition is library.matmul:
             emit_matmul(self.host, *step.inputs, *step.outputs)
         elif op.results:
-            self.routines.append(op)
-            emit_routine(self.host, len(self.routines) - 1, step.inputs, step.outputs)
+            self.routine(step)
         elif op.definition is control.bind:
             self.integers.symbols[op.attrs["name"]] = self.host.scalar(step.inputs[0].buffer)
         else:
             self.check(step)
+
+    def routine(self, step: Call) -> None:
+        is_left = emit_natively(self.host, step.op, step.inputs, step.outputs)
+        if is_left != "false":
+            self.routines.append(step.op)
+            with self.out.when(is_left):
+                emit_routine(self.host, len(self.routines) - 1, step.inputs, step.outputs)
 
     def check(self, step: Call) -> None:
         host, out, op = self.host, self.out, step.op

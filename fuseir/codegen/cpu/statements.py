@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial, reduce
 
 from fuseir.codegen.cpu.memory import Memory, part_count, widest_shuffled_stride
 from fuseir.codegen.llvm.integers import Integers
@@ -21,6 +22,7 @@ from fuseir.loop_ir.nodes import (
     Choose,
     Compute,
     Constant,
+    First,
     Load,
     Name,
     OffsetAccess,
@@ -29,6 +31,7 @@ from fuseir.loop_ir.nodes import (
     Register,
     Statement,
     Store,
+    Tally,
 )
 from fuseir.ops import elementwise
 
@@ -48,6 +51,7 @@ class Lanes:
     neighbours: Neighbours = field(default_factory=dict)
     pointers: dict[tuple[Buffer, Size], str] = field(default_factory=dict)  # in place of the real ones
     mask: Vec | None = None  # of the lanes that may touch memory
+    busy: Callable[[], Vec] | None = None  # gives the lanes of a padded trip that count
     pending: dict[Statement, Vec] = field(default_factory=dict)  # stores that wait for their neighbours
 
 
@@ -104,6 +108,8 @@ class StatementWriter:
                 self.values[statement.result] = self.load(statement, lanes)
             case Store(is_masked=True):
                 self.store_where(statement, *operands)
+            case Tally() | First():
+                self.reduce_bits(statement, operands[0])
             case Store():
                 self.store(statement, operands[0])
             case Prefetch() if lanes > 1 and not self.lanes.mask:
@@ -123,6 +129,40 @@ class StatementWriter:
                 last = integers.value(statement.extent - 1, lanes)
                 at = integers.op("max", integers.op("min", operands[0].parts[0], last, lanes), "zeroinitializer", lanes)
                 (integers.varying if lanes > 1 else integers.symbols)[statement.symbol] = at
+
+    # Reductions of masks
+
+    def active(self, mask: Vec) -> Vec:
+        """With its idle lanes false."""
+        mask = self.splat(mask, self.lanes.count) if mask.lanes == 1 else mask
+        busy = self.lanes.mask or (self.lanes.busy and self.lanes.busy())
+        return self.vectors.apply(elementwise.and_, [mask, busy], {}) if busy else mask
+
+    def words(self, mask: Vec) -> list[str]:
+        """A bit for each lane, in i64s."""
+        if mask.lanes > 64:
+            return [word for half in self.memory.halves(mask) for word in self.words(half)]
+        return [self.integers.bits(mask.parts[0], mask.lanes)]
+
+    def reduce_bits(self, store: Tally | First, mask: Vec) -> None:
+        integers, dtype = self.integers, store.buffer.dtype
+        is_all = dtype is DType.BOOL and store.combiner in (elementwise.and_, elementwise.minimum)
+        words = self.words(self.active(self.vectors.apply(elementwise.not_, [mask], {}) if is_all else mask))
+        if isinstance(store, Tally) and dtype is not DType.BOOL:
+            count = reduce(partial(integers.op, "add"), (integers.count_bits("ctpop", word) for word in words))
+            self.store(store, self.vectors.term(Vec(DType.I64, 1, (count,))).cast(dtype).value)
+            return
+        found = integers.op("icmp ne", reduce(partial(integers.op, "or"), words), "0")
+        if isinstance(store, Tally):
+            flag = self.vectors.term(Vec(dtype, 1, (found,)))
+            self.store(store, (~flag if is_all else flag).value)
+            return
+        with self.out.when(found, likely=False):
+            lane = "0"
+            for at, word in reversed(list(enumerate(words))):
+                own = integers.op("add", integers.count_bits("cttz", word), str(64 * at))
+                lane = integers.select(integers.op("icmp ne", word, "0"), own, lane)
+            self.store(store, Vec(dtype, 1, (integers.op("add", integers.value(store.position), lane),)))
 
     # Memory
 

@@ -109,7 +109,18 @@ class Integers:
             f"shufflevector {_type(lanes)} {first}, {_type(lanes)} poison, <{lanes} x i32> zeroinitializer"
         )
 
-    def _ramp(self, first: str, lanes: int) -> str:
+    def bits(self, mask: str, lanes: int) -> str:
+        """A bit for each of at most 64 lanes, the first lowest."""
+        packed = self.out.pure(f"bitcast {_type(lanes, 'i1')} {mask} to i{lanes}")
+        return packed if lanes == 64 else self.out.pure(f"zext i{lanes} {packed} to i64")
+
+    def count_bits(self, intrinsic: str, bits: str) -> str:
+        """`ctpop` counts the ones, and `cttz` the zeros below the lowest one, which has to exist."""
+        flags = ["i1"] * (intrinsic == "cttz")
+        self.out.module.declare(f"declare i64 @llvm.{intrinsic}.i64({', '.join(['i64', *flags])})")
+        return self.out.pure(f"call i64 @llvm.{intrinsic}.i64(i64 {bits}{', i1 true' * len(flags)})")
+
+    def ramp(self, first: str, lanes: int) -> str:
         return self.op("add", self.splat(first, lanes), f"<{', '.join(f'i64 {lane}' for lane in range(lanes))}>", lanes)
 
     def _atom(self, atom: str, lanes: int) -> str:
@@ -118,7 +129,7 @@ class Integers:
                 return self.symbols[atom]
             if atom not in self.varying:
                 return self.splat(self.symbols[atom], lanes)
-            return self.varying[atom] or self._ramp(self.symbols[atom], lanes)
+            return self.varying[atom] or self.ramp(self.symbols[atom], lanes)
         left, right = self.value(atom.left, lanes), self.value(atom.right, lanes)
         if atom.kind != "div":
             return self.op(atom.kind, left, right, lanes)

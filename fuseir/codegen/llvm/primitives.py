@@ -42,6 +42,10 @@ class VectorEmitter:
 
         return Vec(vec.dtype, lanes, tuple(map(spread, vec.parts)))
 
+    def term(self, vec: Vec) -> Term:
+        """For writing a formula with Python's operators."""
+        return Term(_VectorMachine(self.out, vec.lanes), vec, vec.dtype)
+
     def apply(self, definition: OpDef, operands: Sequence[Vec], attrs: Mapping[str, Any]) -> Vec:
         return _VectorMachine(self.out, operands[0].lanes).lower(
             definition.name, operands, attrs, self.out.module.fast_math

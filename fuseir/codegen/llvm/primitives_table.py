@@ -126,10 +126,11 @@ def _invert(out: FunctionWriter, x: Vec) -> Vec:
 
 
 def _mul_high(out: FunctionWriter, x: Vec, y: Vec) -> Vec:
-    wide = x.type.replace("i64", "i128")
+    bits = 8 * x.dtype.bytes
+    wide = x.type.replace(f"i{bits}", f"i{2 * bits}")
     a, b = (out.pure(f"zext {each.typed} to {wide}") for each in (x, y))
     product = out.pure(f"mul {wide} {a}, {b}")
-    high = out.pure(f"lshr {wide} {product}, {'64' if x.lanes == 1 else 'splat (i128 64)'}")
+    high = out.pure(f"lshr {wide} {product}, {bits if x.lanes == 1 else f'splat (i{2 * bits} {bits})'}")
     return _emit(out, x.dtype, x.lanes, f"trunc {wide} {high} to {x.type}")
 
 
@@ -223,7 +224,7 @@ PRIMITIVES = _table(
     ("i", {"abs": _intrinsic("abs", "false"), "shr": _shift("ashr"), "quotient": _binary("sdiv")}),
     ("i", _ordering("icmp s") | _integer_extremes("s")),
     ("u", {"shr": _shift("lshr"), "quotient": _binary("udiv"), "mul_high": _mul_high, "lookup": _lookup}),
-    ("u", _integer_extremes("u")),
+    ("u", {"shr_within": _binary("lshr"), **_integer_extremes("u")}),
     ("f", _float_arithmetic("") | _ordering("fcmp o")),
     ("f", {"eq": _comparison("fcmp oeq"), "ne": _comparison("fcmp une")}),
     ("f", {name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")}),

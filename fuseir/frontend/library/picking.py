@@ -211,6 +211,8 @@ def _isin(trace: Trace, element: Any, test_elements: Any, assume_unique: Any = F
     x, tests = trace.array(element), trace.array(test_elements).flattened()
     if trace.decide(_MOST_COMPARISONS - tests.dims[0]):
         found = (x[..., None] == tests).any(-1)
+    elif (dtype := promoted([x, tests])).kind in "iu":
+        found = trace.new_array(trace.graph.apply("isin", *(trace.array(each, dtype).value for each in (x, tests))))
     else:
         ranked: Any = np.sort(tests)
         place = np.searchsorted(ranked, x)

@@ -10,7 +10,7 @@ import numpy as np
 from fuseir.frontend.arrays import Buffer, Trace, layout
 from fuseir.frontend.arrays.array import Array
 from fuseir.frontend.arrays.standins import StandIn
-from fuseir.frontend.arrays.views import retype, stretch
+from fuseir.frontend.arrays.views import stretch
 from fuseir.ir.core import Value
 from fuseir.ir.sizes import Shape, Size, maximum, product
 from fuseir.ir.types import DType
@@ -112,10 +112,4 @@ def count_of(trace: Trace, mask: Value) -> Size:
 def positions_of(trace: Trace, mask: Value) -> Value:
     """Where the mask is true, counted in C order."""
     graph, count = trace.graph, count_of(trace, mask)
-    length = product(graph.shape(mask))
-    flat = graph.reshape(mask, [length])
-    ranks = graph.apply("sub", graph.apply("cumsum", graph.cast(flat, DType.I64)), 1)
-    # The positions that are not wanted all land in one spare slot.
-    slots = graph.apply("where", flat, ranks, graph.size(count))
-    spare = graph.apply("empty", shape=[count + 1], dtype=DType.I64)
-    return retype(graph, graph.apply("scatter", spare, graph.apply("iota", length=length), slots), [count])
+    return graph.apply("positions", graph.reshape(mask, [product(graph.shape(mask))]), length=count)

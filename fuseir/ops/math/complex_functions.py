@@ -95,33 +95,28 @@ def power(z: Term, w: Term) -> Term:
     known = c.machine.known(c) if d.machine.known(d) == 0 else None
     if known in _QUICK_POWERS:
         return _QUICK_POWERS[known](z)
-    general = _general_power(z, w)
-
-    def quick() -> Terms:
-        result = general
-        for exponent, formula in _QUICK_POWERS.items():
-            result = c.eq(exponent).where(formula(z), result)
-        return (result,)
-
-    # For the same bits as with a constant exponent.
-    is_quick = d.eq(0) & reduce(operator.or_, map(c.eq, _QUICK_POWERS))
-    return z.machine.rarely(is_quick, (general,), quick)[0]
+    is_real = d.eq(0)
+    # Like NumPy, it multiplies for a whole exponent below 100, so that `1j ** 6` is -1 exactly.
+    is_whole = is_real & (abs(c) < 100) & c.op("trunc").eq(c)
+    # The exponent is nearly always one for all lanes, so each way is taken only if some lane needs it.
+    result, is_quick = z, is_real & reduce(operator.or_, map(c.eq, _QUICK_POWERS))
+    for exponent, formula in _QUICK_POWERS.items():  # for the same bits as with a constant exponent
+        (result,) = z.machine.rarely(is_real & c.eq(exponent), (result,), partial(_alone, formula, z))
+    return z.machine.rarely(~is_quick, (result,), lambda: (_general_power(z, w, is_whole),))[0]
 
 
-@_in_double
-def _general_power(z: Term, w: Term) -> Term:
-    """Like NumPy, it multiplies for a whole exponent below 100, so that `1j ** 6` is -1 exactly."""
+def _alone(formula: Callable[[Term], Term], z: Term) -> Terms:
+    return (formula(z),)
+
+
+def _general_power(base: Term, exponent: Term, is_whole: Term) -> Term:
+    z, w = base.cast(DType.C128), exponent.cast(DType.C128)
     c, d = parts(w)
-    whole = d.eq(0) & (abs(c) < 100) & c.op("trunc").eq(c)
-    usual = _power_through_log(z, c, d)
-
-    def multiplied() -> Terms:
-        product = _precise_power(z, whole.where(abs(c), 0).cast(DType.I32))
-        in_range = product.op("isfinite") & (abs(product) > 2.0**-900)
-        return (c.eq(1).where(z, in_range.where((c < 0).where(1 / product, product), usual)),)
-
-    (result,) = z.machine.rarely(whole, (usual,), multiplied)
-    return (z.eq(0) & w.ne(0)).where((c > 0).where(z.like(0), _NAN), result)
+    product = _precise_power(z, is_whole.where(abs(c), 0).cast(DType.I32))
+    is_enough = is_whole & product.op("isfinite") & (sum(map(abs, parts(product)), c.like(0)) > 2.0**-900)
+    (result,) = z.machine.rarely(c < 0, (product,), lambda: (1 / product,))
+    (result,) = z.machine.rarely(~is_enough, (result,), lambda: (_power_through_log(z, c, d),))
+    return (z.eq(0) & w.ne(0)).where((c > 0).where(z.like(0), _NAN), result).cast(base.dtype)
 
 
 def _precise_product(z: Pair, w: Pair) -> Pair:
@@ -135,12 +130,16 @@ def _precise_power(z: Term, exponent: Term) -> Term:
     """By squaring. Each step doubles the error so far, so it works on pairs."""
 
     def step(rest: Term, result: Term, result_tail: Term, square: Term, square_tail: Term) -> Terms:
-        head, tail = _precise_product((result, result_tail), (square, square_tail))
-        odd = (rest & 1).ne(0)
         squared = _precise_product((square, square_tail), (square, square_tail))
-        return rest >> 1, odd.where(head, result), odd.where(tail, result_tail), *squared
+        so_far = result, result_tail
+        return (
+            rest >> 1,
+            *z.machine.rarely((rest & 1).ne(0), so_far, lambda: _precise_product(so_far, squared)),
+            *squared,
+        )
 
-    return z.machine.repeat((exponent, z.like(1), z.like(0), z, z.like(0)), lambda rest, *_: rest > 0, step)[1]
+    first = exponent >> 1, (exponent & 1).ne(0).where(z, 1), z.like(0), z, z.like(0)
+    return z.machine.repeat(first, lambda rest, *_: rest > 0, step)[1]
 
 
 def _power_through_log(z: Term, c: Term, d: Term) -> Term:

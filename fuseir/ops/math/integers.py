@@ -13,10 +13,7 @@ def floordiv(x: Term, y: Term) -> Term:
     divisor = y.machine.known(y)
     if divisor is not None and divisor > 0:
         return _floordiv_by_positive(x, int(divisor))
-    quotient = _truncated_quotient(x, y)
-    if x.dtype.kind == "u":
-        return quotient
-    return quotient - (_rounds_the_wrong_way(x - quotient * y, y) & y.ne(0)).cast(x.dtype)
+    return _quotient(x, y, rounds_down=x.dtype.kind == "i")
 
 
 def mod(x: Term, y: Term) -> Term:
@@ -28,7 +25,7 @@ def mod(x: Term, y: Term) -> Term:
 
 
 def fmod(x: Term, y: Term) -> Term:
-    return y.eq(0).where(0, x - _truncated_quotient(x, y) * y)
+    return y.eq(0).where(0, x - _quotient(x, y) * y)
 
 
 def _rounds_the_wrong_way(remainder: Term, y: Term) -> Term:
@@ -45,35 +42,37 @@ def _floordiv_by_positive(x: Term, divisor: int) -> Term:
     return (x ^ sign).cast(_UNSIGNED[x.dtype.bytes]).op("quotient", divisor).cast(x.dtype) ^ sign
 
 
-def _truncated_quotient(x: Term, y: Term) -> Term:
-    signed = x.dtype.kind == "i"
+def _quotient(x: Term, y: Term, rounds_down: bool = False) -> Term:
+    """Rounded down, or else towards zero."""
     if y.machine.known(y) not in (None, 0, -1):
-        return x.op("quotient", y)
+        return _machine_quotient(x, y, rounds_down)
     # Over 0 or -1, the quotient is the product. Those two would trap, and with a divisor of 1 nothing overflows.
-    trivial = (y + 1).cast(_UNSIGNED[x.dtype.bytes]) <= 1 if signed else y.eq(0)
-    divisor = trivial.where(1, y)
-    if x.machine.lanes == 1:
-        quotient = x.op("quotient", divisor)
-    else:
-        quotient = _long_quotient(x, divisor) if x.dtype.bytes == 8 else _short_quotient(x, divisor)
-    return trivial.where((0 - x) & y, quotient)
+    trivial = (y + 1).cast(_UNSIGNED[x.dtype.bytes]) <= 1 if x.dtype.kind == "i" else y.eq(0)
+    divide = _machine_quotient if x.machine.lanes == 1 else _long_quotient if x.dtype.bytes == 8 else _short_quotient
+    return trivial.where((0 - x) & y, divide(x, trivial.where(1, y), rounds_down))
 
 
-def _short_quotient(x: Term, y: Term) -> Term:
+def _machine_quotient(x: Term, y: Term, rounds_down: bool) -> Term:
+    quotient = x.op("quotient", y)
+    return quotient - _rounds_the_wrong_way(x - quotient * y, y).cast(x.dtype) if rounds_down else quotient
+
+
+def _short_quotient(x: Term, y: Term, rounds_down: bool) -> Term:
     """No CPU divides vectors of integers, and a float with more digits never rounds a quotient to a whole number."""
     real = DType.F64 if x.dtype.bytes == 4 else DType.F32
     ratio = x.cast(real) / y.cast(real)
+    ratio = ratio.op("floor") if rounds_down else ratio
     return (ratio if x.dtype is DType.U32 else ratio.op("to_integer", dtype=DType.I32)).cast(x.dtype)
 
 
-def _long_quotient(x: Term, y: Term) -> Term:
+def _long_quotient(x: Term, y: Term, rounds_down: bool) -> Term:
     """Through f64 too, unless an operand is long. A short one converts by sitting in a float's low bits."""
     layout = format_of(x)
     offset, half_range = layout.bits_of(layout.rounder), 1 << 50 if x.dtype.kind == "i" else 0
     a, b = (from_bits(each + offset) - layout.rounder for each in (x, y))
-    usual = ((a / b).op("trunc") + layout.rounder).bitcast(x.dtype) - offset
+    usual = ((a / b).op("floor" if rounds_down else "trunc") + layout.rounder).bitcast(x.dtype) - offset
     too_long = (((x + half_range) | (y + half_range)) & -(1 << 51)).ne(0)
-    return x.machine.rarely(too_long, (usual,), lambda: (x.op("quotient", y),))[0]
+    return x.machine.rarely(too_long, (usual,), lambda: (_machine_quotient(x, y, rounds_down),))[0]
 
 
 def power(x: Term, y: Term) -> Term:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from fuseir.loop_ir.nodes import Kernel
+from fuseir.passes.cpu.bits import reduce_masks
 from fuseir.passes.cpu.carry import carry_in_registers
 from fuseir.passes.cpu.defer import defer_epilogues
+from fuseir.passes.cpu.divide import divide_by_invariants
 from fuseir.passes.cpu.jam import jam_rows
 from fuseir.passes.cpu.poll import mark_polls
 from fuseir.passes.cpu.prefetch import add_prefetches
@@ -30,7 +32,9 @@ LOOP_PASSES: dict[str, LoopPass] = {
     "split": on_each_nest(split_at_borders),
     "carry": on_each_nest(carry_in_registers),
     "mask": on_each_nest(mask_stores),
+    "bits": on_each_nest(reduce_masks),
     "vectorize": vectorize,
+    "divide": on_each_nest(divide_by_invariants),
     "stream": on_each_nest(stream_results),
     "prefetch": on_each_nest(add_prefetches),
     "subdivide": on_each_nest(subdivide),

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 
 from fuseir.ir.sizes import product, total
-from fuseir.loop_ir.buffers import Role
+from fuseir.loop_ir.buffers import Buffer, Role
 from fuseir.loop_ir.nodes import Item, Load, Loop, Nest, Store, walk
 
 
 def stream_results(nest: Nest) -> Nest:
     accesses = [item for item in walk(nest.body) if isinstance(item, Load | Store)]
     read = {access.buffer for access in accesses if isinstance(access, Load) or access.combiner}
-    streamed = {access.buffer for access in accesses if access.buffer.role is not Role.SCRATCH} - read
+    streamed = (
+        {access.buffer for access in accesses if access.buffer.role is not Role.SCRATCH} - read - _overwritten(nest)
+    )
 
     def mark(item: Item) -> Item:
         if isinstance(item, Loop):
@@ -21,3 +24,18 @@ def stream_results(nest: Nest) -> Nest:
 
     size = total(product(span) * buffer.dtype.bytes for buffer, span in nest.written if buffer in streamed)
     return replace(nest, body=list(map(mark, nest.body)), streamed_bytes=size)
+
+
+def _overwritten(nest: Nest) -> set[Buffer]:
+    """A plain store to a cache line that is being streamed costs a trip to memory."""
+    counts = Counter(buffer for buffer, _ in nest.written)
+    wholes = {buffer for buffer, span in nest.written if counts[buffer] > 1 and product(span) == buffer.type.count}
+    bodies = [item.body for item in walk(nest.body) if isinstance(item, Loop)] if wholes else []
+    return {buffer for buffer in wholes if not _is_written_once(buffer, bodies)}
+
+
+def _is_written_once(buffer: Buffer, bodies: list[list[Item]]) -> bool:
+    """Whether unrolling has left the stores side by side in one loop, with the dead ones gone."""
+    offsets = ([each.offset for each in body if isinstance(each, Store) and each.buffer is buffer] for body in bodies)
+    groups = list(filter(None, offsets))
+    return len(groups) == 1 and all((offset - groups[0][0]).constant for offset in groups[0][1:])

@@ -78,7 +78,7 @@ def _loop(loop: Loop, target: Target) -> Loop:
 def _moves_by_one(item: Item, var: str) -> bool:
     """Or not at all."""
     if isinstance(item, Load | Store):
-        return all(size.coefficient(var) == 0 for size in item.sizes) or (
+        return all(size.coefficient(var) == 0 for size in (item.offset, *item.when)) or (
             not item.when and item.offset.coefficient(var) == 1
         )
     return not isinstance(item, Name)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
-from fuseir.ir.core import Family, Op, Piece, Value
+from fuseir.ir.core import Family, Op, Piece, Trait, Value
 from fuseir.ir.sizes import ZERO, Shape, symbol
 from fuseir.loop_ir.buffers import Buffer
 from fuseir.loop_ir.nodes import IndexedLoad
@@ -59,6 +59,7 @@ def split_into_stages(placement: Placement, tuning: Tuning) -> Stages:
 class _Use:
     guarded: bool  # the index may lie outside the value, where a pad or a concatenation takes another
     cut: Value  # what to store if this read turns out to overlap the stage's own write
+    stretched: bool = False  # it is read through a broadcast, which several iterations of the stage pass along
 
 
 class _Inliner:
@@ -132,7 +133,8 @@ class _Inliner:
             return "it is computed outside the loop or branch that uses it"
         if len(uses) > 1 and cost > survey.tuning.recompute_for_reads:
             return "it is read in several places, and is too costly to compute for each"
-        if (cost > survey.tuning.recompute_for_broadcast or not value.shape) and any(_repeats(*use) for use in uses):
+        repeats = (use.stretched or _repeats(*place) for place, use in uses.items())
+        if (cost > survey.tuning.recompute_for_broadcast or not value.shape) and any(repeats):
             return "it is broadcast, and is too costly to compute for each element"
         return None
 
@@ -147,9 +149,10 @@ class _Inliner:
                 stage.extents[name] = extent
         return tuple(index)
 
-    def add_use(self, stage: Stage, value: Value, index: Shape, guarded: bool, cut: Value) -> None:
+    def add_use(self, stage: Stage, value: Value, index: Shape, guarded: bool, cut: Value) -> _Use:
         known = self.uses[value].setdefault((stage, index), _Use(guarded, cut))
         known.guarded &= guarded
+        return known
 
     def start_stage(self, op: Op) -> None:
         value = op.result
@@ -194,7 +197,8 @@ class _Inliner:
         self.elements[stage].append(element)
         for operand, at in element.reads:
             smaller = op.definition is views.broadcast and operand in self.survey.cost
-            self.add_use(stage, operand, at, guarded, use.cut if use and not smaller else operand)
+            added = self.add_use(stage, operand, at, guarded, use.cut if use and not smaller else operand)
+            added.stretched |= bool(use and use.stretched) or _stretches(stage, op, index, at)
 
     def through_views(self, value: Value, index: Shape, reader: Op) -> tuple[Value, Shape]:
         """The stored value that `value` is a plain view of, and the index into that."""
@@ -224,6 +228,12 @@ def _repeats(stage: Stage, index: Shape) -> bool:
     """Whether several iterations of the stage read one element."""
     used = {name for at in index for name in at.symbols if name in stage.extents}
     return len(used) < len(stage.extents)
+
+
+def _stretches(stage: Stage, op: Op, index: Shape, read: Shape) -> bool:
+    """Whether the op drops an axis that the stage moves along. Under a reshape, the others still name its variable."""
+    dropped = set(index).difference(read) if op.has(Trait.STRETCHES) else ()
+    return any(not at.symbols.isdisjoint(stage.extents) for at in dropped)
 
 
 def _possible(stage: Stage, pieces: Sequence[Piece]) -> list[Piece]:

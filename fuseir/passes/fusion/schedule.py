@@ -137,25 +137,26 @@ def _memory_order(stage: Stage, strides: list[tuple[dict[str, int], int]]) -> li
 def _split_merged_axes(stage: Stage) -> None:
     """Where a reshape has merged axes that memory keeps apart, loop over them apart, and divide nothing."""
     while found := next(_exact_divisions(stage), None):
-        var, divisor = found
-        stage.split(var, f"{var}.0", stage.extents[var] // divisor, f"{var}.1", divisor)
+        var, quotient, divisor = found
+        stage.split(var, f"{var}.0", quotient, f"{var}.1", divisor)
 
 
-def _exact_divisions(stage: Stage) -> Iterator[tuple[str, Size]]:
+def _exact_divisions(stage: Stage) -> Iterator[tuple[str, Size, Size]]:
     for statement in stage.body[:-1]:
         sizes = statement.sizes
-        if any(isinstance(atom, Compound) for size in sizes for monomial in size.terms for atom in monomial):
-            if isinstance(statement, IndexedAccess):
-                sizes = (statement.buffer.offset(statement.index), *statement.when)
-            for size in sizes:
-                for atom in (atom for monomial in size.terms for atom in monomial if isinstance(atom, Compound)):
-                    var = atom.left.name
-                    if (
-                        atom.kind == "div"
-                        and var in stage.extents.keys() - stage.ordered
-                        and atom.right.symbols.isdisjoint(stage.extents)
-                    ):
-                        assert var
-                        quotient = stage.extents[var] // atom.right
-                        if quotient * atom.right == stage.extents[var] and stage.facts.proves(atom.right):
-                            yield var, atom.right
+        if any(map(_compounds, sizes)) and isinstance(statement, IndexedAccess):
+            sizes = (statement.buffer.offset(statement.index), *statement.when)
+        for atom in (atom for size in sizes for atom in _compounds(size) if atom.kind == "div"):
+            var, divisor = atom.left.name, atom.right
+            if var and var in stage.extents.keys() - stage.ordered and divisor.symbols.isdisjoint(stage.extents):
+                # The extent may be known to be a product, though it is not written as one.
+                for extent in dict.fromkeys(
+                    [stage.extents[var], *(n for op in stage.inlined for n in op.result.shape)]
+                ):
+                    is_exact = (extent // divisor) * divisor == extent and stage.facts.proves(divisor)
+                    if is_exact and stage.facts.proves_equal(extent, stage.extents[var]):
+                        yield var, extent // divisor, divisor
+
+
+def _compounds(size: Size) -> list[Compound]:
+    return [atom for monomial in size.terms for atom in monomial if isinstance(atom, Compound)]

@@ -50,6 +50,8 @@ def touched(step: Step) -> Iterable[Buffer]:
 def _with_allocations(steps: list[Step], allocated: set[Buffer], repeated: bool) -> list[Step]:
     result: list[Step] = []
     for step in steps:
+        if isinstance(step, Allocate):
+            allocated.add(step.buffer)
         for buffer in touched(step):
             if buffer not in allocated and buffer.role in (Role.TEMPORARY, Role.RESULT):
                 allocated.add(buffer)

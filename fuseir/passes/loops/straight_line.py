@@ -75,7 +75,10 @@ def with_fresh_names(statements: Iterable[Statement]) -> list[Statement]:
 
 
 def forward_stores(statements: Iterable[Statement], private: Collection[Buffer]) -> list[Item]:
-    """Keep loaded and stored values in registers. A store to a `private` buffer that nothing then loads is dropped."""
+    """Keep loaded and stored values in registers. A store to a `private` buffer that nothing then loads is dropped.
+
+    So is one that a later store replaces.
+    """
     aliases: dict[Register, Register] = {}
     held: dict[Buffer, dict[Size, Register]] = {}
     loaded: dict[Buffer, dict[tuple[Size, ...], Register]] = defaultdict(dict)
@@ -100,9 +103,19 @@ def forward_stores(statements: Iterable[Statement], private: Collection[Buffer])
                 elements[at] = statement.operands[0]
         result.append(statement)
     read = {item.buffer for item in result if isinstance(item, Load) or (isinstance(item, Store) and item.combiner)}
+    last = {(s.buffer, s.offset): s for s in result if isinstance(s, Store)}
     return without_dead_code(
-        [s for s in result if not (isinstance(s, Store) and s.buffer in private and s.buffer not in read)]
+        [
+            s
+            for s in result
+            if not (isinstance(s, Store) and s.buffer not in read and (s.buffer in private or _is_replaced(s, last)))
+        ]
     )
+
+
+def _is_replaced(store: Store, last: dict[tuple[Buffer, Size], Store]) -> bool:
+    latest = last[store.buffer, store.offset]
+    return latest is not store and not latest.is_masked
 
 
 def without_dead_code(items: list[Item]) -> list[Item]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import re
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from enum import Enum
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from fuseir.ir.convention import Holder, Packing
-from fuseir.ir.frame import DTYPE_CODES, Status
+from fuseir.ir.frame import DTYPE_CODES, FRESH_ZERO_BYTES, Status
 from fuseir.runtime import cache
 from fuseir.runtime.host import host_target
 from fuseir.runtime.limits import MOST_THREADS
@@ -69,11 +70,14 @@ def _constants(target: Target) -> dict[str, int | str]:
         **{dtype.name: code for dtype, code in DTYPE_CODES.items()},
         **ARRAY_FLAGS,
         "TUPLE_ITEMS": TUPLE_ITEMS,
+        "FRESH_ZERO_BYTES": FRESH_ZERO_BYTES,
         "MOST_THREADS": MOST_THREADS,
         "FALLBACK_ROUTINE": FALLBACK_ROUTINE,
         "CLOCK_MONOTONIC": time.CLOCK_MONOTONIC,
         "PROT_READ_WRITE": mmap.PROT_READ | mmap.PROT_WRITE,
         "MAP_PRIVATE_ANONYMOUS": mmap.MAP_PRIVATE | mmap.MAP_ANON,
         "MADV_HUGEPAGE": getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
+        "MADV_DONTNEED": mmap.MADV_DONTNEED,
+        "DROPPED_PAGES_ARE_ZEROS": int(sys.platform == "linux"),
         "PAUSE": "@llvm.x86.sse2.pause()" if target.is_x86 else "@llvm.aarch64.hint(i32 1)",
     }

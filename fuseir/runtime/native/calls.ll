@@ -38,6 +38,11 @@ define i32 @fuseir_library(ptr %frame, i64 %routine, ptr %descriptors) {
   ret i32 %status
 }
 
+define void @fuseir_take_gil(ptr %frame) {
+  call void @take_gil(ptr %frame)
+  ret void
+}
+
 ; Calls a method of the frame's `Program`.
 define internal i32 @call_back(ptr %frame, ptr %method, i64 %number, ptr %address) {
   call void @take_gil(ptr %frame)

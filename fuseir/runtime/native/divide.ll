@@ -38,6 +38,39 @@ done:
   ret i32 %status
 }
 
+define i32 @fuseir_run_until_settled(ptr %frame, ptr %task, i64 %count, i64 %work_for_threads, i64 %chunk_work_log2) {
+  %context = call ptr @pointer(ptr %task, i64 $task.context)
+  %work = call i64 @word(ptr %context, i64 $context.work)
+  %is_large = icmp uge i64 %work, %work_for_threads
+  %is_brief = icmp ult i64 %work, u0x100000000 ; the trial keeps the GIL
+  %should_try = and i1 %is_large, %is_brief
+  br i1 %should_try, label %try, label %run
+try:
+  %extent = call i64 @word(ptr %context, i64 $context.trips)
+  %granule = call i64 @word(ptr %context, i64 $context.granule)
+  %most_chunks = call i64 @word(ptr %context, i64 $context.chunks)
+  %share = lshr i64 %extent, 5
+  %generous = add i64 %share, %granule
+  %whole_granules = sub i64 0, %granule
+  %trips = and i64 %generous, %whole_granules
+  call void @set_word(ptr %context, i64 $context.trips, i64 %trips)
+  %tried = call i32 @run_whole(ptr %task)
+  %stopped = call i64 @word(ptr %context, i64 $context.stopped)
+  %is_open = icmp eq i64 %stopped, -1
+  %is_ok = icmp eq i32 %tried, $OK
+  %go_on = and i1 %is_open, %is_ok
+  br i1 %go_on, label %restore, label %settled
+settled:
+  ret i32 %tried
+restore:
+  call void @set_word(ptr %context, i64 $context.trips, i64 %extent)
+  call void @set_word(ptr %context, i64 $context.chunks, i64 %most_chunks)
+  br label %run
+run:
+  %status = call i32 @fuseir_run_nests(ptr %frame, ptr %task, i64 %count, i64 %work_for_threads, i64 %chunk_work_log2)
+  ret i32 %status
+}
+
 ; On entry, `trips` is the whole extent of the divided loop, and `chunks` and `parts` are the log2 of the most allowed.
 define internal void @cut_into_chunks(ptr %task, i64 %chunk_work_log2) alwaysinline {
   %context = call ptr @pointer(ptr %task, i64 $task.context)

@@ -39,6 +39,82 @@ none:
   ret ptr null
 }
 
+; Fresh pages cost nothing until they are touched, and then far more than writing zeros does. So a block from the
+; pool is kept only if its last user seems to have filled it.
+define ptr @fuseir_alloc_zeros(i64 %bytes, ptr %is_dirty) {
+  store i64 1, ptr %is_dirty
+  %past_least = sub i64 %bytes, $FRESH_ZERO_BYTES
+  %is_large = icmp ult i64 %past_least, u0x1000000000000
+  br i1 %is_large, label %search, label %plain
+plain:
+  %block = call ptr @fuseir_alloc(i64 %bytes)
+  ret ptr %block
+search:
+  %class = call i64 @class_of(i64 %bytes)
+  %found = call ptr @take_from_shelf(i64 %class)
+  %is_missing = icmp eq ptr %found, null
+  br i1 %is_missing, label %make, label %sample
+sample:
+  %was_filled = call i1 @looks_filled(ptr %found, i64 %bytes)
+  br i1 %was_filled, label %reuse, label %drop
+drop:
+  %is_dropped = call i1 @drop_pages(ptr %found)
+  br i1 %is_dropped, label %cleared, label %discard
+cleared:
+  store i64 0, ptr %is_dirty
+  br label %reuse
+reuse:
+  ret ptr %found
+discard:
+  call void @destroy_block(ptr %found)
+  br label %make
+make:
+  store i64 0, ptr %is_dirty
+  %made = call ptr @make_or_evict(i64 %class, i64 %bytes, i64 u0x200000)
+  ret ptr %made
+}
+
+; Clears a mapped block by giving its pages back, where the system then promises zeros. The label's pages stay.
+define internal i1 @drop_pages(ptr %data) {
+  br i1 $DROPPED_PAGES_ARE_ZEROS, label %drop, label %refuse
+drop:
+  %start = call ptr @pointer(ptr %data, i64 -1)
+  %capacity = call i64 @word(ptr %data, i64 -3)
+  %length = call i64 @mapped_length(i64 %capacity)
+  %rest = getelementptr i8, ptr %start, i64 65536
+  %rest_length = sub i64 %length, 65536
+  %from = ptrtoint ptr %data to i64
+  %to = ptrtoint ptr %rest to i64
+  %kept = sub i64 %to, %from
+  call ptr @memset(ptr %data, i32 0, i64 %kept)
+  %error = call i32 @madvise(ptr %rest, i64 %rest_length, i32 $MADV_DONTNEED)
+  %is_dropped = icmp eq i32 %error, 0
+  ret i1 %is_dropped
+refuse:
+  ret i1 false
+}
+
+; Whether it has anything but zeros both near its start and in its middle. A look at an untouched page is slow,
+; and slower in a huge one, so the start comes first.
+define internal i1 @looks_filled(ptr %data, i64 %bytes) {
+  %has_start = call i1 @holds_anything(ptr %data, i64 u0x100000)
+  br i1 %has_start, label %middle, label %blank
+middle:
+  %half = lshr i64 %bytes, 1
+  %has_middle = call i1 @holds_anything(ptr %data, i64 %half)
+  ret i1 %has_middle
+blank:
+  ret i1 false
+}
+
+define internal i1 @holds_anything(ptr %data, i64 %offset) alwaysinline {
+  %place = getelementptr i8, ptr %data, i64 %offset
+  %words = load <32 x i64>, ptr %place, align 1
+  %bits = call i64 @llvm.vector.reduce.or.v32i64(<32 x i64> %words)
+  %is_set = icmp ne i64 %bits, 0
+  ret i1 %is_set
+}
+
 define void @fuseir_free(ptr %data) {
   %is_null = icmp eq ptr %data, null
   br i1 %is_null, label %done, label %block
@@ -93,10 +169,21 @@ define internal i64 @capacity_of(i64 %class) alwaysinline {
 }
 
 define internal ptr @alloc_large(i64 %bytes) {
-entry:
   %class = call i64 @class_of(i64 %bytes)
+  %found = call ptr @take_from_shelf(i64 %class)
+  %is_missing = icmp eq ptr %found, null
+  br i1 %is_missing, label %make, label %reuse
+reuse:
+  ret ptr %found
+make:
+  %made = call ptr @make_or_evict(i64 %class, i64 %bytes, i64 0)
+  ret ptr %made
+}
+
+define internal ptr @take_from_shelf(i64 %class) alwaysinline {
+entry:
   %has_shelf = icmp ult i64 %class, 128
-  br i1 %has_shelf, label %search, label %make
+  br i1 %has_shelf, label %search, label %none
 search:
   %index = phi i64 [0, %entry], [%next, %advance]
   %place = getelementptr [64 x ptr], ptr @shelves, i64 %class, i64 %index
@@ -106,18 +193,22 @@ search:
 advance:
   %next = add i64 %index, 1
   %more = icmp ult i64 %next, 64
-  br i1 %more, label %search, label %make
+  br i1 %more, label %search, label %none
 reuse:
   ret ptr %found
-make:
-  %made = call ptr @make_block(i64 %class, i64 %bytes)
+none:
+  ret ptr null
+}
+
+define internal ptr @make_or_evict(i64 %class, i64 %bytes, i64 %in_small_pages) {
+  %made = call ptr @make_block(i64 %class, i64 %bytes, i64 %in_small_pages)
   %failed = icmp eq ptr %made, null
   br i1 %failed, label %retry, label %done
 done:
   ret ptr %made
 retry:
   call void @evict_down_to(i64 0)
-  %second = call ptr @make_block(i64 %class, i64 %bytes)
+  %second = call ptr @make_block(i64 %class, i64 %bytes, i64 %in_small_pages)
   ret ptr %second
 }
 
@@ -196,7 +287,7 @@ done:
 
 ; Blocks start at eight different places in a page, and none where NumPy's large arrays do. Streams
 ; that share their low address bits evict one another, and make loads wait for unrelated stores.
-define internal ptr @make_block(i64 %class, i64 %bytes) {
+define internal ptr @make_block(i64 %class, i64 %bytes, i64 %in_small_pages) {
 entry:
   %out = alloca ptr
   %has_shelf = icmp ult i64 %class, 128
@@ -206,7 +297,7 @@ entry:
   %is_mapped = icmp ne i64 %length, 0
   br i1 %is_mapped, label %map, label %heap
 map:
-  %mapping = call ptr @map_aligned(i64 %length)
+  %mapping = call ptr @map_aligned(i64 %length, i64 %in_small_pages)
   br label %place
 heap:
   %padded = add i64 %capacity, 4096
@@ -254,8 +345,8 @@ define internal i64 @mapped_length(i64 %capacity) alwaysinline {
   ret i64 %length
 }
 
-; Maps 2 MiB too much, and trims both ends.
-define internal ptr @map_aligned(i64 %length) {
+; Maps 2 MiB too much, and trims both ends. Zeros start in small pages, or their label would fault in a huge one.
+define internal ptr @map_aligned(i64 %length, i64 %in_small_pages) {
   %generous = add i64 %length, u0x200000
   %raw = call ptr @mmap(ptr null, i64 %generous, i32 $PROT_READ_WRITE, i32 $MAP_PRIVATE_ANONYMOUS, i32 -1, i64 0)
   %address = ptrtoint ptr %raw to i64
@@ -269,7 +360,9 @@ trim:
   %end = getelementptr i8, ptr %start, i64 %length
   call i32 @munmap(ptr %raw, i64 %head) ; refused, harmlessly, if the head is empty
   call i32 @munmap(ptr %end, i64 %tail)
-  call i32 @madvise(ptr %start, i64 %length, i32 $MADV_HUGEPAGE)
+  %huge = getelementptr i8, ptr %start, i64 %in_small_pages
+  %huge_length = sub i64 %length, %in_small_pages
+  call i32 @madvise(ptr %huge, i64 %huge_length, i32 $MADV_HUGEPAGE)
   ret ptr %start
 none:
   ret ptr null

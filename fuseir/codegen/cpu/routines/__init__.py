@@ -1,0 +1,42 @@
+"""Native code for library ops. Where it declines, at compile time or at run time, NumPy computes the op."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+
+from fuseir.codegen.cpu.host import Host
+from fuseir.codegen.cpu.routines import linear, masks, searching, sorting
+from fuseir.codegen.cpu.routines.procedure import Attempt
+from fuseir.ir.core import Op
+from fuseir.loop_ir.buffers import View
+from fuseir.ops import library
+
+# By the name of the op or routine: how many operands and which options it knows, and
+# (attempt, *inputs, output, **options) -> whether it emitted anything.
+_ROUTINES: dict[str, tuple[int, set[str], Callable[..., bool]]] = {
+    "searchsorted": (2, {"side"}, searching.searchsorted),
+    "interp": (3, {"period"}, searching.interp),
+    "sort": (1, {"axis"}, sorting.sort),
+    "argsort": (1, {"axis", "stable"}, sorting.argsort),
+    "median": (1, {"axis", "keepdims"}, sorting.median),
+    "linalg.solve": (2, set(), linear.solve),
+    "linalg.inv": (1, set(), linear.inv),
+    "linalg.det": (1, set(), linear.det),
+}
+
+
+def emit_natively(host: Host, op: Op, inputs: Sequence[View], outputs: Sequence[View]) -> str:
+    """Returns an i1 that tells whether the op is still to be computed."""
+    if op.definition is library.positions:
+        masks.positions(Attempt(host), *inputs, *outputs)
+        return "false"
+    is_routine = op.definition is library.routine
+    name, options = (op.attrs["name"], ast.literal_eval(op.attrs["options"])) if is_routine else (op.name, op.attrs)
+    if name not in _ROUTINES:
+        return "true"
+    arity, keywords, emit = _ROUTINES[name]
+    if (len(inputs), len(outputs)) != (arity, 1) or not keywords.issuperset(options):
+        return "true"
+    attempt = Attempt(host)
+    return attempt.declined() if emit(attempt, *inputs, *outputs, **options) else "true"

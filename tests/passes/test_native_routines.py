@@ -1,0 +1,148 @@
+"""Routines with native code give NumPy's bits, and leave to NumPy whatever they cannot."""
+
+import sys
+
+import numpy as np
+import pytest
+
+import fuseir
+
+RANDOM = np.random.default_rng(0)
+SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0]
+
+
+def same_bits(function, calls):
+    jitted = fuseir.jit(function, strict=True)
+    for args in calls:
+        with np.errstate(all="ignore"):
+            got, want = jitted(*args), function(*args)
+        assert (type(got), got.dtype, got.shape) == (type(want), want.dtype, want.shape)
+        np.testing.assert_array_equal(got, want, err_msg=str(args))
+        np.testing.assert_array_equal(np.signbit(got) & (got == 0), np.signbit(want) & (want == 0))
+
+
+def numbers(*shape, dtype=np.float64, special=0.0):
+    x = RANDOM.integers(0, 40, shape) / 3
+    return np.where(RANDOM.random(shape) < special, RANDOM.choice(SPECIAL, shape), x).astype(dtype)
+
+
+def tables(dtype=np.float64):
+    for length in (1, 2, 3, 4, 5, 9, 11, 12, 40, 333, 5000):
+        for special in (0, 0.1) if np.dtype(dtype).kind == "f" else (0,):
+            table = numbers(length, dtype=dtype, special=special)
+            yield from (np.sort(table), np.sort(table[~np.isnan(table)]), table)
+
+
+def keys(dtype=np.float64):
+    for count in (0, 2, 15, 16, 67, 3000):
+        some = numbers(count, dtype=dtype, special=0.05 * (np.dtype(dtype).kind == "f"))
+        yield from (some, np.sort(some))
+
+
+def python_calls(function, *args):
+    """The names of the Python functions that run in a second call."""
+    jitted, names = fuseir.jit(function, strict=True), []
+    jitted(*args)
+    sys.setprofile(lambda frame, event, _: names.append(frame.f_code.co_name) if event == "call" else None)
+    try:
+        jitted(*args)
+    finally:
+        sys.setprofile(None)
+    return names
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize(("entries", "sought"), [("f8", "f8"), ("i4", "f4"), ("u1", "i8"), ("f2", "f2")])
+def test_searchsorted(side, entries, sought):
+    same_bits(lambda t, k: np.searchsorted(t, k, side), ((t, k) for t in tables(entries) for k in keys(sought)))
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_searchsorted_of_one_key(side):
+    bisects = np.lib.NumpyVersion(np.__version__) < "2.5.0"
+    usable = (t for t in tables() if bisects or np.array_equal(t, np.sort(t), equal_nan=True))
+    same_bits(lambda t, k: np.searchsorted(t, k, side), ((t, k) for t in usable for k in numbers(20, special=0.3)))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_interp(dtype):
+    pairs = [(t, numbers(len(t), dtype=dtype, special=0.1)) for t in tables(dtype) if len(t)]
+    same_bits(lambda x, xs, ys: np.interp(x, xs, ys), ((k + 0.1, *pair) for pair in pairs for k in keys(dtype)))
+    same_bits(lambda x, xs, ys: np.interp(x, xs, ys), ((k, *pair) for pair in pairs for k in numbers(9, special=0.2)))
+
+
+def test_many_keys_among_threads():
+    table, sought = np.sort(RANDOM.random(999)), RANDOM.random((301, 1001))
+    same_bits(lambda t, k: np.searchsorted(t[::2], k), [(table, sought), (table, sought.T)])
+    same_bits(lambda t, k: np.interp(k, t, t * t), [(table, sought), (table[::-1], sought)])
+
+
+def rows(dtype):
+    for length in (1, 2, 3, 7, 8, 9, 21, 64, 128, 129):
+        distinct = RANDOM.permutation(3 * length).reshape(3, length).astype(dtype)
+        special = numbers(3, length, dtype=dtype, special=0.05 * (np.dtype(dtype).kind == "f"))
+        yield from ((each,) for each in (distinct, numbers(3, length, dtype=dtype), special))
+
+
+ORDERINGS = {
+    "sort": lambda x: np.sort(x),
+    "sort down": lambda x: np.sort(x, axis=0),
+    "argsort": lambda x: np.argsort(x[0]),
+    "stable argsort": lambda x: np.argsort(x, kind="stable"),
+    "median": lambda x: np.median(x[0, ::-1]),
+    "median of all": lambda x: np.median(x),
+    "medians": lambda x: np.median(x, axis=-1, keepdims=True),
+}
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "u1"])
+@pytest.mark.parametrize("name", ORDERINGS)
+def test_short_rows(name, dtype):
+    same_bits(ORDERINGS[name], rows(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8"])
+def test_small_matrices(dtype):
+    squares = [(RANDOM.normal(size=(n, n)) * 99).astype(dtype) for n in (2, 3, 3, 8, 32, 33)]
+    same_bits(lambda a: np.linalg.inv(a.T), zip(squares))
+    same_bits(lambda a: np.linalg.det(a), zip([*squares, np.ones((3, 3), dtype)]))
+    same_bits(lambda a: np.linalg.solve(a, a[0] + 1), zip(squares))
+    same_bits(lambda a, b: np.linalg.solve(a, b), ((a, numbers(len(a), k)) for a in squares[:3] for k in (2, 40)))
+
+
+@pytest.mark.parametrize("function", [lambda a: np.linalg.inv(a), lambda a: np.linalg.solve(a, a[0])])
+def test_a_singular_matrix_raises(function):
+    with pytest.raises(np.linalg.LinAlgError, match="Singular"):
+        fuseir.jit(function, strict=True)(np.ones((3, 3)))
+
+
+def test_small_routines_run_no_python():
+    def mixed(a, t):
+        x = np.linalg.solve(a, np.sort(a[0])) + np.linalg.inv(a)[0] * np.linalg.det(a)
+        return np.interp(np.median(x), t, t) + np.searchsorted(t, x)
+
+    names = python_calls(mixed, RANDOM.random((3, 3)), np.arange(20.0))
+    assert not {"solve", "sort", "inv", "det", "interp", "median", "searchsorted"} & set(names)
+
+
+def test_other_routines_run_none_of_our_python():
+    names = python_calls(lambda a: np.linalg.eigh(a)[0] + np.linalg.slogdet(a)[1], np.eye(3))
+    assert {"eigh", "slogdet"} <= set(names)
+    assert not {"store", "call_routine"} & set(names)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u2", "i8", "u8"])
+def test_isin(dtype):
+    limits = np.iinfo(dtype)
+    wide = np.append(RANDOM.integers(limits.min, limits.max, 300, dtype), np.array([limits.min, limits.max], dtype))
+    narrow = RANDOM.integers(3, 120, 300).astype(dtype)
+    x = np.concatenate([wide[::3], wide[-2:], np.arange(127, dtype=dtype)])
+    members = [wide, narrow, narrow + (limits.max - 120), narrow[:0]]
+    same_bits(lambda x, members: np.isin(x, members), ((x, each) for each in members))
+
+
+@pytest.mark.parametrize("density", [0, 0.001, 0.3, 0.97, 1])
+def test_positions_of_a_mask(density):
+    masks = [(RANDOM.random(n) < density,) for n in (0, 5, 64, 200, 4099, 1_500_001)]
+    same_bits(lambda mask: np.flatnonzero(mask), masks)
+    same_bits(lambda mask: np.flatnonzero(mask[::-2]), masks)

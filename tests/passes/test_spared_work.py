@@ -1,0 +1,146 @@
+"""Work that NumPy does not do is not done, and the results stay NumPy's."""
+
+import numpy as np
+import pytest
+
+import fuseir
+from fuseir.ir.convention import Convention
+from fuseir.pipeline import Compilation, Options
+from tests.python.support import agrees
+
+RANDOM = np.random.default_rng(0)
+
+
+def loops(function, *args):
+    traced = fuseir.trace(function, *args).function
+    return Compilation(traced, Convention.of(traced), Options()).loops
+
+
+SEARCHES = {
+    "any": lambda m: m.any(),
+    "all": lambda m: (~m).all(),
+    "argmax": lambda m: m.argmax(),
+    "argmin": lambda m: (~m).argmin(),
+    "two": lambda m: (m.any(), (m & m[::-1]).any(), m.argmax()),
+    "costly": lambda m: (np.exp(m * 1.0) > 2).argmax(),
+    "padded": lambda m: np.pad(m, 3).argmax(),
+    "float argmax": lambda m: (m * 2.0).argmax(),
+    "count": lambda m: (np.count_nonzero(m), (np.exp(m * 1.0) < 2).sum(dtype=np.uint8)),
+}
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_searches_of_a_mask(name):
+    calls = []
+    for n in (3, 130, 5000, 1_000_003):
+        for places in ([], [0], [n - 1], [n // 2, n - 2], [n // 40, n // 3], slice(n // 5, None)):
+            calls.append((mask := np.zeros(n, bool),))
+            mask[places] = True
+    agrees(SEARCHES[name], *calls)
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_searches_along_axes(axis):
+    calls = [(RANDOM.random((300, 3000)) < density,) for density in (0, 1e-5, 1e-3, 0.5)]
+    agrees(lambda m: (m.any(axis), m[:, 1:].any(axis), (~m).all(axis), m.argmax(axis), m.T.argmax(axis)), *calls)
+    agrees(lambda m: m[:, 1:].any(axis), *calls)
+    agrees(lambda m: m.T.argmax(axis), *calls)
+
+
+def test_only_a_loop_that_does_nothing_else_stops():
+    assert "until settled" in loops(lambda x: (x > 0).any(), np.ones(5000))
+    assert "until settled" in loops(lambda x: (x > 0).argmax(), np.ones(5000))
+    assert "until settled" not in loops(lambda x: ((x > 0).any(), x.sum()), np.ones(5000))
+
+
+@pytest.mark.parametrize("density", [0, 0.01, 0.9])
+def test_reductions_over_chosen_rows(density):
+    def statistics(x, chosen):
+        rows = x[chosen]
+        return (rows * x[0]).sum(0), rows.max(0, initial=-1), (rows > 0.1).all(0), np.exp(rows).sum()
+
+    x, chosen = RANDOM.random((700, 40)), RANDOM.random(700) < density
+    agrees(statistics, (x, chosen))
+    assert "positions" in loops(lambda x, chosen: x[chosen].mean(0), x, chosen)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "u4", "i4", "i8"])
+def test_division_by_an_invariant(dtype):
+    limits = np.iinfo(dtype)
+    edges = [limits.min, limits.min + 1, limits.max, limits.max // 2, limits.max // 2 + 1, limits.max // 2 + 2]
+    small = np.concatenate([np.array(edges, dtype), np.arange(-128, 256).astype(dtype)])
+    x = np.concatenate([small, RANDOM.integers(limits.min, limits.max, 250, dtype)])
+    agrees(lambda x, y: (x // y[:, None], x % y[:, None]), (x, x[:-7]))
+
+
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+def test_complex_powers_of_mixed_exponents(dtype):
+    exponents = np.array([0, 1, 2, 3, -1, 0.5, 4, 5, -6, 13, 2.5, 1 + 1j], dtype)
+    z = (RANDOM.random(120) + 0.5 + 1j * RANDOM.random(120)).astype(dtype)
+    power = fuseir.jit(lambda z, w: z**w, strict=True)
+    mixed = power(z, np.tile(exponents, 10))
+    np.testing.assert_allclose(mixed, z ** np.tile(exponents, 10), rtol=40 * np.finfo(dtype).eps)
+    for at, exponent in enumerate(exponents):
+        np.testing.assert_array_equal(power(z, np.full(120, exponent))[at::12], mixed[at::12])
+
+
+@pytest.mark.parametrize("spread", [np.repeat, np.tile])
+def test_a_costly_value_is_computed_once_for_all_its_repeats(spread):
+    def scaled(angle, y, times):
+        return y * spread(np.sin(angle), times)
+
+    args = RANDOM.random(70), RANDOM.random(70 * 90), 90
+    agrees(scaled, args)
+    text = loops(scaled, *args)
+    assert "//" not in text
+    assert " for " in text.partition("= sin")[2].partition("= mul")[0]
+
+
+def test_overwritten_stores_go():
+    def twice(x):
+        out = np.zeros((len(x), 2))
+        out[:, 0] = np.sin(x)
+        out[:, 0] = x
+        out[:, 1] = -x
+        return out
+
+    text = loops(twice, x := RANDOM.random(100))
+    assert "sin" not in text
+    assert "0.0" not in text
+    agrees(twice, (x,))
+
+
+def test_stores_that_are_read_or_only_partly_overwritten_stay():
+    def partly(x):
+        out = np.zeros(len(x) + 2)
+        out[1:-1] = x
+        before = out.sum()
+        out[1:-1] = 2 * x
+        out[2:-1] = 1
+        return out, before
+
+    agrees(partly, (RANDOM.random(100),))
+
+
+def test_zeros_that_are_overwritten_are_not_streamed():
+    def column(x, n):
+        out = np.zeros((len(x), n))
+        out[:, 0] = x
+        return out
+
+    agrees(column, args := (RANDOM.random(100), 70))
+    assert "streamed" not in loops(column, *args)
+
+
+def test_large_zeros_are_zeros_whatever_the_block_held():
+    @fuseir.jit(strict=True)
+    def marked(n, at):
+        table = np.zeros(n)
+        table[at] = 1
+        return table
+
+    for dirtied in (slice(0), slice(None), slice(7, None, 100_003), slice(0)):
+        table = marked(5_000_000, np.arange(3))
+        assert np.flatnonzero(table).tolist() == [0, 1, 2]
+        table[dirtied] = 5
+        del table
