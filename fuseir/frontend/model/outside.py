@@ -419,7 +419,8 @@ def _is_fixed(real: Any) -> bool:
 
 
 def _is_data(real: Any) -> bool:
-    return (not is_open(type(real)) or is_constant(real)) and is_input(real)
+    """As `is_input`, but it asks nothing of an object of the program's, which may have hooks."""
+    return (type(real) is LazyArray or not is_open(type(real)) or is_constant(real)) and is_input(real)
 
 
 def _is_lasting(real: Any) -> bool:
