@@ -51,6 +51,7 @@ def test_every_parameter_is_used():
         "np.triu(a, 1.5)",
         "np.place(a, q, a)",
         "np.delete(v, True)",
+        "np.nanmedian([np.float64(0).astype('m8') * np.nan])",
         "np.std(z, dtype='f4')",
         "np.round(single, 1, out=a)",
         "np.partition(v, True)",

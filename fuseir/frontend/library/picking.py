@@ -87,7 +87,7 @@ def _put_along_axis(trace: Trace, arr: Any, indices: Any, values: Any, axis: Any
     array[_along_key(trace, array, indices, axis)] = values
 
 
-_MOST_CHOICES = 63  # NumPy takes 64 arrays
+_MOST_CHOICES, _MOST_CHOICE_AXES = 63, 32
 
 
 @table("choose", ".choose")
@@ -95,8 +95,9 @@ def _choose(trace: Trace, a: Any, choices: Any, out: Any = None, mode: Any = "ra
     options = [trace.lift(each) for each in choices]
     if not options:
         raise trace.error("ValueError", "there is nothing to choose from")
-    if len(options) > _MOST_CHOICES and not isinstance(choices, Array):
-        trace.unsupported("choose with so many choices")
+    is_long = len(options) > _MOST_CHOICES and not isinstance(choices, Array)
+    if is_long or any(x.rank > _MOST_CHOICE_AXES for x in (trace.lift(a), *options)):
+        trace.unsupported("choose with more choices or axes than NumPy takes")
     which = trace.array(_indices(trace, a, trace.size(len(options)), mode))
     trace.check(((which >= 0) & (which < len(options))).value, "ValueError", "invalid entry in choice array")
     result: Any = trace.array(options[0], promoted(options))

@@ -105,7 +105,7 @@ def _sample(x: Any) -> Any:
         return x.python_type(x.element.kind not in "iu")
     if type(x) in (list, tuple):
         return type(x)(map(_sample, x))
-    if type(x) is int or isinstance(x, np.integer):
+    if type(x) is int or (isinstance(x, np.integer) and not isinstance(x, np.timedelta64)):
         return type(x)(_LARGEST_INT) if _LARGEST_INT < x < 2**63 else type(x)(max(int(x), -_LARGEST_INT))
     if type(x) in (float, complex) or isinstance(x, np.inexact):
         return type(x)(1)
