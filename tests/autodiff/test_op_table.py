@@ -113,7 +113,7 @@ CALLS = {
 # Their derivatives are not what differences give, by design; or they have regions or effects. Other files test them.
 ELSEWHERE = {"stop_gradient", "borrow_gradient", "hide_gradient", "commit"}
 # The writes through a view are made by the compiler, after differentiation.
-NO_DERIVATIVE = {"bitcast", "update_view", "scatter_view"}
+NO_DERIVATIVE = {"positions", "isin", "bitcast", "update_view", "scatter_view"}
 # The first two give integers, and `jit` writes the next three in other ops.
 ROUTINES_WITHOUT_DERIVATIVE = {
     "argpartition",

@@ -115,7 +115,7 @@ def forward_stores(statements: Iterable[Statement], private: Collection[Buffer])
 
 def _is_replaced(store: Store, last: dict[tuple[Buffer, Size], Store]) -> bool:
     latest = last[store.buffer, store.offset]
-    return latest is not store and not latest.is_masked
+    return latest is not store and not (latest.is_masked or latest.when)
 
 
 def without_dead_code(items: list[Item]) -> list[Item]:
