@@ -132,7 +132,7 @@ def run_plain(case, call, module=None):
 
     def watch(frame, event, _):
         nonlocal is_bounded, is_exact
-        if frame.f_globals is not module:
+        if frame.f_globals is not module or frame.f_code.co_name == "<module>":
             return None
         for value in map(np.asarray, (each for each in frame.f_locals.values() if isinstance(each, _NUMBERS))):
             is_fit = value.size < 20_000 and value.dtype.kind in "biufc"
