@@ -115,6 +115,8 @@ def _run(function, module, case, call):
         except (Exception, _Unbounded) as error:
             # A generator that the traceback keeps alive would run its `finally` at some later time.
             traceback.clear_frames(error.__traceback__)
+            for frame, _ in list(traceback.walk_tb(error.__traceback__))[1:]:
+                frame.f_locals.clear()  # the copy that a tracer has read
             return Outcome(arguments, error=error)
 
 
