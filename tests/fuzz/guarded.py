@@ -55,6 +55,7 @@ class CheckedHeap:
         self._free = core().function("fuseir_free", None, ctypes.c_void_p)
         self._callbacks = {
             "fuseir_alloc": ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int64)(self.alloc),
+            "fuseir_alloc_zeros": ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)(self.alloc_zeros),
             "fuseir_free": ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.free),
         }
 
@@ -71,6 +72,14 @@ class CheckedHeap:
         if address:
             ctypes.memset(address, _POISON, count + len(_CANARY))
             self.live[address] = count
+        return address
+
+    def alloc_zeros(self, count, is_dirty):
+        """Some sizes get fresh zeros, and the others a used block."""
+        address, is_fresh = self.alloc(count), count % 3 == 0
+        if address and is_fresh:
+            ctypes.memset(address, 0, count)
+        ctypes.c_int64.from_address(is_dirty).value = not is_fresh
         return address
 
     def free(self, address):
