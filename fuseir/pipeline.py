@@ -15,6 +15,7 @@ from fuseir.errors import VerifyError
 from fuseir.executable import Executable, Image
 from fuseir.ir.convention import Convention
 from fuseir.ir.core import Family, Function
+from fuseir.ir.cuda_frame import specialised
 from fuseir.ir.printer import to_text
 from fuseir.loop_ir.nodes import Program
 from fuseir.loop_ir.printer import program_to_text
@@ -204,22 +205,22 @@ class Compilation:
     def llvm(self) -> str:
         """For a GPU, the kernels come first, and then the host's module."""
         code = self.code
-        return f"{code.device.llvm}\n; The host program\n{code.llvm}" if code.device else code.llvm
+        return f"{specialised(code.device.llvm, 0)}\n; The host program\n{code.llvm}" if code.device else code.llvm
 
     @cached_property
     def asm(self) -> str:
+        """For a GPU, the PTX of each kernel's usual variant."""
         if device := self.code.device:
-            return objects.assembly(device.llvm, self.target, objects.inline_helpers)
+            return objects.ptx(specialised(device.llvm, 0), self.target)
         return objects.assembly(self.llvm, self.target)
 
-    def image(self, is_simulated: bool) -> Image:
+    def image(self) -> Image:
         code, places = self.code, Image.places(self.function)
         object_code = objects.compile_object(code.llvm, self.target.host or self.target)
         image = Image.of(object_code, code.checks, code.routines, places)
         if not code.device:
             return image
         device = {
-            "code": code.device.llvm if is_simulated else self.asm,
             "kernels": code.device.kernels,
             "tables": [table.hex() for table in code.device.tables],
             "has_products": any(op.family is Family.LIBRARY for op in self.prepared.body.walk()),
@@ -245,18 +246,17 @@ def require_code(function: Function, options: Options) -> None:
 def build(function: Function, convention: Convention, options: Options) -> Executable:
     """Compile the function, unless the disk cache holds its code."""
     target, gpu, places = options.backend.target(), options.gpu, Image.places(function)
-    is_simulated = gpu is not None and environment.simulates_cuda()
     key = [
         to_text(function),
         str([places[op.location] for op in function.body.walk()]),
-        repr((convention, options.fast_math, target, is_simulated)),
+        repr((convention, options.fast_math, target)),
     ]
     if payload := cache.load(key):
         image = Image.from_bytes(payload)
     else:
         # Such a fault in tracing would compile without complaint, to code that reads unwritten memory.
         assert not function.body.captures, "a value is used outside the region that makes it"
-        image = Compilation(function, convention, options, target).image(is_simulated)
+        image = Compilation(function, convention, options, target).image()
         cache.store(key, image.to_bytes())
     call = image.load(function, convention) if gpu is None else image.load_for_gpu(function, convention, gpu)
     return Executable(call, compiled=not payload)

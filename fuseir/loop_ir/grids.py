@@ -21,10 +21,11 @@ TILE = 32  # elements along each side, in a transpose
 JOIN_BYTES = 16  # for each value that a thread leaves for others
 MOST_SPLIT_ROWS = 1024  # in blocks. With more, no team spans several
 
-# The host binds this to the number of the kernel's blocks that the GPU can hold at once.
+# The host binds this to a number of blocks that the GPU can hold at once.
 RESIDENT = "grid.resident"
 # What `Grid.given` has to bind.
 BLOCKS = "grid.blocks"
+TURNS = "grid.turns"  # the most rows that one team takes
 SPAN = "grid.span"  # the blocks in a team
 SHARED_BYTES = "grid.shared"  # of each block, for its teams' scratch. If none, that is in the workspace
 PARTIAL_BYTES = "grid.partials"  # of the workspace, for results that blocks hand to each other
@@ -100,6 +101,10 @@ class Grid(Nest):
             return True
         is_one_run = not joins or joins[-1] - joins[0] < len(joins)
         return bool(joins) and not (is_one_run and not self.finish and _is_straight(row[joins[0] :]))
+
+    @property
+    def may_cooperate(self) -> bool:
+        return self.waits and self.given[SPAN] != 1
 
     @property
     def row_trips(self) -> Size:

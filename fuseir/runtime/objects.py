@@ -25,6 +25,20 @@ def inline_helpers(passes: Any) -> None:
     passes.add_global_dead_code_eliminate_pass()
 
 
+def _fold_constants(passes: Any) -> None:
+    """A variant of a kernel differs in a few constants, which settle many of its branches."""
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_sccp_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_aggressive_dce_pass()
+    passes.add_global_dead_code_eliminate_pass()
+
+
+def ptx(llvm_text: str, target: Target) -> str:
+    return assembly(llvm_text, target, _fold_constants)
+
+
 def compile_object(llvm_text: str, target: Target, passes: Passes = _promote_variables) -> bytes:
     with _prepared(llvm_text, target, passes) as module:
         return bytes(target_machine(target).emit_object(module))

@@ -14,11 +14,13 @@ from benchmarks.workloads import WORKLOADS
 from fuseir.errors import FuseIRError
 from fuseir.ir.convention import Convention
 from fuseir.ir.core import Family
+from fuseir.ir.cuda_frame import Need, specialised
 from fuseir.ir.sizes import symbol
 from fuseir.ir.types import DType, TensorType
 from fuseir.ops import OPS
 from fuseir.ops.graph import Graph
 from fuseir.pipeline import Compilation, Options
+from fuseir.runtime import objects
 
 PTXAS = next(Path(sysconfig.get_path("platlib")).glob("nvidia/*/bin/ptxas"), None) or shutil.which("ptxas")
 
@@ -38,8 +40,9 @@ def test_a_workload_spills_nothing(name, tmp_path):
     workload = WORKLOADS[name]
     report = fuseir.explain(fuseir.jit(workload.fn, device="cuda"), *workload.make(np.random.default_rng(0), 1 << 16))
     (segment,) = report._segments
-    spills = re.findall(r"(\d+) bytes spill", assemble(segment.compilation.asm, tmp_path))
-    assert set(spills) == {"0"}
+    for variant in (0, sum(Need)):
+        ptx = objects.ptx(specialised(segment.compilation.code.device.llvm, variant), segment.compilation.target)
+        assert set(re.findall(r"(\d+) bytes spill", assemble(ptx, tmp_path))) == {"0"}
 
 
 @pytest.mark.parametrize("dtype", [DType.BOOL, DType.I8, DType.U64, DType.F16, DType.F32, DType.F64, DType.C64])

@@ -34,8 +34,8 @@ from fuseir.target import Target
 
 @dataclass(frozen=True)
 class DeviceCode:
-    llvm: str
-    kernels: int  # they are named `kernel0`, and so on
+    llvm: str  # of all kernels
+    kernels: Sequence[str]  # and a module for each alone
     tables: Sequence[bytes]
 
 

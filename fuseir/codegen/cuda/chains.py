@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from fuseir.codegen.cuda.statements import Piece, ThreadWriter
+from fuseir.ir.cuda_frame import Need
 from fuseir.loop_ir.grids import TILE, steps_of
 from fuseir.loop_ir.nodes import Loop
 
@@ -56,10 +57,11 @@ def _piece(writer: ThreadWriter, loop: Loop, keeps_adjacent: bool) -> Piece:
     if all(factor % lanes == 0 for factor in loop.stop.terms.values()):
         integers.symbols[loop.var] = op("mul", number, str(lanes))
         return Piece(list(map(str, range(lanes))), ["true"] * lanes, "true")
-    are_adjacent = "true" if keeps_adjacent else op("icmp eq", op("and", stop, str(lanes - 1)), "0")
+    is_even = out.if_needed(Need.RAGGED, op("icmp eq", op("and", stop, str(lanes - 1)), "0"), "true", "i1")
+    are_adjacent = "true" if keeps_adjacent else is_even
     first = integers.symbols[loop.var] = integers.select(are_adjacent, op("mul", number, str(lanes)), number)
     step, left = integers.select(are_adjacent, "1", integers.value(steps_of([loop])[0])), op("sub", stop, first)
     distances = [op("mul", step, str(lane)) for lane in range(1, lanes)]
-    present = [op("icmp slt", distance, left) for distance in distances]
+    present = [out.if_needed(Need.RAGGED, op("icmp slt", distance, left), "true", "i1") for distance in distances]
     clamped = [integers.select(is_present, d, "0") for is_present, d in zip(present, distances, strict=True)]
     return Piece(["0", *clamped], ["true", *present], out.both(are_adjacent, present[-1]))

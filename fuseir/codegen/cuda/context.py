@@ -32,7 +32,11 @@ class Context:
         given: list[str] = []
         if isinstance(nest, Grid):
             sizes += [nest.members, nest.team_bytes]
-            given = [grids.BLOCKS, grids.SPAN, *[grids.SHARED_BYTES, grids.PARTIAL_BYTES] * bool(nest.scratch)]
+            given = [grids.BLOCKS] * bool(nest.has_teams or nest.finish or nest.claim)
+            given += [
+                grids.SPAN if nest.has_teams else grids.TURNS,
+                *[grids.SHARED_BYTES, grids.PARTIAL_BYTES] * bool(nest.scratch),
+            ]
         bound = symbols_bound_in(nest.items)
         names = [name for size in sizes for name in sorted(size.symbols - bound)]
         names += [name for name in given if nest.given[name].constant is None]

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib import resources
 
 from fuseir.codegen.llvm.integers import Integers
 from fuseir.codegen.llvm.vectors import Vec
 from fuseir.codegen.llvm.writer import FunctionWriter, ModuleWriter
-from fuseir.ir.cuda_frame import FLAG_OFFSET
+from fuseir.ir.cuda_frame import FLAG_OFFSET, Need
 
 INLINED = "alwaysinline convergent"
 
 
+@cache
 def prelude() -> str:
     text = resources.files(__package__).joinpath("prelude.ll").read_text(encoding="ascii")
     return text.replace("$FLAG_OFFSET", str(FLAG_OFFSET))
@@ -38,6 +40,10 @@ class DeviceFunction(FunctionWriter):
     def both(self, a: str, b: str) -> str:
         return b if a == "true" else a if b == "true" else self.pure(f"and i1 {a}, {b}")
 
+    def if_needed(self, need: Need, general: str, usual: str, type: str = "i64") -> str:
+        """A value that is `usual`, unless the variant has this need."""
+        return self.pure(f"select i1 ${need.name}, {type} {general}, {type} {usual}") if general != usual else usual
+
     def barrier(self) -> None:
         self.do("call void @gpu.barrier()")
 
@@ -45,8 +51,8 @@ class DeviceFunction(FunctionWriter):
         return self.value(f"call i1 @arrive(ptr {counter}, i64 {count}, i1 {is_first}, i1 {int(waits)})")
 
     @contextmanager
-    def loop(self, start: str, stop: str, step: str = "1", advance: str = "add") -> Iterator[str]:
-        """Yields its counter. It may run no trip."""
+    def loop(self, start: str, stop: str, step: str = "1", repeats: str = "true") -> Iterator[str]:
+        """Yields its counter. It may run no trip, and runs at most one unless it `repeats`."""
         head, body, latch, done, following = (self.fresh(stem) for stem in ("loop", "body", "latch", "done", "next"))
         entry = self.block
         self.do(f"br label %{head}")
@@ -58,8 +64,8 @@ class DeviceFunction(FunctionWriter):
             yield counter
         self.do(f"br label %{latch}")
         self.start_block(latch)
-        self.do(f"%{following} = {advance} i64 {counter}, {step}")
-        self.do(f"br label %{head}")
+        self.do(f"%{following} = add i64 {counter}, {step}")
+        self.branch(repeats, head, done)
         self.start_block(done)
 
 

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from fuseir.codegen.cpu import storage
 from fuseir.codegen.cpu.host import Host
+from fuseir.codegen.cpu.nests import slot_address
 from fuseir.codegen.llvm.writer import ModuleWriter
-from fuseir.ir.cuda_frame import HANDLES_PER_KERNEL, LaunchSlot
+from fuseir.ir.cuda_frame import BLOCK, BLOCKS_PER_MULTIPROCESSOR, VARIANTS, LaunchSlot
 from fuseir.ir.types import DType, tensor
 from fuseir.loop_ir.buffers import Buffer, Role
 from fuseir.loop_ir.nodes import Program
@@ -73,13 +74,11 @@ class DeviceHost(Host):
 
     # Kernels
 
-    def kernel(self, slots: int, body: str) -> int:
+    def kernel(self, slots: int, body: str, waits: bool = False) -> int:
         """The number of the kernel with this body, and a `%parameter` of so many i64."""
-        signature = f"(ptr byval([{slots} x i64]) align 8 %parameter) nounwind convergent "
+        bounds = f'"nvvm.maxntid"="{BLOCK}" ' + f'"nvvm.minctasm"="{BLOCKS_PER_MULTIPROCESSOR}" ' * waits
+        signature = f"(ptr byval([{slots} x i64]) align 8 %parameter) nounwind convergent {bounds}"
         return self.kernels.setdefault(signature + body, len(self.kernels))
-
-    def resident_blocks(self, kernel: int) -> str:
-        return self.read(self.handles, HANDLES_PER_KERNEL * kernel + 1)
 
     def launch_record(self, **values: str | int) -> str:
         record = self.out.stack_slot(f"[{len(LaunchSlot)} x i64]")
@@ -88,7 +87,7 @@ class DeviceHost(Host):
         return record
 
     def launch(self, kernel: int, record: str, parameter: str) -> None:
-        function = self.read(self.handles, HANDLES_PER_KERNEL * kernel, "ptr")
-        self.pass_on(self.call("fuseir_cuda_launch", f"ptr {function}", f"ptr {record}", f"ptr {parameter}"))
+        handles = slot_address(self.out, self.handles, VARIANTS * kernel)
+        self.pass_on(self.call("fuseir_cuda_launch", f"ptr {handles}", f"ptr {record}", f"ptr {parameter}"))
         if self.has_loops:
             self.spend(_LAUNCH_EFFORT)

@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from fuseir.codegen.cpu.nests import slot_address
-from fuseir.codegen.cuda.context import Context, GridSlot, uses_workspace
+from fuseir.codegen.cuda.context import Context, GridSlot
 from fuseir.codegen.cuda.function import DeviceFunction, Variable
 from fuseir.codegen.cuda.host import DeviceHost
 from fuseir.codegen.cuda.nests import COUNTERS_PER_GRID, emit_grid, emit_serial
-from fuseir.codegen.llvm.integers import Integers
+from fuseir.codegen.cuda.sizing import emit_sizing
 from fuseir.codegen.llvm.vectors import Vec
-from fuseir.codegen.llvm.writer import COLD, HOT, FunctionWriter
-from fuseir.ir.cuda_frame import BLOCK, COUNTERS, EXCHANGE_BYTES, LaunchSlot, ParameterSlot
-from fuseir.ir.sizes import symbol
+from fuseir.ir.cuda_frame import BLOCK, COUNTERS, EXCHANGE_BYTES, ParameterSlot, StreamSlot
 from fuseir.ir.types import DType
 from fuseir.loop_ir import grids
 from fuseir.loop_ir.grids import Grid
@@ -48,7 +46,7 @@ def emit_kernel(host: DeviceHost, kernel: Kernel) -> list[str]:
 
 
 def _waits(part: _Part) -> bool:
-    return isinstance(part.nest, Grid) and part.nest.waits and part.nest.given[grids.SPAN] != 1
+    return isinstance(part.nest, Grid) and part.nest.may_cooperate
 
 
 def _batches(parts: Sequence[_Part]) -> Iterator[list[_Part]]:
@@ -69,11 +67,11 @@ def _batches(parts: Sequence[_Part]) -> Iterator[list[_Part]]:
 def _emit_launch(host: DeviceHost, batch: Sequence[_Part]) -> int:
     slots = batch[-1].start + batch[-1].context.slots
     spread = [(part, part.nest) for part in batch if isinstance(part.nest, Grid)]
-    kernel = host.kernel(slots, _entry(host, batch[: len(spread)], batch[len(spread) :]))
+    kernel = host.kernel(slots, _entry(host, batch[: len(spread)], batch[len(spread) :]), any(map(_waits, batch)))
     shares = any(grid.has_teams or grid.finish for _, grid in spread)
     record = host.launch_record(blocks=int(not spread), threads=BLOCK if spread else 1, shared=EXCHANGE_BYTES * shares)
     parameter, symbols = host.out.stack_slot(f"[{slots} x i64]"), host.integers.symbols
-    symbols[grids.RESIDENT] = host.resident_blocks(kernel)
+    symbols[grids.RESIDENT] = host.read(host.stream, StreamSlot.RESIDENT)
     for part in batch:
         for name, slot in part.context.symbols.items():
             if name not in part.nest.given:
@@ -84,43 +82,10 @@ def _emit_launch(host: DeviceHost, batch: Sequence[_Part]) -> int:
             else:
                 host.copy_scalar(buffer, host.address(buffer), slot_address(host.out, parameter, part.start + slot))
     for part, grid in spread:
-        inputs = list(dict.fromkeys(name for size in grid.given.values() for name in sorted(size.symbols)))
-        inputs = [name for name in inputs if name not in grid.given]
-        arguments = [f"ptr {record}", f"ptr {slot_address(host.out, parameter, part.start)}"]
-        arguments += [f"i64 {symbols[name]}" for name in inputs]
-        host.out.do(f"call void {_sizing(host, part, grid, inputs)}({', '.join(arguments)})")
+        context = slot_address(host.out, parameter, part.start)
+        emit_sizing(host, grid, part.context, record, context, is_alone=len(spread) == 1)
     host.launch(kernel, record, parameter)
     return kernel
-
-
-def _sizing(host: DeviceHost, part: _Part, grid: Grid, inputs: Sequence[str]) -> str:
-    """A function of the host that works out a grid's geometry, and adds it to the launch. Like grids share one."""
-    out = FunctionWriter(host.module)
-    integers = Integers(out)
-    integers.symbols = {name: f"%input{at}" for at, name in enumerate(inputs)}
-    for name, size in grid.given.items():
-        integers.symbols[name] = integers.value(size)
-        if name in part.context.symbols:
-            place = slot_address(out, "%context", part.context.symbols[name])
-            out.do(f"store i64 {integers.symbols[name]}, ptr {place}")
-
-    def grow(slot: LaunchSlot, how: str, amount: str, told: GridSlot | None = None) -> None:
-        place = slot_address(out, "%launch", slot)
-        before = out.value(f"load i64, ptr {place}")
-        out.do(f"store i64 {integers.op(how, before, amount)}, ptr {place}")
-        if told is not None:
-            out.do(f"store i64 {before}, ptr {slot_address(out, '%context', told)}")
-
-    grow(LaunchSlot.BLOCKS, "add", integers.symbols[grids.BLOCKS], GridSlot.FIRST_BLOCK)
-    if uses_workspace(grid):
-        needed = symbol(grids.PARTIAL_BYTES) + symbol(grids.SCRATCH_BYTES)
-        grow(LaunchSlot.WORKSPACE, "add", integers.value(needed), GridSlot.WORKSPACE)
-        grow(LaunchSlot.SHARED, "max", integers.value(symbol(grids.SHARED_BYTES) + EXCHANGE_BYTES))
-    if _waits(part):
-        grow(LaunchSlot.COOPERATIVE, "max", integers.value(symbol(grids.SPAN) - 1))
-    out.do("ret void")
-    params = ["ptr %launch", "ptr %context", *(f"i64 %input{at}" for at in range(len(inputs)))]
-    return out.finish("size", "void", params, HOT if host.has_loops else COLD)
 
 
 def _entry(host: DeviceHost, spread: Sequence[_Part], epilogues: Sequence[_Part]) -> str:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence, Set
-from itertools import groupby
+from collections.abc import Callable, Sequence, Set
+from itertools import groupby, takewhile
 
 from fuseir.codegen.cpu import storage
 from fuseir.codegen.cuda.chains import on_trip
@@ -11,9 +11,10 @@ from fuseir.codegen.cuda.context import Context, GridSlot, uses_workspace
 from fuseir.codegen.cuda.function import INLINED, DeviceFunction, Variable
 from fuseir.codegen.cuda.statements import ThreadWriter
 from fuseir.codegen.cuda.teams import Team
+from fuseir.codegen.cuda.variants import alignments
 from fuseir.codegen.llvm.vectors import Vec
 from fuseir.codegen.llvm.writer import ModuleWriter
-from fuseir.ir.cuda_frame import BLOCK, EXCHANGE_BYTES, WARP, ParameterSlot
+from fuseir.ir.cuda_frame import BLOCK, EXCHANGE_BYTES, WARP, Need, ParameterSlot
 from fuseir.ir.sizes import ceil_div, symbol
 from fuseir.ir.types import DType
 from fuseir.loop_ir import grids
@@ -70,20 +71,27 @@ class _NestEmitter:
                 out.in_global_memory(out.word("%context", slot)) if is_address else out.byte("%context", str(8 * slot))
             )
             self.addresses[buffer] = place
-        self.writer = ThreadWriter(out, self.addresses.__getitem__, context.buffers.keys() - written, set(private))
+        unchanging = context.buffers.keys() - written
+        self.writer = ThreadWriter(out, self.addresses.__getitem__, unchanging, set(private), alignments(nest))
         self.op, self.value = out.op, self.writer.integers.value
         symbols = self.writer.integers.symbols
         symbols |= {name: str(size.constant) for name, size in nest.given.items() if size.constant is not None}
         symbols |= {name: out.word("%context", slot) for name, slot in context.symbols.items()}
 
-    def items(self, items: Iterable[Item]) -> None:
+    def items(self, items: Sequence[Item]) -> None:
+        writer = self.writer
+        leading = [item for item in takewhile(lambda item: isinstance(item, Load), items) if isinstance(item, Load)]
+        if together := list(filter(writer.is_plain_and_wide, leading)):
+            writer.values |= {
+                load.result: vec for load, vec in zip(together, writer.load_together(together), strict=True)
+            }
         for item in items:
             if isinstance(item, Loop):
                 with self.out.loop(self.value(item.start), self.value(item.stop)) as counter:
                     self.writer.integers.symbols[item.var] = counter
                     self.items(item.body)
-            else:
-                self.writer.statement(item)
+            elif item not in together:
+                writer.statement(item)
 
 
 class _GridEmitter(_NestEmitter):
@@ -93,27 +101,38 @@ class _GridEmitter(_NestEmitter):
         super().__init__(module, grid, context, on_device, written)
         out, self.grid = self.out, grid
         self.block = self.op("sub", out.value("call i64 @gpu.block()"), out.word("%context", GridSlot.FIRST_BLOCK))
-        self.blocks, self.rows = self.value(symbol(grids.BLOCKS)), self.value(grid.row_trips)
+        self.rows = self.value(grid.row_trips)
         self.workspace = "null"
         if uses_workspace(grid):
             start = out.in_global_memory(out.word("%parameter", ParameterSlot.WORKSPACE))
             self.workspace = out.byte(start, out.word("%context", GridSlot.WORKSPACE))
 
+    @property
+    def blocks(self) -> str:
+        return self.value(symbol(grids.BLOCKS))
+
     def run(self) -> str:
-        grid, op = self.grid, self.op
+        grid = self.grid
         self.items(grid.body[:-1])
         if grid.claim:
             self.claimed_rows(grid.claim)
         elif grid.has_teams:
             self.rows_by_teams()
         else:
-            first = op("add", op("mul", self.block, str(BLOCK)), self.out.thread)
-            with (
-                self.out.loop(first, self.rows, op("mul", self.blocks, str(BLOCK))) as trip,
-                on_trip(self.writer, grid.rows, trip, grid.across, is_alone=True),
-            ):
-                self.items(grid.row)
+            self.rows_by_threads()
         return self.finish() if grid.finish else "false"
+
+    def rows_by_threads(self) -> None:
+        """A block's rows are adjacent. The step is then a literal, and the assembler overlaps a thread's trips."""
+        grid, out, op = self.grid, self.out, self.op
+        each = op("mul", out.if_needed(Need.TURNS, self.value(symbol(grids.TURNS)), "1"), str(BLOCK))
+        start = op("mul", self.block, each)
+        stop = out.if_needed(Need.TURNS, op("min", op("add", start, each), self.rows), self.rows)
+        with (
+            out.loop(op("add", start, out.thread), stop, str(BLOCK), repeats="$TURNS") as trip,
+            on_trip(self.writer, grid.rows, trip, grid.across, is_alone=True),
+        ):
+            self.items(grid.row)
 
     def finish(self) -> str:
         """The whole grid is one team."""
@@ -137,7 +156,9 @@ class _GridEmitter(_NestEmitter):
     def rows_by_teams(self) -> None:
         """All threads of a block take the same turns, to meet at barriers. A team with no row only watches."""
         grid, out, op = self.grid, self.out, self.op
-        members, span = self.value(grid.members), self.value(symbol(grids.SPAN))
+        members, span = self.value(grid.members), out.if_needed(Need.SPANNING, self.value(symbol(grids.SPAN)), "1")
+        if grid.members.constant is None:
+            members = self.writer.integers.select(op("icmp eq", "$MEMBERS", "0"), members, "$MEMBERS")
         bits = out.pure(f"call i64 @llvm.cttz.i64(i64 {members}, i1 true)")
         teams = str(BLOCK // grid.members.constant) if grid.members.constant else op("lshr", str(BLOCK), bits)
         if grid.is_down_columns:
@@ -167,7 +188,7 @@ class _GridEmitter(_NestEmitter):
         )
         self.place_scratch(slot, op("add", op("mul", group, teams), slot))
         step = op("mul", op("udiv", self.blocks, span), teams)
-        with out.loop(op("mul", group, teams), self.rows, step) as first:
+        with out.loop(op("mul", group, teams), self.rows, step, repeats="$TURNS") as first:
             row = op("add", first, slot)
             with on_trip(self.writer, grid.rows, op("min", row, op("sub", self.rows, "1"))):
                 self.as_a_team(team, grid.row, op("icmp slt", row, self.rows))
@@ -178,7 +199,9 @@ class _GridEmitter(_NestEmitter):
         out, op, size = self.out, self.op, self.value(self.grid.team_bytes)
         near = out.byte(out.shared, op("add", op("mul", in_block, size), str(EXCHANGE_BYTES)))
         far = out.byte(self.workspace, op("add", op("mul", in_grid, size), self.value(symbol(grids.PARTIAL_BYTES))))
-        fits = op("icmp sgt", self.value(symbol(grids.SHARED_BYTES)), "0")
+        fits = out.if_needed(
+            Need.FAR_SCRATCH, op("icmp sgt", self.value(symbol(grids.SHARED_BYTES)), "0"), "true", "i1"
+        )
         place = out.value(f"select i1 {fits}, ptr {near}, ptr {far}")
         for buffer in self.grid.scratch:
             self.addresses[buffer], place = place, out.byte(place, self.value(padded_bytes(buffer)))
@@ -186,7 +209,7 @@ class _GridEmitter(_NestEmitter):
     def as_a_team(self, team: Team, items: Sequence[Item], has_row: str) -> str:
         """Gives whether this block was the last to reach the last join."""
         out, writer, is_last = self.out, self.writer, "true"
-        acting = out.both(has_row, self.op("icmp eq", team.rank, "0"))
+        acting = out.both(has_row, self.op("icmp eq", self.op("or", team.part, team.member), "0"))
         for are_joins, run in groupby(items, key=lambda item: isinstance(item, Join)):
             if are_joins:
                 is_last = team.join([each for each in run if isinstance(each, Join)])
@@ -197,20 +220,25 @@ class _GridEmitter(_NestEmitter):
                 if isinstance(item, Barrier):
                     team.barrier()
                 else:
-                    self.as_a_member(item, team.rank, team.size, acting, has_row)
+                    self.as_a_member(item, team.share_of, team.members, acting, has_row)
         writer.is_acting = "true"
         return is_last
 
-    def as_a_member(self, item: Item, rank: str, size: str, acting: str, has_row: str = "true") -> None:
+    def as_a_member(
+        self, item: Item, share_of: Callable[[str], tuple[str, str]], members: str, acting: str, has_row: str = "true"
+    ) -> None:
         writer = self.writer
         if not isinstance(item, Loop):
             writer.is_acting = acting
             writer.statement(item)
             return
         loops, writer.is_acting = chain(item), "true"
-        stop = writer.integers.select(has_row, self.value(trips_of(loops)), "0")
+        start, stop = share_of(self.value(trips_of(loops)))
         body = self.hoist_invariants(loops[-1])
-        with self.out.loop(rank, stop, size) as trip, on_trip(writer, loops, trip):
+        with (
+            self.out.loop(start, writer.integers.select(has_row, stop, "0"), members) as trip,
+            on_trip(writer, loops, trip),
+        ):
             self.items(body)
 
     def hoist_invariants(self, loop: Loop) -> list[Item]:
@@ -251,5 +279,5 @@ class _GridEmitter(_NestEmitter):
                 lowest = out.value(f"call i64 @llvm.cttz.i64(i64 {bits}, i1 true)")
                 with on_trip(self.writer, grid.rows, op("add", first, lowest)):
                     for item in grid.row[at + 1 :]:
-                        self.as_a_member(item, lane, str(WARP), op("icmp eq", lane, "0"))
+                        self.as_a_member(item, lambda trips: (lane, trips), str(WARP), op("icmp eq", lane, "0"))
                     self.writer.is_acting = "true"

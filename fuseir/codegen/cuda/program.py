@@ -21,10 +21,10 @@ def emit_program(program: Program, convention: Convention, target: Target, fast_
     assert target.host
     host = DeviceHost(ModuleWriter(target.host, fast_math), ModuleWriter(target, fast_math), program)
     code = _DeviceProgramEmitter(program, convention, host).emit()
-    for text, number in host.kernels.items():
-        host.device.declare(f"define ptx_kernel void @kernel{number}{text}")
-    tables = [buffer.data.tobytes() for buffer in host.tables]
-    return replace(code, device=DeviceCode(host.device.text() + prelude(), len(host.kernels), tables))
+    entries = [f"define ptx_kernel void @kernel{number}{text}" for text, number in host.kernels.items()]
+    alone = [host.device.text(entry) + prelude() for entry in entries]
+    whole = "\n".join([host.device.text(), *entries, prelude()])
+    return replace(code, device=DeviceCode(whole, alone, [buffer.data.tobytes() for buffer in host.tables]))
 
 
 class _DeviceProgramEmitter(ProgramEmitter):

@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 
 from fuseir.codegen.cpu.memory import Memory, element_type, part_count
 from fuseir.codegen.cpu.statements import Lanes, StatementWriter
 from fuseir.codegen.cuda.function import DeviceFunction, Variable
+from fuseir.codegen.cuda.variants import may_be_wide
 from fuseir.codegen.llvm.vectors import Vec
+from fuseir.ir.cuda_frame import Need
 from fuseir.ir.sizes import Size
 from fuseir.ir.types import DType
 from fuseir.loop_ir.buffers import Buffer
 from fuseir.loop_ir.grids import Fold
-from fuseir.loop_ir.nodes import Load, OffsetAccess, Register, Statement, Store
+from fuseir.loop_ir.nodes import Item, Load, OffsetAccess, Register, Statement, Store
 from fuseir.ops import elementwise
 from fuseir.ops.reductions import identity_of
 
@@ -63,9 +66,11 @@ class ThreadWriter(StatementWriter):
         address: Callable[[Buffer], str],
         unchanging: Collection[Buffer],
         private: Collection[Buffer],
+        foreseen: Collection[OffsetAccess],
     ) -> None:
+        """The host tells whether the `foreseen` accesses are aligned."""
         super().__init__(out, address, unchanging)
-        self.memory, self.private = DeviceMemory(out), private
+        self.memory, self.private, self.foreseen = DeviceMemory(out), private, foreseen
         self.piece = Piece((), (), "false")
         self.is_acting = "true"  # false where another thread runs the same statements, and does their stores
 
@@ -117,17 +122,16 @@ class ThreadWriter(StatementWriter):
         verdicts = Vec(DType.BOOL, count, (self.integers.holds(when, count),))
         return [self.memory.lane(verdicts, lane).parts[0] for lane in range(lanes)]
 
-    def can_be_wide(self, access: OffsetAccess, chosen: Sequence[str]) -> str:
-        """A literal offset that is no whole number of lanes is seldom made up for by the array's own address."""
-        lanes = len(chosen)
-        if lanes == 1 or self.stride(access.offset) != 1 or access.offset.terms.get((), 0) % lanes:
-            return "false"
-        address = self.out.pure(f"ptrtoint ptr {self.pointer(access.buffer, access.offset)} to i64")
-        misfit = self.out.op("and", address, str(lanes * access.buffer.dtype.bytes - 1))
-        verdict = self.out.both(self.piece.is_whole, self.out.op("icmp eq", misfit, "0"))
-        for inside in dict.fromkeys(chosen):
-            verdict = self.out.both(verdict, inside)
-        return verdict
+    def is_wide(self, access: OffsetAccess) -> bool:
+        return may_be_wide(access, self.lanes.var, self.lanes.count) and self.stride(access.offset) is not None
+
+    def is_aligned(self, access: OffsetAccess) -> str:
+        """And its lanes are adjacent, and all there."""
+        out = self.out
+        address = out.pure(f"ptrtoint ptr {self.pointer(access.buffer, access.offset)} to i64")
+        verdict = out.op("icmp eq", out.op("and", address, str(self.lanes.count * access.buffer.dtype.bytes - 1)), "0")
+        verdict = out.if_needed(Need.MISALIGNED, verdict, "true", "i1") if access in self.foreseen else verdict
+        return out.both(self.piece.is_whole, verdict)
 
     def either(self, condition: str, usual: Callable[[], None], otherwise: Callable[[], None]) -> None:
         out = self.out
@@ -140,24 +144,40 @@ class ThreadWriter(StatementWriter):
             out.do(f"br label %{joined}")
         out.start_block(joined)
 
+    def is_plain_and_wide(self, item: Item) -> bool:
+        return isinstance(item, Load) and self.is_wide(item) and not any(map(self.integers.varies, item.when))
+
     def load(self, load: Load, lanes: int) -> Vec:
-        buffer, memory, constant = load.buffer, self.memory, load.buffer in self.unchanging
+        return self.load_together([load])[0] if lanes > 1 and self.is_wide(load) else self.load_lanes(load, lanes)
 
-        def lane_by_lane() -> Vec:
-            pointers = self.pointers(buffer, load.offset, lanes)
-            if load.when:
-                pointers = list(map(self.unless_outside, pointers, self.holds(load.when, lanes)))
-            return memory.load_each(buffer.dtype, pointers, constant)
+    def load_lanes(self, load: Load, lanes: int) -> Vec:
+        pointers = self.pointers(load.buffer, load.offset, lanes)
+        if load.when:
+            pointers = list(map(self.unless_outside, pointers, self.holds(load.when, lanes)))
+        return self.memory.load_each(load.buffer.dtype, pointers, load.buffer in self.unchanging)
 
-        if (is_wide := self.can_be_wide(load, self.holds(load.when, lanes))) == "false":
-            return lane_by_lane()
-        loaded = Variable(self.out, self.vectors.constant(0, buffer.dtype, lanes))
-        self.either(
-            is_wide,
-            lambda: loaded.set(memory.load_wide(buffer.dtype, self.pointer(buffer, load.offset), lanes, constant)),
-            lambda: loaded.set(lane_by_lane()),
-        )
-        return loaded.get()
+    def load_together(self, loads: Sequence[Load]) -> list[Vec]:
+        """Under one branch. With one for each, the assembler would make a thread wait between them."""
+        out, lanes = self.out, self.lanes.count
+        loaded = [Variable(out, self.vectors.constant(0, load.buffer.dtype, lanes)) for load in loads]
+        conditions = [self.is_aligned(load) for load in loads]
+        conditions += [
+            each for load in loads if not self.is_plain_and_wide(load) for each in self.holds(load.when, lanes)
+        ]
+
+        def wide() -> None:
+            for load, variable in zip(loads, loaded, strict=True):
+                pointer = self.pointer(load.buffer, load.offset)
+                if load.when and self.is_plain_and_wide(load):
+                    pointer = self.unless_outside(pointer, self.integers.holds(load.when))
+                variable.set(self.memory.load_wide(load.buffer.dtype, pointer, lanes, load.buffer in self.unchanging))
+
+        def narrow() -> None:
+            for load, variable in zip(loads, loaded, strict=True):
+                variable.set(self.load_lanes(load, lanes))
+
+        self.either(reduce(out.both, conditions), wide, narrow)
+        return [variable.get() for variable in loaded]
 
     def store(self, store: Store, value: Vec) -> None:
         self.store_lanes(store, value, self.holds(store.when, value.lanes))
@@ -177,10 +197,11 @@ class ThreadWriter(StatementWriter):
                 with out.when(out.both(present[lane], chosen[lane])):
                     self.store_one(store, self.memory.lane(value, lane), pointer)
 
-        if (is_wide := self.can_be_wide(store, chosen)) == "false":
-            lane_by_lane()
-        else:
+        if lanes > 1 and self.is_wide(store):
+            is_wide = reduce(out.both, dict.fromkeys(chosen), self.is_aligned(store))
             self.either(is_wide, lambda: self.memory.store_wide(value, self.pointer(buffer, offset)), lane_by_lane)
+        else:
+            lane_by_lane()
 
     def store_one(self, store: Store, value: Vec, pointer: str) -> None:
         if not (store.atomic and store.combiner):

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 from fuseir.codegen.cuda.function import Variable
 from fuseir.codegen.cuda.statements import ThreadWriter
-from fuseir.codegen.llvm.integers import known
 from fuseir.codegen.llvm.vectors import Vec
 from fuseir.ir.core import OpDef
-from fuseir.ir.cuda_frame import WARP
+from fuseir.ir.cuda_frame import WARP, Need
 from fuseir.ir.types import DType
 from fuseir.loop_ir.grids import JOIN_BYTES, Join
 from fuseir.ops import elementwise
@@ -35,14 +34,17 @@ class Team:
     block_bytes: str  # from one block's value to the next block's
     join_bytes: str  # and to the same block's next value
 
-    @property
-    def size(self) -> str:
-        return self.writer.out.op("mul", self.span, self.members)
-
-    @property
-    def rank(self) -> str:
-        op = self.writer.out.op
-        return op("add", op("mul", self.part, self.members), self.member)
+    def share_of(self, trips: str) -> tuple[str, str]:
+        """Where this member starts in a loop, and where its block stops. A block's trips are adjacent."""
+        if self.span == "1":
+            return self.member, trips
+        out, op = self.writer.out, self.writer.out.op
+        size = op("mul", self.span, self.members)
+        each = op("mul", op("udiv", op("add", trips, op("sub", size, "1")), size), self.members)
+        start = op("mul", self.part, each)
+        return op("add", start, self.member), out.if_needed(
+            Need.SPANNING, op("min", op("add", start, each), trips), trips
+        )
 
     def _arrive(self) -> str:
         out = self.writer.out
@@ -95,13 +97,11 @@ class Team:
     def _join_in_block(self, combiner: OpDef, total: Variable) -> None:
         """Through shuffles inside a warp, and then through shared memory. Every member ends with the same bits."""
         writer, out, op = self.writer, self.writer.out, self.writer.out.op
-        low, high = known(self.low), known(self.high)
-        if low is not None and high is not None:
-            for bit in range(low.bit_length() - 1, min(high, WARP).bit_length() - 1):
-                self._exchange(combiner, total, str(1 << bit))
-        else:
-            with out.loop(self.low, op("min", self.high, str(WARP)), "1", "shl") as distance:
-                self._exchange(combiner, total, distance)
+        for distance in (1 << bit for bit in range(WARP.bit_length() - 1)):
+            is_inside = op("icmp slt", self.low, str(distance + 1)), op("icmp slt", str(distance), self.high)
+            if "false" not in is_inside:
+                with out.when(out.both(*is_inside)):
+                    self._exchange(combiner, total, str(distance))
         step = op("max", self.low, str(WARP))
         if (has_warps := op("icmp slt", step, self.high)) == "false":
             return
@@ -114,8 +114,8 @@ class Team:
             out.barrier()
             first = op("and", out.thread, op("xor", op("sub", self.high, step), "-1"))
             total.set(writer.memory.load_each(total.like.dtype, shown_by(first)))
-            with out.loop(step, self.high, step) as distance:
-                found = writer.memory.load_each(total.like.dtype, shown_by(op("add", first, distance)))
+            with out.loop(step, self.high, step) as further:
+                found = writer.memory.load_each(total.like.dtype, shown_by(op("add", first, further)))
                 total.set(writer.vectors.apply(combiner, [total.get(), found], {}))
             out.barrier()
 
@@ -133,13 +133,12 @@ class Team:
         bits = {"float": 32, "double": 64}.get(type) or int(type[1:])
         words = max(1, bits // 32)
         packed = f"<{words} x i32>"
-        narrow = out.pure(f"trunc i64 {distance} to i32")
         own = out.value(f"bitcast {type} {value} to i{bits}")
         own = out.value(f"zext i{bits} {own} to i32") if bits < 32 else own
         whole = out.value(f"bitcast i{32 * words} {own} to {packed}")
         for at in range(words):
             word = out.value(f"extractelement {packed} {whole}, i32 {at}")
-            other = out.value(f"call i32 @gpu.shuffle(i32 {word}, i32 {narrow})")
+            other = out.value(f"call i32 @gpu.shuffle(i32 {word}, i32 {distance})")
             whole = out.value(f"insertelement {packed} {whole}, i32 {other}, i32 {at}")
         found = out.value(f"bitcast {packed} {whole} to i{32 * words}")
         found = out.value(f"trunc i32 {found} to i{bits}") if bits < 32 else found

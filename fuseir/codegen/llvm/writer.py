@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -33,12 +34,18 @@ class ModuleWriter:
         position = self._numbers.setdefault(typed_number, len(self._numbers))
         return f"getelementptr (i64, ptr @numbers, i64 {position})"
 
-    def text(self) -> str:
+    def text(self, root: str | None = None) -> str:
+        """With a `root`, which is one more definition, it holds only those that the root uses."""
         if self._numbers:
             types = [f"{{{number.split()[0]}, [0 x i64]}}" for number in self._numbers]
             entries = (f"{type} {{{number}, [0 x i64] []}}" for type, number in zip(types, self._numbers, strict=True))
             self.declare(f"@numbers = internal global {{{', '.join(types)}}} {{{', '.join(entries)}}}")
         definitions = [f"{before}{name}{after}" for (before, after), name in self._definitions.items()]
+        if root:
+            named, used = dict(zip(self._definitions.values(), definitions, strict=True)), [root]
+            for user in used:
+                used += [named.pop(name) for name in dict.fromkeys(re.findall(r"@\w+", user)) if name in named]
+            definitions = used
         return "\n".join([f'target triple = "{self.target.triple}"', *definitions, *self._declarations, ""])
 
 

@@ -30,7 +30,7 @@ _MOST_CLAIMING_BLOCKS, _CLAIMS_IN_A_BLOCK = 256, 64
 def choose_geometry(grid: Grid) -> Grid:
     given = _Given()
     rows = given.name("grid.rows", grid.row_trips)
-    members, span, shared, scratch, partials = ONE, ONE, ZERO, ZERO, ZERO
+    members, span, turns, shared, scratch, partials = ONE, ONE, ONE, ZERO, ZERO, ZERO
     if grid.claim:
         most = minimum(_MOST_CLAIMING_BLOCKS, symbol(grids.RESIDENT))  # each has to look at every row
         members, blocks = size(WARP), minimum(ceil_div(rows, _CLAIMS_IN_A_BLOCK), most)
@@ -39,20 +39,24 @@ def choose_geometry(grid: Grid) -> Grid:
         inner = given.name("grid.inner", reduce(maximum, map(trips_of, chains)))
         members = given.power_of_two("grid.members", _members(grid, rows, inner))
         teams = given.name("grid.teams", size(BLOCK) // members)  # in a block
-        turns = given.name("grid.turns", maximum(1, ceil_div(rows, teams)))
-        span = given.name(grids.SPAN, _span(grid, turns, inner, members))
+        groups = given.name("grid.groups", maximum(1, ceil_div(rows, teams)))  # of teams, a block's worth in each
+        span = given.name(grids.SPAN, _span(grid, groups, inner, members))
         most = size(_MOST_BLOCKS_WITH_WORKSPACE if grid.finish else _MOST_BLOCKS)
         if grid.scratch:
             each = given.name("grid.each", teams * grid.team_bytes)
             fits = given.name("grid.fits", minimum(2 - minimum(span, 2), size(_MOST_SHARED_BYTES) // maximum(each, 1)))
             most = maximum(most * fits, _MOST_BLOCKS_WITH_WORKSPACE)
-            shared, scratch = fits * each, (1 - fits) * each * minimum(turns, most)
-        blocks = minimum(turns, most) * span
+            shared, scratch = fits * each, (1 - fits) * each * minimum(groups, most)
+        blocks = minimum(groups, most) * span
+        turns = ceil_div(groups, most)
         partials = minimum(span - 1, 1) * teams * joins_in(grid.row)
-    elif grid.finish:
-        blocks = minimum(ceil_div(rows, BLOCK * _TRIPS_BEFORE_A_JOIN), _MOST_BLOCKS_WITH_WORKSPACE)
     else:
-        blocks = minimum(ceil_div(rows, BLOCK), _MOST_BLOCKS)
+        least, most = (
+            (_TRIPS_BEFORE_A_JOIN, size(_MOST_BLOCKS_WITH_WORKSPACE)) if grid.finish else (1, size(_MOST_BLOCKS))
+        )
+        turns = given.name(grids.TURNS, maximum(least, ceil_div(rows, most * BLOCK)))
+        blocks = ceil_div(rows, turns * BLOCK)
+    given[grids.TURNS] = given.get(grids.TURNS, turns)
     given[grids.SPAN] = given.get(grids.SPAN, span)
     given[grids.BLOCKS] = maximum(blocks, 1) if grid.finish else blocks
     given[grids.PARTIAL_BYTES] = (partials + joins_in(grid.finish)) * symbol(grids.BLOCKS) * JOIN_BYTES
@@ -72,11 +76,11 @@ def _members(grid: Grid, rows: Size, inner: Size) -> Size:
     return maximum(maximum(in_a_warp, inner // _TRIPS_IN_A_BLOCK), for_parallelism)
 
 
-def _span(grid: Grid, turns: Size, inner: Size, members: Size) -> Size:
+def _span(grid: Grid, groups: Size, inner: Size, members: Size) -> Size:
     if inner.constant is not None and inner.constant <= _LONGEST_UNSPLIT_ROW:
         return ONE
     most = minimum(MOST_SPLIT_ROWS, symbol(grids.RESIDENT)) if grid.waits else size(MOST_SPLIT_ROWS)
-    span = minimum(most // turns, inner // (members * _TRIPS_BEFORE_A_JOIN))
+    span = minimum(most // groups, inner // (members * _TRIPS_BEFORE_A_JOIN))
     # Each member then joins its share of the blocks' results one after another.
     return maximum(1, minimum(span, members * 16) if joins_in(grid.row) else span)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from fuseir.ir.cuda_frame import host_convention, is_on_device
 from fuseir.ir.sizes import Shape
 from fuseir.runtime import entry
 from fuseir.runtime.cuda.devices import Device, Stream, device_of
-from fuseir.runtime.cuda.driver import current_driver
+from fuseir.runtime.cuda.driver import Driver, current_driver
 from fuseir.runtime.cuda.libraries import Library, proxy_at
 from fuseir.runtime.cuda.modules import DeviceImage, Module
 from fuseir.runtime.portable import writes_are_apart
@@ -41,14 +41,14 @@ class DeviceProgram:
         driver = self._driver = current_driver()
         self._image, self.convention, self._ordinal = image, convention, ordinal
         self.arrays = [at for at, each in enumerate(convention.params) if each.holder is Holder.ARRAY]
+        self._modules: dict[Device, Module] = {}
         self._native = entry.load(
             object_code,
             host_convention(convention),
             fail=fail,
-            library=lambda code, *_: driver.fail(code),
+            library=partial(_serve, driver, self._modules),
             imports=driver.addresses,
         )
-        self._modules: dict[Device, Module] = {}
         self._dims = list(dims.values())
         self._on_device = [each for each in convention.results if is_on_device(each)]
         self._foreseen = lru_cache(_REMEMBERED_SHAPES)(_shapes_of_results(convention, list(dims), shapes))
@@ -121,6 +121,14 @@ class DeviceProgram:
             ]
         except (AttributeError, IndexError, MemoryError):  # the program will refuse such arguments, or say what fails
             return [(None, 0)] * len(self._on_device)
+
+
+def _serve(driver: Driver, modules: Mapping[Device, Module], request: int, *_: object) -> None:
+    """What the native code calls back for."""
+    if request > 0:
+        driver.fail(request)
+    for module in list(modules.values()):
+        module.fill(-request)
 
 
 def _shapes_of_results(

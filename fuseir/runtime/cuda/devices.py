@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuseir.errors import DeviceError
-from fuseir.ir.cuda_frame import COUNTERS, PRODUCT_DTYPES, StreamSlot
+from fuseir.ir.cuda_frame import BLOCKS_PER_MULTIPROCESSOR, COUNTERS, PRODUCT_DTYPES, StreamSlot
 from fuseir.runtime.cuda import blas
 from fuseir.runtime.cuda.driver import Driver
 from fuseir.runtime.cuda.interface import (
@@ -83,7 +83,8 @@ class Stream:
         self.record = ctypes.addressof(self._record)
         counters = self.allocate(4 * COUNTERS + _WORKSPACE_BYTES)
         self.driver.call("cuMemsetD8Async", counters, 0, 4 * COUNTERS, handle)
-        self._record[: StreamSlot.BLAS] = [handle, device.pool, counters, counters + 4 * COUNTERS, _WORKSPACE_BYTES]
+        workspace, resident = counters + 4 * COUNTERS, BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors
+        self._record[: StreamSlot.BLAS] = [handle, device.pool, counters, workspace, _WORKSPACE_BYTES, resident]
 
     def open_blas(self) -> None:
         if not self._has_looked_for_blas:
@@ -105,7 +106,10 @@ class Stream:
     def download(self, dense: Array, source: int) -> None:
         if dense.size:
             self.driver.call("cuMemcpyDtoHAsync_v2", dense.ctypes.data, source, dense.nbytes, self.handle)
-            self.driver.call("cuStreamSynchronize", self.handle)
+            self.wait()
+
+    def wait(self) -> None:
+        self.driver.call("cuStreamSynchronize", self.handle)
 
     def copy(self, target: int, source: int, count: int) -> None:
         if count:

@@ -8,7 +8,7 @@ import re
 from array import array
 
 from fuseir.errors import DeviceError
-from fuseir.ir.cuda_frame import BLOCK
+from fuseir.ir.cuda_frame import BLOCK, BLOCKS_PER_MULTIPROCESSOR
 from fuseir.runtime.host import host_target
 from fuseir.runtime.loader import LoadedCode
 from fuseir.runtime.locking import once
@@ -17,7 +17,7 @@ from fuseir.runtime.records import SIMULATION
 
 # What is added to an address to make it the device's. Host code faults on the sum, and a kernel on a host's address.
 DEVICE_OFFSET = 1 << 52
-RESIDENT_BLOCKS, MOST_SHARED_BYTES = 4, 48 << 10
+RESIDENT_BLOCKS, MOST_SHARED_BYTES = BLOCKS_PER_MULTIPROCESSOR, 48 << 10
 _FIBER_BYTES = (64 << 10) + 64 * 5  # an odd number of cache lines, so that the fibers fall in different sets
 
 _GPU_ONLY = re.compile(r"^; ----$.*^; ----$|^target triple = [^\n]*|ptx_kernel |byval\(\[\d+ x i64\]\) ", re.M | re.S)
@@ -76,7 +76,8 @@ def _native() -> NativePart:
 
 
 class Kernel:
-    def __init__(self, code: LoadedCode, name: str, slots: int) -> None:
+    def __init__(self, code: LoadedCode, name: str, slots: int, is_bounded: bool) -> None:
+        self.is_bounded = is_bounded  # in its registers
         self.code, self.address, self.parameter_bytes = code, code.addresses[name], 8 * slots
 
 
@@ -84,7 +85,7 @@ def compile_kernels(llvm: str) -> dict[str, Kernel]:
     slots = {name: int(count) for name, count in _KERNEL.findall(llvm)}
     text = re.sub(r"@gpu\.(?=thread|block|shared|barrier|pause|shuffle)", "@fuseir_gpu_", _GPU_ONLY.sub("", llvm))
     code = LoadedCode(compile_text(text + _PRIMITIVES, host_target()), _native().addresses, slots)
-    return {name: Kernel(code, name, count) for name, count in slots.items()}
+    return {name: Kernel(code, name, count, "nvvm.minctasm" in llvm) for name, count in slots.items()}
 
 
 class Fibers:

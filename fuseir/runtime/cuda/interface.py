@@ -22,7 +22,6 @@ FUNCTIONS: dict[str, tuple[type, ...]] = {
     "cuModuleLoadData": (_P, c_char_p),
     "cuModuleUnload": (_P,),
     "cuModuleGetFunction": (_P, _P, c_char_p),
-    "cuOccupancyMaxActiveBlocksPerMultiprocessor": (_P, _P, c_int, c_size_t),
     "cuMemPoolCreate": (_P, _P),
     "cuMemPoolSetAttribute": (_P, c_int, _P),
     "cuMemPoolTrimTo": (_P, c_size_t),

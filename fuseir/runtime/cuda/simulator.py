@@ -142,9 +142,6 @@ class Simulator:
         self._keep(place, (context, kernels[name.decode()]))
         handles.append(ctypes.c_int64.from_address(place).value)
 
-    def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, place: int, function: int, threads: int, shared: int) -> None:
-        _give(place, fibers.RESIDENT_BLOCKS, ctypes.c_int)
-
     def cuLaunchKernel(self, function: int, *arguments: Any) -> None:
         self._launch(function, *arguments[:-1], together=1)
 
@@ -158,6 +155,7 @@ class Simulator:
         _require(self._contexts()[-1:] == [context], "a kernel of another device")
         _require(0 < blocks <= _MOST_BLOCKS and 0 < threads <= BLOCK, f"{blocks} blocks of {threads} threads")
         _require(shared <= fibers.MOST_SHARED_BYTES, f"{shared} bytes of shared memory")
+        _require(together == 1 or kernel.is_bounded, "a cooperative launch of a kernel that may not fit")
         _require(together <= fibers.RESIDENT_BLOCKS, f"{together} blocks at once")
         _require(kernel.parameter_bytes <= _MOST_PARAMETER_BYTES, f"a parameter of {kernel.parameter_bytes} bytes")
         parameter = ctypes.string_at(ctypes.c_int64.from_address(parameters).value, kernel.parameter_bytes)

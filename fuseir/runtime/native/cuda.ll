@@ -55,14 +55,28 @@ done:
 }
 
 ; A stream runs one kernel at a time, so its own workspace serves each that needs no more.
-define i32 @fuseir_cuda_launch(ptr %frame, ptr %stream, ptr %function, ptr %launch, ptr %parameter) {
+define i32 @fuseir_cuda_launch(ptr %frame, ptr %stream, ptr %handles, ptr %launch, ptr %parameter) {
 entry:
   %parameters = alloca ptr
   %blocks = call i64 @word(ptr %launch, i64 $launch.blocks)
   %is_empty = icmp sle i64 %blocks, 0
-  br i1 %is_empty, label %nothing, label %measure
+  br i1 %is_empty, label %nothing, label %find
 nothing:
   ret i32 $OK
+find:
+  %variant = call i64 @word(ptr %launch, i64 $launch.variant)
+  %place = call ptr @at(ptr %handles, i64 %variant)
+  %function = load volatile ptr, ptr %place
+  %is_loaded = icmp ne ptr %function, null
+  br i1 %is_loaded, label %measure, label %load
+load:
+  %address = ptrtoint ptr %place to i64
+  %request = sub i64 0, %address
+  %loading = call i32 @fuseir_library(ptr %frame, i64 %request, ptr @no_arrays)
+  %has_loaded = icmp eq i32 %loading, $OK
+  br i1 %has_loaded, label %find, label %raised
+raised:
+  ret i32 %loading
 measure:
   %needed = call i64 @word(ptr %launch, i64 $launch.workspace)
   %capacity = call i64 @word(ptr %stream, i64 $stream.workspace_bytes)
