@@ -47,6 +47,7 @@ def _without_collections() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+            gc.collect(0)  # the trace holds the arguments, and a generator among them ends when it is let go
 
 
 def _is_called_from_deep() -> bool:
@@ -255,16 +256,14 @@ class Variants:
             self.function, arguments.values(), failure, lambda part: Variants(part, shared, True), shared.callee
         )
         variant = self._in_python(failure.guards, residual or self.function)
-        return variant if self._is_part else functools.partial(self._warn_if_all_in_python, variant, error)
+        reason = f"{error.location}: {error.message}" if error.location else error.message
+        return variant if self._is_part else functools.partial(self._warn_if_all_in_python, variant, reason)
 
-    def _warn_if_all_in_python(self, variant: Any, error: UnsupportedError, /, *args: Any, **kwargs: Any) -> Any:
+    def _warn_if_all_in_python(self, variant: Any, reason: str, /, *args: Any, **kwargs: Any) -> Any:
         programs = self.shared.programs
         result = variant(*args, **kwargs)
         if programs == self.shared.programs:
-            place = f"{error.location}: " if error.location else ""
-            self.shared.warn(
-                "whole", f"{self.function.__qualname__} runs as plain Python: {place}{error.message}", self.function
-            )
+            self.shared.warn("whole", f"{self.function.__qualname__} runs as plain Python: {reason}", self.function)
         return result
 
     def _raise_for_real(self, failure: Failure, /, *args: Any, **kwargs: Any) -> Any:

@@ -11,10 +11,10 @@ from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, DynamicValueError
 from fuseir.frontend.library.table import axis_of
 from fuseir.frontend.model.evaluation import Evaluation
-from fuseir.frontend.model.failures import IrregularError
+from fuseir.frontend.model.failures import IrregularError, ProgramError
 from fuseir.frontend.model.state import Demand, Growth, ItemType
 from fuseir.frontend.model.values import DynamicItems, Kind, Mixed, as_constant, dynamic_items, kind_of
-from fuseir.frontend.regions import packing
+from fuseir.frontend.regions import branches, packing
 from fuseir.ir.core import Value
 from fuseir.ir.sizes import ZERO, Size, product, size
 from fuseir.ir.types import DType
@@ -153,8 +153,12 @@ def filled(ev: Evaluation, listed: DynamicItems, array: Array) -> Array:
 def stacked(ev: Evaluation, listed: DynamicItems) -> Array:
     """As `np.array` of the list."""
     count = _count(ev, listed)
-    if (listed.array.rank > 1 or listed.array.element is not DType.F64) and ev.trace.decide(count - 1) is False:
-        return ev.trace.array([])
+    if listed.array.rank > 1 or listed.array.element is not DType.F64:
+        if (has_items := ev.trace.decide(count - 1)) is False:
+            return ev.trace.array([])
+        if has_items is None:  # an empty list gives a vector of floats, which only a replay can return
+            empty = ProgramError(ValueError("compiled code needs this list to have an item"), is_whole=False)
+            branches.require(ev, empty, ev.graph.apply("gt", ev.graph.size(count), 0))
     return filled(ev, listed, listed.array).copied()
 
 
