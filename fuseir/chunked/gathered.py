@@ -11,6 +11,7 @@ import numpy as np
 
 from fuseir.chunked import sharing
 from fuseir.chunked.agreeing import leaves, map_leaves
+from fuseir.ir.convention import is_writeable
 
 
 def in_numpy(
@@ -44,7 +45,7 @@ def in_numpy(
         for key, base in bases.items():
             if isinstance(result, np.ndarray) and np.may_share_memory(result, memory[key]):
                 view, offset = sharing.scatter(result, base), result.ctypes.data - memory[key].ctypes.data
-                sharing.link(view, sharing.View(base, offset, result.strides, result.flags.writeable))
+                sharing.link(view, sharing.View(base, offset, result.strides, is_writeable(result)))
                 return view
         if not lazy_results or any(np.may_share_memory(result, each) for each in own):
             return result

@@ -21,6 +21,7 @@ from fuseir.errors import MismatchError
 from fuseir.frontend import entry
 from fuseir.frontend.capture import Capture
 from fuseir.frontend.model.values import is_namedtuple
+from fuseir.ir.convention import is_writeable
 from fuseir.tolerance import with_empties_filled
 
 Leaves = dict[str, Any]
@@ -52,7 +53,7 @@ class Checked:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if (inputs := self.read(*args, **kwargs)) is _REFUSED:
             return self.otherwise(*args, **kwargs)
-        arrays = {k: x for k, x in zip(self.labels, inputs, strict=True) if type(x) is np.ndarray and x.flags.writeable}
+        arrays = {k: x for k, x in zip(self.labels, inputs, strict=True) if type(x) is np.ndarray and is_writeable(x)}
         owners = self.owners(*args, **kwargs)
         before = _Saved(list(arrays.values()), owners)
         if (result := self.variant(*args, **kwargs)) is _REFUSED:

@@ -73,7 +73,7 @@ class Passing:
             and (argument.dtype, argument.ndim) == (self.dtype.numpy, self.rank)
             and is_native(argument)
             and _is_packed(argument, self.order, self.packing)
-            and (argument.flags.writeable or not self.written)
+            and (not self.written or is_writeable(argument))
         )
 
 
@@ -125,3 +125,8 @@ def _is_packed(array: np.ndarray[Any, Any], order: Sequence[int], packing: Packi
     if packing is Packing.ROWS:
         return bool(array.shape[order[-1]] == 1 or array.strides[order[-1]] == array.itemsize)
     return bool(array.transpose(order).flags.c_contiguous)
+
+
+def is_writeable(array: np.ndarray[Any, Any]) -> bool:
+    """`flags.writeable` would warn for a result of `np.broadcast_arrays`."""
+    return bool(array.flags.num & 0x400)

@@ -17,13 +17,12 @@ from fuseir import interpreter, pipeline
 from fuseir.errors import FuseIRError, ShapeError, UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import Retrace, StandIn, Trace
-from fuseir.ir.convention import Holder
+from fuseir.ir.convention import Holder, is_writeable
 from fuseir.ir.verifier import verify
 
 # A program traced for the first sizes is offered the others. Its guards have to refuse those that it would get wrong.
 SIZES = [(5, 6), (8, 4), (1, 3), (3, 1), (0, 2), (4, 4)]
 NATIVE = bool(os.environ.get("FUSEIR_TEST_NATIVE"))
-WRITEABLE = 0x400  # `flags.writeable` would warn for a result of `broadcast_arrays`
 
 
 def misaligned(x):
@@ -226,7 +225,7 @@ def compare(compiled, make_variables, exact=False):
             if isinstance(reference, np.ndarray):
                 assert memory_order(mine) == memory_order(reference), "memory order"
                 assert mine.flags.c_contiguous or not reference.flags.c_contiguous, "gaps"
-                assert mine.flags.num & WRITEABLE or not reference.flags.num & WRITEABLE, "read-only"
+                assert is_writeable(mine) or not is_writeable(reference), "read-only"
                 assert [mine is x for x in ours.values()] == [reference is x for x in theirs.values()], "identity"
         assert sharing(got, ours.values()) == sharing(want, theirs.values()), "aliasing"
     for name, value in ours.items():
