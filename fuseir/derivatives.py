@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import operator
@@ -27,6 +28,7 @@ from fuseir.ir.core import Function
 from fuseir.ir.printer import Module
 from fuseir.pipeline import Options
 from fuseir.program import Program
+from fuseir.runtime.cuda.libraries import library_of
 
 T = TypeVar("T")
 Argnums = int | Sequence[int]
@@ -195,19 +197,19 @@ class _Forward(_Derived):
 class _Backward:
     def __init__(self, function: Function) -> None:
         self._function, self._written = function, written_params(function)
-
-    @functools.cached_property
-    def _program(self) -> Program:
-        return Program(Module(self._function), Options())
+        self._programs: dict[str | None, Program] = {}
 
     def __fuseir_stage__(self, trace: Trace, call: Call, /, *args: Any) -> Any:
         raise UnsupportedError("a pullback that was made outside compiled code cannot be compiled")
 
-    def __call__(self, saved: list[Any], primals: Any, result: Any, cotangent: Any) -> Any:
+    def __call__(self, device: str | None, saved: list[Any], primals: Any, result: Any, cotangent: Any) -> Any:
         """`primals` and `result` hold a `_Model` for each leaf."""
         pairs = gradients.matched_leaves(result, cotangent, "the cotangent")
         given = [model.cotangent(each) for model, each in pairs if model.dtype.kind in "fc"]
-        found = self._program(*(x.copy() if at in self._written else x for at, x in enumerate(saved)), *given)
+        if device not in self._programs:
+            self._programs[device] = Program(Module(self._function), Options(device=device))
+        arguments = [copy.deepcopy(x) if at in self._written else x for at, x in enumerate(saved)]
+        found = self._programs[device](*arguments, *given)
         remaining = iter(found if isinstance(found, tuple) else [found])
         return gradients.map_leaves(lambda model: model.holding(next(remaining)), primals)
 
@@ -216,9 +218,15 @@ class _Model:
     """The type of an array or number."""
 
     def __init__(self, leaf: Any) -> None:
+        self.library = library_of(leaf)
+        leaf = self.library.proxy(leaf) if self.library else leaf
         self.holder, self.shape, self.dtype = type(leaf), np.shape(leaf), np.result_type(leaf).newbyteorder("=")
 
     def cotangent(self, given: Any) -> Any:
+        if library_of(given):  # the program checks its type
+            return given
+        if given is None and self.library:
+            return self.library.zeros(self.shape, self.dtype)
         array = np.zeros(self.shape, self.dtype) if given is None else np.asarray(given)
         if array.shape != self.shape:
             raise ShapeError(f"the cotangent has the wrong shape: {array.shape} for a result of {self.shape}")
@@ -227,6 +235,8 @@ class _Model:
         return array.astype(self.dtype, copy=False)
 
     def holding(self, found: Any) -> Any:
+        if library_of(found):
+            return found
         return np.asarray(found) if self.holder is np.ndarray else self.holder(found)
 
 
@@ -238,7 +248,8 @@ def vjp(fn: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[A
     """
     _check_callable(fn)
     result, backward, saved, *aux = _compiled(_Forward(fn, bool(has_aux)))(primals)
-    return result, functools.partial(backward, saved, *gradients.map_leaves(_Model, (primals, result))), *aux
+    models = gradients.map_leaves(_Model, (primals, result))
+    return result, functools.partial(backward, unwrapped(fn)[1].device, saved, *models), *aux
 
 
 @_traced_as(lambda trace, call, x: gradients.stop_gradient(trace, x))

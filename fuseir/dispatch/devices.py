@@ -36,14 +36,18 @@ class Proxies:
         return self._made[id(value)][1] if id(value) in self._made else value
 
     def require_python_for(self, error: BaseException) -> None:
-        """Raise it, unless Python could go on from there. CuPy follows NumPy's rules, and torch has its own."""
-        libraries = {library_of(array) for _, array in self._made.values()}
+        """Raise it, unless Python could go on from there."""
         if isinstance(error, DeviceError):
             raise error
-        if any(library and not library.follows_numpy for library in libraries):
+        if not python_can_take([array for _, array in self._made.values()]):
             if isinstance(error, UnsupportedError):
                 error.help = "with tensors, a function has to compile whole; CuPy arrays allow breaks"
             raise error
+
+
+def python_can_take(inputs: Sequence[Any]) -> bool:
+    """Whether the plain function means the same on these. CuPy follows NumPy's rules, and torch has its own."""
+    return all(library.follows_numpy for library in map(library_of, inputs) if library)
 
 
 def is_resident(found: Capture) -> bool:

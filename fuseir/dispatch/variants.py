@@ -228,7 +228,7 @@ class Variants:
         self._latest = causes.Conditions.of(outcome)
         is_resident = devices.is_resident(outcome)
         call = devices.resident_call(outcome, executable.call) if is_resident else outcome.traced.adapt(executable.call)
-        variant = entry.compiled_entry(self.signature, outcome, call)
+        variant = entry.compiled_entry(self.signature, outcome, call, devices.python_can_take(outcome.inputs))
         if (shared.check or environment.is_set("FUSEIR_CHECK")) and not (chunked or is_resident):
             checked = checking.Checked(self.signature, outcome, variant, shared.options.fast_math)
             return self._add(checked, functools.partial(setattr, checked, "otherwise"))

@@ -13,9 +13,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from fuseir.errors import AllocationError, FuseIRError, UnsupportedError
+from fuseir.frontend.arrays.overlap import saved_contents
 from fuseir.frontend.library import limits
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, packages_behind
@@ -43,7 +42,7 @@ class Recovery:
         positions = {*self.saved, *self.saved_for_limits}
 
         def recovering(*inputs: Any) -> Any:
-            saved = [(x, x.copy("K")) for at in positions if type(x := inputs[at]) is np.ndarray]
+            saved = saved_contents(inputs, positions)
             try:
                 return call(*inputs)
             except Exception as error:

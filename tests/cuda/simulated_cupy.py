@@ -101,9 +101,16 @@ class ndarray:
     def __array_function__(self, function, types, args, kwargs):
         return asarray(function(*(each.get() if isinstance(each, ndarray) else each for each in args), **kwargs))
 
+    def __array_ufunc__(self, ufunc, method, *args, **kwargs):
+        return self.__array_function__(getattr(ufunc, method), (), args, kwargs)
+
 
 def asarray(array):
     array = np.asarray(array)
     made = ndarray(array.shape, array.dtype)
     made[...] = array
     return made
+
+
+def zeros(shape, dtype):
+    return asarray(np.zeros(shape, dtype))

@@ -75,6 +75,28 @@ def test_a_list_that_outgrows_its_capacity(cupy):
     assert fuseir.jit(function, strict=True)(cupy.asarray(np.zeros(2))).get().tolist() == list(range(1, 301))
 
 
+def test_a_replayed_call_writes_once(cupy):
+    class Counter:
+        calls = 0
+
+    def function(x, counter, divisor):
+        x[...] = np.add(x, 1)
+        counter.calls += 1
+        return 1 // divisor
+
+    x, counter = cupy.asarray(np.zeros(3)), Counter()
+    with pytest.raises(ZeroDivisionError):
+        fuseir.jit(function)(x, counter, 0)
+    assert (x.get().tolist(), counter.calls) == ([1, 1, 1], 1)
+
+
+def test_a_pullback(cupy):
+    host = normal(70)
+    result, pullback = fuseir.vjp(lambda x: (np.sin(x), x * 2), cupy.asarray(host))
+    (found,) = pullback((cupy.asarray(host), None))
+    assert_same((result[0].get(), found.get()), (np.sin(host), np.cos(host) * host))
+
+
 def test_work_goes_on_the_current_stream(cupy):
     jitted, stream = fuseir.jit(lambda x: x.sum() + x, strict=True), cupy.cuda.Stream(non_blocking=True)
     with stream:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import combinations
@@ -156,3 +157,8 @@ def overlaps_itself(array: RealArray) -> bool:
             return bool(array.size)
         reach += stride * (extent - 1)
     return False
+
+
+def saved_contents(inputs: Sequence[Any], positions: Iterable[int]) -> list[tuple[Any, Any]]:
+    """Each of these arrays, here or on a GPU, with a copy to restore it from. A failed call leaves a lazy one alone."""
+    return [(inputs[at], copy.deepcopy(inputs[at])) for at in positions if not hasattr(inputs[at], "__dask_graph__")]

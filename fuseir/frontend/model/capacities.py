@@ -6,7 +6,6 @@ larger one. That cannot be seen from outside: compiled code changes only its arg
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ import numpy as np
 
 from fuseir.errors import CapacityError
 from fuseir.frontend.arrays import Trace
+from fuseir.frontend.arrays.overlap import saved_contents
 from fuseir.frontend.model.guards import Known
 from fuseir.frontend.model.outside import Outside
 from fuseir.ir.sizes import Size, size, symbol
@@ -63,7 +63,7 @@ class Capacities:
 def _call_with_retries(
     call: Callable[..., Any], inputs: list[Any], written: Sequence[int], positions: Sequence[int], capacities: list[Any]
 ) -> Any:
-    saved = [(inputs[at], copy.deepcopy(inputs[at])) for at in written if not hasattr(inputs[at], "__dask_graph__")]
+    saved = saved_contents(inputs, written)
     while True:
         try:
             return call(*inputs)

@@ -51,6 +51,9 @@ class Library(Protocol):
     def view(self, owner: Any, like: Array) -> Any:
         """An array for a proxy that lies inside the memory of `owner`."""
 
+    def zeros(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Any:
+        """On the library's current GPU."""
+
     def copy(self, array: Any) -> Any: ...
 
     def note_write(self, array: Any) -> None: ...
@@ -60,7 +63,7 @@ class _CuPy:
     name, follows_numpy = "CuPy", True
 
     def __init__(self, cupy: Any) -> None:
-        self._array, self._stream_of = cupy.ndarray, cupy.cuda.get_current_stream
+        self._cupy, self._array, self._stream_of = cupy, cupy.ndarray, cupy.cuda.get_current_stream
 
     def ordinal(self, array: Any) -> int:
         return int(array.data.device_id)
@@ -78,6 +81,9 @@ class _CuPy:
     def view(self, owner: Any, like: Array) -> Any:
         start = owner.data + (like.ctypes.data - owner.data.ptr) if like.size else owner.data
         return self._array(like.shape, like.dtype, start, like.strides)
+
+    def zeros(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Any:
+        return self._cupy.zeros(shape, dtype)
 
     def copy(self, array: Any) -> Any:
         return array.copy()
@@ -126,6 +132,9 @@ class _Torch:
         tensor = self._torch.empty(0, dtype=self._theirs[like.dtype], device=owner.device)
         tensor.set_(storage, start, like.shape, [abs(step) // item for step in like.strides])
         return tensor.flip(reversed_axes) if reversed_axes else tensor
+
+    def zeros(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Any:
+        return self._torch.zeros(shape, dtype=self._theirs[dtype], device="cuda")
 
     def copy(self, array: Any) -> Any:
         return array.clone(memory_format=self._torch.contiguous_format)
