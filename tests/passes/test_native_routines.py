@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import fuseir
+from fuseir.ir.convention import Convention
+from fuseir.pipeline import Compilation, Options
+from fuseir.runtime import host, objects
 
 RANDOM = np.random.default_rng(0)
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0]
@@ -146,3 +149,14 @@ def test_positions_of_a_mask(density):
     masks = [(RANDOM.random(n) < density,) for n in (0, 5, 64, 200, 4099, 1_500_001)]
     same_bits(lambda mask: np.flatnonzero(mask), masks)
     same_bits(lambda mask: np.flatnonzero(mask[::-2]), masks)
+
+
+@pytest.mark.parametrize("name", host.TARGET_NAMES)
+def test_they_compile_for_every_target(name):
+    def mixed(x, n):
+        return np.interp(x, x, x), np.median(x), x[x > 0], (n > 0).argmax(), (n // n[0]).any()
+
+    function, target = fuseir.trace(mixed, np.ones(99), np.ones(99, np.int8)).function, host.named_target(name)
+    assert b"run" in objects.compile_object(
+        Compilation(function, Convention.of(function), Options(), target).llvm, target
+    )
