@@ -52,10 +52,13 @@ def binds(*nodes: ast.AST) -> Names:
 def reads(*nodes: ast.AST) -> Names:
     """The names that these nodes, or the functions inside them, may read from their scope."""
     found: set[str] = set()
-    for node in walk(nodes, (*FUNCTIONS, *COMPREHENSIONS)):
+    for node in walk(nodes, (*FUNCTIONS, *COMPREHENSIONS, ast.ExceptHandler)):
         if isinstance(node, ast.Name):
             if not isinstance(node.ctx, ast.Store):
                 found.add(node.id)
+        elif isinstance(node, ast.ExceptHandler):  # its name has a value only inside it
+            found.update(name for name in reads(*node.body) if name != node.name)
+            found |= reads(node.type) if node.type else frozenset()
         elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
             found.add(node.target.id)
         elif isinstance(node, ast.Nonlocal):
@@ -154,6 +157,10 @@ class Liveness:
                 for inner in walk([node]):
                     if isinstance(inner, ast.stmt) and inner is not node:
                         self.before[inner] = self.after[inner] = self.head[inner] = live
+                for handler in (each for each in walk([node]) if isinstance(each, ast.ExceptHandler) and each.name):
+                    caught = frozenset([str(handler.name)])
+                    for inner in (each for each in walk(handler.body) if isinstance(each, ast.stmt)):
+                        self.before[inner] = self.after[inner] = self.head[inner] = self.after[inner] | caught
                 return live
         return self._through(node, live)
 
