@@ -236,7 +236,9 @@ def _einsum(trace: Trace, *operands: Any, out: Any = None, dtype: Any = None, op
         kept = [
             axis for axis, extent in enumerate(x.dims) if extent != 1 or trace.graph.normal(extents[labels[axis]]) == 1
         ]
-        factors.append(Factor(x.permuted(kept).value_as(element), tuple(labels[axis] for axis in kept)))
+        # An extent such as `N // 2` may be 1 without being written so.
+        value = trace.broadcast_to(x.permuted(kept).value_as(element), [extents[labels[axis]] for axis in kept])
+        factors.append(Factor(value, tuple(labels[axis] for axis in kept)))
     loops = [*result, *(label for label in extents if label not in result)]
     weights = [
         tuple(x.telling_weights[labels.index(each)] if each in labels else 0 for each in loops) for x, labels in named
