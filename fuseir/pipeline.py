@@ -84,11 +84,16 @@ CPU = Backend(
 def cuda() -> Backend:
     """Loaded on first use, so that `import fuseir` stays quick."""
     from fuseir.codegen.cuda import program
-    from fuseir.passes.cuda import coverage, lower, residence, scans
+    from fuseir.passes.cuda import coverage, lower, residence, scans, sorting
 
     return Backend(
         host.gpu_target,
-        {**PREPARATION, "coverage": coverage.require_device_code, "scans": scans.split_scans},
+        {
+            **PREPARATION,
+            "sorts": sorting.expand_sorts,
+            "coverage": coverage.require_device_code,
+            "scans": scans.split_scans,
+        },
         lower.TUNING,
         lower.lower_launch,
         lower.LOOP_PASSES,

@@ -154,6 +154,26 @@ def test_scatters_keep_their_order(dtype, columns):
     agrees(function, call(5, 0), call(5, 300), call(9_000, 2_500), exact=True)
 
 
+@pytest.mark.parametrize("dtype", [F32, np.uint8, bool])
+def test_sorts_and_searches(dtype):
+    def function(x, keys):
+        table = np.sort(x.ravel())
+        found = np.searchsorted(table, keys), np.searchsorted(table, keys, "right")
+        return table, np.argsort(x, 0, stable=True), np.sort(x, 1), found
+
+    def call(*shape):
+        x = whole_numbers(*shape, below=9, dtype=dtype)
+        x = np.where(x == 3, np.nan, x).astype(dtype) if dtype is F32 else x
+        return x, np.append(x.ravel()[:20], np.array([0, 1], dtype))
+
+    agrees(function, call(0, 3), call(1, 1), call(2, 3), call(37, 9), call(16, 32))
+
+
+def test_membership():
+    calls = [(whole_numbers(90) * step, whole_numbers(70, seed=1) * step) for step in (1, 10**9)]
+    agrees(np.isin, *calls)
+
+
 def test_a_masked_write():
     def function(x):
         x[x > 0] = 7

@@ -56,7 +56,7 @@ class Simulator:
         self._queues: dict[int | None, list[Callable[[], object]]] = defaultdict(list)
         self._objects: dict[int, Any] = {}
         self._handles = itertools.count(1)
-        self._fibers = Fibers()
+        self._fibers, self._is_draining = Fibers(), False
 
     def take_error(self) -> BaseException | None:
         """What made this thread's last call fail, which says more than its code."""
@@ -82,13 +82,19 @@ class Simulator:
             self._drain(stream)
 
     def _drain(self, stream: int | None) -> None:
-        queue = self._queues[stream]
-        while queue:
-            queue.pop(0)()
+        # The collector may unload a module in the middle of a piece of work. What is queued must not overtake that.
+        if self._is_draining:
+            return
+        queue, self._is_draining = self._queues[stream], True
+        try:
+            while queue:
+                queue.pop(0)()
+        finally:
+            self._is_draining = False
 
     def _real(self, address: int, count: int) -> int:
         """Where the host finds these bytes of the device."""
-        spans = ((start, size) for start, (_, size) in reversed(self.allocations.items()))
+        spans = ((start, size) for start, (_, size) in reversed([*self.allocations.items()]))
         _require(any(start <= address <= start + size - count for start, size in spans), "a copy outside its memory")
         return address - DEVICE_OFFSET
 
@@ -180,7 +186,7 @@ class Simulator:
         _require(count and self._contexts(), "an empty allocation, or one with no current context")
         if count > 1 << 20:  # what waits to be freed may be as large
             self._drain(stream)
-            if count + sum(size for _, size in self.allocations.values()) > _MEMORY_BYTES:
+            if count + sum(size for _, size in [*self.allocations.values()]) > _MEMORY_BYTES:
                 return OUT_OF_MEMORY
         memory = FencedMemory(count + 15)
         ctypes.memset(memory.last(count), _POISON, count)
