@@ -41,7 +41,8 @@ class _Expander(Rewriter[Graph]):
         if not _can_expand(op):
             return super().rewrite(op, operands, attrs)
         if op.definition is library.routine:
-            return [self.search(*operands, is_right=ast.literal_eval(attrs["options"]).get("side") == "right")]
+            side = ast.literal_eval(attrs["options"]).get("side")
+            return [self.search(operands[0], operands[1], side == "right").value]
         return [self.sort(operands[0], attrs["axis"])[op.definition is library.argsort].value]
 
     def repeat(self, state: Terms, goes_on: Callable[..., Term], step: Callable[..., Terms]) -> Terms:
@@ -82,7 +83,7 @@ class _Expander(Rewriter[Graph]):
         state = graph.term(x), own, self.number(2), self.number(1)
         return self.repeat(state, lambda keys, places, run, distance: run < length + length, exchange)[:2]
 
-    def search(self, table: Value, keys: Value, is_right: bool) -> Value:
+    def search(self, table: Value, keys: Value, is_right: bool) -> Term:
         graph = self.builder
         (length,), key = graph.shape(table), graph.term(keys)
         padded = graph.apply("concatenate", table, graph.full([1], 0, table.type.dtype), axis=0)  # it may be empty
@@ -94,6 +95,5 @@ class _Expander(Rewriter[Graph]):
             return is_past.where(middle + 1, low), is_past.where(high, middle), left >> 1
 
         low = graph.term(graph.full(graph.shape(keys), 0, DType.I64))
-        return self.repeat((low, low + self.number(length), self.number(length)), lambda *state: state[2] > 0, halve)[
-            0
-        ].value
+        state = low, low + self.number(length), self.number(length)
+        return self.repeat(state, lambda low, high, left: left > 0, halve)[0]
