@@ -99,6 +99,14 @@ def test_a_view_of_a_temporary_keeps_its_base_across_a_break():
     assert fuseir.jit(offset)(np.ones(4)) == 8
 
 
+def test_a_new_array_owns_its_memory_after_a_break():
+    def owns(x):
+        chosen = np.choose(x > 0, (x, 2 * x))
+        return str(chosen) and chosen.flags.owndata
+
+    assert fuseir.jit(owns)(np.ones(4)) is True
+
+
 def test_a_write_to_a_broadcast_array_warns_after_a_break():
     def write(x, y):
         stretched, _ = np.broadcast_arrays(x * 2, y)

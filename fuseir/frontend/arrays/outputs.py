@@ -148,6 +148,10 @@ class _Results:
         self.passings.append(passing)
         return Output(False, len(self.values) - 1)
 
+    def _needs_base(self, leaf: Array) -> bool:
+        """The library itself ends some functions with a view of the whole, where NumPy's result owns its memory."""
+        return self.keeps_bases and leaf.dims != self.trace.graph.shape(leaf.buffer.value)
+
     def place(self, leaf: StandIn) -> Output | View:
         if id(leaf) in self.inputs:
             return self.inputs[id(leaf)]
@@ -163,7 +167,7 @@ class _Results:
                 return self.add(leaf.value, Passing(leaf.element, leaf.order))
         if leaf.input:
             base = Output(True, leaf.input.position)
-        elif self.sharers[buffer] == 1 and leaf.writeable and leaf.is_plainly_dense and not self.keeps_bases:
+        elif self.sharers[buffer] == 1 and leaf.writeable and leaf.is_plainly_dense and not self._needs_base(leaf):
             # Nothing else can see the rest of the buffer, so it need not be computed.
             return self.add(
                 leaf.value, Passing(leaf.element, leaf.order if leaf.steps else buffer.order), buffer.swapped
