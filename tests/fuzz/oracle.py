@@ -65,6 +65,8 @@ def check(case, each_pass=True):
             expected = _interpret(case.function, arguments)
         except ShapeError:  # an op does not fit these sizes; it may also be dead, so only safety is asked for
             expected = None
+        except MemoryError:  # these sizes make a result that no machine could hold
+            continue
         for name, variant in variants.items() if expected and dims in case.dims[:2] else ():
             with _stage(name, dims):
                 _compare(case, _interpret(variant, arguments), expected, name, dims)

@@ -14,6 +14,7 @@ from fuseir.ops import control, library
 from fuseir.ops.cotangents import indices_along
 from fuseir.ops.graph import Graph
 from fuseir.ops.term import Term
+from fuseir.ops.views import made_by
 
 Terms = Sequence[Term]
 
@@ -23,9 +24,10 @@ def expand_sorts(function: Function) -> Function:
 
 
 def _can_expand(op: Op) -> bool:
-    """An `argsort` that need not be stable puts equal elements in an order that only NumPy knows."""
+    """Only NumPy knows its order for equal elements in an unstable `argsort`, and its answer in an unsorted table."""
     if op.definition is library.routine and op.attrs["name"] == "searchsorted":
-        is_plain = len(op.operands) == 2 and op.operands[0].type.dtype is op.operands[1].type.dtype
+        table, keys = op.operands[0], op.operands[-1]
+        is_plain = len(op.operands) == 2 and table.type.dtype is keys.type.dtype and bool(made_by(table, library.sort))
     else:
         is_plain = op.definition is library.sort or (op.definition is library.argsort and op.attrs["stable"])
     return is_plain and op.operands[0].type.dtype.kind != "c"
