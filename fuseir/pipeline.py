@@ -143,9 +143,10 @@ class Compilation:
         convention: Convention,
         options: Options,
         target: Target | None = None,
+        backend: Backend | None = None,
     ) -> None:
         self.function, self.convention, self.options = function, convention, options
-        self.backend = options.backend
+        self.backend = backend or options.backend
         self.target = target or self.backend.target()
         self._records: list[PassRecord] = []
 

@@ -19,7 +19,7 @@ from fuseir.ir.convention import Convention, Holder, Passing
 from fuseir.ir.types import DType
 
 BLOCK, WARP = 256, 32  # threads
-BLOCKS_PER_MULTIPROCESSOR = 4  # of a kernel whose blocks wait for each other: so many are sure to fit
+BLOCKS_PER_MULTIPROCESSOR = 3  # of a kernel whose blocks wait for each other: so many are sure to fit
 # The start of a block's shared memory: 16 bytes for each thread to show to others, and a flag.
 FLAG_OFFSET = 16 * BLOCK
 EXCHANGE_BYTES = FLAG_OFFSET + 16

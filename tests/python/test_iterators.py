@@ -664,3 +664,7 @@ def test_a_refusal_inside_zip_names_the_programs_line():
 @pytest.mark.parametrize("function", IN_PYTHON)
 def test_is_left_to_python_or_exact(function):
     agrees(function, *calls(), strict=False, raises=True)
+
+
+def test_a_product_of_sizes_is_a_size():
+    agrees(lambda t: t.reshape(math.prod(t.shape[:2]), 3), (np.ones((2, 4, 3)),), (np.ones((5, 1, 3)),))
