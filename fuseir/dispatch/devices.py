@@ -35,11 +35,14 @@ class Proxies:
     def original(self, value: Any) -> Any:
         return self._made[id(value)][1] if id(value) in self._made else value
 
+    def suit_python(self) -> bool:
+        return python_can_take([array for _, array in self._made.values()])
+
     def require_python_for(self, error: BaseException) -> None:
         """Raise it, unless Python could go on from there."""
         if isinstance(error, DeviceError):
             raise error
-        if not python_can_take([array for _, array in self._made.values()]):
+        if not self.suit_python():
             if isinstance(error, UnsupportedError):
                 error.help = "with tensors, a function has to compile whole; CuPy arrays allow breaks"
             raise error

@@ -13,20 +13,33 @@ from fuseir.dispatch.devices import Proxies
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays.parameters import LazyArray
 from fuseir.frontend.capture import Capture, Failure, capture
+from fuseir.frontend.model.budget import Budget
+from fuseir.frontend.model.failures import BudgetError
 from fuseir.frontend.model.guards import Argument, Computed, Guard, Guards, Known, Source, Test
 from fuseir.pipeline import Options
 from fuseir.runtime.cuda.libraries import library_of
 
 
 def capture_call(
-    function: FunctionType, arguments: dict[str, Any], earlier_variants: int = 0, is_part: bool = False
+    function: FunctionType,
+    arguments: dict[str, Any],
+    earlier_variants: int = 0,
+    is_part: bool = False,
+    budget: Budget | None = None,
 ) -> Capture | Failure:
     """As `capture`, with an array of Dask's or on a GPU traced as the NumPy array that it stands for."""
     proxies = Proxies()
     outcome = capture(
-        function, arguments, earlier_variants, lambda x: _example(proxies.of(x), is_part), is_part=is_part
+        function,
+        arguments,
+        earlier_variants,
+        lambda x: _example(proxies.of(x), is_part),
+        is_part=is_part,
+        budget=budget,
     )
     if isinstance(outcome, Failure):
+        if isinstance(outcome.error, BudgetError) and not proxies.suit_python():
+            return capture_call(function, arguments, earlier_variants, is_part)
         proxies.require_python_for(outcome.error)
         given = ((Argument(name), value) for name, value in arguments.items())
         return dataclasses.replace(outcome, guards=_placed_alike(outcome.guards, given))

@@ -13,6 +13,7 @@ from fuseir.dispatch.variants import SharedState, Variants
 from fuseir.errors import Location
 from fuseir.frontend.capture import Capture, Failure
 from fuseir.frontend.entry import Signature
+from fuseir.frontend.model.budget import Budget
 from fuseir.ir.convention import Convention
 from fuseir.ir.core import Function
 from fuseir.ir.printer import Module
@@ -60,8 +61,9 @@ def plan(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any])
         written.extend((array, copy.deepcopy(array)) for array, passing in pairs if passing.written)
 
     shared = SharedState(options, on_capture=record_and_protect)
-    outcome = lazy.capture_call(function, Signature(function).bind(*args, **kwargs))
     is_strict = isinstance(owner := getattr(fn, "__func__", fn), Jit) and owner.shared.strict
+    arguments = Signature(function).bind(*args, **kwargs)
+    outcome = lazy.capture_call(function, arguments, budget=None if is_strict else Budget())
     if isinstance(outcome, Capture) and (is_strict or not outcome.objection) and lazy.compiles_whole(outcome, options):
         record(outcome)
     else:

@@ -23,6 +23,8 @@ from fuseir.executable import Executable
 from fuseir.frontend import entry
 from fuseir.frontend.breaks import frames, segments
 from fuseir.frontend.capture import Capture, Failure, as_unsupported
+from fuseir.frontend.model.budget import Budget
+from fuseir.frontend.model.failures import BudgetError
 from fuseir.frontend.model.guards import Guards
 from fuseir.frontend.model.outside import hook_of, is_foreign
 
@@ -63,6 +65,7 @@ class SharedState:
     strict: bool = False
     check: bool = False
     on_capture: Callable[[Capture], None] | None = None  # if set, nothing is compiled
+    budget: Budget = field(default_factory=Budget)
     compiles: int = 0
     programs: int = 0  # compiled, or loaded from disk
     breaks: dict[tuple[Location | None, str], None] = field(default_factory=dict)
@@ -142,6 +145,12 @@ class Variants:
         return self._add(target, lambda _: None)
 
     def _miss(self, chain: list[Callable[..., Any]], tried: int, /, *args: Any, **kwargs: Any) -> Any:
+        with self.shared.budget:
+            return self._action(chain, tried, args, kwargs)(*args, **kwargs)
+
+    def _action(
+        self, chain: list[Callable[..., Any]], tried: int, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Callable[..., Any]:
         with _compiling:
             if self._signature and self._signature.code is not self.function.__code__:
                 self.forget()
@@ -155,7 +164,7 @@ class Variants:
                         action = self._new_variant(args, kwargs)
                     except RecursionError:
                         action = self._too_deep()
-        return action(*args, **kwargs)
+        return action
 
     def _too_deep(self) -> Callable[..., Any]:
         """The compiler has run out of stack, where Python may not."""
@@ -185,7 +194,8 @@ class Variants:
                 raise UnsupportedError(f"{message} ({cause})")
             shared.warn("cap", f"{message} ({cause}); such calls run as plain Python", function)
             return self._in_python(None, function)
-        outcome = lazy.capture_call(function, arguments, len(self._chain), self._is_part)
+        budget = None if shared.strict else shared.budget
+        outcome = lazy.capture_call(function, arguments, len(self._chain), self._is_part, budget)
         if isinstance(outcome, Failure):
             if isinstance(outcome.error, RecursionError):
                 raise outcome.error
@@ -205,6 +215,7 @@ class Variants:
             chunked = lazy.chunked_call(outcome, options, shared.count, self._is_part) if is_lazy else None
         except UnsupportedError as error:
             return self._split(lazy.failure(function, arguments, outcome, error), arguments)
+        shared.budget.spent += outcome.effort
         if shared.on_capture:
             shared.on_capture(outcome)
             return self._in_python(None, function)
@@ -252,8 +263,13 @@ class Variants:
         if shared.strict:
             raise error.with_traceback(None) from error.__cause__
         shared.breaks[error.location, error.message] = None
-        residual = segments.split(
-            self.function, arguments.values(), failure, lambda part: Variants(part, shared, True), shared.callee
+        is_futile = isinstance(error, BudgetError) and not error.is_at_a_loop
+        residual = (
+            None
+            if is_futile
+            else segments.split(
+                self.function, arguments.values(), failure, lambda part: Variants(part, shared, True), shared.callee
+            )
         )
         variant = self._in_python(failure.guards, residual or self.function)
         reason = f"{error.location}: {error.message}" if error.location else error.message

@@ -16,7 +16,9 @@ from fuseir.frontend.arrays import DynamicValueError, Retrace, Trace, Traced
 from fuseir.frontend.evaluator.evaluator import Evaluator
 from fuseir.frontend.evaluator.waiting import waiting_loop
 from fuseir.frontend.model import namespaces
+from fuseir.frontend.model.budget import Budget
 from fuseir.frontend.model.failures import (
+    BudgetError,
     IrregularError,
     LostViewError,
     ProgramError,
@@ -45,6 +47,7 @@ class Capture:
     stores_to: list[Source]  # the objects from outside that the recipe assigns to
     recovery: Recovery
     objection: UnsupportedError | None  # why a part is better left to Python, where `strict` allows that
+    effort: int  # of building it; see `budget`
     with_retries: Callable[[Callable[..., Any]], Callable[..., Any]]  # wraps the compiled call; see `capacities`
     standalone: Callable[[], Function]  # a program that returns just what the function does
 
@@ -67,6 +70,7 @@ def capture(
     example: Callable[[Any], Any] | None = None,
     refusal: UnsupportedError | None = None,
     is_part: bool = False,
+    budget: Budget | None = None,
 ) -> Capture | Failure:
     """`arguments` has a value for each of the function's parameters. Nothing is run, and nothing is changed.
 
@@ -79,8 +83,9 @@ def capture(
     inexact: Capture | None = None  # its results may have another memory order than NumPy's
     with np.errstate(all="ignore"):
         while True:
-            ev, on_arguments = Evaluator(Trace(library, shared=shared), earlier_variants, precautions), []
+            ev, on_arguments = Evaluator(Trace(library, shared=shared), earlier_variants, precautions, budget), []
             ev.outside.example, ev.refusal = example, refusal
+            ev.outside.indices = set(map(Argument, budget.indices if budget and is_part else ()))
             try:
                 values = {name: ev.outside.load(value, Argument(name, label=name)) for name, value in arguments.items()}
                 on_arguments = [step for step in ev.outside.steps if _is_on_an_argument(step)]
@@ -92,7 +97,7 @@ def capture(
                 shared = retrace.shared
             except Exception as error:
                 failures.append(_failure(ev, function, error, on_arguments))
-                if failures[-1].is_fault:
+                if failures[-1].is_fault or isinstance(error, BudgetError):
                     return failures[-1]
                 tried.append(precautions)
                 untried = [each for each in _remedies(ev, error) if each not in tried]
@@ -148,6 +153,7 @@ def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: Gu
     if is_part:
         results.require_exact()
     ev.identities.commit(ev.identities.writes.pending)
+    ev.meter.require_affordable()
     name = "".join(each for each in function.__name__ if each.isascii() and (each.isalnum() or each == "_"))
     traced = ev.trace.finish(name if name.isidentifier() else "f", results.leaves, keeps_bases=is_part)
     recovery = plan_recovery(ev)
@@ -161,6 +167,7 @@ def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: Gu
         results.stores_to,
         recovery,
         waiting_loop(ev) or recovery.objection or results.copied_items(),
+        ev.meter.building,
         ev.capacities.retrier(),
         lambda: ev.trace.guarded(ev.graph.finish(traced.function.name, [x.value for x in plain_results(ev, result)])),
     )

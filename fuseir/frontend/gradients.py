@@ -199,6 +199,7 @@ def linearize(
             raise DTypeError(f"cannot differentiate by a value of type {_stand_in(leaf).element.numpy}", location, help)
     inputs = [new_input(graph, _value(leaf)) for leaf in leaves(primals)]
     ops, start = graph.scopes[-1].ops, len(graph.scopes[-1].ops)
+    trace.has_derivatives = True
     with _order_changed(1):
         output = evaluate(*_rebuilt(trace, primals, inputs))
     graph.location = location

@@ -39,6 +39,7 @@ class Builder:
         self.simplify = simplify
         self.location: Location | None = None  # given to each new op
         self.scopes = [Scope(Facts())]
+        self.op_count = 0  # in all scopes, even those that were dropped
         self.equalities: dict[str, Size] = {}
         self._in_equalities: set[str] = set()
         self._symbols: dict[str, int] = {}
@@ -134,6 +135,7 @@ class Builder:
         for result in op.results:
             result.op = op
         self.scopes[-1].ops.append(op)
+        self.op_count += 1
         if not regions:
             op.teach(self.facts)
         return op.results

@@ -101,7 +101,7 @@ class Parameters:
         self.fetchers: list[Fetcher] = []
         self.passings: list[Passing] = []
 
-    def add(self, obj: Any, name: str | None) -> StandIn:
+    def add(self, obj: Any, name: str | None, is_data: bool) -> StandIn:
         trace = self.trace
         if not is_input(obj):
             kind = f"an array of {obj.dtype}" if type(obj) is np.ndarray else f"a value of type {type(obj).__name__}"
@@ -116,7 +116,7 @@ class Parameters:
         elif type(obj) is LazyArray:
             entry.standin = self._lazy(entry, name)
         else:
-            entry.standin = self._scalar(obj, name, Direct(entry.position))
+            entry.standin = self._scalar(obj, name, Direct(entry.position), is_data)
         self.inputs.append(entry)
         return entry.standin
 
@@ -125,10 +125,11 @@ class Parameters:
         self.passings.append(passing)
         return self.trace.graph.parameter(type, name)
 
-    def _scalar(self, obj: Any, name: str, fetcher: Fetcher) -> StandIn:
+    def _scalar(self, obj: Any, name: str, fetcher: Fetcher, is_data: bool = False) -> StandIn:
         trace, passing = self.trace, Passing.of(obj)
         param = self._parameter(TensorType(passing.dtype), name, fetcher, passing)
-        trace.scalar_input(param, obj)
+        if not is_data:
+            trace.scalar_input(param, obj)
         if passing.holder is Holder.SCALAR:
             return Scalar(trace, param)
         return Number(trace, trace.symbol_for(param, f"{name}_") if type(obj) is int else param)

@@ -58,6 +58,7 @@ class Recorder(SizeGuards, ABC):
         self._journal: list[tuple[Buffer, Value]] = []  # each assignment, with the value that it replaced
         self._buffers = 0
         self.has_merged_orders = False  # then any array made since may have another memory order than NumPy's
+        self.has_derivatives = False
         # Called before a buffer's contents are read, before they are written, and from `Array.presumes_view`.
         self.on_read: Callable[[Buffer], None] = lambda buffer: None
         self.on_write: Callable[[Buffer], None] = lambda buffer: None

@@ -18,13 +18,14 @@ from fuseir.interpreter import call_reference
 from fuseir.ir.builder import Scope
 from fuseir.ir.core import Function, Value
 from fuseir.ir.rewriter import Rewriter
-from fuseir.ir.sizes import Size, SizeLike, maximum, minimum, size, symbol
+from fuseir.ir.sizes import Compound, Size, SizeLike, maximum, minimum, size, symbol
 from fuseir.ir.types import DType
 from fuseir.ops import control, elementwise, sources
 from fuseir.ops.graph import Graph
 
 _LARGEST_STATIC_TABLE = 4096
 _MANY_SYMBOLS = 16
+_LONGEST_EXTENT = 80  # characters
 
 
 class DynamicValueError(UnsupportedError):
@@ -88,6 +89,9 @@ class SizeGuards:
             return size(int(static.hint))
         if static and static.on_entry and static.exact:
             return self._entry_symbol(value, int(static.hint), name)
+        return self._bind(value, name)
+
+    def _bind(self, value: Value, name: str) -> Size:
         name = self.graph.fresh_symbol(name)
         self.graph.emit(control.bind, [value], {"name": name})
         self._bound[name] = value
@@ -101,6 +105,17 @@ class SizeGuards:
             self.entry_symbols[name] = value
             self.graph.facts.declare(name)
         return self._named[key]
+
+    def abbreviated(self, extent: Size) -> Size:
+        """A new symbol, if it is long. Each join of strided halves would otherwise double its length."""
+        if len(str(extent)) < _LONGEST_EXTENT or not any(
+            isinstance(x, Compound) for each in extent.terms for x in each
+        ):
+            return extent
+        value, hint = self.graph.size(extent), self.hint(extent)
+        name = self._bind(value, "Length") if hint is None else self._entry_symbol(value, hint, "Length")
+        self.ensure([name, extent - name], "ValueError", "an array is too long")
+        return name
 
     def _oldest_first(self, names: Iterable[str]) -> list[str]:
         return sorted(filter(self.hints.__contains__, names), key=self._ages.__getitem__)
@@ -319,9 +334,10 @@ class SizeGuards:
         if condition.constant is None:
             offset = condition.terms.get((), 0)
             varying = condition - offset
-            self._conditions[varying] = min(offset, self._conditions.get(varying, offset))
-            for name in varying.symbols:
-                self._conditions_on.setdefault(name, {})[varying] = None
+            if offset < 2**63:  # else it holds of any size, and testing it would overflow
+                self._conditions[varying] = min(offset, self._conditions.get(varying, offset))
+                for name in varying.symbols:
+                    self._conditions_on.setdefault(name, {})[varying] = None
             self._teach(condition)
 
     def _teach(self, condition: Size) -> None:

@@ -30,8 +30,9 @@ class Trace(Recorder):
         assert isinstance(x.trace, Trace)
         return x.trace
 
-    def argument(self, obj: Any, name: str | None = None) -> StandIn:
-        return self.parameters.add(obj, name)
+    def argument(self, obj: Any, name: str | None = None, is_data: bool = False) -> StandIn:
+        """A number that `is_data` is treated as an element of an array is: its value in this call is not used."""
+        return self.parameters.add(obj, name, is_data)
 
     def finish(self, name: str, leaves: Sequence[StandIn], keeps_bases: bool = False) -> outputs.Traced:
         return outputs.finish(self.parameters, name, leaves, keeps_bases)

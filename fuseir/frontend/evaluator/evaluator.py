@@ -19,6 +19,7 @@ from fuseir.errors import UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import Helper, StandIn, Trace
 from fuseir.frontend.evaluator import expressions, loops, statements
+from fuseir.frontend.model.budget import STEP, Budget
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.namespaces import is_object
@@ -54,8 +55,8 @@ _STATEMENTS: dict[type, Callable[[Evaluation, Any], object]] = {
 
 
 class Evaluator(Evaluation):
-    def __init__(self, trace: Trace, earlier_variants: int, precautions: Precautions) -> None:
-        super().__init__(trace, earlier_variants, precautions)
+    def __init__(self, trace: Trace, earlier_variants: int, precautions: Precautions, budget: Budget | None) -> None:
+        super().__init__(trace, earlier_variants, precautions, budget)
         self.failed_in_callee = False
         self.refusal: UnsupportedError | None = None  # of a later pass; raised here, it becomes a break like any other
         self._statements = 0
@@ -78,6 +79,7 @@ class Evaluator(Evaluation):
         try:
             if self._statements > _MOST_STATEMENTS:
                 raise UnsupportedError(f"the function unrolls to more than {_MOST_STATEMENTS} statements")
+            self.meter.spend(STEP * _size(node))
             if isinstance(node, ast.If):
                 statements.if_(self, node, rest)
             else:
@@ -220,6 +222,13 @@ class Evaluator(Evaluation):
                 raise ProgramError(_unbound(name))
             raise branches.missing_error(name, value)
         return value
+
+
+@functools.lru_cache(maxsize=4096)
+def _size(node: ast.stmt) -> int:
+    """The steps that it takes, without those of the statements inside it."""
+    own = (each for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr))
+    return 1 + sum(isinstance(each, ast.expr) for root in own for each in ast.walk(root))
 
 
 def _unbound(name: str) -> UnboundLocalError:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from fuseir.errors import FuseIRError, UnsupportedError
 from fuseir.frontend.arrays import DynamicValueError
 from fuseir.frontend.evaluator import expressions, statements
+from fuseir.frontend.model.budget import Unrolling
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import IrregularError, ProgramError
 from fuseir.frontend.model.values import DEAD, DONE, RUNNING, SKIP, STOP, Span
@@ -204,20 +205,28 @@ def _unroll(loop: _Loop, weight: int) -> None:
     try:
         if loop.span:
             return _each(loop, loop.span)
+        unrolling = Unrolling(ev.meter)
         for _ in range(sequences.MOST_TRIPS_TO_FIX):
             if (enters := branches.truth(ev, loop.enters(), specialise=True)) is False:
                 return None
             if enters is not True:
                 break
             loop.trip(None)
+            unrolling.after_trip(0, names.binds(loop.node), is_over_items=False)
         raise sequences.CannotUnrollError("this loop cannot be unrolled")
     finally:
         ev.state.unrolled_trips //= weight
 
 
+def _indices(node: ast.For | ast.While) -> Iterator[str]:
+    """Its own variables, and those of the loops inside it."""
+    for each in names.walk([node]):
+        yield from names.binds(each.target) if isinstance(each, ast.For) else ()
+
+
 def _each(loop: _Loop, items: sequences.Items) -> None:
-    variables = loop.ev.frame.variables
-    for item in sequences.one_by_one(loop.ev, items):
+    ev, variables = loop.ev, loop.ev.frame.variables
+    for item in sequences.one_by_one(ev, items, _indices(loop.node)):
         if variables[STOP] is False:
             loop.trip(item)
         else:

@@ -32,11 +32,17 @@ from fuseir.frontend.syntax import names
 def block(ev: Evaluation, body: Sequence[ast.stmt]) -> None:
     variables = ev.frame.variables
     for at, node in enumerate(body):
-        if isinstance(node, ast.If) and (names.always_leaves(node.body) or names.always_leaves(node.orelse)):
+        if isinstance(node, ast.If) and any(map(_jumps, (node.body, node.orelse))):
             return ev.execute(node, body[at + 1 :])
         ev.execute(node)
         if variables[SKIP] is not False:
             return _unless_skipped(ev, body[at + 1 :])
+
+
+def _jumps(arm: Sequence[ast.stmt]) -> bool:
+    """An arm that can only raise becomes a check, so what follows need not stand inside the other."""
+    jumps = (ast.Return, ast.Break, ast.Continue)
+    return names.always_leaves(arm) and any(isinstance(each, jumps) for each in names.walk(arm))
 
 
 def _unless_skipped(ev: Evaluation, rest: Sequence[ast.stmt]) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fuseir.frontend.arrays import Array, Trace, layout
+from fuseir.frontend.arrays.views import retype
 from fuseir.frontend.library.creation import counted
 from fuseir.frontend.library.indexing import checked_index, gather
 from fuseir.frontend.library.shapes import at_least
@@ -64,7 +65,10 @@ def join(parts: Sequence[Array], axis: int, element: DType | None = None) -> Arr
     ]
     _guard_short_axes(parts)
     order = layout.joined_order([part.telling_weights for part in parts], first.rank)
-    return trace.new_array(trace.graph.apply("concatenate", *values, axis=axis), order)
+    joined = trace.graph.apply("concatenate", *values, axis=axis)
+    dims = list(trace.graph.shape(joined))
+    dims[axis] = trace.abbreviated(dims[axis])
+    return trace.new_array(retype(trace.graph, joined, dims), order)
 
 
 @table("concatenate")

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from fuseir.errors import Location, UnsupportedError
 from fuseir.frontend.arrays import Trace
+from fuseir.frontend.model.budget import Budget, Meter
 from fuseir.frontend.model.capacities import Capacities
 from fuseir.frontend.model.failures import ProgramError
 from fuseir.frontend.model.identity import Identities
@@ -31,16 +32,18 @@ class ExitTest(NamedTuple):
 
 
 class Evaluation(Operations):
-    def __init__(self, trace: Trace, earlier_variants: int, precautions: Precautions) -> None:
+    def __init__(self, trace: Trace, earlier_variants: int, precautions: Precautions, budget: Budget | None) -> None:
         self.precautions = precautions
         self.earlier_variants = earlier_variants  # the more there are, the less a trace specialises
         self.trace, self.graph = trace, trace.graph
         self.frames: list[Frame] = []
-        self.outside = Outside(trace, self.call, earlier_variants)
+        self.meter = Meter(trace, budget)
+        self.outside = Outside(trace, self.meter, self.call, earlier_variants)
         self.identities = Identities(trace)
         self.capacities = Capacities(trace, self.outside)
         self.state = State(trace, self.outside, self.identities, self.frames)
         self.errors: dict[str, ProgramError] = {}  # what the program raises, by the message of its `check`
+        self.failing_tests: set[Location | None] = set()  # where a branch has raised if its test was false
         self.stop_iterations = 0  # how many checks raise one
         self.exit_tests: list[ExitTest] = []
 

@@ -29,6 +29,14 @@ class SpentIteratorError(UnsupportedError):
     """An iterator is used again, and its position was not kept. Another trace may track those made at `location`."""
 
 
+class BudgetError(UnsupportedError):
+    """Unless it `is_at_a_loop`, which can stay in Python around its compiled body, no split would cost less."""
+
+    def __init__(self, what: str, is_at_a_loop: bool = False) -> None:
+        super().__init__(f"compiling {what} would take too long", help="strict=True compiles it, whatever that costs")
+        self.is_at_a_loop = is_at_a_loop
+
+
 class ProgramError(Exception):
     """The traced program raises `error`.
 

@@ -22,6 +22,7 @@ from fuseir.errors import UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import Array, Trace, is_input
 from fuseir.frontend.arrays.parameters import LazyArray
+from fuseir.frontend.model.budget import STEP, Meter
 from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.guards import Argument, Basis, Computed, Guard, Item, Known, Read, Source, Test, Watch
 from fuseir.frontend.model.values import (
@@ -107,8 +108,8 @@ def _are_distinct(*objects: Any) -> bool:
 
 
 class Outside:
-    def __init__(self, trace: Trace, call: Callable[..., Any], earlier_variants: int) -> None:
-        self.trace, self._call, self._earlier_variants = trace, call, earlier_variants
+    def __init__(self, trace: Trace, meter: Meter, call: Callable[..., Any], earlier_variants: int) -> None:
+        self.trace, self.meter, self._call, self._earlier_variants = trace, meter, call, earlier_variants
         self.on_mutable: Callable[[Any], None] = lambda value: None  # told of each list, dict or instance found
         self.steps: list[Read | Guard] = []
         self.leaves: list[tuple[Source, Any]] = []  # the compiled code's inputs, in order
@@ -119,6 +120,7 @@ class Outside:
         self.example: Callable[[Any], Any] | None = None
         self.namespaces: dict[int, tuple[dict[str, Any], Source]] = {}  # each `__dict__`, by the id of its owner
         self.entries: dict[tuple[int, str, int], Any] = {}  # what `namespaces.find` has found
+        self.indices: set[Source] = set()  # no guard may fix these, since each call has another
         self._loaded: dict[Source, Any] = {}
         self._seen: dict[int, tuple[Any, Source, Any]] = {}
         self._known: dict[int, Any] = {}
@@ -210,6 +212,7 @@ class Outside:
     def load(self, real: Any, origin: Source, fixed: bool = False, basis: Basis = None) -> Any:
         """The value for `real`, which `origin` finds. With `fixed`, a number is a constant and not an input."""
         if origin not in self._loaded:
+            self.meter.spend(STEP)
             self.fetch(origin, basis)
             self._loaded[origin] = self._convert(self.example(real) if self.example else real, origin, fixed)
         return self._loaded[origin]
@@ -254,7 +257,7 @@ class Outside:
     def _leaf(self, real: Any, origin: Source) -> Any:
         trace = self.trace
         trace.parameters.literal_short_axes = _gains_from_literal_axes(real, self._earlier_variants)
-        value = trace.argument(real, origin.label)
+        value = trace.argument(real, origin.label, is_data=origin in self.indices)
         self.leaves.append((origin, real))
         self.origins[id(value)] = origin
         if isinstance(value, Array):

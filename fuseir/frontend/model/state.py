@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Buffer, StandIn, Trace
 from fuseir.frontend.model import namespaces
+from fuseir.frontend.model.budget import OBJECT
 from fuseir.frontend.model.failures import IrregularError
 from fuseir.frontend.model.identity import Identities
 from fuseir.frontend.model.outside import Outside
@@ -128,6 +129,7 @@ class Snapshot:
         outside = state.outside
         containers = (each.copy for each in outside.containers.values())
         self.take([*state.frames, *state.held, *outside.instances, *containers])
+        outside.meter.spend(OBJECT * len(self.known))
 
     def __enter__(self) -> Snapshot:
         self.state.open.append(self)

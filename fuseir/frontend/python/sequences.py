@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, ItemsView, Iterator, KeysView, Sequence, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Sequence, ValuesView
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +12,7 @@ from typing import Any
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, DynamicValueError, Helper
 from fuseir.frontend.library.limits import POSITIVE_STEP
+from fuseir.frontend.model.budget import Unrolling
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import IrregularError, in_python
 from fuseir.frontend.model.values import Opaque, Range, Span, as_index, dynamic_items, parts
@@ -151,13 +152,15 @@ def _of_keyed(view: Any) -> Unrolled:
     return Unrolled(count, keys.__getitem__)
 
 
-def one_by_one(ev: Evaluation, items: Items) -> Iterator[Callable[[], Any]]:
-    """For each item in turn, what takes it. A guard fixes their number."""
+def one_by_one(ev: Evaluation, items: Items, indices: Iterable[str] = ()) -> Iterator[Callable[[], Any]]:
+    """For each item in turn, what takes it. A guard fixes their number. `indices` are the loop's variables."""
+    unrolling = Unrolling(ev.meter)
     if isinstance(items, Unrolled):
         position = 0
         while position < items.count():
             yield partial(items.at, position)
             position += 1
+            unrolling.after_trip(items.count() - position, indices, is_over_items=True)
         return
     trips = ev.graph.normal(items.trips)
     try:
@@ -168,6 +171,7 @@ def one_by_one(ev: Evaluation, items: Items) -> Iterator[Callable[[], Any]]:
         raise CannotUnrollError(f"this would have to be unrolled {count} times")
     for position in range(ev.trace.fix(trips)):
         yield partial(items.nth, size(position))
+        unrolling.after_trip(count - 1 - position, indices, is_over_items=False)
 
 
 def backwards(items: Items) -> Items:

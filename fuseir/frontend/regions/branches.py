@@ -185,18 +185,20 @@ def branch(
     known = truth(ev, condition, specialise)
     if isinstance(known, bool):
         return then() if known else otherwise()
-    location, arms = ev.graph.location, []
+    location, arms = ev.graph.location, {}
     with Snapshot(ev.state) as start:
-        for outcome, action in ((True, then), (False, otherwise)):
-            arms.append(_run_arm(ev, start, condition, outcome, action, following))
+        # An arm is evaluated again if the one after it raises. In nested checks, each level would double the work.
+        for outcome in (False, True) if location in ev.failing_tests else (True, False):
+            arms[outcome] = _run_arm(ev, start, condition, outcome, then if outcome else otherwise, following)
             ev.graph.location = location
-            if arms[-1].error:
+            if arms[outcome].error:
                 break
         else:
-            return _merge(ev, start, known, arms)
+            return _merge(ev, start, known, [arms[True], arms[False]])
     # One arm always raises, so the other needs no region.
-    survivor = len(arms) == 2
-    _raise_unless(ev, arms[-1], known if survivor else ev.graph.apply("not", known))
+    if survivor := not outcome:
+        ev.failing_tests.add(location)
+    _raise_unless(ev, arms[outcome], known if survivor else ev.graph.apply("not", known))
     ev.state.learn(condition, survivor)
     return then() if survivor else otherwise()
 

@@ -1,0 +1,115 @@
+"""Bounds what one call may spend on compiling. It counts steps and ops, and never reads a clock.
+
+An *effort* estimates microseconds of CPU time. The weights are fitted to networks, stencils and scalar code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from fuseir.frontend.arrays import Trace
+from fuseir.frontend.model.failures import BudgetError
+from fuseir.ir.core import Family, Op
+
+_ALLOWANCE = 1_500_000
+
+# Of tracing
+STEP = 30  # for a statement or an expression
+OBJECT = 1  # for each that a snapshot looks at
+_RECORDED_OP, _INPUT = 130, 150
+
+# Of the passes and LLVM
+_PROGRAM, _PARAMETER, _REGION, _OP = 15_000, 500, 4000, 130
+_EXPANSION = 8  # times the square of an op's cost: LLVM takes more than linear time over long formulas
+_PIECES = 5000  # for a join, a pad or a strided slice, whose indices need proofs
+_LOOP_NESTS = {Family.REDUCE: 6000, Family.SCAN: 6000, Family.LIBRARY: 5000, Family.WRITE: 1000, Family.EFFECT: 1500}
+
+
+class Budget:
+    """One call's. The segments and helpers that the function is split into draw on it too."""
+
+    def __init__(self) -> None:
+        self.spent = 0
+        self.indices: set[str] = set()  # the variables of the loops that were too long to unroll
+        self._calls = 0
+
+    def __enter__(self) -> None:
+        """Around a call that compiles. It starts afresh, unless an outer one is under way."""
+        if not self._calls:
+            self.spent = 0
+        self._calls += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._calls -= 1
+
+
+class Meter:
+    """Charges one trace to a budget, if there is one."""
+
+    def __init__(self, trace: Trace, budget: Budget | None) -> None:
+        self.trace, self._budget = trace, budget
+        self._steps = self.tracing = 0  # the second is all the effort so far
+
+    @property
+    def budget(self) -> Budget | None:
+        """Python could not take a derivative in our place, so a trace with one has none."""
+        return None if self.trace.has_derivatives else self._budget
+
+    def spend(self, effort: int = 0) -> None:
+        """Also pays for the ops and inputs that have been recorded since last time."""
+        if budget := self.budget:
+            graph, charged = self.trace.graph, self.tracing
+            self._steps += effort
+            self.tracing = self._steps + graph.op_count * _RECORDED_OP + len(graph.scopes[0].params) * _INPUT
+            budget.spent += self.tracing - charged
+            if budget.spent > _ALLOWANCE:
+                raise BudgetError("this")
+
+    def require_affordable(self) -> None:
+        """Once the trace has ended. Nothing is charged yet, since the program may not be built."""
+        if (budget := self.budget) and budget.spent + self.building > _ALLOWANCE:
+            raise BudgetError("this")
+
+    @property
+    def building(self) -> int:
+        """The effort of turning the trace into native code."""
+        scope = self.trace.graph.scopes[0]
+        return _PROGRAM + len(scope.params) * _PARAMETER + _to_build(scope.ops)
+
+
+class Unrolling:
+    """Sees early that a loop's trips will cost too much, so that the rest of the budget is left for its body."""
+
+    def __init__(self, meter: Meter) -> None:
+        self._meter, self._ops = meter, meter.trace.graph.scopes[-1].ops
+        self._seen, self._tracing = len(self._ops), meter.tracing
+        self._trips = self._total = self._cheapest = 0
+
+    def after_trip(self, trips_left: int, indices: Iterable[str], is_over_items: bool) -> None:
+        """In Python, a loop `is_over_items` needs its body compiled only once, so it gives way sooner."""
+        if not (budget := self._meter.budget):
+            return
+        effort = self._meter.tracing - self._tracing + _to_build(self._ops[self._seen :])
+        self._seen, self._tracing = len(self._ops), self._meter.tracing
+        self._cheapest = min(effort, self._cheapest) if self._trips else effort
+        self._trips, self._total = self._trips + 1, self._total + effort
+        expected = self._total + trips_left * self._cheapest
+        if self._trips > 1 and expected > _ALLOWANCE * (0.6 if is_over_items else 0.8):
+            budget.indices.update(indices)
+            raise BudgetError(f"each of this loop's {self._trips + trips_left} trips", is_at_a_loop=True)
+
+
+def _to_build(ops: Iterable[Op]) -> int:
+    total = 0
+    for op in ops:
+        total += _OP
+        if op.regions:
+            total += _REGION + sum(_to_build(region.ops) for region in op.regions)
+        elif op.family is Family.ELEMENTWISE:
+            total += _EXPANSION * op.definition.cost**2
+        elif op.family is Family.VIEW:
+            is_piecewise = len(op.operands) > 1 or op.attrs.get("steps")
+            total += _PIECES if is_piecewise and op.result.type.count.constant is None else 0
+        elif any(value.shape for value in op.operands):
+            total += _LOOP_NESTS.get(op.family, 0)
+    return total
