@@ -20,7 +20,7 @@ _RECORDED_OP, _INPUT = 130, 150
 
 # Of the passes and LLVM
 _PROGRAM, _PARAMETER, _REGION, _OP = 15_000, 500, 4000, 130
-_EXPANSION = 8  # times the square of an op's cost: LLVM takes more than linear time over long formulas
+_EXPANSION = 10  # times the square of an op's cost: LLVM takes more than linear time over long formulas
 _PIECES = 5000  # for a join, a pad or a strided slice, whose indices need proofs
 _LOOP_NESTS = {Family.REDUCE: 6000, Family.SCAN: 6000, Family.LIBRARY: 5000, Family.WRITE: 1000, Family.EFFECT: 1500}
 
