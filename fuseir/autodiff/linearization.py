@@ -11,6 +11,7 @@ from fuseir.autodiff.replay import Replay
 from fuseir.autodiff.tapes import is_active
 from fuseir.ir.core import Family, Function, Op, OpDef, Region, Trait, Value
 from fuseir.ops.graph import Graph
+from fuseir.ops.rules import each_element
 from fuseir.passes.dead_code import backward_slice
 
 # It has no NumPy function, so the front end can never turn what follows from it into a constant.
@@ -22,6 +23,7 @@ _vary = OpDef(
     reference=None,
     fold=lambda graph, x: x,
     vjp=lambda graph, op, cotangent: [cotangent],
+    subscripts=each_element,
 )
 
 

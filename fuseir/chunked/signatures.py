@@ -15,7 +15,6 @@ from fuseir.chunked.views import index_names
 from fuseir.ir.core import Family, Op, Trait, Value
 from fuseir.ir.sizes import ZERO, Shape, Size, symbol
 from fuseir.ops.graph import Graph
-from fuseir.ops.reductions import axes_of
 
 Subscripts = tuple[int | None, ...]
 _DEEPEST_INDEX = 24
@@ -108,22 +107,11 @@ def unspecified(value: Value, window: Window) -> Part:
 
 
 def signature_of(op: Op, layouts: Layouts) -> Signature:
-    every: Subscripts = tuple(range(op.operands[0].type.rank))
-    if op.family is Family.ELEMENTWISE:
-        return Signature(op, [every] * len(op.operands), every)
-    if op.family is Family.REDUCE:
-        gone = axes_of(op.attrs["axes"], len(every))
-        kept = tuple(None if axis in gone else axis for axis in every if op.attrs["keepdims"] or axis not in gone)
-        return Signature(op, [every], kept)
     if op.family in (Family.GATHER, Family.WRITE):
         return _indexing(op, layouts)
     if op.definition.subscripts:
         *operands, result = op.definition.subscripts(op)
         return Signature(op, operands, result)
-    if "axis" in op.attrs:  # scans and sorts
-        others = iter(every)
-        lines = tuple(None if axis == op.attrs["axis"] else next(others) for axis in every)
-        return Signature(op, [lines], lines)
     return Signature(op, [(None,) * x.type.rank for x in op.operands], (None,) * op.results[0].type.rank)
 
 

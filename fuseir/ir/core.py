@@ -52,6 +52,7 @@ class Trait(Flag):
     PADS = auto()  # a view that surrounds its first operand with its second, by `low` and `high`
     VARIANCE = auto()  # a reduction that follows from the count, the mean and the squares about it
     UNSPECIFIED = auto()  # the elements of its results may be anything, so none is worth keeping
+    BILINEAR = auto()  # linear in each of its two operands
     DIFFERENTIATED_ONCE = auto()  # after one derivative, it is just its first operand
 
 
@@ -90,14 +91,20 @@ class OpDef:
     decompose: Callable[..., Value | None] | None = None
     # (graph, op, cotangent) -> a cotangent or None for each operand.
     vjp: Callable[..., Sequence[Any]] | None = None
+    # (graph, op, *tangents) -> the results' tangents. Only a user's rule has one; for the rest it follows from `vjp`.
+    jvp: Callable[..., Sequence[Value]] | None = None
     # (graph, op, sparse cotangent) -> the operand's, if it can stay sparse; else None.
     sparse_vjp: Callable[..., Any] | None = None
     # (op) -> the operands that a derivative can reach. None means all.
     differentiated: Callable[[Op], Sequence[Value]] | None = None
     # For `i64` results: (op, index, *operands' elements) -> the element there as a size, or None.
     as_size: Callable[..., Size | None] | None = None
-    # Contractions: (op) -> the loop that each axis follows, as in an einsum, for each operand and then the result.
-    subscripts: Callable[[Op], Sequence[tuple[int, ...]]] | None = None
+    # (op) -> the loop that each axis follows, as in an einsum, for each operand and then the result. None is an
+    # axis that is needed whole. Dask's blocks cut these loops, and batching adds one.
+    subscripts: Callable[[Op], Sequence[tuple[int | None, ...]]] | None = None
+    # (lanes, *operands, **attrs) -> the result or results for all lanes, or None to do one lane at a time.
+    # Without it, the rule follows from `subscripts`.
+    batch: Callable[..., Value | Sequence[Value] | None] | None = None
     # Views: (op, index) -> pieces.
     pieces: Callable[[Op, Shape], Sequence[Piece]] | None = None
     # Views whose windows are the same op on a window of the operand: (the window's shape) -> the attrs that change.

@@ -35,6 +35,7 @@ from fuseir.ops.rules import (
     check_kind,
     common_dtype,
     describe_kinds,
+    each_element,
 )
 from fuseir.ops.term import Term
 
@@ -79,6 +80,7 @@ def elementwise(
 
     if formula := by_partials(partials) if partials else cotangents:
         fields["vjp"] = as_vjp(formula)
+    fields["subscripts"] = each_element
     doc = f"{doc} Takes {describe_kinds(accepts)}."
     definition = OpDef(name, Family.ELEMENTWISE, doc, infer, reference, arity, attributes or {}, fold=fold, **fields)
     return definition

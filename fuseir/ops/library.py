@@ -13,14 +13,16 @@ import numpy as np
 
 from fuseir.errors import ShapeError, VerifyError
 from fuseir.ir.attributes import Attribute, Kind
-from fuseir.ir.core import Family, Op, OpDef, Value
+from fuseir.ir.core import Family, Op, OpDef, Trait, Value
 from fuseir.ir.sizes import Size, maximum, product, symbol
 from fuseir.ir.types import DType, TensorType
 from fuseir.ops import control
 from fuseir.ops.builder import OpBuilder
 from fuseir.ops.cotangents import Cotangent, Scattered, indices_along, sum_to, swap_last_axes
+from fuseir.ops.lanes import Batched, Lanes
+from fuseir.ops.routine_batching import batch_routine
 from fuseir.ops.routine_derivatives import routine_vjp
-from fuseir.ops.rules import ANY, BOOLS, INTS, broadcast_shapes, check_axes, check_kind, common_dtype
+from fuseir.ops.rules import ANY, BOOLS, INTS, broadcast_shapes, check_axes, check_kind, common_dtype, each_line
 
 # Up to this many multiplications for each row, a loop costs less than a call to BLAS.
 _TINY_PRODUCT = 16
@@ -99,6 +101,22 @@ def _matmul_subscripts(op: Op) -> list[tuple[int, ...]]:
     return [(*batch, rows, depth), (*batch, depth, columns), (*batch, rows, columns)]
 
 
+def _batch_matmul(lanes: Lanes, a: Batched, b: Batched) -> Value:
+    graph = lanes.graph
+    shape = _matmul_type(*(TensorType(x.value.type.dtype, x.shape) for x in (a, b))).shape
+    if lanes.mask:  # a NaN in a lane that is not active would reach the derivative by a uniform operand
+        a, b = (Batched(lanes, lanes.select(lanes.mask, x.value, 0), True) if x.varies else x for x in (a, b))
+    # Vectors that meet one matrix are the rows of one product.
+    if len(a.shape) == 1 and len(b.shape) <= 2 and not b.varies:
+        return graph.apply("matmul", a.value, b.value)
+    if len(b.shape) == 1 and len(a.shape) <= 2 and not a.varies:
+        return graph.apply("matmul", b.value, graph.transpose(a.value, reversed(range(len(a.shape)))))
+    if len(b.shape) == 1:
+        b = Batched(lanes, graph.reshape(b.value, (*graph.shape(b.value), 1)), b.varies)
+    rank = max(len(a.shape), len(b.shape))
+    return graph.reshape(graph.apply("matmul", a.with_rank(rank), b.with_rank(rank)), (lanes.count, *shape))
+
+
 matmul = OpDef(
     "matmul",
     Family.LIBRARY,
@@ -109,6 +127,8 @@ matmul = OpDef(
     decompose=_decompose_matmul,
     vjp=_matmul_vjp,
     subscripts=_matmul_subscripts,
+    batch=_batch_matmul,
+    traits=Trait.BILINEAR,
     exact=False,
 )
 
@@ -133,6 +153,7 @@ sort = OpDef(
     arity=1,
     attributes={"axis": Attribute(Kind.INT, 0)},
     vjp=_sort_vjp,
+    subscripts=each_line,
 )
 argsort = OpDef(
     "argsort",
@@ -142,6 +163,7 @@ argsort = OpDef(
     reference=np.argsort,
     arity=1,
     attributes={"axis": Attribute(Kind.INT, 0), "stable": Attribute(Kind.BOOL, False)},
+    subscripts=each_line,
 )
 
 
@@ -269,7 +291,7 @@ def _lstsq(*arrays: Any, **options: Any) -> Any:
     return found[0], np.resize(found[1], found[0].shape[1:] or 1), *found[2:]
 
 
-routine = OpDef(
+routine: OpDef = OpDef(
     "routine",
     Family.LIBRARY,
     "Calls a pure NumPy routine such as `linalg.solve` or `fft.rfft`, with `options` as its keyword arguments.",
@@ -283,6 +305,7 @@ routine = OpDef(
     requires=lambda op: [extent for result in op.results for extent in result.shape],
     partial=lambda op: not op.attrs["name"].startswith(_TOTAL),
     vjp=routine_vjp,
+    batch=lambda *args, **attrs: batch_routine(routine, *args, **attrs),
     exact=False,
 )
 

@@ -30,6 +30,17 @@ borrow_gradient = binary(
     cost=0,
 )
 
+with_derivatives = binary(
+    "with_derivatives",
+    "The first operand, with every derivative of the second: a formula for the same function that does not branch.",
+    INEXACT,
+    lambda x, smooth: np.copy(x),
+    decompose=lambda graph, x, smooth: x,
+    partials=lambda x, smooth, y: [None, 1],
+    differentiated=lambda op: op.operands[1:],
+    cost=0,
+)
+
 hide_gradient = elementwise(
     "hide_gradient",
     "The operand. Differentiating it is an error: it marks a `custom_vjp` function that was traced without its rule.",

@@ -24,7 +24,9 @@ from fuseir.ops.cotangents import (
     slice_along,
     zeros_like,
 )
-from fuseir.ops.rules import ANY, NUMBERS, ORDERED, check_axes, check_kind, common_dtype
+from fuseir.ops.lanes import Batched, Lanes
+from fuseir.ops.reductions import identity_of
+from fuseir.ops.rules import ANY, NUMBERS, ORDERED, check_axes, check_kind, common_dtype, each_line
 
 COMBINERS: dict[str, tuple[np.ufunc, str]] = {
     "add": (np.add, ANY),
@@ -52,6 +54,7 @@ def scan(name: str, what: str, combiner: str, vjp: Callable[..., Sequence[Cotang
         arity=1,
         attributes={"axis": Attribute(Kind.INT, 0)},
         vjp=vjp,
+        subscripts=each_line,
         combiner=combiner,
     )
 
@@ -112,6 +115,16 @@ def _update_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Cotangent]:
     return [graph.apply("update", cotangent, zeros_like(graph, part), **op.attrs), part]
 
 
+def _batch_update(lanes: Lanes, x: Batched, part: Batched, starts: Shape, steps: Sequence[int] | None) -> Value:
+    """Like any write, it leaves the lanes that are not active as they were."""
+    if lanes.vary(*starts):
+        return _batch_scatter(lanes, x, part, *views.window_indices(lanes, x, starts, part.shape, steps), combiner="")
+    graph, new, place = lanes.graph, part.stacked, {"starts": (0, *starts), "steps": steps and (1, *steps)}
+    if lanes.mask:
+        new = lanes.select(lanes.mask, new, graph.apply("slice", x.stacked, sizes=graph.shape(new), **place))
+    return graph.apply("update", x.stacked, new, **place)
+
+
 update = OpDef(
     "update",
     Family.WRITE,
@@ -124,6 +137,7 @@ update = OpDef(
     fold=_fold_update,
     traits=Trait.WINDOWED,
     vjp=_update_vjp,
+    batch=_batch_update,
 )
 
 
@@ -204,6 +218,18 @@ def _product_partials(graph: OpBuilder, op: Op) -> tuple[Value, Value]:
     return factors, graph.reshape(graph.apply("mul", before, after), graph.shape(values))
 
 
+def _batch_scatter(lanes: Lanes, x: Batched, values: Batched, *indices: Batched, combiner: str) -> Value:
+    graph, new = lanes.graph, values.stacked
+    places = [lanes.own_lane((lanes.count, *indices[0].shape)), *(index.stacked for index in indices)]
+    if lanes.mask and combiner:
+        dtype = new.type.dtype
+        neutral = -0.0 if combiner == "add" else identity_of(combiner, dtype)
+        new = lanes.select(lanes.mask, new, graph.constant(neutral, dtype))
+    elif lanes.mask:
+        new = lanes.select(lanes.mask, new, graph.apply("gather", x.stacked, *places))
+    return graph.apply("scatter", x.stacked, new, *places, combiner=combiner)
+
+
 scatter = OpDef(
     "scatter",
     Family.WRITE,
@@ -214,4 +240,5 @@ scatter = OpDef(
     attributes={"combiner": Attribute(Kind.STRING, "")},
     requires=lambda op: views.indexed_requires(op.operands[0].shape, op.operands[2:]),
     vjp=_scatter_vjp,
+    batch=_batch_scatter,
 )

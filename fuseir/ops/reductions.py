@@ -55,7 +55,13 @@ def reduction(
 
     attributes = {"axes": Attribute(Kind.INTS, None), "keepdims": Attribute(Kind.BOOL, False), **(extra or {})}
     doc = f"{doc} Takes {describe_kinds(accepts)}."
-    return OpDef(name, Family.REDUCE, doc, infer, on_arrays, 1, attributes, **fields)
+    return OpDef(name, Family.REDUCE, doc, infer, on_arrays, 1, attributes, subscripts=_subscripts, **fields)
+
+
+def _subscripts(op: Op) -> list[tuple[int | None, ...]]:
+    every = tuple(range(op.operands[0].type.rank))
+    gone = axes_of(op.attrs["axes"], len(every))
+    return [every, tuple(None if axis in gone else axis for axis in every if op.attrs["keepdims"] or axis not in gone)]
 
 
 def _not_empty(op: Op) -> list[Size]:

@@ -8,9 +8,12 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from fuseir.ir.core import Op, Value
-from fuseir.ir.sizes import Size, product
+from fuseir.ir.sizes import Size, product, symbol
 from fuseir.ir.types import DType, TensorType, tensor
+from fuseir.ops import control
 from fuseir.ops.builder import OpBuilder
 from fuseir.ops.cotangents import (
     Cotangent,
@@ -104,6 +107,53 @@ def _inv(call: Call, g: Term) -> Cotangents:
 
 def _log_determinant(call: Call, g: Term) -> Cotangents:
     return [call.as_column(call.as_column(g)).op("scale", call.t(call.inverse(call.operands[0])))]
+
+
+def _determinant(call: Call, g: Term) -> Cotangents:
+    """The adjugate is `det(a) * inv(a)`, unless a matrix of the stack is close to singular."""
+    graph, (a,), (det,) = call.graph, call.operands, call.results
+    det = call.as_column(call.as_column(det))
+    inverse = call.inverse(det.eq(0).where(call.below_diagonal(call.shape(a)[-1]).eq(0).cast(a.dtype), a))
+    tolerance, last = math.sqrt(np.finfo(a.dtype.numpy).eps), [len(call.shape(a)) - 2, len(call.shape(a)) - 1]
+    size, inverse_size = (abs(each).op("square").op("reduce_sum", axes=last, keepdims=True) for each in (a, inverse))
+    is_near = (det.eq(0) | (size * inverse_size > tolerance**-2)) & size.op("isfinite")
+    with graph.inside(graph.new_scope()) as scope:
+        shifted = _adjugate_by_shifts(call, is_near.where(a, 0), tolerance)
+        # The product is accurate while it exists. It is its derivative whose terms cancel.
+        mended = det.eq(0).where(shifted, det * inverse).op("with_derivatives", shifted)
+        near = scope.close([is_near.where(mended, det * inverse).value])
+    with graph.inside(graph.new_scope()) as scope:
+        usual = scope.close([(det * inverse).value])
+    (adjugate,) = graph.emit(control.if_, [is_near.op("reduce_any").value], {}, [near, usual])
+    return [call.as_column(call.as_column(g)).op("scale", call.t(graph.term(adjugate)))]
+
+
+def _adjugate_by_shifts(call: Call, a: Term, tolerance: float) -> Term:
+    """For a constant `p` of rank `r`, `adj(a + z * p)` is a polynomial in `z` of degree `r`.
+
+    So `adj(a)` is its mean over `r + 1` roots of unity, whatever `a` is, and each derivative is right too.
+    `p` lifts the singular values that are near zero, so that all those matrices have good inverses.
+    """
+    graph, shape, wide = call.graph, call.shape(a), DType.C128
+    types = [call.type(a), tensor(a.dtype.real, shape[:-1]), call.type(a)]
+    u, values, vt = call.routine("linalg.svd", [a.op("stop_gradient")], types, full_matrices=False)
+    last = {"axes": [len(shape) - 2], "keepdims": True}
+    is_small = values <= tolerance * values.op("reduce_max", **last)
+    least = is_small.where(math.inf, values).op("reduce_min", **last)
+    lift = is_small.where(least.op("isinf").where(1, 2 * least), 0)
+    p = call.dot(u * call.as_row(lift.cast(a.dtype)), vt).cast(wide)
+    rank = is_small.cast(DType.I64).op("reduce_sum", **last).op("reduce_max")
+    graph.emit(control.bind, [(rank + 1).value], {"name": (points := graph.fresh_symbol("points"))})
+    attrs = {"index": graph.fresh_symbol("point"), "stop": symbol(points)}
+    count = (rank + 1).cast(wide)
+    with graph.inside(graph.new_scope(control.for_, **attrs)) as scope:
+        total = graph.term(scope.add_param(tensor(wide, shape)))
+        turn = graph.term(graph.size(symbol(str(attrs["index"])))).cast(wide) / count
+        moved = a.cast(wide) + (turn * (2j * math.pi)).op("exp") * p
+        (det,) = call.routine("linalg.det", [moved], [tensor(wide, shape[:-2])])
+        body = scope.close([(total + call.as_column(call.as_column(det)) * call.inverse(moved)).value])
+    (found,) = graph.emit(control.for_, [graph.full(shape, 0, wide)], attrs, [body])
+    return (graph.term(found) / count).cast(a.dtype)
 
 
 def _one_triangle(call: Call, by_symmetric: Term) -> Cotangents:
@@ -271,7 +321,7 @@ def _interp(call: Call, g: Term) -> Cotangents:
 _ANY_NUMBERS: dict[str, Callable[..., Cotangents]] = {
     "linalg.solve": _solve,
     "linalg.inv": _inv,
-    "linalg.det": lambda call, g: _log_determinant(call, g * call.results[0]),
+    "linalg.det": _determinant,
 }
 _REAL_NUMBERS: dict[str, Callable[..., Cotangents]] = {
     "linalg.slogdet": lambda call, by_sign, g: _log_determinant(call, g),

@@ -1,10 +1,11 @@
-"""Pieces that several type rules share. Their messages follow the op's name."""
+"""Pieces that several ops' rules share. Their messages follow the op's name."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from fuseir.errors import DTypeError, ShapeError
+from fuseir.ir.core import Op
 from fuseir.ir.sizes import ONE, Shape
 from fuseir.ir.types import DType, TensorType
 
@@ -54,3 +55,14 @@ def broadcast_shapes(a: Shape, b: Shape) -> Shape | None:
     if any(x != y and x != 1 and y != 1 for x, y in pairs):
         return None
     return tuple(y if x == 1 else x for x, y in pairs)
+
+
+def each_element(op: Op) -> list[tuple[int, ...]]:
+    """The `subscripts` of an elementwise op."""
+    return [tuple(range(op.result.type.rank))] * (len(op.operands) + 1)
+
+
+def each_line(op: Op) -> list[tuple[int | None, ...]]:
+    """The `subscripts` of an op that works along `axis`, as a scan or a sort does."""
+    along = op.attrs["axis"]
+    return [tuple(None if axis == along else axis - (axis > along) for axis in range(op.result.type.rank))] * 2

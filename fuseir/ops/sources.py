@@ -39,6 +39,7 @@ size = OpDef(
     arity=0,
     attributes={"value": Attribute(Kind.SIZE)},
     fold=_fold_size,
+    batch=lambda lanes, value: lanes.size(value).value,
     as_size=lambda op, index: op.attrs["value"],
     cost=0,
 )

@@ -27,6 +27,7 @@ from fuseir.ops.cotangents import (
     sum_to,
     zeros_like,
 )
+from fuseir.ops.lanes import Batched, Lanes, with_leading_loop
 from fuseir.ops.rules import broadcast_shapes, check_axes, check_per_axis, check_scalar, common_dtype
 
 _LONGEST_UNROLLED_WINDOW = 9
@@ -69,6 +70,7 @@ broadcast = OpDef(
     traits=Trait.STRETCHES,
     fold=_fold_broadcast,
     vjp=lambda graph, op, cotangent: [sum_to(graph, cotangent, graph.shape(op.operands[0]))],
+    batch=lambda lanes, x, shape: lanes.graph.broadcast(x.with_rank(len(shape)), (lanes.count, *shape)),
     pieces=_broadcast_pieces,
     resized=lambda shape: {"shape": shape},
     cost=0,
@@ -154,6 +156,7 @@ reshape = OpDef(
     fold=_fold_reshape,
     vjp=lambda graph, op, cotangent: [graph.reshape(cotangent, graph.shape(op.operands[0]))],
     sparse_vjp=_reshape_sparse_vjp,
+    batch=lambda lanes, x, shape: lanes.graph.reshape(x.value, (lanes.count, *shape)),
     pieces=lambda op, index: [Piece(0, reshaped_index(op.operands[0].shape, op.result.shape, index))],
     cost=0,
 )
@@ -195,6 +198,7 @@ transpose = OpDef(
     fold=_fold_transpose,
     vjp=lambda graph, op, cotangent: [graph.transpose(cotangent, inverse_permutation(op.attrs["axes"]))],
     sparse_vjp=_transpose_sparse_vjp,
+    batch=lambda lanes, x, axes: lanes.graph.transpose(x.value, [0, *(axis + 1 for axis in axes)]),
     pieces=lambda op, index: [Piece(0, tuple(index[op.attrs["axes"].index(axis)] for axis in range(len(index))))],
     resized=lambda shape: {},
     cost=0,
@@ -272,6 +276,21 @@ def _scattered_in_source(graph: OpBuilder, view: Op, term: Scattered) -> Scatter
     return Scattered(term.values, tuple(indices))
 
 
+def window_indices(lanes: Lanes, x: Batched, starts: Shape, sizes: Shape, steps: Sequence[int] | None) -> list[Batched]:
+    """A window whose place varies, as the indices of a gather or scatter. Its last axes need none if they are whole."""
+    steps = steps_of(steps, len(sizes))
+    cut = next(at for at in range(1, len(sizes) + 1) if is_whole(x.shape[at:], starts[at:], sizes[at:], steps[at:]))
+    return [Batched(lanes, lanes.positions(starts[axis], steps[axis], sizes[:cut], axis), True) for axis in range(cut)]
+
+
+def _batch_slice(lanes: Lanes, x: Batched, starts: Shape, sizes: Shape, steps: Sequence[int] | None) -> Value:
+    if lanes.vary(*starts):
+        return batch_gather(lanes, x, *window_indices(lanes, x, starts, sizes, steps))
+    return lanes.graph.apply(
+        "slice", x.value, starts=(0, *starts), sizes=(lanes.count, *sizes), steps=steps and (1, *steps)
+    )
+
+
 slice_ = OpDef(
     "slice",
     Family.VIEW,
@@ -285,6 +304,7 @@ slice_ = OpDef(
     traits=Trait.WINDOWED,
     vjp=_slice_vjp,
     sparse_vjp=_slice_sparse_vjp,
+    batch=_batch_slice,
     pieces=lambda op, index: [Piece(0, window_position(op, index))],
     cost=0,
 )
@@ -324,7 +344,7 @@ def _windows_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Cotangent]:
     return [graph.transpose(total, inverse_permutation(order))]
 
 
-windows = OpDef(
+windows: OpDef = OpDef(
     "windows",
     Family.VIEW,
     "Every run of `length` elements along `axis`, on a new last axis, as `sliding_window_view` gives them.",
@@ -334,6 +354,7 @@ windows = OpDef(
     attributes={"axis": Attribute(Kind.INT), "length": Attribute(Kind.SIZE)},
     requires=lambda op: [op.attrs["length"], op.result.shape[op.attrs["axis"]] - 1],
     vjp=_windows_vjp,
+    batch=lambda lanes, x, **attrs: with_leading_loop(windows, [x], attrs),
     pieces=_windows_pieces,
     resized=lambda shape: {"length": shape[-1]},
     cost=0,
@@ -371,6 +392,26 @@ def _pad_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Cotangent]:
     ]
 
 
+def _batch_pad(lanes: Lanes, x: Batched, fill: Batched, low: Shape, high: Shape) -> Value:
+    graph, rank = lanes.graph, len(low)
+    if not (fill.varies or lanes.vary(*low, *high)):
+        return graph.apply("pad", x.value, fill.value, low=(0, *low), high=(0, *high))
+    shape = tuple(a + extent + b for a, extent, b in zip(low, x.shape, high, strict=True))
+    padded = [axis for axis in range(rank) if low[axis] != 0 or high[axis] != 0]
+    places = [graph.term(lanes.positions(-low[axis], 1, shape, axis)) for axis in range(rank)]
+    moved = x.with_rank(rank)
+    if any(x.shape[axis] != 1 for axis in padded):
+        # One more element on each axis leaves something to gather from an empty tensor.
+        source = graph.apply("pad", x.stacked, 0, low=[0] * (rank + 1), high=[0, *[1] * rank])
+        moved = batch_gather(
+            lanes, Batched(lanes, source, True), *(Batched(lanes, each.value, True) for each in places)
+        )
+    for axis in padded:
+        is_inside = (places[axis] >= 0) & (places[axis] < lanes.size(x.shape[axis]))
+        moved = graph.apply("where", is_inside.value, moved, fill.with_rank(rank))
+    return graph.broadcast(moved, (lanes.count, *shape))
+
+
 pad = OpDef(
     "pad",
     Family.VIEW,
@@ -383,6 +424,7 @@ pad = OpDef(
     fold=lambda graph, x, fill, low, high: x if all(width == 0 for width in low + high) else None,
     traits=Trait.PADS,
     vjp=_pad_vjp,
+    batch=_batch_pad,
     pieces=_pad_pieces,
     cost=0,
 )
@@ -419,7 +461,7 @@ def _concatenate_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Cotange
     return [slice_along(graph, cotangent, axis, start, length) for start, length in zip(starts, lengths, strict=True)]
 
 
-concatenate = OpDef(
+concatenate: OpDef = OpDef(
     "concatenate",
     Family.VIEW,
     "Joins its operands along `axis`.",
@@ -429,6 +471,7 @@ concatenate = OpDef(
     fold=lambda graph, *parts, axis: parts[0] if len(parts) == 1 else None,
     traits=Trait.JOINS,
     vjp=_concatenate_vjp,
+    batch=lambda lanes, *parts, **attrs: with_leading_loop(concatenate, parts, attrs),
     pieces=_concatenate_pieces,
     cost=0,
 )
@@ -462,6 +505,11 @@ def _gather_type(*operands: TensorType) -> TensorType:
     return TensorType(operands[0].dtype, indexed_shape(operands[0], operands[1:]))
 
 
+def batch_gather(lanes: Lanes, x: Batched, *indices: Batched) -> Value:
+    own = [lanes.own_lane((lanes.count, *indices[0].shape))] if x.varies else []
+    return lanes.graph.apply("gather", x.value, *own, *(index.stacked for index in indices))
+
+
 gather = OpDef(
     "gather",
     Family.GATHER,
@@ -470,5 +518,6 @@ gather = OpDef(
     reference=lambda x, *indices: x[clamped(x, indices)],
     requires=lambda op: indexed_requires(op.operands[0].shape, op.operands[1:]),
     vjp=lambda graph, op, cotangent: [Scattered(cotangent, op.operands[1:]), *[None] * (len(op.operands) - 1)],
+    batch=batch_gather,
     cost=6,
 )

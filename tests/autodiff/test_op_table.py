@@ -111,7 +111,7 @@ CALLS = {
     ],
 }
 # Their derivatives are not what differences give, by design; or they have regions or effects. Other files test them.
-ELSEWHERE = {"stop_gradient", "borrow_gradient", "hide_gradient", "commit"}
+ELSEWHERE = {"stop_gradient", "borrow_gradient", "with_derivatives", "hide_gradient", "commit"}
 # The writes through a view are made by the compiler, after differentiation.
 NO_DERIVATIVE = {"positions", "isin", "bitcast", "update_view", "scatter_view"}
 # The first two give integers, and `jit` writes the next three in other ops.

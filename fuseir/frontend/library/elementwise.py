@@ -14,7 +14,7 @@ from fuseir.frontend.arrays.views import Part
 from fuseir.frontend.library import indexing
 from fuseir.frontend.library.formulas import NUMPY
 from fuseir.frontend.library.shapes import cycled
-from fuseir.frontend.library.table import Table, deliver, integer, promoted, traceable
+from fuseir.frontend.library.table import Table, deliver, integer, promoted, traceable, with_derivatives
 from fuseir.frontend.library.ufuncs import elementwise, mask_for
 from fuseir.ir.types import DType
 from fuseir.ops.term import Term
@@ -193,8 +193,12 @@ def _isreal(trace: Trace, x: Any) -> Any:
 @table("sinc")
 def _sinc(trace: Trace, x: Any) -> Any:
     angle = math.pi * numpy_operand(trace, x)
-    angle = where(trace, angle, angle, float(np.finfo(angle.dtype).eps))
-    return np.sin(angle) / angle
+    nonzero = where(trace, angle, angle, float(np.finfo(angle.dtype).eps))
+    quotient, series = np.sin(nonzero) / nonzero, 1
+    # Near zero, the terms of the quotient's derivatives cancel. Taylor's series has no such loss.
+    for k in range(18, 0, -2):
+        series = 1 - series * (angle * angle) / (k * (k + 1))
+    return with_derivatives(quotient, where(trace, abs(angle) < 0.5, series, quotient))
 
 
 def _is_infinity(sign: int, trace: Trace, x: Any, out: Any = None) -> Any:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, cast
 
 import numpy as np
 
 from fuseir.ir.types import DType
-from fuseir.ops import control
+from fuseir.ops import control, elementwise, views
 from fuseir.ops.graph import Graph
 from fuseir.ops.term import Term
 
@@ -79,12 +80,14 @@ def _heaviside(x: Term, at_zero: Term) -> Term:
 
 def _modf(x: Term) -> tuple[Term, Term]:
     whole = x.op("trunc")
-    return x.op("isinf").where(0, x - whole).op("copysign", x), whole
+    fraction = x.op("isinf").where(0, x - whole)
+    return fraction.op("copysign", x).op("with_derivatives", fraction), whole
 
 
 def _logaddexp2(x: Term, y: Term) -> Term:
     larger = x.op("maximum", y)
-    return x.eq(y).where(x + 1, larger + (-abs(x - y)).op("exp2").op("log1p") * (1 / math.log(2)))
+    found = x.eq(y).where(x + 1, larger + (-abs(x - y)).op("exp2").op("log1p") * (1 / math.log(2)))
+    return found.op("with_derivatives", (x * math.log(2)).op("logaddexp", y * math.log(2)) * (1 / math.log(2)))
 
 
 def _power_of_two(exponent: Term) -> Term:
@@ -104,13 +107,14 @@ def _ldexp(x: Term, exponent: Term) -> Term:
 
 
 def _frexp(x: Term) -> tuple[Term, Term]:
-    wide = x.cast(DType.F64)
+    wide = x.op("stop_gradient").cast(DType.F64)
     tiny = abs(wide) < 2.0**-1022
     bits = tiny.where(wide * 2.0**54, wide).bitcast(DType.I64)
     exponent = ((bits >> 52) & 0x7FF) - tiny.where(bits.like(1076), 1022)
     fraction = ((bits & ~(0x7FF << 52)) | (1022 << 52)).bitcast(DType.F64).cast(x.dtype)
     is_usual = x.op("isfinite") & x.ne(0)
-    return is_usual.where(fraction, x), is_usual.where(exponent, 0).cast(DType.I32)
+    exponent = is_usual.where(exponent, 0)
+    return is_usual.where(fraction, x).op("with_derivatives", _ldexp(x, -exponent)), exponent.cast(DType.I32)
 
 
 def _nextafter(x: Term, towards: Term) -> Term:
@@ -118,9 +122,10 @@ def _nextafter(x: Term, towards: Term) -> Term:
     moved = (towards > x).eq(x > 0).where(bits + 1, bits - 1).bitcast(x.dtype)
     smallest = x.like(float(np.finfo(x.dtype.numpy).smallest_subnormal)).op("copysign", towards)
     at_rest = x if x.dtype is DType.F16 else towards
-    return (x.op("isnan") | towards.op("isnan")).where(
+    found = (x.op("isnan") | towards.op("isnan")).where(
         x + towards, x.eq(towards).where(at_rest, x.eq(0).where(smallest, moved))
     )
+    return found.op("with_derivatives", x)
 
 
 def _spacing(x: Term) -> Term:
@@ -179,7 +184,21 @@ def _huber(delta: Term, r: Term) -> Term:
 
 
 def _x_times(name: str) -> Formula:
-    return _in_double(lambda x, y: (x.eq(0) & ~y.op("isnan")).where(0, x * y.op(name)))
+    def formula(x: Term, y: Term) -> Term:
+        product = x * y.op(name)
+        return (x.eq(0) & ~y.op("isnan")).where(0, product).op("with_derivatives", product)
+
+    return _in_double(formula)
+
+
+def _square(x: Term) -> Term:
+    """`abs(z) ** 2` is smooth at zero, though `abs` is not."""
+    square, magnitude = x.op("square"), views.made_by(x.value, elementwise.abs_)
+    if not magnitude or x.dtype.kind != "f":
+        return square
+    z = cast(Graph, x.emitter).term(magnitude.operands[0])
+    parts = [z.op("real"), z.op("imag")] if z.dtype.kind == "c" else [z]
+    return square.op("with_derivatives", reduce(Term.__add__, (part.op("square") for part in parts)))
 
 
 def literal_power(x: Term, exponent: Any, as_scalar: bool = False) -> Term | None:
@@ -187,7 +206,7 @@ def literal_power(x: Term, exponent: Any, as_scalar: bool = False) -> Term | Non
     if exponent is None or isinstance(exponent, complex):
         return None
     if exponent == 2:
-        return x.op("square")
+        return _square(x)
     if x.dtype.kind in "iu":
         return None
     if exponent == 0.5:
@@ -209,8 +228,7 @@ _RENAMED = {
     "arcsinh": "asinh", "arccosh": "acosh", "arctanh": "atanh",
 }  # fmt: skip
 _SAME_NAME = (
-    "fmod sign square sqrt fmax fmin copysign signbit cbrt hypot exp exp2 expm1 log log1p logaddexp "
-    "sin cos sinh cosh tanh"
+    "fmod sign sqrt fmax fmin copysign signbit cbrt hypot exp exp2 expm1 log log1p logaddexp sin cos sinh cosh tanh"
 )
 
 NUMPY: dict[str, Formula] = {
@@ -227,6 +245,7 @@ NUMPY: dict[str, Formula] = {
     "isnan": _by_kind(_op("isnan"), biu=_always(False)),
     "isinf": _by_kind(_op("isinf"), biu=_always(False)),
     "isfinite": _by_kind(_op("isfinite"), biu=_always(True)),
+    "square": _square,
     "positive": _same,
     "conjugate": _by_kind(_same, c=_op("conj")),
     "reciprocal": _by_kind(lambda x: literal_power(x, -1), iu=_reciprocal_of_integer),

@@ -214,3 +214,9 @@ def deliver(trace: Trace, result: Any, out: Any, casting: Any = "unsafe") -> Any
         trace.unsupported("an `out` with other axes than the result")
     out.write(trace.conform(result.value_as(out.element), out.dims, "`out` has the wrong shape"))
     return out
+
+
+def with_derivatives(result: Any, smooth: Any) -> Any:
+    """`result`, differentiated as `smooth` is: a formula for the same function that does not branch."""
+    trace = Trace.of(result)
+    return trace.like(result, trace.graph.apply("with_derivatives", result.value, smooth.value))

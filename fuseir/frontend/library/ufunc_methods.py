@@ -13,7 +13,7 @@ from fuseir.frontend.library import indexing, reductions
 from fuseir.frontend.library.creation import counted
 from fuseir.frontend.library.elementwise import numpy_operand
 from fuseir.frontend.library.shapes import stretched
-from fuseir.frontend.library.table import Table, axis_of, deliver, promoted
+from fuseir.frontend.library.table import Table, axis_of, deliver, promoted, with_derivatives
 from fuseir.frontend.library.ufuncs import apply_ufunc, loop_types
 from fuseir.ir.sizes import Size, product
 from fuseir.ir.types import DType
@@ -101,13 +101,16 @@ def _reduce(
 
 def log_sum_exp(x: Any, axis: Any, keepdims: Any) -> Any:
     top = x.max(axis, keepdims=True, initial=-math.inf)
-    shift = np.where(np.isfinite(top), top, 0)
+    shift: Any = np.where(np.isfinite(top), top, 0)
     # The largest terms are counted apart, so that what the others add is not lost.
     is_top = x == top
     count = np.maximum(is_top.sum(axis, keepdims=True).astype(x.dtype), 1)
     rest = np.where(is_top, 0, np.exp(x - shift)).sum(axis, keepdims=True)
-    smooth = np.log1p(rest / count) + np.log(count) + top
-    return smooth if keepdims else smooth.squeeze(axis)[()]
+    total = np.log1p(rest / count) + np.log(count) + top
+    trace = Trace.of(x)
+    shift = trace.like(shift, trace.graph.apply("stop_gradient", shift.value))
+    total = with_derivatives(total, np.log(np.exp(x - shift).sum(axis, keepdims=True)) + shift)
+    return total if keepdims else total.squeeze(axis)[()]
 
 
 @table("ufunc.accumulate")
