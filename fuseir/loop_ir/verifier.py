@@ -84,6 +84,8 @@ def _check_loop(loop: ir.Loop, symbols: Set[str], filled: set[Buffer]) -> None:
     _check_bound([loop.start, loop.stop], symbols, f"the loop over {loop.var}")
     if loop.widths != (1,) and not loop.is_innermost:
         raise VerifyError(f"the vector loop over {loop.var} holds another loop")
+    if loop.trips == 0:  # it reads nothing
+        filled = filled.union(ir.buffers_in(loop.body))
     if loop.ordered:  # a trip may read what the one before it stored
         filled.update(item.buffer for item in ir.walk(loop.body) if isinstance(item, ir.Store) and not item.combiner)
     filled.difference_update(loop.private)
