@@ -179,7 +179,7 @@ def check(case):
         if case.prelude and not (expected.is_bounded and is_exact):
             break  # the two sets of globals may differ from here on
     del linecache.cache[file]
-    return compared if compiled.cache_info().compiles else 0
+    return compared if compiled.shared.programs else 0
 
 
 def _raise_alike(found, expected, is_exact, call):

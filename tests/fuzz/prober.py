@@ -1,10 +1,13 @@
 """Checks cases out of harm's way."""
 
+import gc
 import multiprocessing
 from contextlib import ExitStack
 from unittest import mock
 
+from fuseir.errors import VerifyError
 from fuseir.ir.convention import Convention
+from fuseir.loop_ir.verifier import verify
 from fuseir.pipeline import Compilation
 from fuseir.runtime import blas, cache, entry, host, objects
 from tests.fuzz import numpy_oracle, oracle
@@ -54,14 +57,35 @@ class Prober:
         return oracle.Finding(kind, f"exit code {self.close()}")
 
 
+def _cache_in_memory():
+    """Variants and segments often share code. The key knows nothing of the patches, so none may go to disk."""
+    payloads = {}
+    return mock.patch.multiple(
+        cache, load=lambda key: payloads.get(tuple(key)), store=lambda key, data: payloads.update({tuple(key): data})
+    )
+
+
+def _verifying_once():
+    image = Compilation.image
+
+    def verified_image(compilation):
+        try:
+            verify(compilation.program)
+        except VerifyError as error:
+            raise AssertionError(f"after the last pass: {error}") from error
+        return image(compilation)
+
+    return mock.patch.object(Compilation, "image", verified_image)
+
+
 def _serve(pipe, parents_end, patches, each_pass):
     parents_end.close()  # or this process would outlive a parent that is killed
-    Compilation.verifies = True
+    Compilation.verifies = each_pass
     blas.products()
     entry.load(objects.compile_object(_NOTHING, host.host_target()), Convention((), ()), fail=None, library=None)
-    # The runtime is in place. No program comes twice, and the cache's key knows nothing of the patches.
-    with mock.patch.multiple(cache, load=lambda _: None, store=lambda *_: None), ExitStack() as stack:
-        for patch in patches:
+    gc.freeze()
+    with ExitStack() as stack:
+        for patch in (_cache_in_memory, *patches, *[_verifying_once] * (not each_pass)):
             stack.enter_context(patch())
         while True:
             try:
