@@ -62,7 +62,7 @@ class Merger:
         for value in (x for each in values for x in (each.options.values() if type(each) is Choice else [each])):
             members = next((members for members in classes if self._alike(members[0], value)), None)
             classes.append([value]) if members is None else members.append(value)
-        if len(classes) == 1:
+        if len(classes) == 1 and not any(type(each) is Choice for each in values):
             return self._join(classes[0])
         if sum(members[0] is not UNBOUND for members in classes) > self.variety:
             raise IrregularError(f"it is {' or '.join(self._describe(members[0]) for members in classes[:3])}")
