@@ -35,10 +35,12 @@ def _split(loop: Loop, facts: Facts, copies: int) -> list[Item]:
     )
     borders = borders if len(borders) <= min(_MOST_BORDERS, copies - 1) else []
     segments: list[Item] = []
-    start, var = loop.start, symbol(loop.var)
+    start, var, is_kept = loop.start, symbol(loop.var), False
     for passed, end in enumerate([*borders, loop.stop]):
         stop = facts.simplify(minimum(loop.stop, end))
-        if not facts.proves(start - stop):
+        # One segment stays even of a loop that never runs, or what reads its stores would have no writer.
+        if not facts.proves(start - stop) or (passed == len(borders) and not is_kept):
+            is_kept = True
             inside = facts.child()
             inside.declare(loop.var, loop.start, loop.stop - 1)
             for condition in (*(var - border for border in borders[:passed]), end - 1 - var):
