@@ -18,7 +18,7 @@ from fuseir.passes.simplify import simplify
 def run_interpreted(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     function = as_function(fn)
     signature = entry.Signature(function)
-    outcome = capture(function, signature.bind(*args, **kwargs))
+    outcome = capture(function, signature.bind(*args, **kwargs), can_replay=False)
     if isinstance(outcome, Failure):
         raise outcome.error
     traced = outcome.traced

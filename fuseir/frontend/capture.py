@@ -13,6 +13,7 @@ import numpy as np
 from fuseir.errors import FuseIRError, Location, UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import DynamicValueError, Retrace, Trace, Traced
+from fuseir.frontend.arrays.parameters import LazyArray
 from fuseir.frontend.evaluator.evaluator import Evaluator
 from fuseir.frontend.evaluator.waiting import waiting_loop
 from fuseir.frontend.model import namespaces
@@ -71,6 +72,7 @@ def capture(
     refusal: UnsupportedError | None = None,
     is_part: bool = False,
     budget: Budget | None = None,
+    can_replay: bool = True,
 ) -> Capture | Failure:
     """`arguments` has a value for each of the function's parameters. Nothing is run, and nothing is changed.
 
@@ -79,7 +81,7 @@ def capture(
     `is_part` says that Python code goes on with the results, and may write through one what it reads through another.
     """
     shared: Any = ()
-    precautions, tried, failures = Precautions(), [], []
+    precautions, tried, failures = Precautions(splits_empty_lists=not can_replay), [], []
     inexact: Capture | None = None  # its results may have another memory order than NumPy's
     with np.errstate(all="ignore"):
         while True:
@@ -115,6 +117,8 @@ def _returns_a_matrix(found: Capture) -> bool:
 
 def _remedies(ev: Evaluator, error: Exception) -> Iterator[Precautions]:
     taken = ev.precautions
+    if taken.splits_empty_lists:
+        yield replace(taken, splits_empty_lists=False)
     if isinstance(error, SpentIteratorError):
         yield replace(taken, tracked_iterators=taken.tracked_iterators | {error.location})
     if isinstance(error, (ZeroTripError, LostViewError, IrregularError)) and ev.identities.depends_on_zero_trips:
@@ -166,11 +170,18 @@ def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: Gu
         results.recipe,
         results.stores_to,
         recovery,
-        waiting_loop(ev) or recovery.objection or results.copied_items(),
+        waiting_loop(ev) or recovery.objection or results.copied_items() or _replay_in_a_task(ev),
         ev.meter.building,
         ev.capacities.retrier(),
         lambda: ev.trace.guarded(ev.graph.finish(traced.function.name, [x.value for x in plain_results(ev, result)])),
     )
+
+
+def _replay_in_a_task(ev: Evaluator) -> UnsupportedError | None:
+    """Dask runs the code after the call has returned, when it is too late for a replay."""
+    if ev.state.needs_an_item and any(type(real) is LazyArray for _, real in ev.outside.leaves):
+        return UnsupportedError("cannot partition an array of a list that may be empty", ev.state.needs_an_item)
+    return None
 
 
 def as_unsupported(error: BaseException) -> UnsupportedError:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-import math
+import importlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
@@ -254,7 +254,7 @@ _PLAIN = (
 _MATH = "comb factorial fsum gamma lcm ldexp lgamma perm remainder"
 ROUTINES = frozenset(
     prefix + name
-    for prefix, names in {"linalg.": _LINALG, "fft.": _FFT, "math.": _MATH, "": _PLAIN}.items()
+    for prefix, names in {"linalg.": _LINALG, "fft.": _FFT, "math.": _MATH, "operator.": "truediv", "": _PLAIN}.items()
     for name in names.split()
 )
 # These give a result for any values. The rest may raise, as for a singular matrix.
@@ -274,8 +274,9 @@ def _routine_type(
 
 
 def _bound_routine(name: str, options: str) -> Callable[..., Any]:
-    if name.startswith("math."):
-        return partial(_call_math, getattr(math, name.removeprefix("math.")))
+    module, _, member = name.partition(".")
+    if module in ("math", "operator"):
+        return partial(_call_math, getattr(importlib.import_module(module), member))
     function, keywords = _lstsq if name == "linalg.lstsq" else attrgetter(name)(np), ast.literal_eval(options)
     return partial(function, **keywords) if keywords else function
 

@@ -125,6 +125,7 @@ ROUTINES_WITHOUT_DERIVATIVE = {
     "linalg.cond",
     "linalg.lstsq",
     "linalg.matrix_rank",
+    "operator.truediv",
     *(f"math.{name}" for name in ("comb", "factorial", "fsum", "gamma", "lcm", "ldexp", "lgamma", "perm", "remainder")),
 }
 

@@ -59,6 +59,7 @@ class Recorder(SizeGuards, ABC):
         self._buffers = 0
         self.has_merged_orders = False  # then any array made since may have another memory order than NumPy's
         self.has_derivatives = False
+        self.has_huge_ints = False  # a region hands back one such as `sys.maxsize`, which a small step may overflow
         # Called before a buffer's contents are read, before they are written, and from `Array.presumes_view`.
         self.on_read: Callable[[Buffer], None] = lambda buffer: None
         self.on_write: Callable[[Buffer], None] = lambda buffer: None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -11,8 +12,9 @@ from fuseir.frontend.arrays import Number, Trace
 from fuseir.frontend.library.formulas import literal_power
 from fuseir.frontend.library.limits import COMPLEX_BASE, FLOAT_BASE, TOO_LARGE
 from fuseir.ir.core import Value
-from fuseir.ir.sizes import Compound, Size, symbol
-from fuseir.ir.types import DType
+from fuseir.ir.sizes import Compound, Monomial, Size, product, symbol
+from fuseir.ir.types import DType, TensorType
+from fuseir.ops import library
 from fuseir.ops.term import Term
 
 _OPS = {
@@ -50,7 +52,7 @@ def python_operator(trace: Trace, function: Callable[..., Any], *operands: Numbe
     if dtype is DType.I64:
         if (symbolic := _on_sizes(trace, name, *operands)) is not None:
             return symbolic
-        if any(literal and not _LEAST_INT <= literal < 2**63 for literal in literals) and name != "truediv":
+        if not all(map(_fits_64_bits, literals)) and name != "truediv":
             if name in _COMPARISONS:
                 return function(*(literal or 0 for literal in literals))
             raise trace.error("OverflowError", TOO_LARGE)
@@ -60,12 +62,19 @@ def python_operator(trace: Trace, function: Callable[..., Any], *operands: Numbe
         return _power(trace, operands[0], operands[1], dtype)
     if name in ("truediv", "floordiv", "mod"):
         _ensure_nonzero(trace, operands[1])
-        dtype = DType.F64 if name == "truediv" and dtype is DType.I64 else dtype
+    if name == "truediv" and dtype is DType.I64:
+        if all(map(_fits_64_bits, literals)) and any(_is_seen_to_round(trace, x) for x in operands):
+            return _divided_by_python(trace, *operands)
+        dtype = DType.F64
     terms = [trace.graph.term(x.value_as(dtype)) for x in operands]
     if dtype is DType.I64 and name in _ON_INTS:
         return Number(trace, _ON_INTS[name](trace, *terms).value)
     result = terms[0].op(_OPS[name], terms[1]) if name in _OPS else terms[0] if name == "pos" else function(*terms)
     return Number(trace, result.value)
+
+
+def _fits_64_bits(literal: int | None) -> bool:
+    return literal is None or _LEAST_INT <= literal < 2**63
 
 
 def _ensure_nonzero(trace: Trace, divisor: Number) -> None:
@@ -85,6 +94,23 @@ def _is_exact_as_float(trace: Trace, x: Number) -> bool:
     if x.literal is not None:
         return bool(abs(x.literal) <= _EXACT_AS_FLOAT)
     return (symbolic := x.symbolic) is not None and all(trace.decide(_EXACT_AS_FLOAT + symbolic * s) for s in (1, -1))
+
+
+def _is_seen_to_round(trace: Trace, x: Number) -> bool:
+    """Whether a float cannot hold the int, as far as that is known on entry."""
+    if x.literal is not None:
+        return bool(x.literal != float(x.literal))
+    if (symbolic := x.symbolic) is not None:
+        return any(trace.decide(_EXACT_AS_FLOAT + symbolic * sign) is False for sign in (1, -1))
+    if x.element is not DType.I64 or not (static := trace.static(x.value)) or not static.on_entry:
+        return False
+    return not trace.suppose((abs(trace.graph.term(x.value).cast(DType.F64)) < _EXACT_AS_FLOAT).value)
+
+
+def _divided_by_python(trace: Trace, *operands: Number) -> Number:
+    """It rounds only the quotient."""
+    attrs = {"name": "operator.truediv", "results": [TensorType(DType.F64)]}
+    return Number(trace, trace.graph.emit(library.routine, [x.value_as(DType.I64) for x in operands], attrs)[0])
 
 
 def _compared_exactly(trace: Trace, name: str, first: Number, second: Number) -> Number:
@@ -160,14 +186,33 @@ def _cannot_overflow(trace: Trace, expression: Size) -> bool:
     bits = (63 - weight.bit_length()) // degree
     if bits < 2:
         return False
-    # Extents, and products of different ones, count things that are in memory.
+    # Extents count things that are in memory.
     counts_memory = weight < 2**16 and all(len(set(monomial)) == len(monomial) for monomial in expression.terms)
     limit = 2 ** min(bits, 40)
     for name in sorted(expression.symbols):
         is_extent = name not in trace.entry_symbols and name not in trace.loops
         if not (is_extent and counts_memory) and not all(trace.decide(limit + symbol(name) * sign) for sign in (1, -1)):
             return False
+    return not counts_memory or all(_extents_fit(trace, monomial, weight) for monomial in expression.terms)
+
+
+def _extents_fit(trace: Trace, monomial: Monomial, weight: int) -> bool:
+    """The product of one array's extents is its size. That of several arrays' is checked, in floats."""
+    others = trace.entry_symbols.keys() | trace.loops.keys()
+    extents = [extent for atom in monomial if (extent := Size({(atom,): 1})).symbols.isdisjoint(others)]
+    if len(extents) < 2 or _are_of_one_input(trace, extents):
+        return True
+    most = 2**62 // weight
+    if (hint := trace.hint(product(extents))) is not None and abs(hint) >= most // 2:
+        return False
+    factors = (trace.graph.term(trace.graph.size(extent)).cast(DType.F64) for extent in extents)
+    _fits(trace, abs(functools.reduce(operator.mul, factors)) < float(most))
     return True
+
+
+def _are_of_one_input(trace: Trace, extents: list[Size]) -> bool:
+    shapes = ([*map(trace.graph.normal, param.shape)] for param in trace.graph.scopes[0].params if param.shape[1:])
+    return any(all(extent in shape for extent in extents) for shape in shapes)
 
 
 # Ints as values
@@ -182,7 +227,11 @@ def _is_small(trace: Trace, *terms: Term) -> bool:
     known = [trace.graph.scalar_constant(term.value) for term in terms]
     is_input = all(trace.static(term.value) for term in terms)
     is_step = any(each is not None and abs(int(each)) <= _SMALL_STEP for each in known)
-    return is_step and not is_input and not any(_is_read_from_memory(term.value) for term in terms)
+    return (
+        is_step
+        and not (is_input or trace.has_huge_ints)
+        and not any(_is_read_from_memory(term.value) for term in terms)
+    )
 
 
 def _is_read_from_memory(value: Value) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from types import BuiltinFunctionType
 from typing import Any, NamedTuple
 
-from fuseir.errors import UnsupportedError
+from fuseir.errors import Location, UnsupportedError
 from fuseir.frontend.arrays import Buffer, StandIn, Trace
 from fuseir.frontend.model import namespaces
 from fuseir.frontend.model.budget import OBJECT
@@ -75,6 +75,7 @@ class State:
         self.open: list[Snapshot] = []
         self.growth: list[Growth] = []  # for each loop region under way
         self.unrolled_trips = 1  # the product over the unrolled loops under way
+        self.needs_an_item: Location | None = None  # where a list that turns out empty calls for a replay
         self.has_dynamic_lists = False  # a loop has made a list of run-time length
         self.has_unrolled = False
         self.first_outside_store: int | None = None  # how many of the function's own ops come before it

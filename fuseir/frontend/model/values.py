@@ -35,6 +35,7 @@ class Precautions:
     keeps_all_views: bool = False  # and so a view of any array from before it
     keeps_orders: bool = False  # arrays of two memory orders are not merged into one
     unrolls_lists: bool = False  # no list has a run-time length
+    splits_empty_lists: bool = False  # `np.array` of a list that may be empty is a choice, and needs no replay
     prefers_regions: bool = False  # a loop is unrolled only if it has to be
     tracked_iterators: frozenset[Location | None] = frozenset()  # where those that are used again are made
 

@@ -76,7 +76,7 @@ def plain(ev: Evaluation, value: Any, choices: list[Choice]) -> Any:
     if not isinstance(value, Opaque) and is_object(value) and any(ev.defines(value, name) for name in _NUMPYS_HOOKS):
         raise UnsupportedError("passing an object with special methods of its own to NumPy cannot be compiled")
     if listed := dynamic_items(value):
-        return dynamic_lists.stacked(ev, listed)
+        return plain(ev, dynamic_lists.stacked(ev, listed), choices)
     if isinstance(value, (tuple, list)):
         items = [plain(ev, item, choices) for item in value]
         return value if all(map(operator.is_, items, value)) else rebuilt(value, items)

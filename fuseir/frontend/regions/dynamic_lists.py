@@ -150,13 +150,17 @@ def filled(ev: Evaluation, listed: DynamicItems, array: Array) -> Array:
     return array.narrowed(0, ZERO, _count(ev, listed))
 
 
-def stacked(ev: Evaluation, listed: DynamicItems) -> Array:
-    """As `np.array` of the list."""
+def stacked(ev: Evaluation, listed: DynamicItems) -> Any:
+    """As `np.array` of the list. An empty list gives a vector of floats, so this may be a `Choice`."""
     count = _count(ev, listed)
     if listed.array.rank > 1 or listed.array.element is not DType.F64:
         if (has_items := ev.trace.decide(count - 1)) is False:
             return ev.trace.array([])
-        if has_items is None:  # an empty list gives a vector of floats, which only a replay can return
+        if has_items is None and ev.precautions.splits_empty_lists:
+            is_filled = ev.trace.number(count) > 0
+            return branches.branch(ev, is_filled, filled(ev, listed, listed.array).copied, lambda: ev.trace.array([]))
+        if has_items is None:  # a replay gives it
+            ev.state.needs_an_item = ev.graph.location
             empty = ProgramError(ValueError("compiled code needs this list to have an item"), is_whole=False)
             branches.require(ev, empty, ev.graph.apply("gt", ev.graph.size(count), 0))
     return filled(ev, listed, listed.array).copied()
@@ -169,7 +173,7 @@ def join(ev: Evaluation, function: Any, listed: DynamicItems, args: Sequence[Any
     if kwargs.keys() - {"axis"} or len(args) > 1:
         raise UnsupportedError("these arguments cannot be compiled for a list of run-time length")
     ev.trace.ensure([_count(ev, listed) - 1], "ValueError", "need at least one array to join")
-    array, axis = stacked(ev, listed), as_constant(args[0] if args else kwargs.get("axis", 0))
+    array, axis = filled(ev, listed, listed.array).copied(), as_constant(args[0] if args else kwargs.get("axis", 0))
     rank = array.rank - 1
     if function is np.concatenate and rank == 0:
         raise ev.trace.error("ValueError", "zero-dimensional arrays cannot be concatenated")

@@ -32,6 +32,7 @@ from fuseir.ir.sizes import ZERO, Size
 from fuseir.ir.types import DType, TensorType
 
 _CHANGED = "a container changes while a variable that holds it is being merged"
+_HUGE = 2**62
 
 
 class Held(Enum):
@@ -129,6 +130,7 @@ class Numbers(Encoding):
             kind = self.kinds[0] if value is DEAD else kind_of(value)
             if kind not in self.kinds or kind is None:
                 raise IrregularError(_CHANGED)
+            out.trace.has_huge_ints |= _is_huge(out.trace, value)
             number = graph.constant(0, self.carrier) if value is DEAD else out.trace.lift(value).value
             tag = graph.constant(kind.code, DType.I64) if len(self.kinds) > 1 else number
         if number.type.dtype.kind == "c" != self.carrier.kind:
@@ -138,6 +140,16 @@ class Numbers(Encoding):
     def unpack(self, source: Unpacking) -> Any:
         number = next(source.values)
         return numbers(source.trace, self.kinds, number, next(source.values) if len(self.kinds) > 1 else number)
+
+
+def _is_huge(trace: Trace, value: Any) -> bool:
+    """Whether it is a Python int that is known on entry to be near the end of 64 bits."""
+    if type(value) is int:
+        return abs(value) >= _HUGE
+    if type(value) is not Number or (known := value.symbolic) is None:
+        return False
+    is_given = known.constant is not None or not trace.entry_symbols.keys().isdisjoint(known.symbols)
+    return is_given and any(trace.decide(_HUGE + known * sign) is False for sign in (1, -1))
 
 
 def numbers(trace: Trace, kinds: Sequence[Kind], number: Value, tag: Value) -> Any:
