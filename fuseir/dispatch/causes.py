@@ -12,7 +12,6 @@ from fuseir.frontend import entry
 from fuseir.frontend.capture import Capture
 from fuseir.frontend.model.guards import Guards, Source
 from fuseir.ir.convention import Passing
-from fuseir.ir.core import Family
 
 
 @dataclass(frozen=True)
@@ -56,15 +55,3 @@ def why_not(conditions: Conditions, arguments: dict[str, Any]) -> str:
         if changes:
             return ", and ".join(changes[:3])
     return "the arguments overlap in another way, or one is read-only or misaligned"
-
-
-def has_array_work(capture: Capture) -> bool:
-    """Whether compiling it could save more than the call costs. Picking single elements does not."""
-    function = capture.traced.function
-    computed = (
-        op.operands[1:] if op.family is Family.WRITE else (*op.operands, *op.results)
-        for op in function.body.ops
-        if op.family not in (Family.VIEW, Family.EFFECT)
-    )
-    sizes = (value.type.count for values in (function.results, *computed) for value in values)
-    return any(op.regions for op in function.body.ops) or any(count != 1 for count in sizes)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import inspect
 import sys
+import traceback
 import weakref
 from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType
@@ -13,7 +15,7 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 from fuseir.chunked import forget_kernels
 from fuseir.dispatch.variants import SharedState, Variants
-from fuseir.errors import DTypeError, UnsupportedError
+from fuseir.errors import DTypeError, Location, UnsupportedError
 from fuseir.frontend.model.outside import hook_of, is_foreign
 from fuseir.frontend.syntax import source
 from fuseir.pipeline import Options
@@ -39,7 +41,24 @@ def as_function(target: Callable[..., Any]) -> FunctionType:
     call.__name__ = getattr(target, "__name__", type(target).__name__)
     call.__qualname__ = getattr(target, "__qualname__", call.__name__)
     assert isinstance(call, FunctionType)
+    definition, call.__code__ = source.definition_of(call.__code__, globals()), call.__code__.replace()
+    source.remember(call.__code__, definition.at(_place_for(target)))
     return call
+
+
+def _place_for(target: Any) -> Location | None:
+    """Where messages point: at the user's function inside the callable, or else at the line that is decorating it."""
+    inner = target.func if isinstance(target, functools.partial) else target
+    for each in (inspect.unwrap(inner), type(inner).__call__):
+        function = each.__func__ if isinstance(each, MethodType) else each
+        if isinstance(function, FunctionType) and not (is_foreign(function) or _is_ours(function.__globals__)):
+            return source.place_of(function)
+    frames = ((frame, line) for frame, line in traceback.walk_stack(sys._getframe()) if not _is_ours(frame.f_globals))
+    return next((Location(frame.f_code.co_filename, line) for frame, line in frames), None)
+
+
+def _is_ours(namespace: dict[str, Any]) -> bool:
+    return str(namespace.get("__name__")).partition(".")[0] == "fuseir"
 
 
 class Jit(Variants, Generic[P, R]):
@@ -167,7 +186,6 @@ def clear_variants() -> None:
     """Drop the compiled code of every jitted function."""
     forget_kernels()
     for each in list(_every):
-        each.shared.callees.clear()
         each.forget()
 
 

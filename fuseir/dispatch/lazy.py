@@ -56,6 +56,10 @@ def _example(value: Any, is_part: bool = False) -> Any:
     return LazyArray(value.shape, value.dtype, memory_order(value), chunked, value, keeps_views=is_part)
 
 
+def has_remote_array(arguments: dict[str, Any]) -> bool:
+    return any(is_dask_array(each) or library_of(each) for each in arguments.values())
+
+
 def is_lazy(found: Capture) -> bool:
     return any(map(is_dask_array, found.inputs))
 

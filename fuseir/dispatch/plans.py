@@ -7,13 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fuseir.dispatch import devices, lazy
+from fuseir.dispatch import devices, gains, lazy
 from fuseir.dispatch.jitted import Jit, as_function, copied, unwrapped
 from fuseir.dispatch.variants import SharedState, Variants
 from fuseir.errors import Location
 from fuseir.frontend.capture import Capture, Failure
 from fuseir.frontend.entry import Signature
 from fuseir.frontend.model.budget import Budget
+from fuseir.frontend.syntax.source import place_of
 from fuseir.ir.convention import Convention
 from fuseir.ir.core import Function
 from fuseir.ir.printer import Module
@@ -36,6 +37,7 @@ class Plan:
     parts: list[CompiledPart]  # in the order in which they first run
     breaks: list[tuple[Location | None, str]]
     recompilations: list[str]  # why a jitted function has needed each variant after its first
+    left_alone: list[tuple[Location, str]]  # what could be compiled, and would gain nothing
 
 
 def plan(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Plan:
@@ -65,7 +67,10 @@ def plan(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any])
     arguments = Signature(function).bind(*args, **kwargs)
     outcome = lazy.capture_call(function, arguments, budget=None if is_strict else Budget())
     if isinstance(outcome, Capture) and (is_strict or not outcome.objection) and lazy.compiles_whole(outcome, options):
-        record(outcome)
+        if is_strict or shared.is_worth_compiling(outcome, 0):
+            record(outcome)
+        else:
+            shared.left_alone[place_of(function), gains.TOO_LITTLE] = None
     else:
         args, kwargs = copied((tuple(args), dict(kwargs)))
         try:
@@ -74,7 +79,7 @@ def plan(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any])
             for array, contents in reversed(written):
                 array[...] = contents
     causes = list(owner.shared.causes) if isinstance(owner, Jit) else []
-    return Plan(function.__name__, parts, list(shared.breaks), causes)
+    return Plan(function.__name__, parts, list(shared.breaks), causes, list(shared.left_alone))
 
 
 def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Module:

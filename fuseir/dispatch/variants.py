@@ -12,23 +12,26 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from types import CodeType, FunctionType, MethodType
-from typing import Any
+from types import FunctionType
+from typing import Any, ClassVar
 
 from fuseir import environment, pipeline
 from fuseir.chunked import with_numpy_rules
-from fuseir.dispatch import causes, checking, devices, lazy, shortcuts, signals
+from fuseir.dispatch import causes, checking, devices, gains, lazy, shortcuts, signals, sites
 from fuseir.errors import FuseIRError, Location, UnsupportedError
 from fuseir.executable import Executable
 from fuseir.frontend import entry
-from fuseir.frontend.breaks import frames, segments
-from fuseir.frontend.capture import Capture, Failure, as_unsupported
+from fuseir.frontend.breaks import segments
+from fuseir.frontend.capture import Capture, Failure, as_unsupported, sources_of
 from fuseir.frontend.model.budget import Budget
 from fuseir.frontend.model.failures import BudgetError
 from fuseir.frontend.model.guards import Guards
-from fuseir.frontend.model.outside import hook_of, is_foreign
+from fuseir.frontend.syntax.source import place_of
 
 MOST_VARIANTS = 32
+
+_TOO_MANY_BREAKS = "it follows a long run of breaks with nothing worth compiling between them"
+_WITHOUT_STRICT = "move this out of the function, or leave out strict=True to let it run in Python"
 
 _compiling = threading.RLock()
 # A child would otherwise inherit the lock from a thread that it does not have.
@@ -61,6 +64,8 @@ def _is_called_from_deep() -> bool:
 class SharedState:
     """What a jitted function shares with the segments and helpers that it is split into."""
 
+    weighs_gains: ClassVar[bool] = True  # tests of the compiler turn it off, to compile all array work
+
     options: pipeline.Options
     strict: bool = False
     check: bool = False
@@ -69,9 +74,17 @@ class SharedState:
     compiles: int = 0
     programs: int = 0  # compiled, or loaded from disk
     breaks: dict[tuple[Location | None, str], None] = field(default_factory=dict)
+    left_alone: dict[tuple[Location, str], None] = field(default_factory=dict)  # what could compile, and gains nothing
     causes: list[str] = field(default_factory=list)
-    callees: dict[CodeType, Variants | None] = field(default_factory=dict)
     warned: set[str] = field(default_factory=set)
+
+    @property
+    def may_leave_alone(self) -> bool:
+        return self.weighs_gains and not (self.strict or self.check) and self.options.gpu is None
+
+    def is_worth_compiling(self, found: Capture, crossings: int) -> bool:
+        is_remote = lazy.is_lazy(found) or devices.is_resident(found)
+        return is_remote or not self.may_leave_alone or gains.pays(found, crossings)
 
     def count(self) -> None:
         """A task has compiled one of its kernels in this process."""
@@ -80,28 +93,8 @@ class SharedState:
     def warn(self, topic: str, message: str, function: FunctionType) -> None:
         if topic not in self.warned and not self.on_capture:
             self.warned.add(topic)
-            code = function.__code__
-            warnings.warn_explicit(message, FallbackWarning, code.co_filename, code.co_firstlineno)
-
-    def callee(self, function: Any) -> Any:
-        """What residual Python calls in place of a helper that holds a break."""
-        if isinstance(function, MethodType):
-            return MethodType(self.callee(function.__func__), function.__self__)
-        if type(function) is functools.partial:
-            return functools.partial(self.callee(function.func), *function.args, **function.keywords)
-        if hook_of(function) or isinstance(function, type):
-            return function
-        if not isinstance(function, FunctionType):
-            call = vars(type(function)).get("__call__")
-            return MethodType(self.callee(call), function) if isinstance(call, FunctionType) else function
-        if is_foreign(function):
-            return function
-        if function.__code__ not in self.callees:
-            is_direct = frames.looks_at_its_caller(function)
-            self.callees[function.__code__] = None if is_direct else Variants(function, self, is_part=True)
-        # A closure that is made anew for each call is not worth compiling each time.
-        known = self.callees[function.__code__]
-        return known if known and known.function is function else function
+            place = place_of(function)
+            warnings.warn_explicit(message, FallbackWarning, place.file, place.line)
 
 
 class Variants:
@@ -109,8 +102,8 @@ class Variants:
     __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., Any]
 
-    def __init__(self, function: FunctionType, shared: SharedState, is_part: bool = False) -> None:
-        self.function, self.shared, self._is_part = function, shared, is_part
+    def __init__(self, function: FunctionType, shared: SharedState, part: sites.Part | None = None) -> None:
+        self.function, self.shared, self._part, self._is_part = function, shared, part, part is not None
         self.forget()
 
     def forget(self) -> None:
@@ -144,6 +137,10 @@ class Variants:
             return self._add_entry(entry.python_entry(self.signature, guards or (), target))
         return self._add(target, lambda _: None)
 
+    def _leave_alone(self, reason: str, guards: Guards, arguments: dict[str, Any]) -> Callable[..., Any]:
+        self.shared.left_alone[place_of(self.function), reason] = None
+        return self._in_python([*guards, *gains.at_this_scale(sources_of(self.function, arguments))], self.function)
+
     def _miss(self, chain: list[Callable[..., Any]], tried: int, /, *args: Any, **kwargs: Any) -> Any:
         with self.shared.budget:
             return self._action(chain, tried, args, kwargs)(*args, **kwargs)
@@ -168,16 +165,15 @@ class Variants:
 
     def _too_deep(self) -> Callable[..., Any]:
         """The compiler has run out of stack, where Python may not."""
-        function, code = self.function, self.function.__code__
-        error = UnsupportedError(
-            "its code or data are nested too deeply", Location(code.co_filename, code.co_firstlineno)
-        )
+        function = self.function
+        help = "split its longest expression into several statements"
+        error = UnsupportedError("its code or data are nested too deeply", place_of(function), help)
         if self.shared.strict:
             raise error from None
         if _is_called_from_deep():
             return function
         self.shared.breaks[error.location, error.message] = None
-        self.shared.warn("deep", f"{function.__qualname__} runs as plain Python: {error.message}", function)
+        self.shared.warn("deep", f"{function.__qualname__} runs as plain Python: {error.message}; {help}", function)
         return self._in_python(None, function)
 
     def _new_variant(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
@@ -190,10 +186,17 @@ class Variants:
         cause = self._latest and f"{function.__name__}: {causes.why_not(self._latest, arguments)}"
         if len(self._chain) >= MOST_VARIANTS:
             message = f"{function.__qualname__} has {MOST_VARIANTS} variants, and the last call needs another"
+            message += f" ({cause})" if cause else ""
+            help = "pass what varies as an array or a float, or keep it the same from call to call"
             if shared.strict:
-                raise UnsupportedError(f"{message} ({cause})")
-            shared.warn("cap", f"{message} ({cause}); such calls run as plain Python", function)
+                raise UnsupportedError(message, place_of(function), help)
+            if cause:  # otherwise nothing was compiled, and nothing is lost
+                shared.warn("cap", f"{message}; such calls run as plain Python. To compile them, {help}", function)
             return self._in_python(None, function)
+        if part := self._part:
+            if part.is_over_budget and shared.may_leave_alone and not lazy.has_remote_array(arguments):
+                return self._leave_alone(_TOO_MANY_BREAKS, (), arguments)
+            part.parts.fruitless_traces += 1
         budget = None if shared.strict else shared.budget
         outcome = lazy.capture_call(function, arguments, len(self._chain), self._is_part, budget)
         if isinstance(outcome, Failure):
@@ -204,8 +207,10 @@ class Variants:
             return functools.partial(self._raise_for_real, outcome)
         # In Python, even `np.asarray(x)` would gather a Dask array.
         is_lazy = lazy.is_lazy(outcome)
-        if self._is_part and not (is_lazy or devices.is_resident(outcome) or causes.has_array_work(outcome)):
-            return self._in_python(outcome.on_arguments, function)
+        if part and not (is_lazy or devices.is_resident(outcome) or gains.has_array_work(outcome)):
+            return self._leave_alone(gains.NO_ARRAYS, outcome.on_arguments, arguments)
+        if not shared.is_worth_compiling(outcome, part.crossings() if part else 0):
+            return self._leave_alone(gains.TOO_LITTLE, outcome.on_arguments, arguments)
         if shared.strict:
             outcome = replace(outcome, recovery=outcome.recovery.without_limits())
         if outcome.objection and not shared.strict:
@@ -216,6 +221,9 @@ class Variants:
         except UnsupportedError as error:
             return self._split(lazy.failure(function, arguments, outcome, error), arguments)
         shared.budget.spent += outcome.effort
+        if part:
+            part.parts.fruitless_traces = 0
+            part.note_gain()
         if shared.on_capture:
             shared.on_capture(outcome)
             return self._in_python(None, function)
@@ -259,27 +267,32 @@ class Variants:
         )
 
     def _split(self, failure: Failure, arguments: dict[str, Any]) -> Callable[..., Any]:
-        shared, error = self.shared, as_unsupported(failure.error)
+        shared, function, error = self.shared, self.function, as_unsupported(failure.error)
+        error.location = error.location or place_of(function)
         if shared.strict:
+            error.help = error.help or _WITHOUT_STRICT
             raise error.with_traceback(None) from error.__cause__
         shared.breaks[error.location, error.message] = None
+        part = self._part or sites.Parts(lambda inner, part: Variants(inner, shared, part)).root
         is_futile = isinstance(error, BudgetError) and not error.is_at_a_loop
-        residual = (
-            None
-            if is_futile
-            else segments.split(
-                self.function, arguments.values(), failure, lambda part: Variants(part, shared, True), shared.callee
-            )
-        )
-        variant = self._in_python(failure.guards, residual or self.function)
-        reason = f"{error.location}: {error.message}" if error.location else error.message
-        return variant if self._is_part else functools.partial(self._warn_if_all_in_python, variant, reason)
+        residual = None if is_futile else segments.split(function, arguments.values(), failure, part)
+        scale = gains.at_this_scale(sources_of(function, arguments)) if residual and shared.may_leave_alone else ()
+        variant = self._in_python([*failure.guards, *scale], residual or function)
+        if self._is_part:
+            return variant
+        advice = error.help or "move the array work into a function of its own, and decorate that"
+        reason = f"{error.location}: {error.message}\nhelp: {advice}"
+        return functools.partial(self._first_call, variant, part.parts if residual else None, reason)
 
-    def _warn_if_all_in_python(self, variant: Any, reason: str, /, *args: Any, **kwargs: Any) -> Any:
-        programs = self.shared.programs
+    def _first_call(self, variant: Any, parts: sites.Parts | None, reason: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Of a variant with a break. It shows which parts lead to compiled code."""
+        shared, function = self.shared, self.function
+        programs = shared.programs
         result = variant(*args, **kwargs)
-        if programs == self.shared.programs:
-            self.shared.warn("whole", f"{self.function.__qualname__} runs as plain Python: {reason}", self.function)
+        if parts and shared.may_leave_alone and not parts.settle():
+            entry.set_target(variant, with_numpy_rules(function, function))
+        if programs == shared.programs and all(why == gains.NO_ARRAYS for _, why in shared.left_alone):
+            shared.warn("whole", f"{function.__qualname__} runs as plain Python: {reason}", function)
         return result
 
     def _raise_for_real(self, failure: Failure, /, *args: Any, **kwargs: Any) -> Any:

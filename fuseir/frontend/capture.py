@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fuseir.errors import FuseIRError, Location, UnsupportedError
+from fuseir.errors import FuseIRError, UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import DynamicValueError, Retrace, Trace, Traced
 from fuseir.frontend.arrays.parameters import LazyArray
@@ -32,6 +32,7 @@ from fuseir.frontend.model.values import Precautions
 from fuseir.frontend.recipes import Recipe
 from fuseir.frontend.recovery import Recovery, plan_recovery
 from fuseir.frontend.results import Results, plain_results
+from fuseir.frontend.syntax import source
 from fuseir.ir.core import Function
 
 _ASK_FOR_A_RETRACE = (ZeroTripError, LostViewError, SpentIteratorError)
@@ -51,6 +52,8 @@ class Capture:
     effort: int  # of building it; see `budget`
     with_retries: Callable[[Callable[..., Any]], Callable[..., Any]]  # wraps the compiled call; see `capacities`
     standalone: Callable[[], Function]  # a program that returns just what the function does
+    hints: dict[str, int]  # the sizes of this call
+    statements: int  # how many were evaluated
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,7 @@ def capture(
             ev.outside.example, ev.refusal = example, refusal
             ev.outside.indices = set(map(Argument, budget.indices if budget and is_part else ()))
             try:
-                values = {name: ev.outside.load(value, Argument(name, label=name)) for name, value in arguments.items()}
+                values = {each.name: ev.outside.load(value, each) for each, value in sources_of(function, arguments)}
                 on_arguments = [step for step in ev.outside.steps if _is_on_an_argument(step)]
                 found = _finish(ev, function, ev.run(ev.outside.adopt(function), values), on_arguments, is_part)
                 if precautions.keeps_orders or not (ev.trace.has_merged_orders and _returns_a_matrix(found)):
@@ -109,6 +112,11 @@ def capture(
                     real = (each for each in failures if not isinstance(each.error, _ASK_FOR_A_RETRACE))
                     return next(real, failures[-1])
                 precautions = untried[0]
+
+
+def sources_of(function: FunctionType, arguments: dict[str, Any]) -> list[tuple[Argument, Any]]:
+    labels = source.labels_of(function)
+    return [(Argument(name, label=labels.get(name, name)), value) for name, value in arguments.items()]
 
 
 def _returns_a_matrix(found: Capture) -> bool:
@@ -136,7 +144,7 @@ def _remedies(ev: Evaluator, error: Exception) -> Iterator[Precautions]:
 
 def _failure(ev: Evaluator, function: FunctionType, error: Exception, on_arguments: Guards) -> Failure:
     if isinstance(error, FuseIRError) and not error.location:
-        error.location = Location(function.__code__.co_filename, function.__code__.co_firstlineno)
+        error.location = source.place_of(function)
     cause = error.error if isinstance(error, ProgramError) else error
     return Failure(cause, on_arguments, error.__dict__.pop("_trail", []), ev.failed_in_callee, is_fault(error))
 
@@ -174,6 +182,8 @@ def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: Gu
         ev.meter.building,
         ev.capacities.retrier(),
         lambda: ev.trace.guarded(ev.graph.finish(traced.function.name, [x.value for x in plain_results(ev, result)])),
+        ev.trace.hints,
+        ev._statements,
     )
 
 

@@ -21,7 +21,7 @@ from fuseir.frontend.recipes import Apply, Display, Leaf, Made, Node, Recipe, Se
 
 PREFIX = "_f_"  # keeps generated names apart from the function's parameters
 _RESULTS = f"{PREFIX}results"  # the tuple that the compiled code gives
-_OTHERWISE = f"{PREFIX}otherwise"
+_OTHERWISE, _TARGET = f"{PREFIX}otherwise", f"{PREFIX}target"
 _ARGS, _KWARGS = f"{PREFIX}args", f"{PREFIX}kwargs"
 _GIVEN = f"*{_ARGS}, **{_KWARGS}"
 ERROR_STATE = umath._extobj_contextvar
@@ -39,6 +39,8 @@ _TESTS = {
     Test.HAS_ITEMS: "{same_items}({x}, {expected})",
     Test.HAS_NAMES: "{list}({x}) == {expected}",
     Test.LACKS_KEY: "{expected} not in {x}",
+    Test.IS_BELOW: "{x} < {expected}",
+    Test.IS_AT_LEAST: "{x} >= {expected}",
 }
 _HELPERS: tuple[Any, ...] = (type, len, list, same_constant, same_items, Exception)
 _HELPER_NAMES = {helper.__name__: f"{PREFIX}{helper.__name__}" for helper in _HELPERS}
@@ -190,7 +192,14 @@ def set_otherwise(entry: FunctionType, otherwise: Callable[..., Any]) -> None:
 
 def python_entry(signature: Signature, guards: Guards, target: Callable[..., Any]) -> FunctionType:
     writer = _Writer()
-    return writer.entry(signature, [*writer.guards(guards), f"return {writer.name(target)}({signature.forwarding})"])
+    writer.namespace[_TARGET] = target
+    lines = [*writer.guards(list(dict.fromkeys(guards))), f"return {_TARGET}({signature.forwarding})"]
+    return writer.entry(signature, lines)
+
+
+def set_target(entry: FunctionType, target: Callable[..., Any]) -> None:
+    """Say what takes the calls that a `python_entry` accepts."""
+    entry.__globals__[_TARGET] = target
 
 
 def reader(signature: Signature, guards: Guards, sources: Sequence[Source]) -> FunctionType:

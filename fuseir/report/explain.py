@@ -51,7 +51,8 @@ def explain_function(function: Callable[..., Any], args: Sequence[Any], kwargs: 
     segments = [Segment.called(part.function, part.convention, part.options, part.arguments) for part in found.parts]
     breaks = [Break(at.file, at.line, why) if at else Break(None, None, why) for at, why in found.breaks]
     arguments = [*map(describe_value, args), *(f"{key}={describe_value(value)}" for key, value in kwargs.items())]
-    return survey(found.name, arguments, segments, breaks, found.recompilations)
+    left_alone = [Break(at.file, at.line, why) for at, why in found.left_alone]
+    return survey(found.name, arguments, segments, breaks, found.recompilations, left_alone)
 
 
 def describe_value(value: Any) -> str:

@@ -17,7 +17,7 @@ from fuseir.errors import Location
 from fuseir.report.dataflow import Box, Node, dataflow, hue
 from fuseir.report.layout import LONGEST_LABEL, Layout
 from fuseir.report.listing import TOKENS, listing
-from fuseir.report.records import Findings, SourceOp, headline, in_bytes, passages, place, traffic
+from fuseir.report.records import Break, Findings, SourceOp, headline, in_bytes, passages, place, traffic
 from fuseir.report.segments import Segment
 
 _CONTEXT_LINES = 4
@@ -64,7 +64,9 @@ class _Page:
             for line in {(op.file, op.line) for op in kernel.ops}:
                 self.kernels_at[line].append(number)
         places = [op.location for segment in segments for op in segment.function.body.walk()]
-        places += [Location(each.file, each.line) for each in report.breaks if each.file and each.line]
+        places += [
+            Location(each.file, each.line) for each in (*report.breaks, *report.left_alone) if each.file and each.line
+        ]
         for location in filter(None, places):
             self.texts[location.file][location.line] = location.source_line()
         self.files = {file: at for at, file in enumerate(self.texts)}
@@ -101,12 +103,14 @@ class _Page:
         head = "".join(f"<th>{heading}</th>" for heading in headings)
         return f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>" if rows else ""
 
+    def in_python(self, part: Break) -> str:
+        return f"<a{self.link(part.file, part.line)}>{escape(str(part))}</a>"
+
     def notes(self) -> Iterator[str]:
         report = self.report
         sections = {
-            "Runs in Python": [
-                f"<a{self.link(each.file, each.line)}>{escape(str(each))}</a>" for each in report.breaks
-            ],
+            "Runs in Python": [self.in_python(each) for each in report.breaks],
+            "Left in Python, which is quicker": [self.in_python(each) for each in report.left_alone],
             "Compiled again because": [escape(cause) for cause in report.recompilations],
             "Not fused": [
                 f"{self.mention(each.producer)} &rarr; {self.mention(each.consumer)}: {escape(each.reason)}"

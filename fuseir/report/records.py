@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
@@ -79,6 +79,7 @@ class Findings:
     refusals: tuple[Refusal, ...]
     breaks: tuple[Break, ...]
     recompilations: tuple[str, ...]
+    left_alone: tuple[Break, ...] = field(default=(), kw_only=True)  # what could be compiled, and would gain nothing
 
 
 def place(file: str | None, line: int | str | None) -> str:

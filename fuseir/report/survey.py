@@ -18,6 +18,7 @@ def survey(
     segments: Sequence[Segment],
     breaks: Iterable[Break] = (),
     recompilations: Iterable[str] = (),
+    left_alone: Iterable[Break] = (),
 ) -> Report:
     kernels, calls, temporaries, refusals = list[Kernel](), list[SourceOp](), list[Temporary](), list[Refusal]()
     moved = unfused = 0
@@ -49,6 +50,7 @@ def survey(
         refusals=tuple(dict.fromkeys(refusals)),
         breaks=tuple(dict.fromkeys(breaks)),
         recompilations=tuple(recompilations),
+        left_alone=tuple(dict.fromkeys(left_alone)),
         _segments=tuple(segments),
     )
 

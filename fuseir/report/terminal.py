@@ -49,6 +49,7 @@ def _parts(report: Findings) -> Iterator[RenderableType]:
         yield from ("", kernels)
     sections = {
         "Runs in Python": report.breaks,
+        "Left in Python, which is quicker": report.left_alone,
         "Compiled again because": report.recompilations,
         "Not fused": [f"{each.producer} -> {each.consumer}\n  {each.reason}" for each in report.refusals],
         "Library calls": report.library_details,

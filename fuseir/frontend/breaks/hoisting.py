@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from fuseir.frontend.entry import PREFIX
 from fuseir.frontend.syntax.names import Names
 
+AS_IT_IS = f"{PREFIX}as_it_is"  # names the identity function
 # These mean nothing outside the expression that holds them.
 _PARTS = (ast.Slice, ast.Starred, ast.FormattedValue)
 
@@ -72,8 +74,10 @@ def _is_lookup(node: ast.expr) -> bool:
 
 
 class Hoister:
-    def __init__(self, trail: Sequence[ast.AST], fresh: Iterator[str], local_names: Names, wrapper: str | None) -> None:
-        """`trail` holds the nodes around the break. A call that is the break gets its callee through `wrapper`."""
+    def __init__(
+        self, trail: Sequence[ast.AST], fresh: Callable[[ast.expr], str], local_names: Names, wrapper: str | None
+    ) -> None:
+        """`trail` holds the nodes around the break. A call that is the break gets its callee from `wrapper`, if set."""
         self.trail, self.fresh, self.locals, self.wrapper = set(trail), fresh, local_names, wrapper
         self.in_python: set[ast.AST] = set()
         self._before: list[ast.stmt] = []
@@ -106,9 +110,10 @@ class Hoister:
                 self._hoist(_Operand(node.func, "value") if isinstance(node.func, ast.Attribute) else operand, True)
         if inner is not None:
             return self._descend(operands[inner])
-        if self.wrapper and isinstance(node, ast.Call) and node.func not in self.trail:
-            node.func = ast.copy_location(ast.Call(load(self.wrapper), [node.func], []), node.func)
         self.in_python.add(self._name(slot))
+        if self.wrapper and isinstance(node, ast.Call) and node.func not in self.trail:
+            site = ast.BoolOp(ast.Or(), [load(self.wrapper), load(AS_IT_IS)])
+            node.func = ast.copy_location(ast.Call(site, [node.func], []), node.func)
 
     def _holds_break(self, parent: ast.expr, slot: _Operand) -> bool:
         """Whether the break is inside this operand, in an expression that can stand alone."""
@@ -132,7 +137,8 @@ class Hoister:
             self._name(slot)
 
     def _name(self, slot: _Operand) -> ast.stmt:
-        node, name = slot.get(), next(self.fresh)
+        node = slot.get()
+        name = self.fresh(node)
         self._before.append(ast.fix_missing_locations(ast.copy_location(ast.Assign([store(name)], node), node)))
         slot.set(ast.copy_location(load(name), node))
         return self._before[-1]

@@ -9,16 +9,17 @@ from __future__ import annotations
 import ast
 import builtins
 import copy
+import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import CellType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.breaks import frames, unbound
-from fuseir.frontend.breaks.hoisting import Hoister, load, store
+from fuseir.frontend.breaks.hoisting import AS_IT_IS, Hoister, load, store
 from fuseir.frontend.capture import Failure
 from fuseir.frontend.entry import PREFIX
 from fuseir.frontend.model.values import LiveOut
@@ -36,16 +37,20 @@ from fuseir.frontend.syntax.source import (
 # These context managers are known to let every exception through.
 _LET_ERRORS_PASS = (np.errstate, np.printoptions, open, warnings.catch_warnings)
 _EXITS = {ast.Return: "return", ast.Break: "break", ast.Continue: "continue"}
-_CALLEE, _OUTCOME = f"{PREFIX}callee", f"{PREFIX}outcome"
+_OUTCOME = f"{PREFIX}outcome"
+_GENERATED = re.compile(rf"\b{PREFIX}\w+")
 
 
-def split(
-    function: FunctionType,
-    arguments: Iterable[Any],
-    failure: Failure,
-    compile_segment: Callable[[FunctionType], Callable[..., Any]],
-    compile_callee: Callable[[Any], Any],
-) -> FunctionType | None:
+class Sites(Protocol):
+    """Makes the cells that residual Python calls. Where one holds None, it runs the original code instead."""
+
+    def segment_site(self, segment: FunctionType, is_in_loop: bool, has_arithmetic: bool) -> CellType: ...
+
+    def helper_site(self, is_in_loop: bool) -> CellType:
+        """It takes a helper that holds a break, and gives what to call in its place."""
+
+
+def split(function: FunctionType, arguments: Iterable[Any], failure: Failure, sites: Sites) -> FunctionType | None:
     """The residual function, or None if nothing is gained by one."""
     try:
         definition = definition_of(function.__code__, function.__globals__)
@@ -53,9 +58,7 @@ def split(
         return None
     if definition.is_generator or frames.needs_its_frame(function, definition, arguments):
         return None
-    splitter = _Splitter(function, definition, failure, compile_segment)
-    splitter.cells |= {name: CellType(value) for name, value in {_CALLEE: compile_callee, **unbound.CELLS}.items()}
-    return splitter.residual()
+    return _Splitter(function, definition, failure, sites).residual()
 
 
 def _blocks(node: ast.AST) -> Iterator[tuple[ast.AST, str]]:
@@ -66,15 +69,11 @@ def _blocks(node: ast.AST) -> Iterator[tuple[ast.AST, str]]:
 
 
 class _Splitter:
-    def __init__(
-        self,
-        function: FunctionType,
-        definition: Definition,
-        failure: Failure,
-        compile_segment: Callable[[FunctionType], Callable[..., Any]],
-    ) -> None:
-        self.function, self.definition, self.compile_segment = function, definition, compile_segment
+    def __init__(self, function: FunctionType, definition: Definition, failure: Failure, sites: Sites) -> None:
+        self.function, self.definition, self.sites = function, definition, sites
         self.cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        self.cells |= {name: CellType(value) for name, value in {AS_IT_IS: lambda x: x, **unbound.CELLS}.items()}
+        self.labels = dict(definition.labels)
         self.body, trail = copy.deepcopy((definition.body, failure.trail))
         self.in_python: set[ast.AST] = set()
         self.ends_a_run: set[ast.AST] = set()
@@ -90,7 +89,9 @@ class _Splitter:
         elif self._is_pinned(culprit) or any(_blocks(culprit)):
             self.in_python.add(culprit)
         else:
-            hoister = Hoister(trail, self.fresh, definition.locals, _CALLEE if failure.in_callee else None)
+            is_in_loop = any(isinstance(node, names.LOOPS) for node in trail)
+            wrapper = self._cell(sites.helper_site(is_in_loop)) if failure.in_callee else None
+            hoister = Hoister(trail, self._variable_for, definition.locals, wrapper)
             self._replace(culprit, hoister.lower(culprit))
             self.in_python |= hoister.in_python
             self.is_wanted = failure.in_callee
@@ -99,6 +100,17 @@ class _Splitter:
             n for d in self.declarations for n in d.names
         }
         self.loops: list[ast.stmt] = []
+
+    def _cell(self, cell: CellType) -> str:
+        self.cells[name := next(self.fresh)] = cell
+        return name
+
+    def _variable_for(self, node: ast.expr) -> str:
+        """Messages call it by the expression that it holds."""
+        self.labels[name := next(self.fresh)] = _GENERATED.sub(
+            lambda found: self.labels.get(found[0], found[0]), ast.unparse(node)
+        )
+        return name
 
     def _may_swallow(self, node: ast.With) -> bool:
         managers = (self._global(getattr(item.context_expr, "func", None)) for item in node.items)
@@ -224,20 +236,31 @@ class _Splitter:
         if not names.always_leaves(body):
             body.append(ast.copy_location(exits.leave("next"), run[-1]))
         segment, node = self._function(signature(inputs), body, run[0])
-        remember(segment.__code__, Definition(node, self.definition.file, self.definition.class_name))
-        name = next(self.fresh)
-        self.cells[name] = CellType(self.compile_segment(segment))
+        definition = Definition(node, self.definition.file, self.definition.class_name, self.definition.place)
+        definition.labels = self.labels
+        remember(segment.__code__, definition)
+        name = self._cell(self.sites.segment_site(segment, bool(self.loops), _has_arithmetic(run)))
 
-        lines = [f"{_OUTCOME} = {name}({', '.join(inputs)})"]
+        # Another thread may close the site at any time, so its cell is read once.
+        lines = [f"if ({_OUTCOME} := {name}) is not None:", f" {_OUTCOME} = {_OUTCOME}({', '.join(inputs)})"]
         for kind in exits.used:
             unpacked = f"{_OUTCOME}[1:{1 + len(outputs[kind])}]"
             leave = {"next": "pass", "return": f"return {_OUTCOME}[-1]"}.get(kind, kind)
             test = f"{_OUTCOME}[0] == {kind!r}" if len(exits.used) > 1 else "True"
-            lines.append(f"if {test}: [{', '.join(outputs[kind])}] = {unpacked}; {leave}")
-        calls = ast.parse("\n".join([*lines, f"{_OUTCOME} = None"])).body
-        for each in (each for call in calls for each in ast.walk(call)):
+            lines.append(f" if {test}: [{', '.join(outputs[kind])}] = {unpacked}; {leave}")
+        (site,) = ast.parse("\n".join([*lines, f" {_OUTCOME} = None"])).body
+        for each in ast.walk(site):
             ast.copy_location(each, run[0])
-        return calls
+        assert isinstance(site, ast.If)
+        site.orelse = list(run)
+        return [site]
+
+
+def _has_arithmetic(run: Sequence[ast.stmt]) -> bool:
+    """Whether its syntax alone suggests work that is worth compiling."""
+    nodes = list(names.walk(run))
+    operators = sum(isinstance(node, (ast.BinOp, ast.AugAssign)) for node in nodes)
+    return operators > 1 or any(isinstance(node, names.LOOPS) for node in nodes)
 
 
 def _binds_midway(node: ast.stmt) -> bool:
@@ -256,8 +279,14 @@ def _is_trivial(node: ast.stmt) -> bool:
 
 
 class _InOwnScope(ast.NodeTransformer):
+    """It copies the statements, and shares their expressions."""
+
     def visit(self, node: ast.AST) -> Any:
-        return node if isinstance(node, (*names.FUNCTIONS, ast.ClassDef, ast.expr)) else super().visit(node)
+        if isinstance(node, (*names.FUNCTIONS, ast.ClassDef, ast.expr)):
+            return node
+        node = copy.copy(node)
+        vars(node).update({field: value[:] for field, value in ast.iter_fields(node) if type(value) is list})
+        return super().visit(node)
 
 
 class _Undeclare(_InOwnScope):

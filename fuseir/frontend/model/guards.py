@@ -73,6 +73,8 @@ class Test(Enum):
     HAS_ITEMS = auto()  # a list of constants
     HAS_NAMES = auto()  # a dict's keys, which are all strings
     LACKS_KEY = auto()
+    IS_BELOW = auto()
+    IS_AT_LEAST = auto()
 
 
 # A place, and the object that was found there; `runtime/native/shortcut.ll` lists the kinds.

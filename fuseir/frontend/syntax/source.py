@@ -13,7 +13,7 @@ import warnings
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from fuseir.errors import Location, UnsupportedError
@@ -37,6 +37,7 @@ class Definition:
         self.name = getattr(node, "name", "<lambda>")
         self.body = names.body_of(node)
         self.parameters = names.parameters(node.args)
+        self.labels: dict[str, str] = {}  # for each variable that a split has added, the source of its value
         self.derived: dict[Hashable, Definition] = {}  # for a generator: the functions that it is rewritten as
         self._inner: dict[ast.AST, Definition] = {}
         self._locations: dict[ast.AST, Location] = {}
@@ -133,6 +134,20 @@ def receive(name: str, line: int, node: FunctionNode, file: str) -> None:
 def remember(code: CodeType, definition: Definition | None) -> None:
     key, table = id(code), _definitions
     table[key] = weakref.ref(code, lambda _: table.pop(key, None)), definition
+
+
+def _remembered(function: FunctionType) -> Definition | None:
+    return _definitions.get(id(function.__code__), (None, None))[1]
+
+
+def place_of(function: FunctionType) -> Location:
+    """What a message about the whole function points at."""
+    definition, code = _remembered(function), function.__code__
+    return (definition and definition.place) or Location(code.co_filename, code.co_firstlineno)
+
+
+def labels_of(function: FunctionType) -> dict[str, str]:
+    return definition.labels if (definition := _remembered(function)) else {}
 
 
 def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:

@@ -1,0 +1,118 @@
+"""Whether compiled code would save more than calling it costs. The program and its sizes decide, never a clock.
+
+Costs are rough nanoseconds of CPython. Only their ratios matter.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fuseir.frontend.capture import Capture
+from fuseir.frontend.model.guards import Computed, Guard, Guards, Known, Source, Test
+from fuseir.ir.core import Family, Op, Trait, Value
+
+# From this many elements on, an op takes so long that no call's cost matters beside it.
+LARGE = 1 << 14
+
+NO_ARRAYS = "it does no work on arrays"
+TOO_LITTLE = "at these sizes, it does too little to pay for a call of compiled code"
+
+_CROSSING = 900  # from residual Python to a part, and back
+_GUARD, _INPUT, _ITEM = 25, 40, 20  # the last for each item of a list that is compared or converted
+_STATEMENT, _SCALAR_OP, _VIEW, _ARRAY_OP, _REDUCTION = 60, 60, 120, 600, 1500
+_NEGLIGIBLE = 1000  # of the call of a whole function
+_MOST_ITEMS = 8
+
+
+def has_array_work(capture: Capture) -> bool:
+    """Picking single elements is none."""
+    function = capture.traced.function
+    computed = (value for op in function.body.ops for value in _computed_by(op))
+    counts = (value.type.count for value in (*function.results, *computed))
+    return any(op.regions for op in function.body.ops) or any(count != 1 for count in counts)
+
+
+def pays(capture: Capture, crossings: int) -> bool:
+    """`crossings` counts the calls that residual Python would make only to reach it. A whole function has none."""
+    largest = max(map(np.size, (each for each in capture.inputs if type(each) is np.ndarray)), default=1)
+    sizes = defaultdict(lambda: largest, capture.hints)
+    ops = capture.traced.function.body.ops
+    saved, spent = _saved_by(ops, sizes) + capture.statements * _STATEMENT, _cost_of_entry(capture)
+    has_large_op = any(_elements(op, sizes) >= LARGE for op in capture.traced.function.body.walk())
+    return saved >= spent + (crossings * _CROSSING if crossings and not has_large_op else -_NEGLIGIBLE)
+
+
+def _computed_by(op: Op) -> Sequence[Value]:
+    if op.family in (Family.VIEW, Family.EFFECT) and not (op.has(Trait.JOINS) or op.has(Trait.PADS)):
+        return ()
+    return op.operands[1:] if op.family is Family.WRITE else (*op.operands, *op.results)
+
+
+def _elements(op: Op, sizes: Mapping[str, int]) -> int:
+    values = () if op.regions else op.results if op.family is Family.GATHER else _computed_by(op)
+    return max((value.type.count.evaluate(sizes) for value in values), default=0)
+
+
+def _saved_by(ops: Sequence[Op], sizes: Mapping[str, int]) -> float:
+    """The ops in a row that come from one place in the source are one call of NumPy's."""
+    calls = itertools.groupby(ops, key=lambda op: op.location)
+    return sum(max(_saved_by_op(op, sizes) for op in call) for _, call in calls)
+
+
+def _saved_by_op(op: Op, sizes: Mapping[str, int]) -> float:
+    if op.has(Trait.LOOP):  # however few its trips are in this call
+        return math.inf
+    if op.regions:
+        return sum(_saved_by(region.ops, sizes) for region in op.regions) / len(op.regions)
+    if not (computed := _computed_by(op)):
+        return _VIEW if op.family is Family.VIEW else 0
+    if not any(value.shape for value in computed):
+        return _SCALAR_OP
+    if op.family is Family.LIBRARY:  # it does the same work either way
+        return _ARRAY_OP
+    return (_REDUCTION if op.family in (Family.REDUCE, Family.SCAN) else _ARRAY_OP) + _elements(op, sizes) // 4
+
+
+def _cost_of_entry(capture: Capture) -> int:
+    """A guard with a basis repeats a lookup that Python would make too."""
+    guards = [step for step in capture.guards if step.basis is None]
+    compared = [step.expected for step in guards if isinstance(step, Guard) and step.test is Test.HAS_ITEMS]
+    inputs = zip(capture.origins, capture.inputs, strict=True)
+    items = sum(real.size for origin, real in inputs if _is_converted(origin, real))
+    items += sum(len(each.value) for each in compared if isinstance(each, Known))
+    return len(guards) * _GUARD + len(capture.inputs) * _INPUT + items * _ITEM
+
+
+def _is_converted(origin: Source, real: Any) -> bool:
+    """Whether each call makes this array from a list."""
+    return type(real) is np.ndarray and isinstance(origin, Computed) and origin.function.__name__ == "_as_array"
+
+
+def at_this_scale(arguments: Sequence[tuple[Source, Any]]) -> Guards:
+    """With these, what is left in Python for numbers or small arrays is weighed again for large ones."""
+    return [guard for source, value in arguments for guard in _scale_guards(source, value)]
+
+
+def _scale_guards(source: Source, value: Any, is_item: bool = False) -> Iterator[Guard]:
+    cls, label = type(value), f"the size of {source.label}"
+
+    def on_its_side(measure: Source, count: int) -> Guard:
+        return Guard(measure, Test.IS_BELOW if count < LARGE else Test.IS_AT_LEAST, Known(LARGE), label)
+
+    if cls in (np.ndarray, int, list, tuple, dict) or not is_item:
+        yield Guard(source, Test.HAS_TYPE, Known(cls), f"the type of {source.label}")
+    if cls is np.ndarray:
+        yield on_its_side(source.attribute("size"), value.size)
+    elif cls is int:
+        yield on_its_side(source, value)
+    elif cls is tuple and len(value) <= _MOST_ITEMS and not is_item:  # `*args`, above all
+        yield Guard(source, Test.HAS_LENGTH, Known(len(value)), label)
+        yield from (guard for at, item in enumerate(value) for guard in _scale_guards(source.item(at), item, True))
+    elif cls is list:
+        yield on_its_side(Computed(len, (source,)), len(value))
