@@ -18,6 +18,7 @@ class Rule(NamedTuple):
     keywords: tuple[str, ...] = ()
     kinds: str = "biufc"
     takes_empty_chunks: bool = False  # those of unknown size may be empty
+    is_elementwise: bool = False  # so its result has the memory order of its operands
 
 
 _ALONG = ("axis", "keepdims")
@@ -31,6 +32,21 @@ RULES = {
     **dict.fromkeys(["cumsum", "cumprod", "nancumsum", "nancumprod", "concatenate", "stack"], Rule(2, ("axis",))),
     **dict.fromkeys(["copy", "flatten", "nonzero", "flatnonzero", "argwhere", "count_nonzero"], Rule(1)),
     **dict.fromkeys(["zeros_like", "ones_like", "empty_like"], Rule(1, ("dtype",))),
+    **dict.fromkeys(["nanmean", "nanvar", "nanstd"], Rule(2, _ALONG, "f")),
+    **dict.fromkeys(["hstack", "vstack", "dstack"], Rule(1)),
+    **dict.fromkeys(["round", "around"], Rule(2, ("decimals",), "f", is_elementwise=True)),
+    **dict.fromkeys(["tril", "triu"], Rule(2, ("k",))),
+    "clip": Rule(3, ("a_min", "a_max", "min", "max"), "iuf", is_elementwise=True),
+    "nan_to_num": Rule(1, is_elementwise=True),
+    "isclose": Rule(2, ("rtol", "atol", "equal_nan"), is_elementwise=True),
+    "angle": Rule(1, ("deg",), "fc", is_elementwise=True),
+    "diff": Rule(1, ("axis",), "iufc"),
+    "ptp": Rule(2, ("axis",), "iuf"),
+    "outer": Rule(2),
+    "append": Rule(3, ("axis",)),
+    "repeat": Rule(3, ("axis",)),
+    "roll": Rule(3, ("axis", "shift")),
+    "isin": Rule(2, ("invert",), "biu"),
     "astype": Rule(2, takes_empty_chunks=True),
     "where": Rule(3, takes_empty_chunks=True),
     "dot": Rule(2, kinds="fc"),
@@ -66,7 +82,7 @@ def is_listed(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool
     rule = RULES.get(name)
     if not rule or len(args) > rule.positional or not kwargs.keys() <= set(rule.keywords):
         return False
-    arrays = [each for each in leaves(args) if isinstance(each, da.Array | np.ndarray)]
+    arrays = [each for each in leaves((*args, *kwargs.values())) if isinstance(each, da.Array | np.ndarray)]
     # NumPy accumulates f16 in f32, and Dask does not.
     if any(each.dtype.kind not in rule.kinds or each.dtype == np.float16 for each in arrays):
         return False
@@ -78,9 +94,9 @@ def in_dask(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[s
     """Dask's result. NotImplemented if Dask refuses the call, or gives it another dtype or rank than NumPy does."""
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            expected = function(*map_leaves(_one_element, tuple(args)), **kwargs)
-        found = function(*map_leaves(frozen, tuple(args)), **kwargs)
-    except (ValueError, TypeError, IndexError, OverflowError, NotImplementedError):
+            expected = function(*map_leaves(_one_element, tuple(args)), **map_leaves(_one_element, dict(kwargs)))
+        found = function(*map_leaves(frozen, tuple(args)), **map_leaves(frozen, dict(kwargs)))
+    except (ValueError, TypeError, IndexError, OverflowError, AttributeError, NotImplementedError):
         return NotImplemented
     types = [[(each.dtype, each.ndim) for each in leaves(side)] for side in (found, map_leaves(np.asarray, expected))]
     return found if types[0] == types[1] else NotImplemented

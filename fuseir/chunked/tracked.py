@@ -14,7 +14,6 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 import dask.array as da
@@ -23,43 +22,48 @@ import numpy as np
 from fuseir.chunked import agreeing, lenses, sharing
 from fuseir.chunked.agreeing import has_empty_chunks, has_known_shape, in_dask, leaves, map_leaves
 from fuseir.chunked.gathered import in_numpy
+from fuseir.chunked.reachable import of_this_call
 
-_of_this_call: ContextVar[weakref.WeakValueDictionary[int, Any] | None] = ContextVar("tracked", default=None)
 _lock = threading.Lock()
 _CALLS = "_fuseir_calls"  # how many running calls track an array
 
 
 @contextmanager
 def tracking(arrays: Iterable[Any]) -> Iterator[None]:
-    if _of_this_call.get() is not None:
-        track(list(arrays))
-        yield
-        return
-    tracked: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-    token = _of_this_call.set(tracked)
+    tables: list[Any] = []
+    token = of_this_call.set(tables) if of_this_call.get() is None else None
     try:
         track(list(arrays))
         yield
     finally:
-        _of_this_call.reset(token)
-        for array in list(tracked.values()):
-            sharing.take_writes(array)
-        with _lock:
-            for array in list(tracked.values()):
-                vars(array)[_CALLS] -= 1
-                if not vars(array)[_CALLS]:
-                    del vars(array)[_CALLS]
-                    array.__class__ = da.Array
-                    sharing.unlink(array)
+        if token:
+            of_this_call.reset(token)
+            release(*tables)
+
+
+def release(*tables: Mapping[int, Any]) -> None:
+    """A call has ended. Its arrays become Dask's own again, unless another call tracks them too."""
+    arrays = [array for table in tables for array in table.values()]
+    for array in arrays:
+        sharing.take_writes(array)
+    with _lock:
+        for array in arrays:
+            vars(array)[_CALLS] -= 1
+            if not vars(array)[_CALLS]:
+                del vars(array)[_CALLS]
+                array.__class__ = da.Array
+                sharing.unlink(array)
 
 
 def track(tree: Any) -> Any:
     """Track the Dask arrays in it until the running call ends, if there is one."""
-    if (tracked := _of_this_call.get()) is not None:
+    if (tables := of_this_call.get()) is not None:
+        if not tables:
+            tables.append(weakref.WeakValueDictionary())
         for array in leaves(tree):
-            if type(array) in (da.Array, Tracked) and type(array._meta) is np.ndarray and id(array) not in tracked:
+            if type(array) in (da.Array, Tracked) and type(array._meta) is np.ndarray and id(array) not in tables[0]:
                 with _lock:
-                    tracked[id(array)], array.__class__ = array, Tracked
+                    tables[0][id(array)], array.__class__ = array, Tracked
                     vars(array)[_CALLS] = vars(array).get(_CALLS, 0) + 1
     return tree
 
@@ -93,10 +97,25 @@ def _call(
             return _linked(*lenses.reshaped(first, name, make))
         if name == "view" and len(args) == 1 and not kwargs:
             return _linked(*lenses.whole(first))
+        if name == "take" and (key := _key_for_take(*args, **kwargs)):
+            return first[key]
     is_listed = lazy_results and agreeing.is_listed(name, args, kwargs)
     if is_listed and (found := in_dask(function, args, kwargs)) is not NotImplemented:
+        if agreeing.RULES[name].is_elementwise:
+            _order_like(found, [*args, *kwargs.values()])
         return track(found)
     return track(in_numpy(name, function, args, kwargs, lazy_results))
+
+
+def _key_for_take(array: Any, /, indices: Any = None, axis: Any = None, *rest: Any, **options: Any) -> Any:
+    """The subscript that takes the same elements, if there is one."""
+    axis = 0 if axis is None and array.ndim == 1 else axis
+    if rest or options or type(axis) is not int or not -array.ndim <= axis < array.ndim:
+        return None
+    is_listed = type(indices) is list and all(type(each) is int for each in indices)
+    indices = np.array(indices) if is_listed else indices
+    is_vector = type(indices) is np.ndarray and indices.ndim == 1 and indices.dtype.kind == "i"
+    return (*[slice(None)] * (axis % array.ndim), indices) if is_vector else None
 
 
 def _elementwise(name: str, function: Callable[..., Any], operands: Sequence[Any]) -> Any:

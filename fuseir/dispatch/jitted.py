@@ -69,6 +69,7 @@ class Jit(Variants, Generic[P, R]):
 
     def __init__(self, target: Callable[P, R], shared: SharedState) -> None:
         super().__init__(as_function(target), shared)
+        self._plain = target
         functools.update_wrapper(self, target, updated=())
         if isinstance(target, FunctionType):
             vars(self).update({name: value for name, value in vars(target).items() if not hasattr(self, name)})

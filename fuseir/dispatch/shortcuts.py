@@ -1,8 +1,9 @@
-"""Finds the variants that need no Python in a call: their guards only look at globals, and their results are plain."""
+"""Moves to native code what it can of an entry: binding, and the guards on globals and classes. Often that is all."""
 
 from __future__ import annotations
 
 import operator
+from types import FunctionType
 
 from fuseir.frontend import entry
 from fuseir.frontend.capture import Capture
@@ -10,26 +11,40 @@ from fuseir.frontend.model.guards import Argument, Known
 from fuseir.frontend.recipes import Display, Leaf
 from fuseir.runtime.shortcut import Function, shortcut
 
+# Past this many, a second entry would slow the first call, and save little beside the rest.
+_MOST_GUARDS = 200
 
-def past_guards(signature: entry.Signature, capture: Capture, call: Function, long_way: Function) -> Function | None:
+
+def past_guards(
+    signature: entry.Signature, capture: Capture, call: Function, can_replay: bool, long_way: FunctionType
+) -> Function | None:
     """`long_way` is the variant's Python entry. It takes every call that the shortcut is unsure of."""
-    code = signature.code
-    takes_parameters = capture.origins == [Argument(name) for name in signature.names]
-    if not takes_parameters or len(signature.names) != code.co_argcount:
+    if len(signature.names) != signature.code.co_argcount:
         return None
-    if capture.recovery.wrap(capture.with_retries(call), can_replay=True) is not call:
-        return None
-    bases, recipe = [step.basis for step in capture.guards], capture.recipe
-    if None in bases or recipe.objects or recipe.stores:
-        return None
-    if positions := _plain_results(capture):
-        pick = operator.itemgetter(*positions)
-    elif recipe.result == Known(None):
-        pick = None
+    recovery, retakes = capture.recovery, None
+    if _needs_no_python(signature, capture, call):
+        pick = operator.itemgetter(*positions) if (positions := _plain_results(capture)) else None
+        # Nothing has been written when such a limit is met, so the long way can meet it again, and replay the call.
+        retakes = recovery.is_soft_limit if recovery.has_limits else None
+    elif len(capture.guards) <= _MOST_GUARDS:
+        call, pick = entry.entry_after_watches(signature, capture, call, can_replay, long_way), operator.itemgetter(0)
     else:
         return None
-    watches = [watch for basis in bases for watch in basis or ()]
-    return shortcut(call, pick, long_way, watches, entry.ERROR_STATE, entry.QUIET)
+    watches = [watch for step in capture.guards for watch in step.basis or ()]
+    return shortcut(call, pick, long_way, watches, entry.ERROR_STATE, entry.QUIET, retakes, signature.function)
+
+
+def _needs_no_python(signature: entry.Signature, capture: Capture, call: Function) -> bool:
+    recovery, recipe = capture.recovery, capture.recipe
+    return (
+        capture.origins == [Argument(name) for name in signature.names]
+        and not capture.traced.adapter
+        and all(step.basis is not None for step in capture.guards)
+        and not (recovery.errors or recovery.has_early_stores or recovery.saved_for_limits)
+        and capture.with_retries(call) is call
+        and not (recipe.objects or recipe.stores)
+        and (bool(_plain_results(capture)) or recipe.result == Known(None))
+    )
 
 
 def _plain_results(capture: Capture) -> list[int]:

@@ -6,6 +6,7 @@ has a cell. While that holds None, the site is *closed*, and runs the original c
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Hashable
 from types import CellType, FunctionType, MethodType
@@ -43,10 +44,8 @@ class Parts:
 
     def settle(self) -> bool:
         """After a first call, close the sites that led nowhere. Gives whether any is still worth a call."""
-        untried = [
-            site for site in self.sites if not site.calls and site.has_arithmetic and not site.owner.is_in_helper
-        ]
-        awaited = {each for site in untried for each in site.path()}
+        untried = [site for site in self.sites if not (site.calls or site.owner.is_in_helper)]
+        awaited = {each for site in untried if site.has_arithmetic for each in site.path()}
         for site in self.sites:
             if site.calls and site not in awaited:
                 site.close()
@@ -150,12 +149,14 @@ class _HelperSite(Site):
         return self._known[function]
 
 
-def _form_of(function: FunctionType, depth: int = 4) -> Hashable:
-    """Its code, and that of the functions in its closure. A decorator's wrappers differ only in those."""
-    inner = []
-    for cell in function.__closure__ or () if depth else ():
-        try:
-            inner += [_form_of(cell.cell_contents, depth - 1)] if type(cell.cell_contents) is FunctionType else []
-        except ValueError:  # not assigned yet
-            continue
-    return function.__code__, *inner
+def _form_of(callee: Any, depth: int = 4) -> Hashable:
+    """Its code, and that of the callables in its closure. A decorator's wrappers differ only in those."""
+    if type(callee) in (MethodType, functools.partial):
+        return _form_of(callee.__func__ if type(callee) is MethodType else callee.func, depth)
+    if type(callee) is not FunctionType:
+        return id(type(callee))
+    held = []
+    for cell in (callee.__closure__ or ()) if depth else ():
+        with contextlib.suppress(ValueError):  # not assigned yet
+            held.append(cell.cell_contents)
+    return callee.__code__, *(_form_of(each, depth - 1) for each in held if callable(each))

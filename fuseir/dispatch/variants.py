@@ -17,7 +17,7 @@ from typing import Any, ClassVar
 
 from fuseir import environment, pipeline
 from fuseir.chunked import with_numpy_rules
-from fuseir.dispatch import causes, checking, devices, gains, lazy, shortcuts, signals, sites
+from fuseir.dispatch import causes, checking, devices, dry_runs, gains, lazy, shortcuts, signals, sites
 from fuseir.errors import FuseIRError, Location, UnsupportedError
 from fuseir.executable import Executable
 from fuseir.frontend import entry
@@ -104,6 +104,7 @@ class Variants:
 
     def __init__(self, function: FunctionType, shared: SharedState, part: sites.Part | None = None) -> None:
         self.function, self.shared, self._part, self._is_part = function, shared, part, part is not None
+        self._plain: Callable[..., Any] = function  # or what it wraps, if it only passes its arguments on
         self.forget()
 
     def forget(self) -> None:
@@ -129,13 +130,15 @@ class Variants:
     def _add_entry(self, variant: FunctionType, shortcut: Callable[..., Any] | None = None) -> Callable[..., Any]:
         return self._add(shortcut or variant, functools.partial(entry.set_otherwise, variant))
 
-    def _in_python(self, guards: Guards | None, target: Callable[..., Any]) -> Callable[..., Any]:
-        is_residual = target is not self.function  # it would not follow a change of the function's code
-        if not self._is_part:
-            target = with_numpy_rules(self.function, target)
+    def _targets(self, function: FunctionType) -> entry.Targets:
+        target = self._plain if function is self.function else function
+        return entry.Targets(target, target if self._is_part else with_numpy_rules(self.function, target))
+
+    def _in_python(self, guards: Guards | None, function: FunctionType) -> Callable[..., Any]:
+        is_residual = function is not self.function  # it would not follow a change of the function's code
         if guards or is_residual:
-            return self._add_entry(entry.python_entry(self.signature, guards or (), target))
-        return self._add(target, lambda _: None)
+            return self._add_entry(entry.python_entry(self.signature, guards or (), self._targets(function)))
+        return self._add(self._targets(function).with_dask, lambda _: None)
 
     def _leave_alone(self, reason: str, guards: Guards, arguments: dict[str, Any]) -> Callable[..., Any]:
         self.shared.left_alone[place_of(self.function), reason] = None
@@ -246,17 +249,18 @@ class Variants:
         shared.causes += [cause] if cause else []
         self._latest = causes.Conditions.of(outcome)
         is_resident = devices.is_resident(outcome)
-        call = devices.resident_call(outcome, executable.call) if is_resident else outcome.traced.adapt(executable.call)
-        variant = entry.compiled_entry(self.signature, outcome, call, devices.python_can_take(outcome.inputs))
+        call = executable.call
+        if outcome.recovery.saved_for_limits and not (chunked or options.gpu is not None):
+            outcome, call = dry_runs.in_place_of_copies(outcome, call, options)
+        call = devices.resident_call(outcome, call) if is_resident else outcome.traced.adapt(call)
+        can_replay = devices.python_can_take(outcome.inputs)
+        variant = entry.compiled_entry(self.signature, outcome, call, can_replay)
         if (shared.check or environment.is_set("FUSEIR_CHECK")) and not (chunked or is_resident):
             checked = checking.Checked(self.signature, outcome, variant, shared.options.fast_math)
             return self._add(checked, functools.partial(setattr, checked, "otherwise"))
         if chunked:  # under `np.errstate`, the entry runs the plain function
             return self._add_entry(variant, with_numpy_rules(function, variant))
-        is_direct = not outcome.traced.adapter
-        return self._add_entry(
-            variant, shortcuts.past_guards(self.signature, outcome, call, variant) if is_direct else None
-        )
+        return self._add_entry(variant, shortcuts.past_guards(self.signature, outcome, call, can_replay, variant))
 
     def _report_fault(self, error: BaseException, what: str) -> None:
         if self.shared.strict:
@@ -290,7 +294,7 @@ class Variants:
         programs = shared.programs
         result = variant(*args, **kwargs)
         if parts and shared.may_leave_alone and not parts.settle():
-            entry.set_target(variant, with_numpy_rules(function, function))
+            entry.set_targets(variant, self._targets(function))
         if programs == shared.programs and all(why == gains.NO_ARRAYS for _, why in shared.left_alone):
             shared.warn("whole", f"{function.__qualname__} runs as plain Python: {reason}", function)
         return result

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import inspect
 import keyword
+import sys
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy._core import umath
@@ -17,11 +18,11 @@ from numpy._core import umath
 from fuseir.frontend.capture import Capture
 from fuseir.frontend.model.guards import Argument, Attribute, Computed, Guard, Guards, Item, Known, Read, Source, Test
 from fuseir.frontend.model.values import same_constant, same_items
-from fuseir.frontend.recipes import Apply, Display, Leaf, Made, Node, Recipe, Select
+from fuseir.frontend.recipes import Apply, Display, Leaf, Made, Node, Select
 
 PREFIX = "_f_"  # keeps generated names apart from the function's parameters
 _RESULTS = f"{PREFIX}results"  # the tuple that the compiled code gives
-_OTHERWISE, _TARGET = f"{PREFIX}otherwise", f"{PREFIX}target"
+_OTHERWISE, _TARGET, _WITH_DASK = f"{PREFIX}otherwise", f"{PREFIX}target", f"{PREFIX}with_dask"
 _ARGS, _KWARGS = f"{PREFIX}args", f"{PREFIX}kwargs"
 _GIVEN = f"*{_ARGS}, **{_KWARGS}"
 ERROR_STATE = umath._extobj_contextvar
@@ -54,6 +55,13 @@ def _numpy_has_to_run() -> bool:
     return False
 
 
+class Targets(NamedTuple):
+    """Two forms of the Python that takes a call."""
+
+    usual: Callable[..., Any]
+    with_dask: Callable[..., Any]  # once Dask is loaded
+
+
 class Signature:
     """The parameters of a function's present code, as source text."""
 
@@ -71,6 +79,7 @@ class Signature:
         self.forwarding = ", ".join([*positional, *star, *(f"{name}={name}" for name in keywords), *stars])
         self.names = [*positional, *(each.lstrip("*") for each in star), *keywords, *(each[2:] for each in stars)]
         self.listed = f"({''.join(f'{name}, ' for name in self.names)})"
+        self.takes_anything = bool(star and stars) and len(self.names) == 2  # as a decorator's wrapper does
         self.binder = _define(", ".join([*declared, *keywords, *stars]), [f"return {self.listed}"], {})
         self.binder.__qualname__ = function.__qualname__
         self.code_guard = Guard(Known(function).attribute("__code__"), Test.IS, Known(code), function.__name__)
@@ -153,12 +162,26 @@ class _Writer:
         steps = [self.read(x.source) if isinstance(x, Read) else f"if not ({self.test(x)}): break" for x in guards]
         return ["try:", *(f" {step}" for step in steps), f"except {PREFIX}Exception: break"] if steps else []
 
-    def recipe(self, recipe: Recipe) -> list[str]:
-        objects = [f"{self.code(Made(at))} = {self.code(each)}" for at, each in enumerate(recipe.objects)]
-        return [*objects, *map(self.code, recipe.stores), f"return {self.code(recipe.result)}"]
+    def call(self, capture: Capture, call: Callable[..., Any], can_replay: bool, replay: str, leave: str) -> list[str]:
+        """Lines that call the compiled code, and make the result. `leave` is the format of a `return`."""
+        self.leaves = [
+            self.code(capture.origins[each.index]) if each.from_input else f"{_RESULTS}[{each.index}]"
+            for each in capture.traced.outputs
+        ]
+        recovering, recipe = capture.recovery.wrap(capture.with_retries(call), can_replay), capture.recipe
+        return [
+            f"{_RESULTS} = {self.name(recovering)}({self.listed(capture.origins)})",
+            f"if {_RESULTS} is None: {leave.format(replay)}",
+            f"if {_RESULTS} is {self.name(NotImplemented)}: break",
+            *(f"{self.code(Made(at))} = {self.code(each)}" for at, each in enumerate(recipe.objects)),
+            *map(self.code, recipe.stores),
+            leave.format(self.code(recipe.result)),
+        ]
 
     def binding(self, signature: Signature) -> list[str]:
         """Lines that assign the function's parameters. A call without keywords seldom needs the binder."""
+        if signature.takes_anything:
+            return [f"{signature.listed} = {_ARGS}, {_KWARGS}"]
         function, binder = self.name(signature.function), self.name(signature.binder)
         fields = ["__defaults__", *["__kwdefaults__"] * bool(signature.code.co_kwonlyargcount)]
         is_current = " and ".join(f"{function}.{each} is {binder}.{each}" for each in fields)
@@ -190,16 +213,18 @@ def set_otherwise(entry: FunctionType, otherwise: Callable[..., Any]) -> None:
     entry.__globals__[_OTHERWISE] = otherwise
 
 
-def python_entry(signature: Signature, guards: Guards, target: Callable[..., Any]) -> FunctionType:
+def python_entry(signature: Signature, guards: Guards, targets: Targets) -> FunctionType:
     writer = _Writer()
-    writer.namespace[_TARGET] = target
-    lines = [*writer.guards(list(dict.fromkeys(guards))), f"return {_TARGET}({signature.forwarding})"]
-    return writer.entry(signature, lines)
+    target = f"({_WITH_DASK} if 'dask.array' in {writer.name(sys.modules)} else {_TARGET})"
+    lines = [*writer.guards(list(dict.fromkeys(guards))), f"return {target}({signature.forwarding})"]
+    made = writer.entry(signature, lines)
+    set_targets(made, targets)
+    return made
 
 
-def set_target(entry: FunctionType, target: Callable[..., Any]) -> None:
+def set_targets(entry: FunctionType, targets: Targets) -> None:
     """Say what takes the calls that a `python_entry` accepts."""
-    entry.__globals__[_TARGET] = target
+    entry.__globals__[_TARGET], entry.__globals__[_WITH_DASK] = targets
 
 
 def reader(signature: Signature, guards: Guards, sources: Sequence[Source]) -> FunctionType:
@@ -214,22 +239,30 @@ def compiled_entry(
     """`call` takes the capture's inputs, and gives a tuple of its outputs or NotImplemented."""
     writer = _Writer()
     name, guards = writer.name, writer.guards([each for each in capture.guards if each != signature.code_guard])
-    writer.leaves = [
-        writer.code(capture.origins[each.index]) if each.from_input else f"{_RESULTS}[{each.index}]"
-        for each in capture.traced.outputs
-    ]
-    recovering = capture.recovery.wrap(capture.with_retries(call), can_replay)
-    in_python = f"return {name(signature.function)}({signature.forwarding})"
+    in_python = f"{name(signature.function)}({signature.forwarding})"
     lines = [
         *guards,
-        f"if {name(_errstate)}() is not {name(QUIET)}[0] and {name(_numpy_has_to_run)}():",
-        f" {in_python}",
-        f"{_RESULTS} = {name(recovering)}({writer.listed(capture.origins)})",
-        f"if {_RESULTS} is None: {in_python}",
-        f"if {_RESULTS} is {name(NotImplemented)}: break",
-        *writer.recipe(capture.recipe),
+        f"if {name(_errstate)}() is not {name(QUIET)}[0] and {name(_numpy_has_to_run)}(): return {in_python}",
+        *writer.call(capture, call, can_replay, in_python, "return {}"),
     ]
     return writer.entry(signature, lines)
+
+
+def entry_after_watches(
+    signature: Signature, capture: Capture, call: Callable[..., Any], can_replay: bool, full_entry: FunctionType
+) -> FunctionType:
+    """What is left of `full_entry` once the native shortcut has bound the parameters and checked every basis.
+
+    It gives its result in a tuple, which the shortcut cannot take for a refusal.
+    """
+    writer = _Writer()
+    # The result may hold what a read found before a store replaced it.
+    reads = Read if capture.recipe.stores else ()
+    guards = writer.guards([each for each in capture.guards if each.basis is None or isinstance(each, reads)])
+    in_python = f"{writer.name(signature.function)}({signature.forwarding})"
+    lines = [*guards, *writer.call(capture, call, can_replay, in_python, "return ({},)")]
+    otherwise = f"return ({writer.name(full_entry.__globals__)}[{_OTHERWISE!r}]({signature.forwarding}),)"
+    return _define(signature.forwarding, ["while True:", *(f" {line}" for line in lines), otherwise], writer.namespace)
 
 
 def try_guards(guards: Guards, arguments: dict[str, Any], sources: Sequence[Source]) -> str | list[Any]:

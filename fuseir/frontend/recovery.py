@@ -36,20 +36,23 @@ class Recovery:
         """For `strict`, which raises at a limit."""
         return replace(self, has_limits=False, saved_for_limits=())
 
+    def is_soft_limit(self, error: BaseException) -> bool:
+        met = limits.met_by(error) if self.has_limits and isinstance(error, Exception) else None
+        return met is not None and met not in self.hard_limits
+
     def wrap(self, call: Callable[..., Any], can_replay: bool) -> Callable[..., Any]:
         """Where a replay is due, the call gives None."""
 
         positions = {*self.saved, *self.saved_for_limits}
 
         def recovering(*inputs: Any) -> Any:
-            saved = saved_contents(inputs, positions)
+            saved = saved_contents(inputs, positions) if positions else ()
             try:
                 return call(*inputs)
             except Exception as error:
                 own = self.errors.get(error.message) if isinstance(error, FuseIRError) else None
                 is_lacking = (own and not own.is_whole) or (self.has_early_stores and _is_the_programs(error))
-                is_soft_limit = self.has_limits and (met := limits.met_by(error)) and met not in self.hard_limits
-                replays = can_replay and (is_lacking or is_soft_limit)
+                replays = can_replay and (is_lacking or self.is_soft_limit(error))
                 if not (own or replays):
                     raise
             # Outside the handler, so that the failed check is not the context of what is raised.
@@ -103,12 +106,12 @@ def _plan_for_limits(ops: Sequence[Op]) -> tuple[bool, frozenset[limits.Limit], 
     late = [
         (op, limit, {x.operands[0] for x in commits}) for op, commits in _failures(ops, ()) if (limit := limits.of(op))
     ]
-    from_data = _depending_on_data(every) if any(written for _, _, written in late) else set()
+    from_data = depending_on_data(every) if any(written for _, _, written in late) else set()
     undone = {param for op, _, written in late if from_data.isdisjoint((*op.inputs, *op.symbols)) for param in written}
     return True, frozenset(limit for _, limit, written in late if not written <= undone), undone
 
 
-def _depending_on_data(every: Sequence[Op]) -> set[Value | str]:
+def depending_on_data(every: Sequence[Op]) -> set[Value | str]:
     """The values and symbols that are computed from the elements of an array."""
     found: set[Value | str] = {value for op in every for value in op.operands if value.shape}
     count = None

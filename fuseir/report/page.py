@@ -64,9 +64,8 @@ class _Page:
             for line in {(op.file, op.line) for op in kernel.ops}:
                 self.kernels_at[line].append(number)
         places = [op.location for segment in segments for op in segment.function.body.walk()]
-        places += [
-            Location(each.file, each.line) for each in (*report.breaks, *report.left_alone) if each.file and each.line
-        ]
+        in_python = (*report.breaks, *report.left_alone)
+        places += [Location(each.file, each.line) for each in in_python if each.file and each.line]
         for location in filter(None, places):
             self.texts[location.file][location.line] = location.source_line()
         self.files = {file: at for at, file in enumerate(self.texts)}

@@ -53,7 +53,7 @@ PASSING = Record(
 )
 
 # The items of the tuple behind a shortcut.
-SHORTCUT = Record("call", "pick", "otherwise", "watches", "variable", "approved")
+SHORTCUT = Record("call", "pick", "otherwise", "watches", "variable", "approved", "retakes", "function", "parameters")
 
 # The items of the tuples in `routines.py`.
 LIBRARY = Record("routines", "kinds", "quiet", "clear_frames")

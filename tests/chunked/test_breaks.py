@@ -217,11 +217,16 @@ x.T[1:]; np.moveaxis(x[None], 0, 2); x.reshape(4, 18); x.T.ravel(); np.squeeze(x
 x[1:5, ::-2] = X[:4, :3]; x[::-1] = x; x[0] = 1; x[2, 3] = x[0, 0]; x[x > 0] = 0; x.T[2] += x[:, 0]; x[3:3] += 1
 y = x.reshape(8, 9); y[1] *= 2 => y; y = x[::2].ravel(); y += 1 => y; y = x[0]; x -= 1 => y; y = x[0, 0]; y += 1 => y
 y = (x.T + 1).ravel(); y += 1 => y
+np.clip(x, -0.5, 0.5); x.clip(0); np.clip(x, None, X[0]); np.take(x, [5, 0, -1], axis=1); x[0].take(np.array([2, 2]))
+np.round(x * 0.37, 2); np.diff(x); np.roll(x, 2, 0); np.vstack([x, X]); np.nan_to_num(x); np.triu(x); np.nanmean(x, 0)
+w = X.copy(); y = np.clip(x, min=w); w[:] = 9 => y
+y = np.clip(x.T, 0, 1); y.ravel()[0] = 9 => y; y = np.roll(x, 0, 0); y += 1 => y; y = x.repeat(1, 0); y += 1 => y
 np.add(x, 1, out=x); y = x.astype(np.float32); y += x => y; w = X.copy(); y = x + w; w[:] = 0 => y
 """
 GATHERED = """
 np.argmax(x > 0); np.quantile(x, 0.3); np.histogram(x[0], 3); np.unique(x * np.nan); x[0, None, [1, 2]]; np.sort(x)
 x[(x[:, 0] > 0).astype(int)]; np.add.reduce(x); np.add.at(x, [0, 0], 1); np.copyto(x[1:], x[:-1]); x.fill(2)
+np.take(x, [7, 70]); np.take(x, [9], 1, mode="wrap"); np.clip(x, 0, 1, out=x)
 np.put(x.T, [1, 20], 5); x[[1, 1], [2, 2]] = [3, 4]; x.ravel("F"); x.tolist(); np.cumsum(x, 0, out=x)
 y = np.split(x, 2)[1]; y += 1 => y; y = x.diagonal(); x += 1 => y; y = x.real; y *= 2 => y; w = X.copy(); w -= x => w
 y = x.view(np.int64); y[0] = 0 => y; y = np.flip(x); y[0] = 0 => y; np.add(x, 1, out=x, where=X > 0); x[x > 0].var()
@@ -270,6 +275,8 @@ def test_what_runs_in_numpy(snippet):
         "x[12]",
         "x[x.astype(int)[:, 0] + 20]",
         "x[:, np.array([6])]",
+        "np.take(x, [6], axis=1)",
+        "np.clip(x, X[:2], 1)",
         "x.reshape(5, -1)",
         "x[0] = X[:2]",
         "x[0] = X[0, :2]",
@@ -287,10 +294,35 @@ def test_errors_are_numpys(snippet):
         run(snippet, x)
 
 
+WITH_ARGUMENTS = {
+    "clip": [(0, 1), (None, 0.5), (1, None), (1, -1), (X[0], 300), (np.nan, 1), (np.float32(0), np.int64(1))],
+    "round": [(), (1,), (-1,)],
+    "around": [(), (2,)],
+    "tril": [(), (2,), (-20,)],
+    "triu": [(), (-3,), (20,)],
+    "ptp": [(), (0,), ((0, 1),)],
+    "outer": [(X[0],), (np.arange(4).reshape(2, 2),), (2,)],
+    "append": [(1,), (X, 0), (X[:, :1], -1), ([1, 2],)],
+    "repeat": [(2,), (3, 0), (0, 1), (1, -1), ([1, 2, 0, 1, 1, 1], 1)],
+    "roll": [(5,), (-80,), (14, 0), ((1, -2), (0, 1)), (1, (0, 1)), ((1, 2), 0), ((1, 2), (0, 0)), (0, -1)],
+    "isin": [([5, -10, 1],), (np.arange(40).reshape(4, 10),), (5,), ([],)],
+}
+
+
 def calls_of(name):
     if name in ("concatenate", "stack"):
         return [lambda x: getattr(np, name)([x, x[::-1]], axis=-1), lambda x: getattr(np, name)((x, np.ones(x.shape)))]
+    if name in ("hstack", "vstack", "dstack"):
+        return [lambda x: getattr(np, name)([x, x[::-1]]), lambda x: getattr(np, name)((x[0], np.ones(6, np.int16)))]
+    if name in WITH_ARGUMENTS:
+        function, arguments = getattr(np, name), WITH_ARGUMENTS[name]
+        return [lambda x, each=each: function(x, *each) for each in arguments] + [
+            lambda x, each=each: function(x[:, 0], *each) for each in arguments[:1]
+        ]
     special = {
+        "isclose": [lambda x: np.isclose(x, x[::-1], atol=0.3), lambda x: np.isclose(X, x, equal_nan=True)],
+        "angle": [np.angle, lambda x: np.angle(x, deg=True)],
+        "diff": [np.diff, lambda x: np.diff(x, axis=0), lambda x: np.diff(x[:1], axis=0)],
         "astype": [lambda x: x.astype(np.complex64)],
         "copy": [lambda x: x.copy(), np.copy],
         "flatten": [lambda x: x.T.flatten()],
@@ -299,9 +331,15 @@ def calls_of(name):
         "matmul": [lambda x: x.T @ x, lambda x: x[:, 0] @ x, lambda x: x[None] @ x[0]],
         "empty_like": [lambda x: np.shape(np.empty_like(x))],
     }
+    if name in special:
+        return special[name]
     choices = {"axis": [0, -1, (0, 1)][: 2 if "cum" in name else 3], "keepdims": [True], "dtype": [np.int16]}
     options = [{}, *({key: value} for key in agreeing.RULES[name].keywords for value in choices[key])]
-    return special.get(name) or [lambda x, each=each: getattr(np, name)(x, **each) for each in options]
+    return [lambda x, each=each: getattr(np, name)(x, **each) for each in options]
+
+
+def is_defined(name, real):
+    return not (real.dtype == bool and name in ("ptp", "round", "around"))
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -309,7 +347,7 @@ def calls_of(name):
 def test_each_listed_call_agrees(name):
     special = np.where(X > 1.2, np.nan, np.where(X < -1.5, -np.inf, X))
     for real in (X > 0, (X * 50).astype(np.int8), X.astype(np.float32), special, X + 1j * X[::-1]):
-        for chunks in ((5, 4), ((5, 0, 7), 6)):
+        for chunks in ((5, 4), ((5, 0, 7), 6)) if is_defined(name, real) else ():
             for call in calls_of(name):
                 x = chunked(real, chunks)
                 with tracking([x]):

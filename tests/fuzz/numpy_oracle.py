@@ -164,6 +164,8 @@ def check(case):
     linecache.cache[file] = (0, None, case.source().splitlines(keepends=True), file)
     plain, ours, compared = case.module(), case.module(file), 0
     compiled = fuseir.jit(ours["fuzzed"])
+    # Its arrays are small, so most segments gain nothing. One case in four may leave those in Python.
+    compiled.shared.weighs_gains = len(case.source()) % 4 == 0
     for call in case.calls:
         expected = run_plain(case, call, plain)
         is_exact = expected.is_exact and not any(word in case.source() for word in _INEXACT_WORDS)

@@ -51,6 +51,7 @@ def run_compiled(name, item, pipe, cpu_seconds):
     leave_numpy(item.module)
     try:
         item.obj = fuseir.jit(item.obj)
+        item.obj.shared.weighs_gains = False  # the tests' arrays are small
         item.runtest()
         for failure in getattr(item, "_excinfo", None) or ():  # where pytest keeps a unittest's failures
             raise failure.value

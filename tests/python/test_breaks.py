@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fuseir
-from fuseir.dispatch import FallbackWarning, plan
+from fuseir.dispatch import FallbackWarning, plan, sites
 from tests.python.support import assert_same, noise, programs
 
 X = noise(7)
@@ -199,6 +199,15 @@ def test_matches_python(function, segments):
     before = programs(jitted)
     observe(jitted)
     assert programs(jitted) == before
+
+
+@pytest.mark.weighs_gains
+@pytest.mark.filterwarnings("ignore::fuseir.FallbackWarning")
+@pytest.mark.parametrize("patience", [1, 64])
+@pytest.mark.parametrize(("function", "_"), CASES)
+def test_matches_python_as_sites_close(function, _, patience, monkeypatch):
+    monkeypatch.setattr(sites, "_PATIENCE", patience)
+    assert_same(observe(fuseir.jit(function)), observe(function))
 
 
 def test_strict_raises_before_anything_runs():

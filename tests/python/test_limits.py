@@ -5,6 +5,7 @@ import linecache
 import math
 import operator
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -58,6 +59,30 @@ def test_writes_before_the_overflow_are_made_once():
         return seed
 
     agrees(draw, (X, 1), (X[:1], 1), strict=False)
+
+
+def test_a_limit_after_a_write_copies_no_array():
+    def scatter(table, key, count):
+        for _ in range(count):
+            table[key % len(table)] += 1
+            key = key * 1_000_003 + 1
+
+    jitted, table = agrees(scatter, (X, 1, 2), (X, 1, 9), (X, 1, 0), strict=False), np.zeros(1_000_000)
+    tracemalloc.start()
+    jitted(table, 1, 2)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < table.nbytes / 100 and table.sum() == 2
+
+
+def test_an_error_before_a_limit_comes_after_its_writes():
+    def fill(out, step, count):
+        at = 1
+        for left in range(count, -5, -1):
+            out[at] += 1 / left
+            at = (at * step) % 7
+
+    agrees(fill, (noise(7), 3, 2), (X, 3, 9), (noise(7), 2**62, 2), strict=False, raises=True)
 
 
 def test_an_overflow_from_data_before_any_write():

@@ -81,13 +81,51 @@ def test_numpy_runs_under_errstate():
     assert np.isinf(compiled(X * 0)).all()
 
 
-def test_keywords_defaults_and_other_types_take_the_long_way():
+def test_keywords_and_other_types_take_the_long_way():
     compiled = warmed(lambda x, y=2.0: x - y, X, 1.0)
     assert compiled(X).tolist() == [-1, 2, 7]
     assert compiled(y=3.0, x=X).tolist() == compiled(X, y=3.0).tolist() == [-2, 1, 6]
     assert compiled(X.astype(np.float32), 1.0).dtype == np.float32
     with pytest.raises(TypeError):
         compiled(X, 1.0, 2.0)
+
+
+def test_omitted_defaults_are_the_present_ones():
+    def shifted(x, by=2.0, times=3.0):
+        return (x - by) * times
+
+    compiled = warmed(shifted, X)
+    assert python_frames(compiled, X, 1.0) == []
+    shifted.__defaults__ = (X, 1.0, 5.0)
+    assert compiled(X).tolist() == compiled().tolist() == [0, 15, 40]
+    shifted.__defaults__ = None
+    with pytest.raises(TypeError, match="missing 2 required"):
+        compiled(X)
+
+
+def test_a_limit_keeps_the_shortcut_and_pythons_answer():
+    compiled = fuseir.jit(lambda x: int(x[1]) * int(x[2]))
+    assert compiled(X) == 36 and python_frames(compiled, X) == []
+    assert compiled(X * 2.0**40) == 36 * 2**80
+    with pytest.raises(IndexError):
+        compiled(X[:2])
+
+
+def test_a_method_may_return_not_implemented():
+    class Counter:
+        count = 0
+
+        @fuseir.jit
+        def bump(self, x):
+            self.count += 1
+            x += 1
+            return NotImplemented
+
+    counter, x = Counter(), np.zeros(3)
+    assert [counter.bump(x) for _ in range(3)] == [NotImplemented] * 3
+    assert (counter.count, x.tolist()) == (3, [3, 3, 3])
+    with pytest.raises(TypeError, match="bump"):
+        counter.bump()
 
 
 def test_each_plain_form_of_result():

@@ -107,9 +107,8 @@ class _Splitter:
 
     def _variable_for(self, node: ast.expr) -> str:
         """Messages call it by the expression that it holds."""
-        self.labels[name := next(self.fresh)] = _GENERATED.sub(
-            lambda found: self.labels.get(found[0], found[0]), ast.unparse(node)
-        )
+        name = next(self.fresh)
+        self.labels[name] = _GENERATED.sub(lambda found: self.labels.get(found[0], found[0]), ast.unparse(node))
         return name
 
     def _may_swallow(self, node: ast.With) -> bool:

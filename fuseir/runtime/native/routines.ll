@@ -7,8 +7,6 @@ declare ptr @PyObject_CallFunctionObjArgs(ptr, ...)
 declare ptr @PyContext_Copy(ptr)
 declare i32 @PyContext_Enter(ptr)
 declare i32 @PyContext_Exit(ptr)
-declare void @PyErr_Fetch(ptr, ptr, ptr)
-declare void @PyErr_Restore(ptr, ptr, ptr)
 declare i32 @PyArray_CopyInto(ptr, ptr)
 declare i32 @memcmp(ptr, ptr, i64)
 

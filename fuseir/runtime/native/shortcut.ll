@@ -6,11 +6,14 @@ declare ptr @PyDict_GetItemWithError(ptr, ptr)
 declare ptr @PyFunction_GetCode(ptr)
 declare ptr @PyList_GetItem(ptr, i64)
 declare i32 @PyContextVar_Get(ptr, ptr, ptr)
+declare ptr @PyFunction_GetDefaults(ptr)
 declare void @PyErr_Clear()
+declare void @PyErr_NormalizeException(ptr, ptr, ptr)
 
 @PyDict_Type = external global i8
 @PyFunction_Type = external global i8
 @_Py_NoneStruct = external global i8
+@_Py_FalseStruct = external global i8
 
 @fuseir_shortcut_method = constant {ptr, ptr, i32, ptr} {
   ptr @name, ptr @take_shortcut, i32 130, ptr null ; METH_FASTCALL | METH_KEYWORDS
@@ -44,10 +47,13 @@ look:
   br i1 %holds, label %test, label %long_way
 run:
   %call = call ptr @item(ptr %self, i64 $shortcut.call)
-  %results = call ptr @PyObject_Vectorcall(ptr %call, ptr %arguments, i64 %count, ptr null)
+  %results = call ptr @call_with_defaults(ptr %self, ptr %call, ptr %arguments, i64 %count)
   %raised = icmp eq ptr %results, null
   br i1 %raised, label %failed, label %ran
 failed:
+  %is_retaken = call i1 @retakes_error(ptr %self)
+  br i1 %is_retaken, label %long_way, label %raise
+raise:
   ret ptr null
 ran:
   %is_refused = icmp eq ptr %results, @_Py_NotImplementedStruct
@@ -75,6 +81,93 @@ long_way:
   %otherwise = call ptr @item(ptr %self, i64 $shortcut.otherwise)
   %outcome = call ptr @PyObject_Vectorcall(ptr %otherwise, ptr %arguments, i64 %count, ptr %keywords)
   ret ptr %outcome
+}
+
+; It gives NotImplemented unless there is a value for each parameter.
+define internal ptr @call_with_defaults(ptr %self, ptr %call, ptr %arguments, i64 %count) {
+entry:
+  %padded = alloca ptr, i64 32
+  %parameters = call ptr @item(ptr %self, i64 $shortcut.parameters)
+  %wanted = call i64 @word(ptr %parameters, i64 $tuple.length)
+  %is_complete = icmp eq i64 %count, %wanted
+  br i1 %is_complete, label %as_given, label %incomplete
+incomplete:
+  %is_short = icmp slt i64 %count, %wanted
+  %fits = icmp sle i64 %wanted, 32
+  %may_pad = and i1 %is_short, %fits
+  br i1 %may_pad, label %short, label %refuse
+short:
+  %function = call ptr @item(ptr %self, i64 $shortcut.function)
+  %defaults = call ptr @PyFunction_GetDefaults(ptr %function)
+  %has_none = icmp eq ptr %defaults, null
+  br i1 %has_none, label %refuse, label %measure
+measure:
+  %default_count = call i64 @word(ptr %defaults, i64 $tuple.length)
+  %required = sub i64 %wanted, %default_count
+  %is_enough = icmp sge i64 %count, %required
+  br i1 %is_enough, label %fill, label %refuse
+fill:
+  %at = phi i64 [0, %measure], [%next, %put]
+  %is_given = icmp slt i64 %at, %count
+  br i1 %is_given, label %given, label %omitted
+given:
+  %source = getelementptr ptr, ptr %arguments, i64 %at
+  %argument = load ptr, ptr %source
+  br label %put
+omitted:
+  %among_defaults = sub i64 %at, %required
+  %default = call ptr @item(ptr %defaults, i64 %among_defaults)
+  br label %put
+put:
+  %value = phi ptr [%argument, %given], [%default, %omitted]
+  %slot = getelementptr ptr, ptr %padded, i64 %at
+  store ptr %value, ptr %slot
+  %next = add i64 %at, 1
+  %more = icmp slt i64 %next, %wanted
+  br i1 %more, label %fill, label %filled
+filled:
+  call void @Py_IncRef(ptr %defaults) ; another thread may replace them during the call
+  %results = call ptr @PyObject_Vectorcall(ptr %call, ptr %padded, i64 %wanted, ptr null)
+  call void @Py_DecRef(ptr %defaults)
+  ret ptr %results
+refuse:
+  call void @Py_IncRef(ptr @_Py_NotImplementedStruct)
+  ret ptr @_Py_NotImplementedStruct
+as_given:
+  %outcome = call ptr @PyObject_Vectorcall(ptr %call, ptr %arguments, i64 %count, ptr null)
+  ret ptr %outcome
+}
+
+; An error is still set afterwards: the same one, unless `retakes` has raised another.
+define internal i1 @retakes_error(ptr %self) {
+entry:
+  %type = alloca ptr
+  %error = alloca ptr
+  %traceback = alloca ptr
+  %retakes = call ptr @item(ptr %self, i64 $shortcut.retakes)
+  %takes_none = icmp eq ptr %retakes, @_Py_NoneStruct
+  br i1 %takes_none, label %no, label %ask
+ask:
+  call void @PyErr_Fetch(ptr %type, ptr %error, ptr %traceback)
+  call void @PyErr_NormalizeException(ptr %type, ptr %error, ptr %traceback)
+  %answer = call ptr @PyObject_Vectorcall(ptr %retakes, ptr %error, i64 1, ptr null)
+  %its_type = load ptr, ptr %type
+  %itself = load ptr, ptr %error
+  %its_traceback = load ptr, ptr %traceback
+  %is_interrupted = icmp eq ptr %answer, null
+  br i1 %is_interrupted, label %interrupted, label %answered
+answered:
+  call void @PyErr_Restore(ptr %its_type, ptr %itself, ptr %its_traceback)
+  %is_true = icmp ne ptr %answer, @_Py_FalseStruct
+  call void @Py_DecRef(ptr %answer)
+  ret i1 %is_true
+interrupted:
+  call void @Py_DecRef(ptr %its_type)
+  call void @Py_DecRef(ptr %itself)
+  call void @Py_DecRef(ptr %its_traceback)
+  br label %no
+no:
+  ret i1 false
 }
 
 ; A watch is a dict, a key and, unless the key is to be absent, its value; or an object, a name and its attribute.

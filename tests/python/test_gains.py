@@ -1,0 +1,173 @@
+"""What would not pay for its calls stays in Python, and what would is still compiled."""
+
+import functools
+import sys
+import warnings
+
+import numpy as np
+import pytest
+
+import fuseir
+from fuseir.dispatch import gains, sites
+from tests.python.support import assert_same, noise, programs
+
+pytestmark = [pytest.mark.weighs_gains, pytest.mark.filterwarnings("ignore::fuseir.FallbackWarning")]
+SMALL, LARGE = noise(8), noise(gains.LARGE)
+
+
+def frames(function, *args):
+    """The code of each Python frame that a call enters."""
+    entered = []
+    sys.setprofile(lambda frame, event, _: entered.append(frame.f_code) if event == "call" else None)
+    try:
+        function(*args)
+    finally:
+        sys.setprofile(None)
+    return entered
+
+
+def mark_repeats(x):
+    seen, repeated = set(), np.zeros(len(x), bool)
+    for i in range(len(x)):
+        repeated[i] = x[i] in seen
+        seen.add(x[i])
+    return repeated
+
+
+def test_a_scalar_loop_with_a_break_runs_as_the_original_function():
+    jitted, x = fuseir.jit(mark_repeats), np.arange(500) % 300
+    assert_same(jitted(x), mark_repeats(x))
+    entered = frames(jitted, x)
+    assert programs(jitted) == 0 and mark_repeats.__code__ in entered and len(entered) < 8
+
+
+def test_a_first_call_stops_calling_segments_in_mid_loop():
+    short, long = np.arange(200), np.arange(5000)
+    fuseir.jit(mark_repeats)(short)
+    counts = [len(frames(fuseir.jit(mark_repeats), x)) for x in (short, long)]
+    assert counts[1] - counts[0] < len(long) - len(short)
+
+
+def test_array_work_beside_such_a_loop_is_compiled():
+    def f(x, log, count):
+        y = np.tanh(x * 2 + 1) * x - x.mean()
+        for i in range(count):
+            item = y[i % 8] + 1
+            log.append(item)
+        return y
+
+    jitted, ours, theirs = fuseir.jit(f), [], []
+    assert_same([jitted(SMALL, ours, 300), ours], [f(SMALL, theirs, 300), theirs])
+    assert programs(jitted) == 1 and len(frames(jitted, SMALL, [], 300)) < 12
+
+
+def doubled(x, log):
+    log.append(0)
+    return x * 2
+
+
+@pytest.mark.parametrize("order", [(2.0, SMALL, LARGE), (LARGE, SMALL, 2.0)])
+def test_the_sizes_decide_in_any_order(order):
+    jitted = fuseir.jit(doubled)
+    for x in order:
+        assert_same(jitted(x, []), x * 2)
+    assert programs(jitted) == 1
+    assert [doubled.__code__ in frames(jitted, x, []) for x in order] == [x is not LARGE for x in order]
+
+
+def test_a_size_that_is_given_as_a_number():
+    jitted = fuseir.jit(lambda rng, count: rng.random(count) * 2)
+    for count, expected in ((8, 0), (gains.LARGE, 1)):
+        jitted(np.random.default_rng(0), count)
+        assert programs(jitted) == expected
+
+
+def test_work_that_the_first_call_skipped_is_compiled_later():
+    def step(x, state):
+        state.append(0)
+        if len(state) < 3:
+            print(end="")
+            return x
+        return np.sqrt(x * x + 1) * x - x.sum() * np.exp(x)
+
+    jitted, ours, theirs = fuseir.jit(step), [], []
+    for _ in range(4):
+        assert_same(jitted(SMALL, ours), step(SMALL, theirs))
+    assert programs(jitted) > 0
+
+
+def validated(x, log):
+    log.append(0)
+    return np.asarray(x).ravel()
+
+
+def test_a_helper_that_only_validates_runs_as_it_is():
+    def loss(x, log):
+        x = validated(x, log)
+        return np.sqrt(np.mean((x - x.mean()) ** 2))
+
+    jitted = fuseir.jit(loss)
+    assert_same(jitted(SMALL, []), loss(SMALL, []))
+    assert programs(jitted) == 1
+    assert [code for code in frames(jitted, SMALL, []) if code.co_name == "validated"] == [validated.__code__]
+
+
+def test_a_long_run_of_breaks_is_not_traced_to_its_end(monkeypatch):
+    def chatty(x, log):
+        log.append(1)
+        log.append(2)
+        log.append(3)
+        log.append(4)
+        return x * 2
+
+    monkeypatch.setattr(sites, "_MOST_TRACES", 2)
+    report = fuseir.explain(chatty, SMALL, [])
+    assert len(report.breaks) == 3 and "long run of breaks" in report.left_alone[-1].reason
+
+
+def test_a_whole_function_that_would_only_check_its_arguments():
+    def first(x, table):
+        return x * table["k0"]
+
+    jitted, table = fuseir.jit(first), {f"k{at}": float(at) for at in range(300)}
+    assert_same(jitted(SMALL, table), first(SMALL, table))
+    assert programs(jitted) == 0 and fuseir.explain(first, SMALL, table).left_alone
+    strict = fuseir.jit(first, strict=True)
+    strict(SMALL, table)
+    assert programs(strict) == 1
+
+
+def test_explain_says_what_was_left_alone_and_nothing_warns():
+    report = fuseir.explain(doubled, SMALL, [])
+    (found,) = report.left_alone
+    assert (found.file, found.line, found.reason) == (__file__, doubled.__code__.co_firstlineno + 2, gains.TOO_LITTLE)
+    assert report.kernels == 0 and "too little" in str(report) and "too little" in report.to_html()
+    assert not fuseir.explain(doubled, LARGE, []).left_alone
+    with warnings.catch_warnings(action="error"):
+        fuseir.jit(doubled)(SMALL, [])
+
+
+def passing_through(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+@passing_through
+def inner(x, log):
+    log.append(0)
+    return np.exp(x * x) + 1
+
+
+@passing_through
+def outer(x, log):
+    return inner(x, log)
+
+
+@pytest.mark.parametrize("function", [outer, lambda x, log: outer(x, log)])
+def test_one_decorator_on_nested_helpers(function):
+    jitted = fuseir.jit(function)
+    assert_same(jitted(LARGE, []), function(LARGE, []))
+    assert programs(jitted) == 1 and inner.__wrapped__.__code__ not in frames(jitted, LARGE, [])
