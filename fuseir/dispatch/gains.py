@@ -81,17 +81,14 @@ def _saved_by_op(op: Op, sizes: Mapping[str, int]) -> float:
 
 def _cost_of_entry(capture: Capture) -> int:
     """A guard with a basis repeats a lookup that Python would make too."""
-    guards = [step for step in capture.guards if step.basis is None]
-    compared = [step.expected for step in guards if isinstance(step, Guard) and step.test is Test.HAS_ITEMS]
+    steps = [step for step in capture.guards if step.basis is None]
+    guards = [step for step in steps if isinstance(step, Guard)]
+    lists = {guard.source for guard in guards if guard.expected == Known(list)}
     inputs = zip(capture.origins, capture.inputs, strict=True)
-    items = sum(real.size for origin, real in inputs if _is_converted(origin, real))
-    items += sum(len(each.value) for each in compared if isinstance(each, Known))
-    return len(guards) * _GUARD + len(capture.inputs) * _INPUT + items * _ITEM
-
-
-def _is_converted(origin: Source, real: Any) -> bool:
-    """Whether each call makes this array from a list."""
-    return type(real) is np.ndarray and isinstance(origin, Computed) and origin.function.__name__ == "_as_array"
+    converted = [real for origin, real in inputs if isinstance(origin, Computed) and origin.arguments[0] in lists]
+    compared = [guard.expected for guard in guards if guard.test is Test.HAS_ITEMS]
+    items = sum(map(np.size, converted)) + sum(len(each.value) for each in compared if isinstance(each, Known))
+    return len(steps) * _GUARD + len(capture.inputs) * _INPUT + items * _ITEM
 
 
 def at_this_scale(arguments: Sequence[tuple[Source, Any]]) -> Guards:

@@ -183,7 +183,7 @@ def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: Gu
         ev.capacities.retrier(),
         lambda: ev.trace.guarded(ev.graph.finish(traced.function.name, [x.value for x in plain_results(ev, result)])),
         ev.trace.hints,
-        ev._statements,
+        ev.statements,
     )
 
 

@@ -59,7 +59,7 @@ class Evaluator(Evaluation):
         super().__init__(trace, earlier_variants, precautions, budget)
         self.failed_in_callee = False
         self.refusal: UnsupportedError | None = None  # of a later pass; raised here, it becomes a break like any other
-        self._statements = 0
+        self.statements = 0
 
     def evaluate(self, node: ast.expr) -> Any:
         try:
@@ -75,9 +75,9 @@ class Evaluator(Evaluation):
     def execute(self, node: ast.stmt, rest: Sequence[ast.stmt] = ()) -> None:
         """Run a statement. An `if` may be given the rest of its block, to run in the arm that goes on."""
         self.locate(node)
-        self._statements += 1
+        self.statements += 1
         try:
-            if self._statements > _MOST_STATEMENTS:
+            if self.statements > _MOST_STATEMENTS:
                 raise UnsupportedError(f"the function unrolls to more than {_MOST_STATEMENTS} statements")
             self.meter.spend(STEP * _size(node))
             if isinstance(node, ast.If):
