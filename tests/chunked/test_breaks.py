@@ -219,7 +219,7 @@ y = x.reshape(8, 9); y[1] *= 2 => y; y = x[::2].ravel(); y += 1 => y; y = x[0]; 
 y = (x.T + 1).ravel(); y += 1 => y
 np.clip(x, -0.5, 0.5); x.clip(0); np.clip(x, None, X[0]); np.take(x, [5, 0, -1], axis=1); x[0].take(np.array([2, 2]))
 np.round(x * 0.37, 2); np.diff(x); np.roll(x, 2, 0); np.vstack([x, X]); np.nan_to_num(x); np.triu(x); np.nanmean(x, 0)
-w = X.copy(); y = np.clip(x, min=w); w[:] = 9 => y
+w = X.copy(); y = x.clip(min=w); w[:] = 9 => y
 y = np.clip(x.T, 0, 1); y.ravel()[0] = 9 => y; y = np.roll(x, 0, 0); y += 1 => y; y = x.repeat(1, 0); y += 1 => y
 np.add(x, 1, out=x); y = x.astype(np.float32); y += x => y; w = X.copy(); y = x + w; w[:] = 0 => y
 """

@@ -219,7 +219,7 @@ class _Splitter:
         return node
 
     def _segment(self, run: Sequence[ast.stmt]) -> list[ast.stmt]:
-        if all(map(_is_trivial, run)):
+        if not (working := [node for node in run if not _is_trivial(node)]):
             return list(run)
         self.is_wanted = True
         liveness, bound = self.liveness, names.binds(*run) & self.locals
@@ -234,7 +234,7 @@ class _Splitter:
         body = [exits.visit(each) for each in run]
         if not names.always_leaves(body):
             body.append(ast.copy_location(exits.leave("next"), run[-1]))
-        segment, node = self._function(signature(inputs), body, run[0])
+        segment, node = self._function(signature(inputs), body, working[0])
         definition = Definition(node, self.definition.file, self.definition.class_name, self.definition.place)
         definition.labels = self.labels
         remember(segment.__code__, definition)
