@@ -122,8 +122,19 @@ class _Run:
 
     def check(self, op: Op, conditions: list[Array]) -> list[Array]:
         if not (all(conditions) and self.holds(op.attrs["nonnegative"])):
+            if op.attrs["grows"] is not None:
+                return self.grow(op.attrs["grows"].name, -op.attrs["nonnegative"][0].evaluate(self.sizes))
             shown = _concrete(op.attrs["shown"], self.sizes)
             raise failed_check(op.attrs["error"], op.attrs["message"], shown, op.location)
+        return []
+
+    def grow(self, name: str, lacking: int) -> list[Array]:
+        before = dict(self.sizes)
+        self.sizes[name] += max(lacking, self.sizes[name])
+        for value, array in self.values.items():
+            if any(name in extent.symbols for extent in value.shape):
+                gains = [extent.evaluate(self.sizes) - extent.evaluate(before) for extent in value.shape]
+                self.values[value] = np.pad(array, [(0, max(gain, 0)) for gain in gains])
         return []
 
     def assume(self, op: Op, operands: list[Array]) -> list[Array]:

@@ -95,6 +95,9 @@ def capture(
                 values = {each.name: ev.outside.load(value, each) for each, value in sources_of(function, arguments)}
                 on_arguments = [step for step in ev.outside.steps if _is_on_an_argument(step)]
                 found = _finish(ev, function, ev.run(ev.outside.adopt(function), values), on_arguments, is_part)
+                if ev.capacities.has_grown_wrongly:
+                    precautions = replace(precautions, fixes_capacities=True)
+                    continue
                 if precautions.keeps_orders or not (ev.trace.has_merged_orders and _returns_a_matrix(found)):
                     return found
                 inexact, precautions = found, replace(precautions, keeps_orders=True)

@@ -83,6 +83,8 @@ CUDA_FUNCTIONS = {
     "fuseir_cuda_alloc": "ptr @fuseir_cuda_alloc(ptr, ptr, i64)",
     # (.., memory or null)
     "fuseir_cuda_free": "void @fuseir_cuda_free(ptr, ptr, ptr)",
+    # (.., target, source, bytes), both on the device
+    "fuseir_cuda_copy": "void @fuseir_cuda_copy(ptr, ptr, ptr, ptr, i64)",
     # (.., the kernel's handles, launch record, the kernel's parameter)
     "fuseir_cuda_launch": "i32 @fuseir_cuda_launch(ptr, ptr, ptr, ptr, ptr)",
     # (.., target on the host, source on the device, bytes). Waits for the stream, without the GIL.

@@ -141,7 +141,11 @@ def _learn(facts: Facts, nonnegative: Sequence[Size], **_: Any) -> None:
         facts.assume(condition)
 
 
-def _check_type(*conditions: TensorType, error: str, **_: Any) -> Types:
+def _check_type(
+    *conditions: TensorType, error: str, nonnegative: Sequence[Size], grows: Size | None, **_: Any
+) -> Types:
+    if grows is not None and (conditions or [each.coefficient(grows.name or "") for each in nonnegative] != [1]):
+        raise VerifyError("needs 'grows' to be a symbol, and to test only that it is no less than some size")
     if error not in RUN_TIME_ERRORS:
         raise VerifyError(f"cannot raise {error}", help=f"it can raise: {', '.join(RUN_TIME_ERRORS)}")
     for condition in conditions:
@@ -153,7 +157,9 @@ check = OpDef(
     "check",
     Family.EFFECT,
     "Raises `error` unless each operand, a `bool[]`, is true and each size in `nonnegative` is at least 0. "
-    "Each `{}` in `message` shows the next size in `shown`.",
+    "Each `{}` in `message` shows the next size in `shown`. "
+    "With `grows`, a bound symbol, it raises nothing: that symbol rises until the one size is at least 0, "
+    "and each tensor whose shape holds it gains unspecified elements at the end.",
     infer=_check_type,
     reference=None,
     attributes={
@@ -161,6 +167,7 @@ check = OpDef(
         "error": Attribute(Kind.STRING, "ValueError"),
         "message": Attribute(Kind.STRING, "a check failed"),
         "shown": Attribute(Kind.SIZES, ()),
+        "grows": Attribute(Kind.SIZE, None),
     },
     teaches=_learn,
 )

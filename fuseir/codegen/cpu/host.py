@@ -70,6 +70,10 @@ class Host:
     def free_memory(self, block: str) -> None:
         storage.call_runtime(self.out, "fuseir_free", f"ptr {block}")
 
+    def copy_memory(self, target: str, source: str, size: str) -> None:
+        self.module.declare("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")
+        self.out.do(f"call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {source}, i64 {size}, i1 false)")
+
     def allocate(self, buffer: Buffer, repeated: bool, movable: bool) -> None:
         if buffer in self.fixed:
             return

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fuseir.codegen.cpu import storage
+from fuseir.codegen.cpu.growth import Capacities
 from fuseir.codegen.cpu.host import Host
 from fuseir.codegen.cpu.launches import emit_kernel
 from fuseir.codegen.cpu.library_calls import emit_matmul, emit_routine
@@ -15,6 +16,7 @@ from fuseir.codegen.llvm.writer import ModuleWriter
 from fuseir.ir.convention import Convention, Holder
 from fuseir.ir.core import Op
 from fuseir.ir.frame import RUNTIME_SLOTS, SHOWN_SLOTS, FrameLayout, Status
+from fuseir.loop_ir.buffers import Buffer
 from fuseir.loop_ir.nodes import (
     THREADS,
     Allocate,
@@ -60,6 +62,8 @@ class ProgramEmitter:
         self.program, self.convention, self.frame, self.host = program, convention, FrameLayout.of(convention), host
         self.out, self.integers = self.host.out, self.host.integers
         self.swapped = {buffer for step in steps if isinstance(step, Swap) for buffer in step.buffers}
+        self.capacities = Capacities(host, program)
+        self.live: set[Buffer] = set()  # allocated on every path to this step, and not released
         self.checks: list[Op] = []
         self.routines: list[Op] = []
         self.kernel_functions: list[list[str]] = []
@@ -106,8 +110,15 @@ class ProgramEmitter:
                     host.write("%frame", slot + 1 + axis, f"i64 {host.value(extent)}")
 
     def steps(self, steps: Sequence[Step]) -> None:
+        outer, self.live = self.live, set(self.live)
         for step in steps:
+            self.capacities.reload()
             self.step(step)
+            if isinstance(step, Allocate):
+                self.live.add(step.buffer)
+            elif isinstance(step, Release):
+                self.live.discard(step.buffer)
+        self.live = outer
 
     def step(self, step: Step) -> None:
         match step:
@@ -136,6 +147,7 @@ class ProgramEmitter:
             self.routine(step)
         elif op.definition is control.bind:
             self.integers.symbols[op.attrs["name"]] = self.host.scalar(step.inputs[0].buffer)
+            self.capacities.bind(op.attrs["name"])
         else:
             self.check(step)
 
@@ -154,6 +166,10 @@ class ProgramEmitter:
         failed = out.value(f"xor i1 {passed}, true")
         if op.definition is control.assume:
             host.fail_if(failed, str(Status.REFUSED))
+            return
+        if op.attrs["grows"] is not None:
+            with out.when(failed, likely=False):
+                self.capacities.grow(op, self.live)
             return
         self.checks.append(op)
         with out.when(failed, likely=False):

@@ -39,6 +39,9 @@ class DeviceHost(Host):
     def free_memory(self, block: str) -> None:
         self.call("fuseir_cuda_free", f"ptr {block}")
 
+    def copy_memory(self, target: str, source: str, size: str) -> None:
+        self.call("fuseir_cuda_copy", f"ptr {target}", f"ptr {source}", f"i64 {size}")
+
     def address(self, buffer: Buffer) -> str:
         if buffer.role is Role.CONSTANT:
             return self.read(self.handles, -1 - self.tables.setdefault(buffer, len(self.tables)), "ptr")

@@ -40,7 +40,7 @@ class Evaluation(Operations):
         self.meter = Meter(trace, budget)
         self.outside = Outside(trace, self.meter, self.call, earlier_variants)
         self.identities = Identities(trace)
-        self.capacities = Capacities(trace, self.outside)
+        self.capacities = Capacities(trace, self.outside, may_grow=not precautions.fixes_capacities)
         self.state = State(trace, self.outside, self.identities, self.frames)
         self.errors: dict[str, ProgramError] = {}  # what the program raises, by the message of its `check`
         self.failing_tests: set[Location | None] = set()  # where a branch has raised if its test was false

@@ -54,7 +54,7 @@ class Demand:
 
     items: list[Any] = field(compare=False)
     type: ItemType
-    count: Size | None  # None if it has no bound that is known before the loop
+    count: Size | None  # None if that is not known before the loop
     site: Hashable = field(default=None, compare=False)
 
 
@@ -63,6 +63,7 @@ class Growth:
     """What one loop region appends to the lists that it finds."""
 
     start: Snapshot
+    depth: int  # of its body, in regions
     trips: Size | None
     reserved: dict[int, Demand]
     appended: list[Demand] = field(default_factory=list)

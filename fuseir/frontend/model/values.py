@@ -36,6 +36,7 @@ class Precautions:
     keeps_orders: bool = False  # arrays of two memory orders are not merged into one
     unrolls_lists: bool = False  # no list has a run-time length
     splits_empty_lists: bool = False  # `np.array` of a list that may be empty is a choice, and needs no replay
+    fixes_capacities: bool = False  # a call starts again if one proves too small
     prefers_regions: bool = False  # a loop is unrolled only if it has to be
     tracked_iterators: frozenset[Location | None] = frozenset()  # where those that are used again are made
 

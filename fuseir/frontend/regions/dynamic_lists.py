@@ -77,7 +77,9 @@ def append(ev: Evaluation, items: Any, item: Any) -> bool:
     item, type = _as_item(ev, item)
     if loops:
         trips = [growth.trips for growth in loops if growth.trips is not None]
-        loops[0].appended.append(Demand(items, type, product(trips) if len(trips) == len(loops) else None))
+        is_conditional = len(ev.graph.scopes) >= loops[0].depth + len(loops)
+        is_counted = len(trips) == len(loops) and not (is_conditional and ev.capacities.can_grow)
+        loops[0].appended.append(Demand(items, type, product(trips) if is_counted else None))
         granted = loops[0].reserved.get(id(items))
         if not granted or _common(ev, granted.type, type) != _common(ev, granted.type, granted.type):
             return True  # the loop will reserve more, and evaluate its body again

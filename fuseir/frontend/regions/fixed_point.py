@@ -153,7 +153,7 @@ class _Pass:
         # A loop that may stop early often has a bound far above its real number of trips.
         is_counted = span and not any(isinstance(x, (ast.Break, ast.Return)) for x in names.walk(self.loop.node.body))
         trips = graph.facts.simplify(graph.normal(maximum(span.trips, 0))) if span and is_counted else None
-        growth = Growth(self.start, trips, search.reserved)
+        growth = Growth(self.start, len(graph.scopes) + 1, trips, search.reserved)
         ev.state.growth.append(growth)
         try:
             with graph.inside(self.scope):

@@ -3,6 +3,7 @@
 declare i32 @cuMemAllocFromPoolAsync(ptr, i64, ptr, ptr)
 declare i32 @cuMemFreeAsync(ptr, ptr)
 declare i32 @cuMemcpyDtoHAsync_v2(ptr, ptr, i64, ptr)
+declare i32 @cuMemcpyDtoDAsync_v2(ptr, ptr, i64, ptr)
 declare i32 @cuStreamSynchronize(ptr)
 declare i32 @cuLaunchKernel(ptr, i32, i32, i32, i32, i32, i32, i32, ptr, ptr, ptr)
 declare i32 @cuLaunchCooperativeKernel(ptr, i32, i32, i32, i32, i32, i32, i32, ptr, ptr)
@@ -119,6 +120,13 @@ launched:
   call void @fuseir_cuda_free(ptr %frame, ptr %stream, ptr %allocated)
   %status = call i32 @status_of(ptr %frame, i32 %result)
   ret i32 %status
+}
+
+; As for `fuseir_cuda_free`, a fault shows in the next call that can report it.
+define void @fuseir_cuda_copy(ptr %frame, ptr %stream, ptr %target, ptr %source, i64 %bytes) {
+  %handle = call ptr @pointer(ptr %stream, i64 $stream.handle)
+  call i32 @cuMemcpyDtoDAsync_v2(ptr %target, ptr %source, i64 %bytes, ptr %handle)
+  ret void
 }
 
 define i32 @fuseir_cuda_fetch(ptr %frame, ptr %stream, ptr %target, ptr %source, i64 %bytes) {
