@@ -26,6 +26,7 @@ def capture_call(
     earlier_variants: int = 0,
     is_part: bool = False,
     budget: Budget | None = None,
+    lengths: dict[Source, int] | None = None,
 ) -> Capture | Failure:
     """As `capture`, with an array of Dask's or on a GPU traced as the NumPy array that it stands for."""
     proxies = Proxies()
@@ -36,10 +37,11 @@ def capture_call(
         lambda x: _example(proxies.of(x), is_part),
         is_part=is_part,
         budget=budget,
+        lengths=lengths,
     )
     if isinstance(outcome, Failure):
         if isinstance(outcome.error, BudgetError) and not proxies.suit_python():
-            return capture_call(function, arguments, earlier_variants, is_part)
+            return capture_call(function, arguments, earlier_variants, is_part, lengths=lengths)
         proxies.require_python_for(outcome.error)
         given = ((Argument(name), value) for name, value in arguments.items())
         return dataclasses.replace(outcome, guards=_placed_alike(outcome.guards, given))

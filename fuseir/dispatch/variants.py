@@ -25,8 +25,8 @@ from fuseir.frontend.breaks import segments
 from fuseir.frontend.capture import Capture, Failure, as_unsupported, sources_of
 from fuseir.frontend.model.budget import Budget
 from fuseir.frontend.model.failures import BudgetError
-from fuseir.frontend.model.guards import Guards
 from fuseir.frontend.syntax.source import place_of
+from fuseir.frontend.model.guards import Guards, Source
 
 MOST_VARIANTS = 32
 
@@ -111,6 +111,7 @@ class Variants:
         with _compiling:
             self._chain: list[Callable[..., Any]] = []
             self._extend: Callable[[Callable[..., Any]], None] = functools.partial(setattr, self, "__call__")
+            self._lengths: dict[Source, int] = {}
             self._signature: entry.Signature | None = None
             self._latest: causes.Conditions | None = None
             self._extend(functools.partial(self._miss, self._chain, 0))
@@ -201,7 +202,7 @@ class Variants:
                 return self._leave_alone(_TOO_MANY_BREAKS, (), arguments)
             part.parts.fruitless_traces += 1
         budget = None if shared.strict else shared.budget
-        outcome = lazy.capture_call(function, arguments, len(self._chain), self._is_part, budget)
+        outcome = lazy.capture_call(function, arguments, len(self._chain), self._is_part, budget, self._lengths)
         if isinstance(outcome, Failure):
             if isinstance(outcome.error, RecursionError):
                 raise outcome.error

@@ -76,13 +76,16 @@ def capture(
     is_part: bool = False,
     budget: Budget | None = None,
     can_replay: bool = True,
+    lengths: dict[Source, int] | None = None,
 ) -> Capture | Failure:
     """`arguments` has a value for each of the function's parameters. Nothing is run, and nothing is changed.
 
     `example` may replace each object that is read with another, such as a NumPy array for a lazy one.
     `refusal` is raised when the evaluation reaches its place.
     `is_part` says that Python code goes on with the results, and may write through one what it reads through another.
+    `lengths` is kept from one variant to the next, to learn which lists of numbers vary in length.
     """
+    lengths = {} if lengths is None else lengths
     shared: Any = ()
     precautions, tried, failures = Precautions(splits_empty_lists=not can_replay), [], []
     inexact: Capture | None = None  # its results may have another memory order than NumPy's
@@ -91,6 +94,7 @@ def capture(
             ev, on_arguments = Evaluator(Trace(library, shared=shared), earlier_variants, precautions, budget), []
             ev.outside.example, ev.refusal = example, refusal
             ev.outside.indices = set(map(Argument, budget.indices if budget and is_part else ()))
+            ev.outside.lengths = None if precautions.itemises_lists else lengths
             try:
                 values = {each.name: ev.outside.load(value, each) for each, value in sources_of(function, arguments)}
                 on_arguments = [step for step in ev.outside.steps if _is_on_an_argument(step)]
@@ -109,6 +113,9 @@ def capture(
                     return failures[-1]
                 tried.append(precautions)
                 untried = [each for each in _remedies(ev, error) if each not in tried]
+                if not (untried and isinstance(error, _ASK_FOR_A_RETRACE)) and (plainer := _plainer(ev)):
+                    precautions, tried, failures = plainer, [], []
+                    continue
                 if not untried and inexact:
                     return replace(inexact, objection=as_unsupported(failures[-1].error))
                 if not untried:
@@ -145,6 +152,13 @@ def _remedies(ev: Evaluator, error: Exception) -> Iterator[Precautions]:
         yield replace(taken, unrolls_lists=False, prefers_regions=True)
 
 
+def _plainer(ev: Evaluator) -> Precautions | None:
+    """Some values were held in a way that is cheaper but allows less. That may be the cause of any failure."""
+    if ev.outside.packed_ranks:
+        return replace(ev.precautions, itemises_lists=True)
+    return replace(ev.precautions, copies_views=True) if ev.state.has_carried_views else None
+
+
 def _failure(ev: Evaluator, function: FunctionType, error: Exception, on_arguments: Guards) -> Failure:
     if isinstance(error, FuseIRError) and not error.location:
         error.location = source.place_of(function)
@@ -165,6 +179,8 @@ def _is_on_an_argument(step: Read | Guard) -> bool:
 def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: Guards, is_part: bool) -> Capture:
     results, outside = Results(ev, result), ev.outside
     namespaces.guard_apart(outside)
+    if ev.state.has_changed_outside_list and outside.packed_ranks - {1}:
+        raise UnsupportedError("a list that changes may be a row of a nested one")
     if is_part:
         results.require_exact()
     ev.identities.commit(ev.identities.writes.pending)

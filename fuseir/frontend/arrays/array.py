@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -27,6 +27,16 @@ class CallersArray(Protocol):
 
     def may_write(self) -> bool: ...
     def element_strides(self) -> Shape: ...
+
+
+class ViewFamily(NamedTuple):
+    """What views share if they differ only in the bounds of their last window."""
+
+    buffer: Buffer
+    prefix: tuple[Step, ...]
+    steps: tuple[int, ...]
+    axes: tuple[int | None, ...]
+    writeable: bool
 
 
 def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -126,6 +136,27 @@ class Array(NumPyStandIn):
         if isinstance(last, Window) and (both := last.then(window)):
             return self.derive((*self.steps[:-1], both), window.dims, window.weights(self.weights))
         return self.through(window, window.dims, window.weights(self.weights))
+
+    def _last_window(self) -> tuple[tuple[Step, ...], Window]:
+        if self.steps and isinstance(last := self.steps[-1], Window):
+            return self.steps[:-1], last
+        return self.steps, Window.whole(self.dims)
+
+    @property
+    def family(self) -> ViewFamily:
+        prefix, window = self._last_window()
+        return ViewFamily(self.buffer, prefix, window.steps, window.axes, self.writeable)
+
+    @property
+    def bounds(self) -> Shape:
+        """The starts of its last window, and then the sizes."""
+        _, window = self._last_window()
+        return (*window.starts, *window.sizes)
+
+    def with_bounds(self, bounds: Sequence[Size]) -> Array:
+        (prefix, last), rank = self._last_window(), len(bounds) // 2
+        window = Window(tuple(bounds[:rank]), tuple(bounds[rank:]), last.steps, last.axes)
+        return self.derive((*prefix, window), window.dims, self.weights)
 
     def permuted(self, axes: Sequence[int | None]) -> Array:
         """These axes, in this order. None adds one of length 1, and one left out must have length 1."""

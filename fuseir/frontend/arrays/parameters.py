@@ -101,6 +101,10 @@ class Parameters:
         self.fetchers: list[Fetcher] = []
         self.passings: list[Passing] = []
 
+    @property
+    def are_lazy(self) -> bool:
+        return any(type(entry.real) is LazyArray for entry in self.inputs)
+
     def add(self, obj: Any, name: str | None, is_data: bool) -> StandIn:
         trace = self.trace
         if not is_input(obj):

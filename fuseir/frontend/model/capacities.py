@@ -15,7 +15,6 @@ import numpy as np
 from fuseir.errors import CapacityError
 from fuseir.frontend.arrays import Trace
 from fuseir.frontend.arrays.overlap import saved_contents
-from fuseir.frontend.arrays.parameters import LazyArray
 from fuseir.frontend.model.guards import Known
 from fuseir.frontend.model.outside import Outside
 from fuseir.ir.sizes import Size, size, symbol
@@ -35,8 +34,7 @@ class Capacities:
 
     @property
     def can_grow(self) -> bool:
-        is_lazy = any(type(entry.real) is LazyArray for entry in self.trace.parameters.inputs)
-        return self._may_grow and not self.trace.has_derivatives and not is_lazy
+        return self._may_grow and not self.trace.has_derivatives and not self.trace.parameters.are_lazy
 
     @property
     def has_grown_wrongly(self) -> bool:

@@ -22,6 +22,7 @@ from fuseir.errors import UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import Array, Trace, is_input
 from fuseir.frontend.arrays.parameters import LazyArray
+from fuseir.frontend.model import number_lists
 from fuseir.frontend.model.budget import STEP, Meter
 from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.guards import Argument, Basis, Computed, Guard, Item, Known, Read, Source, Test, Watch
@@ -99,10 +100,6 @@ def hook_of(value: Any) -> Any:
     return None if class_attribute(type(value), HOOK) is UNBOUND else getattr(value, HOOK)
 
 
-def _as_array(items: Sequence[Any], kind: type) -> np.ndarray[Any, Any] | None:
-    return np.array(items, kind) if set(map(type, items)) == {kind} else None
-
-
 def _are_distinct(*objects: Any) -> bool:
     return len(set(map(id, objects))) == len(objects)
 
@@ -121,6 +118,9 @@ class Outside:
         self.namespaces: dict[int, tuple[dict[str, Any], Source]] = {}  # each `__dict__`, by the id of its owner
         self.entries: dict[tuple[int, str, int], Any] = {}  # what `namespaces.find` has found
         self.indices: set[Source] = set()  # no guard may fix these, since each call has another
+        # How many numbers each list had when a variant first met it. If None, only a long, flat one is *packed*.
+        self.lengths: dict[Source, int] | None = None
+        self.packed_ranks: set[int] = set()  # of the other lists that are passed as arrays
         self._loaded: dict[Source, Any] = {}
         self._seen: dict[int, tuple[Any, Source, Any]] = {}
         self._known: dict[int, Any] = {}
@@ -288,10 +288,10 @@ class Outside:
         copy: list[Any] = []
         if type(real) is list:
             self._note(real, origin, copy)
-        if len(real) <= _LONGEST_LIST_OF_INPUTS:
-            copy += self._items(real, origin, fixed)
-        elif type(real) is list and (listed := self._numbers(real, origin)):
+        if type(real) is list and (listed := self._numbers(real, origin)):
             copy.append(listed)
+        elif len(real) <= _LONGEST_LIST_OF_INPUTS:
+            copy += self._items(real, origin, fixed)
         elif all(map(is_constant, real)):
             copy += real
             self.guard(origin, Test.HAS_ITEMS, list(real), origin.label)
@@ -324,12 +324,20 @@ class Outside:
         return [self.load(x, origin.item(at), fixed) for at, x in enumerate(real)]
 
     def _numbers(self, real: list[Any], origin: Source) -> DynamicItems | None:
-        """A long list of floats, or of ints, is passed as one array."""
-        kind = type(real[0])
-        if kind not in (int, float) or not all(type(each) is kind and is_input(each) for each in real):
+        """Floats, or ints, are passed as one array if there are many, or if an earlier variant had another number."""
+        kind = number_lists.item_type(real)
+        table = number_lists.as_array(real, kind) if kind else None
+        if table is None:
             return None
-        array = self.load(_as_array(real, kind), Computed(_as_array, (origin, Known(kind)), label=origin.label))
-        return DynamicItems(array, (Kind(True, array.element),), None, False, {"count": array.shape[0]})
+        if table.ndim > 1 or len(table) <= _LONGEST_LIST_OF_INPUTS:
+            if self.lengths is None:
+                return None
+            if self.lengths.setdefault(origin, table.size) == table.size <= _LONGEST_LIST_OF_INPUTS:
+                return None
+            self.packed_ranks.add(table.ndim)
+        array = self.load(table, Computed(number_lists.as_array, (origin, Known(kind)), label=origin.label))
+        kinds = (Kind(True, array.element),) * (table.ndim == 1)
+        return DynamicItems(array, kinds, None, not kinds, {"count": array.shape[0]})
 
     def _dict(self, real: dict[Any, Any], origin: Source) -> Any:
         self.guard_type(origin, type(real))

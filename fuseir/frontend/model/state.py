@@ -79,6 +79,8 @@ class State:
         self.needs_an_item: Location | None = None  # where a list that turns out empty calls for a replay
         self.has_dynamic_lists = False  # a loop has made a list of run-time length
         self.has_unrolled = False
+        self.has_carried_views = False  # by their bounds, where no precaution asked for that
+        self.has_changed_outside_list = False
         self.first_outside_store: int | None = None  # how many of the function's own ops come before it
         self.held: list[Any] = []  # what the evaluator itself holds, and no variable may lead to
         self._implied: dict[tuple[int, bool], tuple[Any, Sequence[tuple[Any, bool]]]] = {}
@@ -92,6 +94,7 @@ class State:
         if self.identities.is_frozen(container):
             raise IrregularError("a container that was chosen at run time cannot be changed afterwards")
         is_outside = id(container) in self.outside.containers or getattr(container, "origin", None)
+        self.has_changed_outside_list |= bool(is_outside) and isinstance(container, list)
         if is_outside and self.first_outside_store is None:
             self.first_outside_store = len(self.trace.graph.scopes[0].ops)
         if resized and (external := self.outside.containers.get(id(container))):

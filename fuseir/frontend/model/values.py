@@ -33,6 +33,8 @@ class Precautions:
     assumes_trips: bool = False  # a guard says whether a loop runs at all, so that fewer arrays may alias
     keeps_views: bool = False  # a region hands back a view of an input as a view, and not as a copy
     keeps_all_views: bool = False  # and so a view of any array from before it
+    copies_views: bool = False  # regions and lists hold copies of the other views, even of one array
+    itemises_lists: bool = False  # each number in a short or nested list from outside is an input of its own
     keeps_orders: bool = False  # arrays of two memory orders are not merged into one
     unrolls_lists: bool = False  # no list has a run-time length
     splits_empty_lists: bool = False  # `np.array` of a list that may be empty is a choice, and needs no replay

@@ -48,6 +48,8 @@ def apply_library(
         and (joined := dynamic_lists.join(ev, function, listed, args[1:], kwargs))
     ):
         return joined[0]
+    if ev.outside.packed_ranks and (function is np.select or function in _BY_VALUE) and any(map(dynamic_items, args)):
+        raise UnsupportedError("this function tells a list from an array")
     if len(args) == 1 and isinstance(args[0], Mixed) and function in _BY_VALUE:
         args = [args[0].shared]
     return apply(ev, lambda *args, **kwargs: implementation(ev.trace, *args, **kwargs), args, kwargs)
@@ -57,6 +59,8 @@ def apply(ev: Evaluation, function: Callable[..., Any], args: Sequence[Any], kwa
     """Call a function that knows only stand-ins, constants, and containers of them."""
     if not kwargs and all(type(x) in PLAIN_TYPES for x in args):
         return in_python(function, *args)
+    if ev.outside.packed_ranks and function is not operator.getitem:
+        _refuse_checked_casts([*args, *kwargs.values()])
     choices: list[Choice] = []
     args, values = plain(ev, (tuple(args), tuple(kwargs.values())), choices)
     if not choices:
@@ -67,6 +71,21 @@ def apply(ev: Evaluation, function: Callable[..., Any], args: Sequence[Any], kwa
         return apply(ev, function, chosen, dict(zip(kwargs, keywords, strict=True)))
 
     return branches.split(ev, choices[0], with_option)
+
+
+def _refuse_checked_casts(args: Sequence[Any]) -> None:
+    """NumPy raises if a Python number does not fit an integer type, where it would wrap an array's."""
+    for listed in filter(None, map(dynamic_items, args)):
+        for dtype in (x.dtype if isinstance(x, Array) else _named_dtype(x) for x in args):
+            if dtype is not None and dtype.kind in "iu" and dtype != listed.array.dtype:
+                raise UnsupportedError("a list of run-time length cannot be converted to this type")
+
+
+def _named_dtype(value: Any) -> np.dtype[Any] | None:
+    try:
+        return np.dtype(value) if isinstance(value, (type, str, np.dtype)) else None
+    except TypeError:
+        return None
 
 
 def plain(ev: Evaluation, value: Any, choices: list[Choice]) -> Any:

@@ -199,7 +199,9 @@ def contains(ev: Evaluation, container: Any, item: Any) -> Any:
         return ev.call(bool, ev.call_method(container, "__contains__", item))
     if isinstance(container, Opaque) and not isinstance(container, Range):
         return container.special(ev, "__contains__", contains, item)
-    if isinstance(container, Array) or dynamic_items(container):
+    if (listed := dynamic_items(container)) and not (listed.kinds and (kind_of(item) or isinstance(item, Mixed))):
+        raise UnsupportedError("this search in a list of run-time length cannot be compiled")
+    if isinstance(container, Array) or listed:
         return ev.call(bool, ev.call(np.any, library_calls.apply(ev, operator.eq, (container, item), {})))
     if isinstance(container, (list, tuple, set, frozenset, Range)) and (
         not is_constant(item) or any(ev.defines(x, "__eq__") for x in (item, *parts(container)))

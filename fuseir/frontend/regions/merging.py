@@ -12,7 +12,7 @@ from fuseir.frontend.model.failures import IrregularError
 from fuseir.frontend.model.state import Snapshot
 from fuseir.frontend.model.values import DEAD, UNBOUND, Choice, Missing, Mixed, is_constant, kind_of
 from fuseir.frontend.regions import packing
-from fuseir.frontend.regions.packing import Encoding, Same, SameView, is_same, structure_of, window_of
+from fuseir.frontend.regions.packing import Encoding, Same, SameView, is_same, structure_of
 from fuseir.ir.builder import Scope
 from fuseir.ir.sizes import Size
 from fuseir.ir.types import TensorType
@@ -92,15 +92,27 @@ class Merger:
             return True
         return self.ev.precautions.keeps_views and (array.buffer.param is not None or not array.writeable)
 
+    def _may_stay_views(self, arrays: Sequence[Array]) -> bool:
+        """Their bounds cost less to carry than their contents, as in `x = x[1:]`. Dask could not partition by them."""
+        if self.ev.precautions.copies_views or all(array.is_whole for array in arrays):
+            return False
+        return self._are_one_family(arrays) and not self.trace.parameters.are_lazy
+
+    def _are_one_family(self, arrays: Sequence[Array]) -> bool:
+        family = arrays[0].family
+        is_nameable = all(self.hidden.isdisjoint(step.symbols) for step in family.prefix)
+        return self.snapshot.is_old_buffer(family.buffer) and is_nameable and all(x.family == family for x in arrays)
+
     def _alike(self, a: Any, b: Any) -> bool:
         if all(isinstance(x, Mixed) or kind_of(x) for x in (a, b)):
             return True
         if not (isinstance(a, Array) and isinstance(b, Array)):
             return is_same(a, b) or (structure_of(a) is not None and structure_of(a) == structure_of(b))
         if self._has_to_stay_a_view(a) or self._has_to_stay_a_view(b):
-            one, other = window_of(a), window_of(b)
-            is_parallel = one and other and (one.steps, one.axes) == (other.steps, other.axes)
-            return is_same(a, b) or bool(is_parallel and (a.buffer, a.writeable) == (b.buffer, b.writeable))
+            return a.family == b.family
+        if self._may_stay_views([a, b]):
+            self.ev.state.has_carried_views = True
+            return True
         if (a.dtype, a.rank) != (b.dtype, b.rank) or (self.ev.precautions.keeps_orders and a.order != b.order):
             return False
         known = [pair for pair in zip(a.dims, b.dims, strict=True) if not any(map(self._is_hidden, pair))]
@@ -111,7 +123,11 @@ class Merger:
         if isinstance(first, Mixed) or kind_of(first):
             return packing.join_numbers(values)
         if isinstance(first, Array):
-            return self._views(values) if self._has_to_stay_a_view(first) else self._arrays(values)
+            if not self._has_to_stay_a_view(first):
+                if not self._may_stay_views(values):
+                    return self._arrays(values)
+                self.ev.state.has_carried_views = True
+            return self._views(values)
         if (structure := structure_of(first)) is None:
             raise IrregularError("it is an object made inside a loop or branch")
         columns = zip(*map(packing.members_of, values), strict=True)
@@ -137,12 +153,11 @@ class Merger:
         return packing.Padded(first.element, dims, order, has_one_layout, self.location, self.ev.capacities)
 
     def _views(self, arrays: Sequence[Array]) -> Encoding:
-        windows = [window for array in arrays if (window := window_of(array))]
-        if len(windows) < len(arrays) or not self.snapshot.is_old_buffer(arrays[0].buffer):
+        if not self._are_one_family(arrays):
             raise IrregularError("it is a view of a kind that depends on the path taken")
-        columns = zip(*((*window.starts, *window.sizes) for window in windows), strict=True)
+        columns = zip(*(array.bounds for array in arrays), strict=True)
         numbers = [None if len(set(column)) > 1 or self._is_hidden(column[0]) else column[0] for column in columns]
-        return packing.Views(arrays[0].buffer, windows[0].steps, windows[0].axes, numbers, arrays[0])
+        return packing.Views(arrays[0].family, numbers, arrays[0])
 
 
 def _lies_densely(array: Array) -> bool:

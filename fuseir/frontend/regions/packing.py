@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuseir.frontend.arrays import Array, Buffer, Number, Scalar, Trace
-from fuseir.frontend.arrays.views import Window
+from fuseir.frontend.arrays import Array, Number, Scalar, Trace
+from fuseir.frontend.arrays.array import ViewFamily
 from fuseir.frontend.model.capacities import Capacities
 from fuseir.frontend.model.failures import IrregularError
 from fuseir.frontend.model.values import (
@@ -218,29 +218,21 @@ def _completed(sizes: Sequence[Size | None], source: Unpacking) -> list[Size]:
 
 @dataclass
 class Views(Encoding):
-    """Windows on one buffer. `numbers` are their starts and then their sizes, with None for those that vary."""
+    """Windows of one family. `numbers` are their starts and then their sizes, with None for those that vary."""
 
-    buffer: Buffer
-    steps: tuple[int, ...]
-    axes: tuple[int | None, ...]
+    family: ViewFamily
     numbers: list[Size | None]
     model: Array = field(compare=False)
 
     def pack(self, value: Any, out: Packed) -> None:
-        window = None if value is DEAD else window_of(value)
-        own = [*window.starts, *window.sizes] if window else [ZERO] * len(self.numbers)
+        if value is not DEAD and not (isinstance(value, Array) and value.family == self.family):
+            raise IrregularError(_CHANGED)
+        own = [ZERO] * len(self.numbers) if value is DEAD else value.bounds
         out.values += [out.trace.graph.size(x) for x, known in zip(own, self.numbers, strict=True) if known is None]
         out.add(value, Held.ITSELF)
 
     def unpack(self, source: Unpacking) -> Any:
-        numbers, rank = tuple(_completed(self.numbers, source)), len(self.steps)
-        window = Window(numbers[:rank], numbers[rank:], self.steps, self.axes)
-        return source.add(self.model.derive([window], window.dims, self.model.weights), Held.ITSELF)
-
-
-def window_of(array: Array) -> Window | None:
-    (window, *others) = array.steps or [Window.whole(array.dims)]
-    return window if isinstance(window, Window) and not others else None
+        return source.add(self.model.with_bounds(_completed(self.numbers, source)), Held.ITSELF)
 
 
 @dataclass
