@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import gc
 import inspect
 import operator
 from collections.abc import Callable, Sequence
@@ -95,14 +96,29 @@ class _Derived:
 
 def _compiled(derived: Any) -> Jit[..., Any]:
     """The same code serves `grad(f)(x)` each time that it is written."""
-    compares_by_identity = isinstance(derived.fn, FunctionType | MethodType | Jit | CustomVjp)
-    return (_compile_once if compares_by_identity else _compile_once.__wrapped__)(derived)
+    if not isinstance(derived.fn, FunctionType | MethodType | Jit | CustomVjp):  # it may not compare by identity
+        return _compile(derived)
+    plain = unwrapped(derived.fn)[0]
+    if isinstance(plain, FunctionType) and "<" not in plain.__qualname__ and not plain.__closure__:
+        return _kept_for_good(derived)
+    if _let_go not in gc.callbacks:
+        gc.callbacks.append(_let_go)
+    return _kept_until_collection(derived)
 
 
-@functools.lru_cache(maxsize=32)
-def _compile_once(derived: Any) -> Jit[..., Any]:
+def _compile(derived: Any) -> Jit[..., Any]:
     options = unwrapped(derived.fn)[1]
     return jit(derived, fast_math=options.fast_math, device=options.device)
+
+
+_kept_for_good = functools.lru_cache(maxsize=32)(_compile)
+_kept_until_collection = functools.lru_cache(maxsize=32)(_compile)
+
+
+def _let_go(phase: str, info: dict[str, int]) -> None:
+    """Compiled code holds its function, so a weak key would never free a closure's or an object's data."""
+    if phase == "start" and info["generation"] == 2:
+        _kept_until_collection.cache_clear()
 
 
 # grad and value_and_grad
