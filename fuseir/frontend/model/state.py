@@ -20,6 +20,7 @@ from fuseir.frontend.model.values import (
     Frame,
     Instance,
     Kind,
+    ListedViews,
     Opaque,
     WasStored,
     dynamic_items,
@@ -46,6 +47,7 @@ class ItemType:
     kinds: tuple[Kind, ...]
     nested: bool
     fields: tuple[Kind, ...] = ()
+    views: ListedViews | None = None
 
 
 @dataclass

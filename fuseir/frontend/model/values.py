@@ -15,6 +15,7 @@ import numpy as np
 
 from fuseir.errors import Location, UnsupportedError
 from fuseir.frontend.arrays import Array, Number, Scalar, StandIn, Trace
+from fuseir.frontend.arrays.array import ViewFamily
 from fuseir.frontend.model.failures import in_python
 from fuseir.frontend.model.guards import Source
 from fuseir.frontend.syntax.source import Definition, definition_of
@@ -383,6 +384,15 @@ class Mixed(Choice):
     shared: Any
 
 
+@dataclass(frozen=True)
+class ListedViews:
+    """Says that the items of a list are views of one family. The list holds their bounds, and not their contents."""
+
+    family: ViewFamily
+    bounds: tuple[Size | None, ...]  # None for those that differ between items
+    model: Array = field(compare=False)
+
+
 @dataclass(eq=False)
 class DynamicItems(Opaque):
     """The items of a list of run-time length, kept as the first rows of an array. It is its list's only element."""
@@ -393,6 +403,7 @@ class DynamicItems(Opaque):
     nested: bool  # the items were lists or tuples, which only NumPy may now look at
     state: dict[str, Any]  # holds the count, for regions to carry
     fields: tuple[Kind, ...] = ()  # if each item is a tuple of numbers, their types; then it can be read again
+    views: ListedViews | None = None
 
     def describe(self) -> str:
         return "a list of run-time length"
@@ -405,7 +416,7 @@ class DynamicItems(Opaque):
         return self.array, self.tags, self.state
 
     def structure(self) -> Hashable:
-        return DynamicItems, self.kinds, self.nested, self.fields
+        return DynamicItems, self.kinds, self.nested, self.fields, self.views
 
     def members(self) -> list[Any]:
         return [self.array, self.tags, self.state["count"]]

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fuseir.errors import UnsupportedError
-from fuseir.frontend.arrays import Array, DynamicValueError
+from fuseir.frontend.arrays import Array, Buffer, DynamicValueError
 from fuseir.frontend.library.table import axis_of
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import IrregularError, ProgramError
 from fuseir.frontend.model.state import Demand, Growth, ItemType
-from fuseir.frontend.model.values import DynamicItems, Kind, Mixed, as_constant, dynamic_items, kind_of
+from fuseir.frontend.model.values import DynamicItems, Kind, ListedViews, Mixed, as_constant, dynamic_items, kind_of
 from fuseir.frontend.regions import branches, packing
 from fuseir.ir.core import Value
 from fuseir.ir.sizes import ZERO, Size, product, size
@@ -25,7 +26,9 @@ def demands_of(ev: Evaluation, growth: Growth, hidden: set[str]) -> dict[int, De
     for demand in growth.appended:
         if any(not hidden.isdisjoint(extent.symbols) for extent in demand.type.dims):
             raise IrregularError("a loop cannot append items whose shape depends on the trip")
-        before = demands.get(id(demand.items), Demand(demand.items, demand.type, ZERO))
+        # A first pass sees a counter as a constant, and must not undo what later ones have found of a view's bounds.
+        earlier = growth.reserved.get(id(demand.items), demand) if demand.type.views else demand
+        before = demands.get(id(demand.items), Demand(demand.items, earlier.type, ZERO))
         count = None if before.count is None or demand.count is None else before.count + demand.count
         count = count if count is not None and hidden.isdisjoint(count.symbols) else None
         demands[id(demand.items)] = Demand(demand.items, _common(ev, before.type, demand.type), count)
@@ -37,6 +40,10 @@ def _as_item(ev: Evaluation, item: Any) -> tuple[Any, ItemType]:
     fields = tuple(kind for each in item if (kind := kind_of(each))) if type(item) is tuple else ()
     fields = fields if fields and len(fields) == len(item) else ()
     item = ev.call(np.array, item) if nested else item
+    if isinstance(item, Array) and _may_stay_a_view(ev, item):
+        ev.state.has_carried_views = True
+        views = ListedViews(item.family, tuple(x if ev.trace.hint(x) is not None else None for x in item.bounds), item)
+        return item, ItemType(DType.I64, (size(len(views.bounds)),), (), False, views=views)
     if isinstance(item, Array):
         return item, ItemType(item.element, item.dims, (), nested, fields)
     if not (isinstance(item, Mixed) or kind_of(item)):
@@ -45,15 +52,31 @@ def _as_item(ev: Evaluation, item: Any) -> tuple[Any, ItemType]:
     return item, ItemType(_holding(kinds), (), kinds, False)
 
 
+def _may_stay_a_view(ev: Evaluation, item: Array) -> bool:
+    """The list may outlast any region that is open, so what it views has to be older than them all."""
+    trace = ev.trace
+    if item.is_whole or ev.precautions.copies_views or trace.parameters.are_lazy or trace.has_derivatives:
+        return False
+    is_old = all(region.is_old_buffer(item.buffer) for region in ev.state.open)
+    return is_old and all(step.symbols <= trace.hints.keys() for step in item.family.prefix)
+
+
 def _holding(kinds: Sequence[Kind]) -> DType:
     return DType.of(np.result_type(*(kind.dtype.numpy for kind in kinds)))
 
 
 def _type_of(listed: DynamicItems) -> ItemType:
-    return ItemType(listed.array.element, listed.array.dims[1:], listed.kinds, listed.nested, listed.fields)
+    return ItemType(
+        listed.array.element, listed.array.dims[1:], listed.kinds, listed.nested, listed.fields, listed.views
+    )
 
 
 def _common(ev: Evaluation, a: ItemType, b: ItemType) -> ItemType:
+    if a.views or b.views:
+        if not (a.views and b.views and a.views.family == b.views.family):
+            raise IrregularError("the items of a list of run-time length must be views of one array, or none")
+        bounds = tuple(x if x == y else None for x, y in zip(a.views.bounds, b.views.bounds, strict=True))
+        return replace(a, views=replace(a.views, bounds=bounds))
     if a.kinds and b.kinds:
         kinds = tuple(sorted({*a.kinds, *b.kinds}, key=lambda kind: kind.code))
         return ItemType(_holding(kinds), (), kinds, False)
@@ -103,7 +126,7 @@ def reserve(ev: Evaluation, demand: Demand) -> None:
     array = trace.new_array(graph.apply("empty", shape=(capacity, *type.dims), dtype=type.dtype))
     tags = trace.new_array(graph.apply("empty", shape=[capacity], dtype=DType.I8)) if len(type.kinds) > 1 else None
     listed = DynamicItems(
-        array, type.kinds, tags, type.nested, {"count": old.state["count"] if old else 0}, type.fields
+        array, type.kinds, tags, type.nested, {"count": old.state["count"] if old else 0}, type.fields, type.views
     )
     if old:
         _write(ev, array, ZERO, old.array.value)
@@ -127,6 +150,8 @@ def _put(ev: Evaluation, listed: DynamicItems, at: Size, item: Any) -> None:
         table, buffer, growth = ev.identities, item.buffer, ev.state.growth
         is_old = buffer.param or (growth and growth[-1].start.is_old_buffer(buffer))
         table.record_item(buffer, is_shared=bool(is_old or table.is_stored(buffer) or table.overlaps(buffer)))
+        if listed.views:
+            return _put_bounds(ev, listed.array.buffer, at, item.bounds)
         values = [item.value]
     else:
         packing.Numbers(listed.kinds, listed.array.element).pack(item, packed := packing.Packed(ev.trace))
@@ -134,6 +159,12 @@ def _put(ev: Evaluation, listed: DynamicItems, at: Size, item: Any) -> None:
     for array, value in zip((listed.array, listed.tags), values, strict=False):
         assert array is not None
         _write(ev, array, at, graph.reshape(value, (1, *graph.shape(value))))
+
+
+def _put_bounds(ev: Evaluation, table: Buffer, at: Size, bounds: Sequence[Size]) -> None:
+    for column, bound in enumerate(bounds):
+        number = ev.graph.reshape(ev.graph.size(bound), (1, 1))
+        ev.trace.assign(table, ev.graph.apply("update", table.value, number, starts=[at, column]))
 
 
 def _count(ev: Evaluation, listed: DynamicItems) -> Size:
@@ -149,6 +180,8 @@ def _push(ev: Evaluation, listed: DynamicItems, item: Any) -> None:
 
 
 def filled(ev: Evaluation, listed: DynamicItems, array: Array) -> Array:
+    if listed.views:  # another trace lists copies
+        raise UnsupportedError("this needs the contents of a list of views")
     return array.narrowed(0, ZERO, _count(ev, listed))
 
 
@@ -211,7 +244,12 @@ def get_item(ev: Evaluation, listed: DynamicItems, key: Any) -> Any:
     if listed.nested and not listed.fields:
         raise IrregularError("an item of a list of lists of run-time length cannot be compiled")
     at = ev.trace.number(ev.trace.size(key))
-    item = filled(ev, listed, listed.array)[at]
+    item = listed.array.narrowed(0, ZERO, _count(ev, listed))[at]
+    if views := listed.views:
+        bounds = [ev.trace.size(item[column]) if x is None else x for column, x in enumerate(views.bounds)]
+        for extent in bounds[len(bounds) // 2 :]:
+            ev.graph.facts.assume(extent)
+        return views.model.with_bounds(bounds)
     if listed.fields:
         return tuple(kind.make(ev.trace, item[column].value) for column, kind in enumerate(listed.fields))
     if listed.kinds:
