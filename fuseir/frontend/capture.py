@@ -93,7 +93,7 @@ def capture(
         while True:
             ev, on_arguments = Evaluator(Trace(library, shared=shared), earlier_variants, precautions, budget), []
             ev.outside.example, ev.refusal = example, refusal
-            ev.outside.indices = set(map(Argument, budget.indices if budget and is_part else ()))
+            ev.outside.indices = _indices(arguments, budget, earlier_variants) if budget and is_part else set()
             ev.outside.lengths = None if precautions.itemises_lists else lengths
             try:
                 values = {each.name: ev.outside.load(value, each) for each, value in sources_of(function, arguments)}
@@ -127,6 +127,12 @@ def capture(
 def sources_of(function: FunctionType, arguments: dict[str, Any]) -> list[tuple[Argument, Any]]:
     labels = source.labels_of(function)
     return [(Argument(name, label=labels.get(name, name)), value) for name, value in arguments.items()]
+
+
+def _indices(arguments: dict[str, Any], budget: Budget, earlier_variants: int) -> set[Source]:
+    """Those that differ on each trip of a loop that was too long to unroll. A key may be made from its variable."""
+    has_keys = bool(budget.indices and earlier_variants)
+    return {Argument(name) for name, x in arguments.items() if name in budget.indices or (has_keys and type(x) is str)}
 
 
 def _returns_a_matrix(found: Capture) -> bool:

@@ -234,7 +234,7 @@ class Outside:
             return self._named_tuple(real, origin, fixed)
         if cls in (dict, OrderedDict) and len(real) <= _LONGEST_CONTAINER and all(map(is_constant, real)):
             return self._dict(real, origin)
-        if _is_fixed(real):
+        if _is_fixed(real) and not (cls is str and origin in self.indices):
             return self._constant(real, origin)
         self.guard_type(origin, cls)
         if cls is FunctionType:

@@ -225,9 +225,12 @@ class Views(Encoding):
     model: Array = field(compare=False)
 
     def pack(self, value: Any, out: Packed) -> None:
-        if value is not DEAD and not (isinstance(value, Array) and value.family == self.family):
+        if value is DEAD:
+            own: Sequence[Size] = [ZERO] * len(self.numbers)
+        elif isinstance(value, Array) and value.family == self.family:
+            own = value.bounds
+        else:
             raise IrregularError(_CHANGED)
-        own = [ZERO] * len(self.numbers) if value is DEAD else value.bounds
         out.values += [out.trace.graph.size(x) for x, known in zip(own, self.numbers, strict=True) if known is None]
         out.add(value, Held.ITSELF)
 
