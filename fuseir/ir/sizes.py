@@ -20,11 +20,13 @@ class Compound(str):
     kind: str
     left: Size
     right: Size
+    weight: int
 
     def __new__(cls, kind: str, left: Size, right: Size) -> Compound:
         text = f"({left.grouped()} // {right.grouped()})" if kind == "div" else f"{kind}({left}, {right})"
         atom = super().__new__(cls, text)
         atom.kind, atom.left, atom.right = kind, left, right
+        atom.weight = 1 + left.weight + right.weight
         return atom
 
     @property
@@ -130,6 +132,11 @@ class Size:
             if self.terms.get((name,)) == 1:
                 return name
         return None
+
+    @property
+    def weight(self) -> int:
+        """How many divisions, minima and maxima it has when written out."""
+        return sum(atom.weight for monomial in self.terms for atom in monomial if isinstance(atom, Compound))
 
     def coefficient(self, name: str) -> Size | None:
         """How much this grows when `name` grows by one; None unless it is linear in `name`."""

@@ -18,14 +18,14 @@ from fuseir.interpreter import call_reference
 from fuseir.ir.builder import Scope
 from fuseir.ir.core import Function, Value
 from fuseir.ir.rewriter import Rewriter
-from fuseir.ir.sizes import Compound, Size, SizeLike, maximum, minimum, size, symbol
+from fuseir.ir.sizes import Size, SizeLike, maximum, minimum, size, symbol
 from fuseir.ir.types import DType
 from fuseir.ops import control, elementwise, sources
 from fuseir.ops.graph import Graph
 
 _LARGEST_STATIC_TABLE = 4096
 _MANY_SYMBOLS = 16
-_LONGEST_EXTENT = 80  # characters
+_HEAVIEST_EXTENT = 8
 
 
 class DynamicValueError(UnsupportedError):
@@ -108,9 +108,7 @@ class SizeGuards:
 
     def abbreviated(self, extent: Size) -> Size:
         """A new symbol, if it is long. Each join of strided halves would otherwise double its length."""
-        if len(str(extent)) < _LONGEST_EXTENT or not any(
-            isinstance(x, Compound) for each in extent.terms for x in each
-        ):
+        if extent.weight <= _HEAVIEST_EXTENT:
             return extent
         value, hint = self.graph.size(extent), self.hint(extent)
         name = self._bind(value, "Length") if hint is None else self._entry_symbol(value, hint, "Length")

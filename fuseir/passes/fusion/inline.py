@@ -23,6 +23,9 @@ from fuseir.passes.fusion.stage import Stage, reads_ahead_safely
 from fuseir.passes.fusion.survey import Survey, is_table
 from fuseir.passes.fusion.tuning import Tuning
 
+# A reshape repeats its index in a quotient and a remainder, so a chain of them makes it grow exponentially.
+_HEAVIEST_INDEX = 24
+
 
 @dataclass(frozen=True)
 class Source:
@@ -127,6 +130,8 @@ class _Inliner:
             return None  # its operand is smaller, and faces the same questions
         if any(survey.position[stage.op] > survey.deadline[value] for stage, _ in uses):
             return "what it reads is overwritten before it is used"
+        if op.definition is views.reshape and any(at.weight > _HEAVIEST_INDEX for _, index in uses for at in index):
+            return "the index at which it is read is too intricate to reshape again"
         if cost == 0 or (op.family is Family.VIEW and len(op.operands) == 1):
             return None
         if any(survey.region[stage.op] is not survey.region[op] for stage, _ in uses):
