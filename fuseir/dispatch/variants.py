@@ -25,8 +25,8 @@ from fuseir.frontend.breaks import segments
 from fuseir.frontend.capture import Capture, Failure, as_unsupported, sources_of
 from fuseir.frontend.model.budget import Budget
 from fuseir.frontend.model.failures import BudgetError
-from fuseir.frontend.syntax.source import place_of
 from fuseir.frontend.model.guards import Guards, Source
+from fuseir.frontend.syntax.source import place_of
 
 MOST_VARIANTS = 32
 
