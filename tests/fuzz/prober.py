@@ -16,6 +16,7 @@ from tests.fuzz.numpy_oracle import NumpyCase
 
 _NOTHING = "define i32 @run(ptr %frame) { ret i32 0 }"
 _PATIENCE = 120  # seconds for one program
+_MOST_CACHED = 5000
 
 
 class Prober:
@@ -60,9 +61,13 @@ class Prober:
 def _cache_in_memory():
     """Variants and segments often share code. The key knows nothing of the patches, so none may go to disk."""
     payloads = {}
-    return mock.patch.multiple(
-        cache, load=lambda key: payloads.get(tuple(key)), store=lambda key, data: payloads.update({tuple(key): data})
-    )
+
+    def store(key, payload):
+        if len(payloads) == _MOST_CACHED:
+            payloads.clear()
+        payloads[tuple(key)] = payload
+
+    return mock.patch.multiple(cache, load=lambda key: payloads.get(tuple(key)), store=store)
 
 
 def _verifying_once():

@@ -291,7 +291,7 @@ def _putmask(trace: Trace, a: Any, /, mask: Any, values: Any) -> None:
 
 @table(".fill")
 def _fill(trace: Trace, a: Any, value: Any) -> None:
-    if trace.lift(value).rank:
-        raise trace.error("ValueError", "setting an array element with a sequence")
     destination = _destination(trace, a)
+    if trace.lift(value).rank:
+        indexing.refuse_sequence(trace, value, destination.element)
     indexing.assign(destination, indexing.as_item(trace, value, destination.element))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -77,7 +78,7 @@ def write(array: Array, key: Any, value: Any) -> None:
     view = parsed.view
     if not parsed.arrays:
         if parsed.is_element and isinstance(value, Array | list | tuple) and trace.lift(value).rank:
-            raise trace.error("ValueError", "setting an array element with a sequence")
+            refuse_sequence(trace, value, view.element)
         assign(view, as_item(trace, value, view.element))
     elif not ((mask := parsed.only_mask) and _write_where(view, *mask, value)):
         scatter(view, parsed.indices(), parsed.place, value)
@@ -87,6 +88,15 @@ def as_item(trace: Trace, value: Any, dtype: DType) -> Any:
     """NumPy stores one of its scalars in a signed array as a Python int, so one that does not fit raises."""
     scalar = trace.lift(value) if isinstance(value, np.generic) else value
     return scalar.as_int() if isinstance(scalar, Scalar) and _may_not_fit(scalar.element, dtype) else value
+
+
+def refuse_sequence(trace: Trace, value: Any, dtype: DType) -> NoReturn:
+    """For one element. What NumPy raises depends on the dtype, and a bool takes the truth of some sequences."""
+    is_array = isinstance(value, Array | np.ndarray)
+    is_single = is_array and trace.equal(product(trace.lift(value).dims), 1) is not False
+    with trace.asking_numpy(), warnings.catch_warnings(action="ignore"):
+        np.zeros(1, dtype.numpy)[0] = np.zeros(1 if is_single else 2) if is_array else [0, 0]
+    trace.unsupported("setting an array element with a sequence")
 
 
 def _may_not_fit(source: DType, target: DType) -> bool:

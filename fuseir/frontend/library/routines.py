@@ -190,7 +190,16 @@ def _median(name: str, trace: Trace, a: Any, axis: Any = None, out: Any = None, 
     array = trace.array(a)
     axes = axes_of(trace, axis, array.rank)
     dims = reduced_shape(array.dims, axes, bool(keepdims))
-    return deliver(trace, routine(trace, name, [array], [dims], axis=axis, keepdims=bool(keepdims)), out)
+    result = routine(trace, name, [array], [dims], axis=axis, keepdims=bool(keepdims))
+    if isinstance(result, Array) and axes and name == "median" and _lie_together(array.order, sorted(axes)):
+        kept = [each for each in range(array.rank) if keepdims or each not in axes]
+        result = trace.result(result.value, tuple(kept.index(each) for each in array.order if each in kept))
+    return deliver(trace, result, out)
+
+
+def _lie_together(order: Sequence[int], axes: list[int]) -> bool:
+    """If not, NumPy joins them by a copy in C order."""
+    return list(order[order.index(axes[0]) :][: len(axes)]) == axes
 
 
 def _quantile(
