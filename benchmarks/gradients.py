@@ -1,11 +1,16 @@
-"""Times gradients beside `jax.jit(jax.grad(...))`, in one run.
+"""Times gradients, Jacobians and batches beside `jax.jit` of the same transform, in one run.
 
     python benchmarks/gradients.py [--sizes small,medium] [--only layer_norm]
+    python benchmarks/gradients.py --only transforms
 
 Each function's results are weighted by random arrays and summed, and that is differentiated by every float
 argument. `training_step` is one step of gradient descent on a three-layer network. JAX gets its own arrays in and
 out; fuseir gets NumPy's. Each engine has a process of its own, which is stopped while the other is timed. They
 take turns, and the best round's median counts. Results that disagree are an error.
+
+`transforms` stands for four workloads of one size each: per-sample gradients of a two-layer network in f32 and, in
+f64, the Jacobian of 2,000 residuals by 4 parameters, the Hessian of Rosenbrock's function in 100 dimensions, and
+1,000 Newton solves of Kepler's equation.
 """
 
 import argparse
@@ -65,6 +70,7 @@ GRADIENTS = {
 }
 # The batch, then the widths of the layers.
 NETWORKS = {"small": (32, 32, 64, 64, 10), "medium": (256, 784, 256, 256, 10), "large": (2048, 1024, 1024, 1024, 100)}
+TRANSFORMS = ("per_sample", "jacobian", "hessian", "newton")
 
 
 def in_terms_of(fn, numpy):
@@ -104,22 +110,81 @@ def training_workload(size, engine, numpy):
     return step, [layers, x, target]
 
 
+def sample_loss(params, x, label):
+    w1, b1, w2, b2 = params
+    logits = np.tanh(x @ w1 + b1) @ w2 + b2
+    return np.log(np.sum(np.exp(logits))) - logits[label]
+
+
+def residuals(p, t, y):
+    return p[0] * np.exp(-p[1] * t) * np.cos(p[2] * t + p[3]) - y
+
+
+def rosenbrock(x):
+    return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+
+def kepler(angle, mean, eccentricity):
+    return angle - eccentricity * np.sin(angle) - mean
+
+
+def newton_solver(engine, numpy):
+    """JAX cannot trace a Python `while`, so it gets the same loop in its own form."""
+    residual = in_terms_of(kepler, numpy)
+    with_slope = engine.value_and_grad(residual)
+
+    def step(angle, *orbit):
+        value, slope = with_slope(angle, *orbit)
+        return angle - value / slope
+
+    def is_unsolved(angle, *orbit):
+        return abs(residual(angle, *orbit)) > 1e-12
+
+    def solve(*orbit):
+        angle = orbit[0]
+        while is_unsolved(angle, *orbit):
+            angle = step(angle, *orbit)
+        return angle
+
+    def solve_in_jax(*orbit):
+        return engine.lax.while_loop(lambda x: is_unsolved(x, *orbit), lambda x: step(x, *orbit), orbit[0])
+
+    return solve if numpy is np else solve_in_jax
+
+
+def transform_workload(name, engine, numpy):
+    rng = np.random.default_rng(0)
+    if name == "per_sample":
+        params = [rng.standard_normal(shape, np.float32) / 8 for shape in [(32, 64), (64,), (64, 10), (10,)]]
+        samples = [rng.standard_normal((256, 32), np.float32), rng.integers(0, 10, 256)]
+        return engine.vmap(engine.grad(in_terms_of(sample_loss, numpy)), in_axes=(None, 0, 0)), [params, *samples]
+    if name == "jacobian":
+        return engine.jacfwd(in_terms_of(residuals, numpy)), [rng.random(4), np.linspace(0, 5, 2000), rng.random(2000)]
+    if name == "hessian":
+        return engine.hessian(in_terms_of(rosenbrock, numpy)), [rng.random(100)]
+    return engine.vmap(newton_solver(engine, numpy)), [rng.uniform(0, 2 * np.pi, 1000), rng.uniform(0, 0.8, 1000)]
+
+
 def prepare(engine_name, name, size):
     """A call of the workload that returns when its results are ready."""
     engine = importlib.import_module(engine_name)
     numpy = engine.numpy if engine_name == "jax" else np
-    fn, args = (
-        gradient_workload(name, size, engine, numpy) if name in GRADIENTS else training_workload(size, engine, numpy)
-    )
+    if size in TRANSFORMS:
+        fn, args = transform_workload(size, engine, numpy)
+    elif name in GRADIENTS:
+        fn, args = gradient_workload(name, size, engine, numpy)
+    else:
+        fn, args = training_workload(size, engine, numpy)
     if engine_name == "fuseir":
         compiled = engine.jit(fn, strict=True)
         return lambda: compiled(*args)
     engine.config.update("jax_cpu_enable_async_dispatch", False)
+    engine.config.update("jax_enable_x64", size in TRANSFORMS)
     compiled, args = engine.jit(fn), engine.tree.map(numpy.asarray, args)
 
     def call():
         results = compiled(*args)
-        results[-1].block_until_ready()
+        (results[-1] if isinstance(results, list | tuple) else results).block_until_ready()
         return results
 
     return call
@@ -140,7 +205,8 @@ def serve(engine_name, pipe):
     while True:
         if request := pipe.recv():
             call = prepare(engine_name, *request)
-            pipe.send([np.asarray(result).ravel()[:: 1 + result.size // 5000].copy() for result in call()])
+            results = found if isinstance(found := call(), list | tuple) else [found]
+            pipe.send([np.asarray(result).ravel()[:: 1 + result.size // 5000].copy() for result in results])
         else:
             pipe.send(median_seconds(call))
 
@@ -171,18 +237,18 @@ def measure(workers, name, size):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--sizes", default=",".join(SIZES))
-    parser.add_argument("--only", default=",".join([*GRADIENTS, "training_step"]))
+    parser.add_argument("--only", default=",".join([*GRADIENTS, "training_step", "transforms"]))
     options = parser.parse_args()
     workers = [Worker("fuseir"), Worker("jax")]
-    print(f"{'microseconds':24}{'fuseir':>12}{'jax':>12}    lead")
+    print(f"{'microseconds':28}{'fuseir':>12}{'jax':>12}    lead")
     try:
         for name in options.only.split(","):
             leads = []
-            for size in options.sizes.split(","):
+            for size in TRANSFORMS if name == "transforms" else options.sizes.split(","):
                 ours, theirs = measure(workers, name, size)
                 leads.append(theirs / ours)
-                print(f"{name:16}{size:8}{ours * 1e6:12.1f}{theirs * 1e6:12.1f}{leads[-1]:7.2f}x", flush=True)
-            print(f"{name:16}{'geometric mean':32}{statistics.geometric_mean(leads):7.2f}x")
+                print(f"{name:16}{size:12}{ours * 1e6:12.1f}{theirs * 1e6:12.1f}{leads[-1]:7.2f}x", flush=True)
+            print(f"{name:16}{'geometric mean':36}{statistics.geometric_mean(leads):7.2f}x")
     finally:
         for worker in workers:
             worker.process.kill()

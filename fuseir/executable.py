@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from fuseir.errors import Location, ShapeError, failed_check
 from fuseir.ir.convention import Convention
 from fuseir.ir.core import Function, Op
+from fuseir.ops.callbacks import CALLBACK, callbacks_of
 from fuseir.ops.library import bound_reference
 from fuseir.runtime import entry
 from fuseir.runtime.program import Fail
@@ -81,11 +83,17 @@ class Image:
 
     def load(self, function: Function, convention: Convention) -> Callable[..., Any]:
         locations = list(self.places(function))
-        library = Routines(tuple(_routine(name, attrs, locations[place]) for name, attrs, place in self.routines))
+        callbacks = callbacks_of(function)
+
+        def routine(name: str, attrs: Mapping[str, Any], place: int) -> Routine:
+            bound = partial(callbacks[attrs["name"]], **attrs) if name == CALLBACK else bound_reference(name, attrs)
+            return _routine(name, bound, locations[place])
+
+        library = Routines(tuple(routine(*each) for each in self.routines))
         return entry.load(self.object_code, convention, fail=self._failure(locations), library=library)
 
 
-def _routine(name: str, attrs: Mapping[str, Any], location: Location | None) -> Routine:
+def _routine(name: str, function: Callable[..., Any], location: Location | None) -> Routine:
     def store(returned: Any, outputs: Sequence[Array]) -> None:
         results = list(map(np.asarray, returned if isinstance(returned, tuple) else (returned,)))
         found, declared = [(x.dtype, x.shape) for x in results], [(x.dtype, x.shape) for x in outputs]
@@ -95,4 +103,4 @@ def _routine(name: str, attrs: Mapping[str, Any], location: Location | None) -> 
         for output, result in zip(outputs, results, strict=True):
             output[...] = result
 
-    return Routine(bound_reference(name, attrs), store)
+    return Routine(function, store)

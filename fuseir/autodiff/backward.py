@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from fuseir.autodiff.forward import Recording
 from fuseir.autodiff.replay import Replay
 from fuseir.autodiff.sums import Sum
 from fuseir.autodiff.tapes import Cursor, Tape, is_active, planned_trips
 from fuseir.errors import UnsupportedError
-from fuseir.ir import attributes
 from fuseir.ir.core import Op, Region, Trait, Value
 from fuseir.ops import control
 from fuseir.ops.cotangents import Missing, Sparse, zeros_like
+from fuseir.ops.graph import Graph
+
+
+def cotangents_of(graph: Graph, op: Op, given: Sequence[Value], wanted: Iterable[int]) -> dict[int, Value | Sparse]:
+    """Apply the op's `vjp`, for the operands at these positions. Zeros are left out."""
+    found = op.definition.vjp(graph, op, *given) if op.definition.vjp else [Missing(op.name)] * len(op.operands)
+    chosen: dict[int, Any] = {at: found[at] for at in wanted if found[at] is not None}
+    for each in chosen.values():
+        if isinstance(each, Missing):
+            raise UnsupportedError(f"cannot differentiate {each.what}", op.location, each.help)
+    return chosen
 
 
 class Backward(Replay):
@@ -50,11 +61,8 @@ class Backward(Replay):
                 self.reverse_op(op)
 
     def reverse_op(self, original: Op) -> None:
-        attrs = {key: attributes.substitute(value, self.sizes) for key, value in original.attrs.items()}
-        attrs = {key: attributes.substitute(value, self.builder.equalities) for key, value in attrs.items()}
-        operands, results = (tuple(self[value] for value in side) for side in (original.operands, original.results))
-        op = Op(original.definition, operands, attrs, (), results, original.location)
-        if len(results) == 1:
+        op = self.copy_of(original)
+        if len(op.results) == 1:
             pending = self.sums[original.result]
             for term in pending.pass_through(op):
                 self.add(original.operands[0], term)
@@ -62,13 +70,9 @@ class Backward(Replay):
                 del self.sums[original.result]
                 return
         cotangents = [self.take(result) for result in original.results]
-        vjp = op.definition.vjp
-        found = vjp(self.builder, op, *cotangents) if vjp else [Missing(op.name)] * len(operands)
-        for operand, cotangent in zip(original.operands, found, strict=True):
-            if not isinstance(cotangent, Missing | None):
-                self.add(operand, cotangent)
-            elif cotangent and operand in self.active:
-                raise UnsupportedError(f"cannot differentiate {cotangent.what}", op.location, cotangent.help)
+        wanted = [at for at, operand in enumerate(original.operands) if operand in self.active]
+        for at, cotangent in cotangents_of(self.builder, op, cotangents, wanted).items():
+            self.add(original.operands[at], cotangent)
 
     def reverse_branch(self, op: Op) -> None:
         graph, cursors = self.builder, self.recording.plan.cursors(op)

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from fuseir.autodiff.activity import active_values
 from fuseir.autodiff.backward import Backward
 from fuseir.autodiff.forward import Recording, record
-from fuseir.autodiff.replay import Replay
+from fuseir.autodiff.replay import Replay, needed_by
 from fuseir.autodiff.tapes import is_active
-from fuseir.ir.core import Family, Function, Op, OpDef, Region, Trait, Value
+from fuseir.ir.core import Family, Op, OpDef, Region, Value
+from fuseir.ops import elementwise
 from fuseir.ops.graph import Graph
 from fuseir.ops.rules import each_element
-from fuseir.passes.dead_code import backward_slice
 
 # It has no NumPy function, so the front end can never turn what follows from it into a constant.
 _vary = OpDef(
@@ -52,17 +52,14 @@ class Linearization:
         aux: Sequence[Value] = (),
     ) -> None:
         self._graph, self._inputs = graph, inputs
-        needed = backward_slice(Function("", Region((), tuple(ops), (*results, *aux)))).body.ops
-        self._region = Region((), needed, tuple(results))
+        self._region = Region((), needed_by(ops, (*results, *aux)), tuple(results))
         self._forward = forward = Replay(graph, active_values(self._region, inputs))
         self._recordings: dict[Op, Recording] = {}
         location = graph.location
         for op in self._region.ops:
             if op.regions and is_active(op, forward.active):
                 self._recordings[op] = record(forward, op)
-            elif op.family is not Family.BIND and (
-                op.has(Trait.DIFFERENTIATED_ONCE) or any(forward[value] is not value for value in op.inputs)
-            ):
+            elif forward.needs_copy(op):
                 forward.visit(op)
         graph.location = location
         self.results, self.aux = ([forward[value] for value in values] for values in (results, aux))
@@ -77,3 +74,12 @@ class Linearization:
         self._graph.location = location
         totals = {value: backward.take(value) for value in dict.fromkeys(self._inputs)}
         return [totals[value] for value in self._inputs]
+
+    def transpose(self, cotangents: Sequence[Value | None]) -> list[Value]:
+        """As `pull_back`, for ops that are linear in the inputs, which then need not be computed."""
+        graph, forward = self._graph, self._forward
+        for op in self._region.ops:
+            # Its derivative asks whether this operand is zero, which it is not in general.
+            if op.definition is elementwise.scale and (x := op.operands[0]) in forward.active:
+                forward.values[x] = graph.full(graph.shape(x), 1, x.type.dtype)
+        return self.pull_back(cotangents)

@@ -1,4 +1,4 @@
-"""What the forward and backward passes share: copying the original ops, and finding a value's place on its tape."""
+"""What the passes of both modes share: copying the original ops, and finding a value's place on its tape."""
 
 from __future__ import annotations
 
@@ -7,11 +7,17 @@ from contextlib import contextmanager
 from typing import Any
 
 from fuseir.autodiff.tapes import Cursor, Tape
-from fuseir.ir.core import Family, Op, Trait, Value
+from fuseir.ir import attributes
+from fuseir.ir.core import Family, Function, Op, Region, Trait, Value
 from fuseir.ir.rewriter import Rewriter
 from fuseir.ir.sizes import ONE, ZERO, Shape, Size, symbol
 from fuseir.ops import control
 from fuseir.ops.graph import Graph
+from fuseir.passes.dead_code import backward_slice
+
+
+def needed_by(ops: Sequence[Op], results: Sequence[Value]) -> tuple[Op, ...]:
+    return backward_slice(Function("", Region((), tuple(ops), tuple(results)))).body.ops
 
 
 class Replay(Rewriter[Graph]):
@@ -30,6 +36,18 @@ class Replay(Rewriter[Graph]):
         if op.has(Trait.DIFFERENTIATED_ONCE) and op.result in self.active:
             return operands[:1]
         return super().rewrite(op, operands, attrs)
+
+    def needs_copy(self, op: Op) -> bool:
+        """For an op outside all loops and branches, which stands in the graph already."""
+        has_new_input = any(self[value] is not value for value in op.inputs)
+        return op.family is not Family.BIND and (has_new_input or op.has(Trait.DIFFERENTIATED_ONCE))
+
+    def copy_of(self, original: Op) -> Op:
+        """An op without regions as it is here, for its rules to read."""
+        attrs = {key: attributes.substitute(value, self.sizes) for key, value in original.attrs.items()}
+        attrs = {key: attributes.substitute(value, self.builder.equalities) for key, value in attrs.items()}
+        operands, results = (tuple(self[value] for value in side) for side in (original.operands, original.results))
+        return Op(original.definition, operands, attrs, (), results, original.location)
 
     def here(self, original: Size) -> Size:
         return self.builder.normal(original.substitute(self.sizes))

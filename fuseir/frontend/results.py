@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import IrregularError
 from fuseir.frontend.model.guards import Known, Source
 from fuseir.frontend.model.identity import Entry, in_order
+from fuseir.frontend.model.real import real_instance
 from fuseir.frontend.model.values import (
     UNBOUND,
     Choice,
@@ -51,13 +51,6 @@ def _as_tuples(array: Any, types: Sequence[type]) -> list[Any]:
 
 def _as_number(types: Any, tag: int, number: Any) -> Any:
     return types[tag](number if issubclass(types[tag], (complex, np.complexfloating)) else number.real)
-
-
-def _as_instance(cls: type, attributes: dict[str, Any]) -> Any:
-    made: Any = cls() if cls is SimpleNamespace else object.__new__(cls)
-    for name, value in attributes.items():
-        object.__setattr__(made, name, value)
-    return made
 
 
 def _store_if(condition: bool, owner: Any, name: str, value: Any) -> None:
@@ -253,7 +246,7 @@ class Results:
             items = Display(dict, [node for key, item in value.items() for node in (Known(key), self._node(item))])
             return items if type(value) is dict else Apply(type(value), [items])
         if isinstance(value, Instance) and value.cls.__module__ != "numpy":
-            return Apply(_as_instance, [Known(value.cls), self._mutable(value.stored)])
+            return Apply(real_instance, [Known(value.cls), self._mutable(value.stored)])
         if isinstance(value, Missing):
             raise branches.missing_error("the result", value)
         what = value.describe() if isinstance(value, Opaque) else f"a {type(value).__name__}"

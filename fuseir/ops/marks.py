@@ -7,14 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fuseir.ir.attributes import Attribute, Kind
 from fuseir.ir.builder import Builder
-from fuseir.ir.core import Family, Function, Op, OpDef, Region, Trait, Value
+from fuseir.ir.core import Function, Op, Trait, Value
 from fuseir.ir.rewriter import Rewriter
-from fuseir.ir.sizes import Shape, symbol
-from fuseir.ir.types import TensorType
-from fuseir.ops.builder import OpBuilder
-from fuseir.ops.cotangents import Cotangent, Missing
+from fuseir.ops.cotangents import Missing
 from fuseir.ops.elementwise import binary, elementwise
 from fuseir.ops.rules import INEXACT
 
@@ -43,55 +39,18 @@ with_derivatives = binary(
 
 hide_gradient = elementwise(
     "hide_gradient",
-    "The operand. Differentiating it is an error: it marks a `custom_vjp` function that was traced without its rule.",
+    "The operand. Differentiating it is an error: it marks a function that was traced without its custom rule.",
     INEXACT,
     np.copy,
     decompose=lambda graph, x: x,
     vjp=lambda graph, op, cotangent: [
-        Missing("a module that calls a custom_vjp function", "trace fuseir.grad of the Python function instead")
+        Missing(
+            "a module that calls a custom_vjp or custom_jvp function",
+            "trace fuseir.grad of the Python function instead",
+        )
     ],
     cost=0,
 )
-
-
-def custom_rule(name: str, backward: Region) -> OpDef:
-    """An op whose derivative is a user's. Its results are only for `borrow_gradient` to borrow from.
-
-    Its operands are `inputs` arguments of the user's function, then the other values that the function reads,
-    then what `backward` captures. `backward` maps the results' cotangents to the arguments'.
-    """
-    symbols = sorted(backward.symbols.union(*(param.type.symbols for param in backward.params)))
-
-    def vjp(graph: OpBuilder, op: Op, *cotangents: Value) -> Sequence[Cotangent]:
-        read = len(op.operands) - len(backward.captures)
-        copier = Rewriter(graph, dict(zip(symbols, op.attrs["symbols"], strict=True)))
-        copier.values.update(zip(backward.captures, op.operands[read:], strict=True))
-        hidden = Missing(f"{name} by a value that is not one of its arguments", f"pass the value to {name}")
-        unused = [None] * len(backward.captures)
-        return [*copier.inline(backward, cotangents), *[hidden] * (read - op.attrs["inputs"]), *unused]
-
-    def placeholders(*_: Any, results: Sequence[TensorType], **__: Any) -> Any:
-        return tuple(np.zeros([extent.evaluate({}) for extent in each.shape], each.dtype.numpy) for each in results)
-
-    def infer(*_: TensorType, results: Sequence[TensorType], symbols: Shape, **__: int) -> Sequence[TensorType]:
-        return results
-
-    attributes = {
-        "results": Attribute(Kind.TYPES),
-        "symbols": Attribute(Kind.SIZES, [symbol(each) for each in symbols]),
-        "inputs": Attribute(Kind.INT),
-    }
-    return OpDef(
-        "custom_vjp",
-        Family.LIBRARY,
-        name,
-        infer,
-        placeholders,
-        attributes=attributes,
-        traits=Trait.UNSPECIFIED,
-        vjp=vjp,
-        differentiated=lambda op: op.operands[: len(op.operands) - len(backward.captures)],
-    )
 
 
 def without_custom_rules(function: Function) -> Function:

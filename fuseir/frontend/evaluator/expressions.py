@@ -9,6 +9,7 @@ from typing import Any
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.evaluator import waiting
+from fuseir.frontend.evaluator.printing import print_in_the_run
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.values import UNBOUND, LiveOut, as_constant
@@ -123,7 +124,9 @@ def _dict(ev: Evaluation, node: ast.Dict) -> dict[Any, Any]:
 
 
 def _call(ev: Evaluation, node: ast.Call) -> Any:
-    function, args = ev.evaluate(node.func), spread(ev, node.args)
+    if (function := ev.evaluate(node.func)) is print and ev.derivatives is not None:
+        return print_in_the_run(ev, node)
+    args = spread(ev, node.args)
     kwargs: dict[str, Any] = {}
     for keyword in node.keywords:
         value = ev.evaluate(keyword.value)

@@ -242,6 +242,8 @@ class _Batcher(Rewriter[OpBuilder]):
 
         def goes_on(carried: Sequence[Value], trip: Size | int) -> Value:
             is_due = self.lanes.size(range_length(attrs["start"], attrs["stop"], attrs["step"]) - trip) > 0
-            return (is_due if attrs["until"] is None else is_due & ~self.builder.term(carried[attrs["until"]])).value
+            if attrs["until"] is not None:
+                is_due &= ~self.builder.term(carried[attrs["until"]])
+            return self.builder.broadcast(is_due.value, [self.lanes.count])
 
         return goes_on

@@ -1,0 +1,56 @@
+"""`print` in a function that is differentiated or mapped. No break is possible there, so compiled code calls it."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from fuseir.frontend.model.evaluation import Evaluation
+from fuseir.frontend.model.values import Partial
+from fuseir.frontend.python import operators
+from fuseir.frontend.python.callbacks import Deferred, call_back
+from fuseir.ir.types import DType, TensorType
+
+_CONVERSIONS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+_ON_STRINGS = {ast.Add: "add", ast.Mod: "mod"}
+
+
+def print_in_the_run(ev: Evaluation, node: ast.Call) -> None:
+    args: list[Any] = []
+    for each in node.args:
+        args += ev.call(list, ev.evaluate(each.value)) if isinstance(each, ast.Starred) else [_shown(ev, each)]
+    call = Partial(print, tuple(args), _keywords(ev, node))
+    ev.locate(node)
+    call_back(ev, call, [TensorType(DType.BOOL)], lambda _: (True,))
+
+
+def _keywords(ev: Evaluation, node: ast.Call) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for each in node.keywords:
+        found |= {each.arg: ev.evaluate(each.value)} if each.arg else ev.call(dict, ev.evaluate(each.value))
+    return found
+
+
+def _shown(ev: Evaluation, node: ast.expr) -> Any:
+    """An argument of `print`. What makes a string of values waits until they are known."""
+    match node:
+        case ast.JoinedStr(parts):
+            return Deferred(Partial("".join, ([_shown(ev, each) for each in parts],)))
+        case ast.FormattedValue(value, conversion, spec):
+            shown = _shown(ev, value)
+            if conversion in _CONVERSIONS:
+                shown = Deferred(Partial(_CONVERSIONS[conversion], (shown,)))
+            return Deferred(Partial(format, (shown, _shown(ev, spec) if spec else "")))
+        case ast.BinOp(left, op, right) if type(op) in _ON_STRINGS:
+            name, sides = _ON_STRINGS[type(op)], (_shown(ev, left), _shown(ev, right))
+            ev.locate(node)
+            is_text = isinstance(sides[0], str | Deferred)
+            return Deferred(Partial(getattr(operator, name), sides)) if is_text else operators.binary(ev, name, *sides)
+        case ast.Call(ast.Attribute(ast.Constant(str()), "format") | ast.Name("str" | "repr") as callee, args):
+            function = ev.evaluate(callee)
+            is_pythons = isinstance(callee, ast.Attribute) or function is str or function is repr
+            if is_pythons and not any(isinstance(each, ast.Starred) for each in args):
+                return Deferred(Partial(function, tuple(_shown(ev, each) for each in args), _keywords(ev, node)))
+    return ev.evaluate(node)
