@@ -1,5 +1,7 @@
 """What LLVM and NVIDIA's assembler make of the kernels. Neither needs a GPU."""
 
+import contextlib
+import random
 import re
 import shutil
 import subprocess
@@ -21,6 +23,7 @@ from fuseir.ops import OPS
 from fuseir.ops.graph import Graph
 from fuseir.pipeline import Compilation, Options
 from fuseir.runtime import objects
+from tests.fuzz import programs
 
 PTXAS = next(Path(sysconfig.get_path("platlib")).glob("nvidia/*/bin/ptxas"), None) or shutil.which("ptxas")
 
@@ -60,3 +63,13 @@ def test_every_op_is_plain_ptx(dtype):
     ptx = Compilation(function, Convention.of(function), Options(device="cuda")).asm
     assert len(results) > 20
     assert not re.search(r"\.extern \.func|\.approx|\.ftz|(add|sub|mul)\.f(32|64)", ptx)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_program_assembles(seed, tmp_path):
+    case = programs.random_case(random.Random(seed))
+    compilation = Compilation(case.function, case.convention, Options(device="cuda"))
+    with contextlib.suppress(fuseir.UnsupportedError):
+        for kernel in compilation.code.device.kernels:
+            ptx = objects.ptx(specialised(kernel, sum(Need) * (seed % 2)), compilation.target)
+            assert "Compiling entry function" in assemble(ptx, tmp_path)

@@ -32,7 +32,7 @@ class DeviceFunction(FunctionWriter):
         return self.pure(f"load i64, ptr {self.byte(array, str(8 * slot))}")
 
     def byte(self, pointer: str, offset: str) -> str:
-        return self.pure(f"getelementptr i8, ptr {pointer}, i64 {offset}")
+        return pointer if offset == "0" else self.pure(f"getelementptr i8, ptr {pointer}, i64 {offset}")
 
     def in_global_memory(self, address: str) -> str:
         return self.pure(f"call ptr @gpu.global(i64 {address})")

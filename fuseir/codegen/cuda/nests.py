@@ -66,11 +66,8 @@ class _NestEmitter:
         private = [each for each in buffers_in(nest.items) if each.role is Role.SCRATCH and each not in shared]
         self.addresses = {buffer: storage.on_stack(out, buffer) for buffer in private}
         for buffer, slot in context.buffers.items():
-            is_address = buffer in on_device
-            place = (
-                out.in_global_memory(out.word("%context", slot)) if is_address else out.byte("%context", str(8 * slot))
-            )
-            self.addresses[buffer] = place
+            place = out.byte("%context", str(8 * slot))
+            self.addresses[buffer] = out.in_global_memory(out.word(place, 0)) if buffer in on_device else place
         unchanging = context.buffers.keys() - written
         self.writer = ThreadWriter(out, self.addresses.__getitem__, unchanging, set(private), alignments(nest))
         self.op, self.value = out.op, self.writer.integers.value
@@ -163,7 +160,10 @@ class _GridEmitter(_NestEmitter):
         teams = str(BLOCK // grid.members.constant) if grid.members.constant else op("lshr", str(BLOCK), bits)
         if grid.is_down_columns:
             low, high = teams, str(BLOCK)
-            slot, member = op("and", out.thread, op("sub", teams, "1")), op("lshr", op("shl", out.thread, bits), "8")
+            slot, member = (
+                op("and", out.thread, op("sub", teams, "1")),
+                op("udiv", op("shl", out.thread, bits), str(BLOCK)),
+            )
         else:
             low, high = "1", members
             slot, member = op("lshr", out.thread, bits), op("and", out.thread, op("sub", members, "1"))
@@ -199,9 +199,8 @@ class _GridEmitter(_NestEmitter):
         out, op, size = self.out, self.op, self.value(self.grid.team_bytes)
         near = out.byte(out.shared, op("add", op("mul", in_block, size), str(EXCHANGE_BYTES)))
         far = out.byte(self.workspace, op("add", op("mul", in_grid, size), self.value(symbol(grids.PARTIAL_BYTES))))
-        fits = out.if_needed(
-            Need.FAR_SCRATCH, op("icmp sgt", self.value(symbol(grids.SHARED_BYTES)), "0"), "true", "i1"
-        )
+        is_shared = op("icmp sgt", self.value(symbol(grids.SHARED_BYTES)), "0")
+        fits = out.if_needed(Need.FAR_SCRATCH, is_shared, "true", "i1")
         place = out.value(f"select i1 {fits}, ptr {near}, ptr {far}")
         for buffer in self.grid.scratch:
             self.addresses[buffer], place = place, out.byte(place, self.value(padded_bytes(buffer)))
@@ -247,10 +246,8 @@ class _GridEmitter(_NestEmitter):
         hoisted: set[Register] = set()
         rest: list[Item] = []
         for item in loop.body:
-            is_load = isinstance(item, Load) and item.buffer.is_scalar and item.buffer not in stored
-            is_fixed = isinstance(item, Compute | Constant) or (
-                is_load and not any(s.symbols for s in sizes_in([item]))
-            )
+            is_scalar = isinstance(item, Load) and item.buffer.is_scalar and item.buffer not in stored
+            is_fixed = isinstance(item, Compute | Constant) or (is_scalar and list(sizes_in([item])) == [0])
             if is_fixed and isinstance(item, Definition) and hoisted.issuperset(item.operands):
                 self.writer.statement(item)
                 hoisted.add(item.result)

@@ -31,6 +31,7 @@ def choose_geometry(grid: Grid) -> Grid:
     given = _Given()
     rows = given.name("grid.rows", grid.row_trips)
     members, span, turns, shared, scratch, partials = ONE, ONE, ONE, ZERO, ZERO, ZERO
+    most = size(_MOST_BLOCKS_WITH_WORKSPACE if grid.finish else _MOST_BLOCKS)
     if grid.claim:
         most = minimum(_MOST_CLAIMING_BLOCKS, symbol(grids.RESIDENT))  # each has to look at every row
         members, blocks = size(WARP), minimum(ceil_div(rows, _CLAIMS_IN_A_BLOCK), most)
@@ -41,7 +42,6 @@ def choose_geometry(grid: Grid) -> Grid:
         teams = given.name("grid.teams", size(BLOCK) // members)  # in a block
         groups = given.name("grid.groups", maximum(1, ceil_div(rows, teams)))  # of teams, a block's worth in each
         span = given.name(grids.SPAN, _span(grid, groups, inner, members))
-        most = size(_MOST_BLOCKS_WITH_WORKSPACE if grid.finish else _MOST_BLOCKS)
         if grid.scratch:
             each = given.name("grid.each", teams * grid.team_bytes)
             fits = given.name("grid.fits", minimum(2 - minimum(span, 2), size(_MOST_SHARED_BYTES) // maximum(each, 1)))
@@ -51,9 +51,7 @@ def choose_geometry(grid: Grid) -> Grid:
         turns = ceil_div(groups, most)
         partials = minimum(span - 1, 1) * teams * joins_in(grid.row)
     else:
-        least, most = (
-            (_TRIPS_BEFORE_A_JOIN, size(_MOST_BLOCKS_WITH_WORKSPACE)) if grid.finish else (1, size(_MOST_BLOCKS))
-        )
+        least = _TRIPS_BEFORE_A_JOIN if grid.finish else 1
         turns = given.name(grids.TURNS, maximum(least, ceil_div(rows, most * BLOCK)))
         blocks = ceil_div(rows, turns * BLOCK)
     given[grids.TURNS] = given.get(grids.TURNS, turns)
