@@ -44,7 +44,8 @@ def with_numpy_rules(function: FunctionType, target: Callable[..., Any]) -> Call
         # Only compiled code can come upon an array now, and none has yet in a program that merely imports Dask.
         if "fuseir.chunked.tracked" not in modules or of_this_call.get() is not None:
             return target(*args, **kwargs)
-        token = of_this_call.set(tables := [])
+        tables: list[Any] = []
+        token = of_this_call.set(tables)
         try:
             return target(*args, **kwargs)
         finally:

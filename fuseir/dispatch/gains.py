@@ -6,7 +6,6 @@ Costs are rough nanoseconds of CPython. Only their ratios matter.
 from __future__ import annotations
 
 import itertools
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -17,16 +16,22 @@ from fuseir.frontend.capture import Capture
 from fuseir.frontend.model.guards import Computed, Guard, Guards, Known, Source, Test
 from fuseir.ir.core import Family, Op, Trait, Value
 
-# From this many elements on, an op takes so long that no call's cost matters beside it.
-LARGE = 1 << 14
+# From this many elements on, an op takes so long that the fixed costs of a call do not matter beside it.
+LARGE = 1 << 15
 
 NO_ARRAYS = "it does no work on arrays"
 TOO_LITTLE = "at these sizes, it does too little to pay for a call of compiled code"
 
+# What Python spends
+_STATEMENT, _SCALAR_OP, _VIEW, _ARRAY_OP, _REDUCTION, _ELEMENT = 60, 12, 120, 600, 1500, 0.25
+_USUAL_TRIPS = 64  # of a `while`
+
+# What a call of compiled code spends
 _CROSSING = 900  # from residual Python to a part, and back
-_GUARD, _INPUT, _ITEM = 25, 40, 20  # the last for each item of a list that is compared or converted
-_STATEMENT, _SCALAR_OP, _VIEW, _ARRAY_OP, _REDUCTION = 60, 60, 120, 600, 1500
-_NEGLIGIBLE = 1000  # of the call of a whole function
+_GUARD, _INPUT, _ITEM = 25, 40, 45  # the last for each item of a list that is compared or converted
+_ADAPTER, _RESULT_VIEW = 2000, 4000
+_NEGLIGIBLE = 1000  # once in a call of a whole function
+
 _MOST_ITEMS = 8
 
 
@@ -40,12 +45,16 @@ def has_array_work(capture: Capture) -> bool:
 
 def pays(capture: Capture, crossings: int) -> bool:
     """`crossings` counts the calls that residual Python would make only to reach it. A whole function has none."""
-    largest = max(map(np.size, (each for each in capture.inputs if type(each) is np.ndarray)), default=1)
-    sizes = defaultdict(lambda: largest, capture.hints)
-    ops = capture.traced.function.body.ops
-    saved, spent = _saved_by(ops, sizes) + capture.statements * _STATEMENT, _cost_of_entry(capture)
-    has_large_op = any(_elements(op, sizes) >= LARGE for op in capture.traced.function.body.walk())
-    return saved >= spent + (crossings * _CROSSING if crossings and not has_large_op else -_NEGLIGIBLE)
+    largest = max((each.size for each in capture.inputs if type(each) is np.ndarray), default=1)
+    sizes, body = defaultdict(lambda: largest, capture.hints), capture.traced.function.body
+    try:
+        saved = _saved_by(body.ops, sizes) + capture.statements * _STATEMENT + (0 if crossings else _NEGLIGIBLE)
+        # Any loop counts as long, since the next call may give it more trips.
+        is_long = any(op.has(Trait.LOOP) or _elements(op, sizes) >= LARGE for op in body.walk())
+    except ZeroDivisionError:  # in a size that this call does not reach
+        return True
+    fixed = 0 if is_long else crossings * _CROSSING + _cost_of_entry(capture)
+    return saved >= fixed + _items_read(capture) * _ITEM
 
 
 def _computed_by(op: Op) -> Sequence[Value]:
@@ -66,29 +75,40 @@ def _saved_by(ops: Sequence[Op], sizes: Mapping[str, int]) -> float:
 
 
 def _saved_by_op(op: Op, sizes: Mapping[str, int]) -> float:
-    if op.has(Trait.LOOP):  # however few its trips are in this call
-        return math.inf
     if op.regions:
-        return sum(_saved_by(region.ops, sizes) for region in op.regions) / len(op.regions)
-    if not (computed := _computed_by(op)):
-        return _VIEW if op.family is Family.VIEW else 0
-    if not any(value.shape for value in computed):
-        return _SCALAR_OP
+        inside = sum(_saved_by(region.ops, sizes) for region in op.regions)
+        return inside * _trips(op, sizes) if op.has(Trait.LOOP) else inside / len(op.regions)
+    if not any(value.shape for value in _computed_by(op)):
+        return _VIEW if any(value.type.count != 1 for value in op.results) else _SCALAR_OP
     if op.family is Family.LIBRARY:  # it does the same work either way
         return _ARRAY_OP
-    return (_REDUCTION if op.family in (Family.REDUCE, Family.SCAN) else _ARRAY_OP) + _elements(op, sizes) // 4
+    elements = _elements(op, sizes)
+    per_call = _REDUCTION if op.family in (Family.REDUCE, Family.SCAN) else _ARRAY_OP
+    return per_call + (elements * _ELEMENT if elements >= LARGE else 0)
+
+
+def _trips(loop: Op, sizes: Mapping[str, int]) -> int:
+    if not loop.has_known_trips:
+        return _USUAL_TRIPS
+    start, stop = (loop.attrs[key].evaluate(sizes) for key in ("start", "stop"))
+    return max(0, int((stop - start) // loop.attrs["step"]))
 
 
 def _cost_of_entry(capture: Capture) -> int:
     """A guard with a basis repeats a lookup that Python would make too."""
-    steps = [step for step in capture.guards if step.basis is None]
-    guards = [step for step in steps if isinstance(step, Guard)]
+    guards, adapter = sum(step.basis is None for step in capture.guards), capture.traced.adapter
+    adapting = _ADAPTER + len(adapter.views) * _RESULT_VIEW if adapter else 0
+    return guards * _GUARD + len(capture.inputs) * _INPUT + adapting
+
+
+def _items_read(capture: Capture) -> int:
+    """Those of the lists that each call compares, or makes arrays of."""
+    guards = [step for step in capture.guards if isinstance(step, Guard)]
     lists = {guard.source for guard in guards if guard.expected == Known(list)}
     inputs = zip(capture.origins, capture.inputs, strict=True)
     converted = [real for origin, real in inputs if isinstance(origin, Computed) and origin.arguments[0] in lists]
     compared = [guard.expected for guard in guards if guard.test is Test.HAS_ITEMS]
-    items = sum(map(np.size, converted)) + sum(len(each.value) for each in compared if isinstance(each, Known))
-    return len(steps) * _GUARD + len(capture.inputs) * _INPUT + items * _ITEM
+    return sum(map(np.size, converted)) + sum(len(each.value) for each in compared if isinstance(each, Known))
 
 
 def at_this_scale(arguments: Sequence[tuple[Source, Any]]) -> Guards:

@@ -22,6 +22,7 @@ def past_guards(
     if len(signature.names) != signature.code.co_argcount:
         return None
     recovery, retakes = capture.recovery, None
+    pick: Function | None
     if _needs_no_python(signature, capture, call):
         pick = operator.itemgetter(*positions) if (positions := _plain_results(capture)) else None
         # Nothing has been written when such a limit is met, so the long way can meet it again, and replay the call.

@@ -61,6 +61,44 @@ def test_array_work_beside_such_a_loop_is_compiled():
     assert programs(jitted) == 1 and len(frames(jitted, SMALL, [], 300)) < 12
 
 
+@pytest.mark.parametrize("when", [0, 250])
+def test_only_the_trips_that_do_array_work_pay_for_a_call(when):
+    def f(x, log):
+        total = 0.0
+        for i in range(500):
+            if i == when:
+                total += (x * x).sum()
+            log.append(i)
+        return total
+
+    jitted = fuseir.jit(f)
+    assert_same(jitted(LARGE, []), f(LARGE, []))
+    assert programs(jitted) == 1 and len(frames(jitted, LARGE, [])) < 12
+
+
+def bisect(numbers):
+    low, high = 0, len(numbers)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if numbers[middle] < 1 else (low, middle)
+    return low
+
+
+def repulsion(numbers):
+    total = 0.0
+    for a in numbers:
+        for b in numbers:
+            total += a * b
+    return total
+
+
+@pytest.mark.parametrize(("function", "expected"), [(bisect, 0), (lambda numbers: sum(numbers), 0), (repulsion, 1)])
+def test_a_list_is_converted_only_for_enough_work(function, expected):
+    jitted, numbers = fuseir.jit(function), sorted(noise(1000).tolist())
+    assert_same(jitted(numbers), function(numbers))
+    assert programs(jitted) == expected
+
+
 def doubled(x, log):
     log.append(0)
     return x * 2

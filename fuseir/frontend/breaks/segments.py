@@ -195,6 +195,8 @@ class _Splitter:
         residual: list[ast.stmt] = []
         run: list[ast.stmt] = []
         for node in block:
+            if self.loops and _may_skip_work(node):  # so that only the trips that do the work pay for a call
+                self.in_python.add(node)
             bound = names.binds(node)
             stays = self._stays(node) or (caught & bound and (any(_blocks(node)) or _binds_midway(node)))
             if not stays:
@@ -260,6 +262,13 @@ def _has_arithmetic(run: Sequence[ast.stmt]) -> bool:
     nodes = list(names.walk(run))
     operators = sum(isinstance(node, (ast.BinOp, ast.AugAssign)) for node in nodes)
     return operators > 1 or any(isinstance(node, names.LOOPS) for node in nodes)
+
+
+def _may_skip_work(node: ast.stmt) -> bool:
+    """Whether it is an `if` whose test is light, and whose arms are not both trivial."""
+    if not isinstance(node, ast.If) or any(isinstance(each, ast.Call) for each in ast.walk(node.test)):
+        return False
+    return not all(isinstance(each, ast.Raise) or _is_trivial(each) for each in (*node.body, *node.orelse))
 
 
 def _binds_midway(node: ast.stmt) -> bool:
