@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import linecache
-from collections.abc import Sequence
+import sys
+import traceback
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 _LONGEST_EXCERPT = 160
@@ -34,6 +36,18 @@ class Location:
             return [line] if line else []
         indent = self.column - 1 - start
         return [line, " " * indent + "^" * max(1, min(self.length, len(line) - indent))]
+
+
+def is_ours(namespace: Mapping[str, object], *others: str) -> bool:
+    """Whether these are the globals of fuseir's own code, or of one of the other packages."""
+    return str(namespace.get("__name__")).partition(".")[0] in ("fuseir", *others)
+
+
+def place_of_caller(*skipped: str) -> Location | None:
+    """The innermost running line that is not fuseir's, or in one of the `skipped` packages."""
+    stack = traceback.walk_stack(sys._getframe())
+    places = (Location(frame.f_code.co_filename, at) for frame, at in stack if not is_ours(frame.f_globals, *skipped))
+    return next(places, None)
 
 
 class FuseIRError(Exception):

@@ -11,7 +11,10 @@ import numpy as np
 
 from fuseir.chunked import sharing
 from fuseir.chunked.agreeing import leaves, map_leaves
+from fuseir.errors import Location, place_of_caller
 from fuseir.ir.convention import is_writeable
+
+_warned: dict[Any, Any] = {}
 
 
 def in_numpy(
@@ -23,7 +26,9 @@ def in_numpy(
     bases = {id(base): base for base in map(sharing.base_of, arrays.values())}
     if any(base.npartitions > 1 for base in bases.values()):
         message = f"{name} gathers a Dask array into this process: Dask is not known to give NumPy's answer for it"
-        warnings.warn(message, da.PerformanceWarning, stacklevel=2)
+        place = place_of_caller("numpy", "dask") or Location("<unknown>", 0)
+        message += "; to accept Dask's answer, call its function by name"
+        warnings.warn_explicit(message, da.PerformanceWarning, place.file, place.line, registry=_warned)
     memory = {key: sharing.memory_of(base) for key, base in bases.items()}
     before = {key: each.tobytes() for key, each in memory.items()}
     real = {key: _within(memory[id(sharing.base_of(each))], each) for key, each in arrays.items()}

@@ -2,7 +2,7 @@
 
 from fuseir.dispatch.jitted import Jit, assert_matches_numpy, clear_variants, jit
 from fuseir.dispatch.plans import CompiledPart, Plan, plan, trace
-from fuseir.dispatch.variants import FallbackWarning
+from fuseir.dispatch.shared import FallbackWarning
 
 __all__ = [
     "CompiledPart",

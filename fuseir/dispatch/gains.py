@@ -32,7 +32,7 @@ _GUARD, _INPUT, _ITEM = 25, 40, 45  # the last for each item of a list that is c
 _ADAPTER, _RESULT_VIEW = 2000, 4000
 _NEGLIGIBLE = 1000  # once in a call of a whole function
 
-_MOST_ITEMS = 8
+_MOST_ITEMS, _MOST_GUARDS = 8, 12  # that are worth checking before a call of Python
 
 
 def has_array_work(capture: Capture) -> bool:
@@ -109,6 +109,11 @@ def _items_read(capture: Capture) -> int:
     converted = [real for origin, real in inputs if isinstance(origin, Computed) and origin.arguments[0] in lists]
     compared = [guard.expected for guard in guards if guard.test is Test.HAS_ITEMS]
     return sum(map(np.size, converted)) + sum(len(each.value) for each in compared if isinstance(each, Known))
+
+
+def cheap_guards(capture: Capture) -> Guards:
+    """All of them if they are few, since another flag or helper may lead to more work."""
+    return capture.guards if len(capture.guards) <= _MOST_GUARDS and not _items_read(capture) else capture.on_arguments
 
 
 def at_this_scale(arguments: Sequence[tuple[Source, Any]]) -> Guards:

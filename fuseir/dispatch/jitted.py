@@ -7,15 +7,15 @@ import copy
 import functools
 import inspect
 import sys
-import traceback
 import weakref
 from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 from fuseir.chunked import forget_kernels
-from fuseir.dispatch.variants import SharedState, Variants
-from fuseir.errors import DTypeError, Location, UnsupportedError
+from fuseir.dispatch.shared import SharedState
+from fuseir.dispatch.variants import Variants
+from fuseir.errors import DTypeError, Location, UnsupportedError, is_ours, place_of_caller
 from fuseir.frontend.model.outside import hook_of, is_foreign
 from fuseir.frontend.syntax import source
 from fuseir.pipeline import Options
@@ -48,17 +48,15 @@ def as_function(target: Callable[..., Any]) -> FunctionType:
 
 def _place_for(target: Any) -> Location | None:
     """Where messages point: at the user's function inside the callable, or else at the line that is decorating it."""
-    inner = target.func if isinstance(target, functools.partial) else target
-    for each in (inspect.unwrap(inner), type(inner).__call__):
-        function = each.__func__ if isinstance(each, MethodType) else each
-        if isinstance(function, FunctionType) and not (is_foreign(function) or _is_ours(function.__globals__)):
+    inner = inspect.unwrap(target)
+    if isinstance(inner, functools.partial):
+        return _place_for(inner.func)
+    if hook_of(inner) and hasattr(inner, "fn"):  # a derivative
+        return _place_for(inner.fn)
+    for function in (inner.__func__ if isinstance(inner, MethodType) else inner, type(inner).__call__):
+        if isinstance(function, FunctionType) and not (is_foreign(function) or is_ours(function.__globals__)):
             return source.place_of(function)
-    frames = ((frame, line) for frame, line in traceback.walk_stack(sys._getframe()) if not _is_ours(frame.f_globals))
-    return next((Location(frame.f_code.co_filename, line) for frame, line in frames), None)
-
-
-def _is_ours(namespace: dict[str, Any]) -> bool:
-    return str(namespace.get("__name__")).partition(".")[0] == "fuseir"
+    return place_of_caller()
 
 
 class Jit(Variants, Generic[P, R]):

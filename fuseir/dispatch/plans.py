@@ -9,7 +9,8 @@ from typing import Any
 
 from fuseir.dispatch import devices, gains, lazy
 from fuseir.dispatch.jitted import Jit, as_function, copied, unwrapped
-from fuseir.dispatch.variants import SharedState, Variants
+from fuseir.dispatch.shared import SharedState
+from fuseir.dispatch.variants import Variants
 from fuseir.errors import Location
 from fuseir.frontend.capture import Capture, Failure
 from fuseir.frontend.entry import Signature

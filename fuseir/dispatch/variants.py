@@ -8,22 +8,21 @@ import os
 import sys
 import threading
 import traceback
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from types import FunctionType
-from typing import Any, ClassVar
+from typing import Any
 
 from fuseir import environment, pipeline
 from fuseir.chunked import with_numpy_rules
 from fuseir.dispatch import causes, checking, devices, dry_runs, gains, lazy, shortcuts, signals, sites
-from fuseir.errors import FuseIRError, Location, UnsupportedError
+from fuseir.dispatch.shared import SharedState
+from fuseir.errors import FuseIRError, UnsupportedError
 from fuseir.executable import Executable
 from fuseir.frontend import entry
 from fuseir.frontend.breaks import segments
 from fuseir.frontend.capture import Capture, Failure, as_unsupported, sources_of
-from fuseir.frontend.model.budget import Budget
 from fuseir.frontend.model.failures import BudgetError
 from fuseir.frontend.model.guards import Guards, Source
 from fuseir.frontend.syntax.source import place_of
@@ -36,10 +35,6 @@ _WITHOUT_STRICT = "move this out of the function, or leave out strict=True to le
 _compiling = threading.RLock()
 # A child would otherwise inherit the lock from a thread that it does not have.
 os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release)
-
-
-class FallbackWarning(UserWarning):
-    """A function under `jit` runs as plain Python."""
 
 
 @contextmanager
@@ -58,43 +53,6 @@ def _without_collections() -> Iterator[None]:
 def _is_called_from_deep() -> bool:
     """If so, a later call may well find room to compile."""
     return sum(1 for _ in traceback.walk_stack(sys._getframe())) > sys.getrecursionlimit() // 2
-
-
-@dataclass(eq=False)
-class SharedState:
-    """What a jitted function shares with the segments and helpers that it is split into."""
-
-    weighs_gains: ClassVar[bool] = True  # tests of the compiler turn it off, to compile all array work
-
-    options: pipeline.Options
-    strict: bool = False
-    check: bool = False
-    on_capture: Callable[[Capture], None] | None = None  # if set, nothing is compiled
-    budget: Budget = field(default_factory=Budget)
-    compiles: int = 0
-    programs: int = 0  # compiled, or loaded from disk
-    breaks: dict[tuple[Location | None, str], None] = field(default_factory=dict)
-    left_alone: dict[tuple[Location, str], None] = field(default_factory=dict)  # what could compile, and gains nothing
-    causes: list[str] = field(default_factory=list)
-    warned: set[str] = field(default_factory=set)
-
-    @property
-    def may_leave_alone(self) -> bool:
-        return self.weighs_gains and not (self.strict or self.check) and self.options.gpu is None
-
-    def is_worth_compiling(self, found: Capture, crossings: int) -> bool:
-        is_remote = lazy.is_lazy(found) or devices.is_resident(found)
-        return is_remote or not self.may_leave_alone or gains.pays(found, crossings)
-
-    def count(self) -> None:
-        """A task has compiled one of its kernels in this process."""
-        self.compiles += 1
-
-    def warn(self, topic: str, message: str, function: FunctionType) -> None:
-        if topic not in self.warned and not self.on_capture:
-            self.warned.add(topic)
-            place = place_of(function)
-            warnings.warn_explicit(message, FallbackWarning, place.file, place.line)
 
 
 class Variants:
@@ -177,7 +135,19 @@ class Variants:
         if _is_called_from_deep():
             return function
         self.shared.breaks[error.location, error.message] = None
-        self.shared.warn("deep", f"{function.__qualname__} runs as plain Python: {error.message}; {help}", function)
+        message = f"{function.__qualname__} runs as plain Python: {error.message}\nhelp: {help}"
+        self.shared.warn("deep", message, function)
+        return self._in_python(None, function)
+
+    def _too_many(self, cause: str | None) -> Callable[..., Any]:
+        """Without a `cause`, no variant was compiled, so nothing is lost."""
+        function = self.function
+        message = f"{function.__qualname__} has {MOST_VARIANTS} variants, and the last call needs another ({cause})"
+        help = "pass what varies as an array or a float, or keep it the same from call to call"
+        if self.shared.strict:
+            raise UnsupportedError(message, place_of(function), help)
+        if cause:
+            self.shared.warn("cap", f"{message}; such calls run as plain Python\nhelp: {help}", function)
         return self._in_python(None, function)
 
     def _new_variant(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
@@ -187,16 +157,9 @@ class Variants:
         if not shared.on_capture:
             devices.require_gpu(shared.options)
         arguments = self.signature.bind(*args, **kwargs)
-        cause = self._latest and f"{function.__name__}: {causes.why_not(self._latest, arguments)}"
+        cause = f"{function.__name__}: {causes.why_not(self._latest, arguments)}" if self._latest else None
         if len(self._chain) >= MOST_VARIANTS:
-            message = f"{function.__qualname__} has {MOST_VARIANTS} variants, and the last call needs another"
-            message += f" ({cause})" if cause else ""
-            help = "pass what varies as an array or a float, or keep it the same from call to call"
-            if shared.strict:
-                raise UnsupportedError(message, place_of(function), help)
-            if cause:  # otherwise nothing was compiled, and nothing is lost
-                shared.warn("cap", f"{message}; such calls run as plain Python. To compile them, {help}", function)
-            return self._in_python(None, function)
+            return self._too_many(cause)
         if part := self._part:
             if part.is_over_budget and shared.may_leave_alone and not lazy.has_remote_array(arguments):
                 return self._leave_alone(_TOO_MANY_BREAKS, (), arguments)
@@ -210,11 +173,15 @@ class Variants:
                 return self._split(outcome, arguments)
             return functools.partial(self._raise_for_real, outcome)
         # In Python, even `np.asarray(x)` would gather a Dask array.
-        is_lazy = lazy.is_lazy(outcome)
-        if part and not (is_lazy or devices.is_resident(outcome) or gains.has_array_work(outcome)):
+        if part and not (lazy.is_lazy(outcome) or devices.is_resident(outcome) or gains.has_array_work(outcome)):
             return self._leave_alone(gains.NO_ARRAYS, outcome.on_arguments, arguments)
         if not shared.is_worth_compiling(outcome, part.crossings() if part else 0):
-            return self._leave_alone(gains.TOO_LITTLE, outcome.on_arguments, arguments)
+            guards = outcome.on_arguments if part else gains.cheap_guards(outcome)
+            return self._leave_alone(gains.TOO_LITTLE, guards, arguments)
+        return self._compile(outcome, arguments, cause)
+
+    def _compile(self, outcome: Capture, arguments: dict[str, Any], cause: str | None) -> Callable[..., Any]:
+        shared, function, is_lazy = self.shared, self.function, lazy.is_lazy(outcome)
         if shared.strict:
             outcome = replace(outcome, recovery=outcome.recovery.without_limits())
         if outcome.objection and not shared.strict:
@@ -225,7 +192,7 @@ class Variants:
         except UnsupportedError as error:
             return self._split(lazy.failure(function, arguments, outcome, error), arguments)
         shared.budget.spent += outcome.effort
-        if part:
+        if part := self._part:
             part.parts.fruitless_traces = 0
             part.note_gain()
         if shared.on_capture:
@@ -238,6 +205,9 @@ class Variants:
                 if chunked
                 else pipeline.build(traced.function, traced.convention, options)
             )
+            call = executable.call
+            if outcome.recovery.saved_for_limits and not chunked and options.gpu is None:
+                outcome, call = dry_runs.in_place_of_copies(outcome, call, options)
         except UnsupportedError as error:
             return self._split(Failure(error, outcome.on_arguments), arguments)
         except (FuseIRError, MemoryError, RecursionError):
@@ -249,27 +219,26 @@ class Variants:
         shared.programs += 1
         shared.causes += [cause] if cause else []
         self._latest = causes.Conditions.of(outcome)
-        is_resident = devices.is_resident(outcome)
-        call = executable.call
-        if outcome.recovery.saved_for_limits and not (chunked or options.gpu is not None):
-            outcome, call = dry_runs.in_place_of_copies(outcome, call, options)
+        return self._add_compiled(outcome, call, is_lazy)
+
+    def _add_compiled(self, outcome: Capture, call: Callable[..., Any], is_lazy: bool) -> Callable[..., Any]:
+        shared, is_resident = self.shared, devices.is_resident(outcome)
         call = devices.resident_call(outcome, call) if is_resident else outcome.traced.adapt(call)
         can_replay = devices.python_can_take(outcome.inputs)
         variant = entry.compiled_entry(self.signature, outcome, call, can_replay)
-        if (shared.check or environment.is_set("FUSEIR_CHECK")) and not (chunked or is_resident):
+        if (shared.check or environment.is_set("FUSEIR_CHECK")) and not (is_lazy or is_resident):
             checked = checking.Checked(self.signature, outcome, variant, shared.options.fast_math)
             return self._add(checked, functools.partial(setattr, checked, "otherwise"))
-        if chunked:  # under `np.errstate`, the entry runs the plain function
-            return self._add_entry(variant, with_numpy_rules(function, variant))
+        if is_lazy:  # under `np.errstate`, the entry runs the plain function
+            return self._add_entry(variant, with_numpy_rules(self.function, variant))
         return self._add_entry(variant, shortcuts.past_guards(self.signature, outcome, call, can_replay, variant))
 
     def _report_fault(self, error: BaseException, what: str) -> None:
         if self.shared.strict:
             error.add_note(f"This is a fault in the compiler, met while compiling {self.function.__qualname__}.")
             raise error
-        self.shared.warn(
-            "fault", f"{what} runs as plain Python, because of a fault in the compiler: {error!r}", self.function
-        )
+        message = f"{what} runs as plain Python, because of a fault in the compiler: {error!r}"
+        self.shared.warn("fault", f"{message}\nhelp: strict=True shows the traceback, for a report", self.function)
 
     def _split(self, failure: Failure, arguments: dict[str, Any]) -> Callable[..., Any]:
         shared, function, error = self.shared, self.function, as_unsupported(failure.error)

@@ -94,7 +94,7 @@ class Signature:
 
 
 def _define(parameters: str, lines: Sequence[str], namespace: dict[str, Any]) -> FunctionType:
-    body = "\n ".join(lines)
+    body, namespace["__name__"] = "\n ".join(lines), __name__
     exec(compile(f"def {PREFIX}entry({parameters}):\n {body}", "<fuseir entry>", "exec"), namespace)
     return namespace.pop(f"{PREFIX}entry")  # type: ignore[no-any-return]
 

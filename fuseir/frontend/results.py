@@ -14,6 +14,7 @@ from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import IrregularError
 from fuseir.frontend.model.guards import Known, Source
 from fuseir.frontend.model.identity import Entry, in_order
+from fuseir.frontend.model.outside import hook_of
 from fuseir.frontend.model.real import real_instance
 from fuseir.frontend.model.values import (
     UNBOUND,
@@ -250,4 +251,5 @@ class Results:
         if isinstance(value, Missing):
             raise branches.missing_error("the result", value)
         what = value.describe() if isinstance(value, Opaque) else f"a {type(value).__name__}"
+        what = "a function" if hook_of(value) else what
         raise UnsupportedError(f"{what} cannot leave compiled code")

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from fuseir.dispatch import Jit, jit
 from fuseir.dispatch.interpreted import run_interpreted
-from fuseir.dispatch.jitted import as_function, unwrapped
+from fuseir.dispatch.jitted import unwrapped
 from fuseir.errors import DTypeError, Location, UnsupportedError
 from fuseir.frontend.arrays import Trace
 from fuseir.frontend.model.evaluation import Evaluation
@@ -82,7 +82,7 @@ def _innermost(fn: Any) -> tuple[Any, Options]:
 
 def point_at(trace: Trace, fn: Any) -> None:
     """Unless a line of the user's is being traced, let errors and new ops name the line that defines `fn`."""
-    if trace.graph.location is None or trace.graph.location.file == as_function.__code__.co_filename:
+    if trace.graph.location is None:
         fn = _innermost(fn)[0]
         code = None if isinstance(fn, Opaque) else getattr(inspect.unwrap(fn), "__code__", None)
         trace.graph.location = Location(code.co_filename, code.co_firstlineno) if code else None

@@ -179,8 +179,9 @@ def test_a_write_through_a_slice_stays_lazy():
 
 
 def test_gathering_warns():
-    with pytest.warns(da.PerformanceWarning, match="percentile gathers"):
+    with pytest.warns(da.PerformanceWarning, match="percentile gathers") as caught:
         fuseir.jit(lambda x: np.percentile(x * 2, 30))(chunked())
+    assert {each.filename for each in caught} == {__file__}
 
 
 def test_arrays_are_found_in_containers_objects_and_closures():

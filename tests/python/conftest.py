@@ -1,6 +1,6 @@
 import pytest
 
-from fuseir.dispatch.variants import SharedState
+from fuseir.dispatch.shared import SharedState
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import types
 import warnings
 
 import numpy as np
@@ -173,6 +174,16 @@ def test_a_whole_function_that_would_only_check_its_arguments():
     strict = fuseir.jit(first, strict=True)
     strict(SMALL, table)
     assert programs(strict) == 1
+
+
+def test_a_flag_that_leads_to_work_is_seen():
+    def f(model, x):
+        return np.tanh(x * x + 1) if model.is_on else x[::2]
+
+    jitted, model = fuseir.jit(f), types.SimpleNamespace()
+    for model.is_on in (False, True):
+        assert_same(jitted(model, SMALL), f(model, SMALL))
+        assert programs(jitted) == model.is_on
 
 
 def test_explain_says_what_was_left_alone_and_nothing_warns():

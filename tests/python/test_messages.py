@@ -54,6 +54,15 @@ def test_an_error_in_a_decorated_library_function(target):
     assert "jitted.py" not in str(caught.value)
 
 
+def test_a_derivative_names_the_function_that_it_is_of():
+    def pair(x):
+        return x[:2]
+
+    with pytest.raises(fuseir.FuseIRError, match="one real scalar") as caught:
+        fuseir.grad(pair)(X)
+    assert (caught.value.location.file, caught.value.location.line) == (__file__, pair.__code__.co_firstlineno)
+
+
 def test_too_many_variants_under_strict():
     jitted = fuseir.jit(lambda x, name: len(name), strict=True)
     with pytest.raises(fuseir.UnsupportedError, match="name changed") as caught:

@@ -177,7 +177,7 @@ class Recorder(SizeGuards, ABC):
         for shape in shapes:
             for axis, extent in enumerate(shape, rank - len(shape)):
                 if (joined := self._joined(dims[axis], extent, error)) is None:
-                    listed = " and ".join(map(self.describe_dims, shapes))
+                    listed = " and ".join(map(self.describe_dims, filter(None, shapes)))
                     raise self.error(error, f"{what} cannot broadcast shapes {listed} together")
                 dims[axis] = joined
         return tuple(map(self.graph.normal, dims))

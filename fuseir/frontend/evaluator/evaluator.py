@@ -132,7 +132,7 @@ class Evaluator(Evaluation):
             return construction.construct(self, function, *args, **kwargs)
         if kind in (MethodType, functools.partial) or (kind is FunctionType and not is_foreign(function)):
             return self.call(self.outside.adopt(function), *args, **kwargs)
-        name = getattr(function, "__name__", kind.__name__)
+        name = "an array or a number" if isinstance(function, StandIn) else getattr(function, "__name__", kind.__name__)
         raise UnsupportedError(f"a call of {name} cannot be compiled")
 
     def call_method(self, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -220,7 +220,7 @@ class Evaluator(Evaluation):
         if isinstance(value, Missing):
             if value is UNBOUND:
                 raise ProgramError(_unbound(name))
-            raise branches.missing_error(name, value)
+            raise branches.missing_error(frame.definition.labels.get(name, name), value)
         return value
 
 
