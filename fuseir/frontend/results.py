@@ -28,6 +28,7 @@ from fuseir.frontend.model.values import (
     WasStored,
     dynamic_items,
     is_constant,
+    is_row,
     may_be_unbound,
     parts,
 )
@@ -231,6 +232,8 @@ class Results:
         return self._views[id(array)]
 
     def _mutable(self, value: Any) -> Node:
+        if is_row(value):
+            raise UnsupportedError("a row of a nested list cannot leave compiled code")
         if (listed := dynamic_items(value)) and (listed.fields or not listed.nested):
             array, tags = (
                 Known(None) if each is None else self._leaf(dynamic_lists.filled(self.ev, listed, each).copied())

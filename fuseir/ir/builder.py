@@ -39,7 +39,7 @@ class Builder:
         self.simplify = simplify
         self.location: Location | None = None  # given to each new op
         self.scopes = [Scope(Facts())]
-        self.op_count = 0  # in all scopes, even those that were dropped
+        self.emitted = 0  # counts every op asked for, even one that is folded or dropped
         self.equalities: dict[str, Size] = {}
         self._in_equalities: set[str] = set()
         self._symbols: dict[str, int] = {}
@@ -106,6 +106,7 @@ class Builder:
         regions: Sequence[Region] = (),
     ) -> tuple[Value, ...]:
         attrs = self.canonical(definition, attrs or {})
+        self.emitted += 1
         key = None
         if self.simplify and not regions and definition.family is not Family.EFFECT:
             key = (definition, *operands, *map(attributes.identity, attrs.values()))
@@ -135,7 +136,6 @@ class Builder:
         for result in op.results:
             result.op = op
         self.scopes[-1].ops.append(op)
-        self.op_count += 1
         if not regions:
             op.teach(self.facts)
         return op.results

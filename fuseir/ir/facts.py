@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from fuseir.ir.sizes import Compound, Monomial, Size, SizeLike, combine, product, size, symbol
 
 _STEPS_PER_PROOF = 120
 _DEEPEST_PROOF = 12
+
+
+@dataclass
+class Tally:
+    """The work done in all the scopes of one function, for a budget to go by."""
+
+    steps: int = 0
 
 
 class Facts:
@@ -19,6 +27,7 @@ class Facts:
         self._age: dict[str, int] = parent._age if parent else {}
         self._proved: dict[Size, bool] = {}
         self._steps = 0
+        self.tally: Tally = parent.tally if parent else Tally()
 
     def child(self) -> Facts:
         return Facts(self)
@@ -44,6 +53,7 @@ class Facts:
         if goal not in self._proved:
             self._steps = _STEPS_PER_PROOF
             self._proved[goal] = self._prove(goal, _DEEPEST_PROOF)
+            self.tally.steps += _STEPS_PER_PROOF - self._steps
         return self._proved[goal]
 
     def decide(self, nonnegative: Size) -> bool | None:

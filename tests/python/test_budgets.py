@@ -155,7 +155,27 @@ def test_nested_lists_are_one_input():
 
     rows = noise(500, 60).tolist()
     assert len(fuseir.trace(means, rows).function.params) == 1
-    assert programs(agrees(means, (rows,), ([tuple(row) for row in rows[:300]],))) == 1
+    assert programs(agrees(means, (rows,), (rows[:300],))) == 1
+
+
+@pytest.mark.parametrize("holder", [list, tuple])
+def test_a_loop_over_nested_lists_is_compiled_once(holder):
+    def length(points):
+        return sum(np.hypot(x, y) for x, y in points) + points[-1][0] * len(points[0]), type(points[0])
+
+    assert programs(agrees(length, *(([*map(holder, noise(n, 2).tolist())],) for n in (3000, 70)))) == 1
+
+
+def test_rows_keep_their_identity():
+    def changed(rows, i):
+        rows[i][0] = 7.0
+        return np.array(rows)
+
+    rows = noise(12, 9).tolist()
+    assert fuseir.jit(lambda rows, i: rows[i], strict=True)(rows, 3) is rows[3]
+    assert fuseir.jit(lambda rows: [row for row in rows if len(row)], strict=True)(rows)[3] is rows[3]
+    agrees(lambda rows: rows[2] is rows[2], (rows,))
+    agrees(changed, (rows, 2))
 
 
 def test_nested_lists_that_are_no_array():

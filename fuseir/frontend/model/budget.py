@@ -15,11 +15,14 @@ _ALLOWANCE = 1_500_000
 
 # Of tracing
 STEP = 30  # for a statement or an expression
-OBJECT = 1  # for each that a snapshot looks at
-_RECORDED_OP, _INPUT = 130, 150
+SNAPSHOT, OBJECT = 100, 1  # and for each object that it looks at
+MERGE = 50  # for each value
+_RECORDED_OP, _INPUT, _PROOF_STEP = 70, 150, 30
 
 # Of the passes and LLVM
 _PROGRAM, _PARAMETER, _REGION, _OP = 15_000, 500, 4000, 130
+_PROOFS_AGAIN = 3  # how often the passes ask what the trace has asked
+_JOINED = 3  # times the square of the number of parts
 _EXPANSION = 10  # times the square of an op's cost: LLVM takes more than linear time over long formulas
 _PIECES = 5000  # for a join, a pad or a strided slice, whose indices need proofs
 _LOOP_NESTS = {Family.REDUCE: 6000, Family.SCAN: 6000, Family.LIBRARY: 5000, Family.WRITE: 1000, Family.EFFECT: 1500}
@@ -60,13 +63,20 @@ class Meter:
         if budget := self.budget:
             graph, charged = self.trace.graph, self.tracing
             self._steps += effort
-            self.tracing = self._steps + graph.op_count * _RECORDED_OP + len(graph.scopes[0].params) * _INPUT
+            self.tracing = (
+                self._steps + self._proving + graph.emitted * _RECORDED_OP + len(graph.scopes[0].params) * _INPUT
+            )
             budget.spent += self.tracing - charged
             if budget.spent > _ALLOWANCE:
                 raise BudgetError("this")
 
+    @property
+    def _proving(self) -> int:
+        return self.trace.graph.facts.tally.steps * _PROOF_STEP
+
     def require_affordable(self) -> None:
-        """Once the trace has ended. Nothing is charged yet, since the program may not be built."""
+        """Once the trace has ended. Building is not charged yet, since the program may not be wanted."""
+        self.spend()
         if (budget := self.budget) and budget.spent + self.building > _ALLOWANCE:
             raise BudgetError("this")
 
@@ -74,7 +84,7 @@ class Meter:
     def building(self) -> int:
         """The effort of turning the trace into native code."""
         scope = self.trace.graph.scopes[0]
-        return _PROGRAM + len(scope.params) * _PARAMETER + _to_build(scope.ops)
+        return _PROGRAM + len(scope.params) * _PARAMETER + self._proving * _PROOFS_AGAIN + _to_build(scope.ops)
 
 
 class Unrolling:
@@ -106,10 +116,11 @@ def _to_build(ops: Iterable[Op]) -> int:
         if op.regions:
             total += _REGION + sum(_to_build(region.ops) for region in op.regions)
         elif op.family is Family.ELEMENTWISE:
-            total += _EXPANSION * op.definition.cost**2
+            total += _EXPANSION * (op.definition.cost * (1 + (op.result.type.dtype.kind == "c"))) ** 2
         elif op.family is Family.VIEW:
             is_piecewise = len(op.operands) > 1 or op.attrs.get("steps")
             total += _PIECES if is_piecewise and op.result.type.count.constant is None else 0
+            total += _JOINED * len(op.operands) ** 2
         elif any(value.shape for value in op.operands):
             total += _LOOP_NESTS.get(op.family, 0)
     return total

@@ -10,25 +10,26 @@ import numpy as np
 _MOST_AXES = 8
 
 
-def item_type(items: list[Any]) -> type | None:
-    """That of its first number, if it is int or float."""
+def levels_of(items: list[Any]) -> tuple[type, ...]:
+    """The type of its first item, of that one's first, and so on down to an int or a float. Empty if there is none."""
     first: Any = items
-    for _ in range(_MOST_AXES):
-        first = first[0] if type(first) in (list, tuple) and first else first
-    return type(first) if type(first) in (int, float) else None
+    levels: list[type] = []
+    while type(first) in (list, tuple) and first and len(levels) < _MOST_AXES:
+        levels.append(type(first := first[0]))
+    return tuple(levels) if type(first) in (int, float) else ()
 
 
-def as_array(items: list[Any], kind: type) -> np.ndarray[Any, Any] | None:
-    """None unless it is rectangular, and all its numbers are of this kind and fit in 64 bits."""
+def as_array(items: list[Any], levels: tuple[type, ...]) -> np.ndarray[Any, Any] | None:
+    """None unless it is rectangular, has just one type on each level, and its numbers fit in 64 bits."""
     shape = [len(items)]
-    while (types := set(map(type, items))) != {kind}:
-        if not types or not types <= {list, tuple} or len(shape) == _MOST_AXES:
-            return None
-        if len(lengths := set(map(len, items))) > 1:
+    for holder in levels[:-1]:
+        if set(map(type, items)) != {holder} or len(lengths := set(map(len, items))) > 1:
             return None
         items = list(chain.from_iterable(items))
         shape += lengths
+    if set(map(type, items)) != {levels[-1]}:
+        return None
     try:
-        return np.fromiter(items, kind, len(items)).reshape(shape)
+        return np.fromiter(items, levels[-1], len(items)).reshape(shape)
     except OverflowError:
         return None

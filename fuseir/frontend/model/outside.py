@@ -42,6 +42,7 @@ from fuseir.frontend.model.values import (
 )
 
 _LONGEST_LIST_OF_INPUTS = 64
+_LONGEST_RECORD = 8  # a tuple in a list; its length is then fixed, so that it can be read
 _LONGEST_CONTAINER = 10_000
 _LIBRARIES = frozenset({"numpy", "scipy", "dask"})
 _IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
@@ -325,8 +326,8 @@ class Outside:
 
     def _numbers(self, real: list[Any], origin: Source) -> DynamicItems | None:
         """Floats, or ints, are passed as one array if there are many, or if an earlier variant had another number."""
-        kind = number_lists.item_type(real)
-        table = number_lists.as_array(real, kind) if kind else None
+        levels = number_lists.levels_of(real)
+        table = number_lists.as_array(real, levels) if levels else None
         if table is None:
             return None
         if table.ndim > 1 or len(table) <= _LONGEST_LIST_OF_INPUTS:
@@ -335,9 +336,11 @@ class Outside:
             if self.lengths.setdefault(origin, table.size) == table.size <= _LONGEST_LIST_OF_INPUTS:
                 return None
             self.packed_ranks.add(table.ndim)
-        array = self.load(table, Computed(number_lists.as_array, (origin, Known(kind)), label=origin.label))
-        kinds = (Kind(True, array.element),) * (table.ndim == 1)
-        return DynamicItems(array, kinds, None, not kinds, {"count": array.shape[0]})
+        array = self.load(table, Computed(number_lists.as_array, (origin, Known(levels)), label=origin.label))
+        listed = DynamicItems.of(array, has_rows=tuple not in levels)
+        if levels[:-1] == (tuple,) and table.shape[1] <= _LONGEST_RECORD:
+            listed.fields = (Kind(True, array.element),) * self.trace.fix(array.dims[1])
+        return listed
 
     def _dict(self, real: dict[Any, Any], origin: Source) -> Any:
         self.guard_type(origin, type(real))

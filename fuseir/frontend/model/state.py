@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from fuseir.errors import Location, UnsupportedError
 from fuseir.frontend.arrays import Buffer, StandIn, Trace
 from fuseir.frontend.model import namespaces
-from fuseir.frontend.model.budget import OBJECT
+from fuseir.frontend.model.budget import OBJECT, SNAPSHOT
 from fuseir.frontend.model.failures import IrregularError
 from fuseir.frontend.model.identity import Identities
 from fuseir.frontend.model.outside import Outside
@@ -24,6 +24,7 @@ from fuseir.frontend.model.values import (
     Opaque,
     WasStored,
     dynamic_items,
+    is_row,
     parts,
 )
 from fuseir.ir.core import Value
@@ -95,6 +96,8 @@ class State:
     def before_change(self, container: Any, resized: bool = False) -> None:
         if self.identities.is_frozen(container):
             raise IrregularError("a container that was chosen at run time cannot be changed afterwards")
+        if is_row(container):
+            raise UnsupportedError("a change to a row of a nested list cannot be compiled")
         is_outside = id(container) in self.outside.containers or getattr(container, "origin", None)
         self.has_changed_outside_list |= bool(is_outside) and isinstance(container, list)
         if is_outside and self.first_outside_store is None:
@@ -136,7 +139,7 @@ class Snapshot:
         outside = state.outside
         containers = (each.copy for each in outside.containers.values())
         self.take([*state.frames, *state.held, *outside.instances, *containers])
-        outside.meter.spend(OBJECT * len(self.known))
+        outside.meter.spend(SNAPSHOT + OBJECT * len(self.known))
 
     def __enter__(self) -> Snapshot:
         self.state.open.append(self)

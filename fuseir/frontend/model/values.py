@@ -404,6 +404,14 @@ class DynamicItems(Opaque):
     state: dict[str, Any]  # holds the count, for regions to carry
     fields: tuple[Kind, ...] = ()  # if each item is a tuple of numbers, their types; then it can be read again
     views: ListedViews | None = None
+    has_rows: bool = False  # it is a list of lists from outside, whose items can be read
+    is_row: bool = False  # of such a list. It stands for an object that cannot be found again, or changed
+
+    @staticmethod
+    def of(array: Array, has_rows: bool, is_row: bool = False) -> DynamicItems:
+        """As `array.tolist()`."""
+        kinds = (Kind(True, array.element),) * (array.rank == 1)
+        return DynamicItems(array, kinds, None, not kinds, {"count": array.shape[0]}, (), None, has_rows, is_row)
 
     def describe(self) -> str:
         return "a list of run-time length"
@@ -416,7 +424,7 @@ class DynamicItems(Opaque):
         return self.array, self.tags, self.state
 
     def structure(self) -> Hashable:
-        return DynamicItems, self.kinds, self.nested, self.fields, self.views
+        return DynamicItems, self.kinds, self.nested, self.fields, self.views, self.has_rows, self.is_row
 
     def members(self) -> list[Any]:
         return [self.array, self.tags, self.state["count"]]
@@ -428,6 +436,10 @@ class DynamicItems(Opaque):
 
 def dynamic_items(value: Any) -> DynamicItems | None:
     return value[0] if type(value) is list and len(value) == 1 and type(value[0]) is DynamicItems else None
+
+
+def is_row(value: Any) -> bool:
+    return bool((listed := dynamic_items(value)) and listed.is_row)
 
 
 _ATOMS = (NoneType, bool, int, float, complex, str, bytes, EllipsisType, NotImplementedType, range)

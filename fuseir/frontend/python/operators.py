@@ -25,6 +25,7 @@ from fuseir.frontend.model.values import (
     as_constant,
     dynamic_items,
     is_constant,
+    is_row,
     kind_of,
     parts,
 )
@@ -176,7 +177,7 @@ def identical(ev: Evaluation, left: Any, right: Any) -> Any:
         return same
     if isinstance(left, Array) and isinstance(right, Array):
         _require_comparable(ev, left, right)
-    elif not all(isinstance(x, (list, dict, Instance)) for x in (left, right)):
+    elif not all(isinstance(x, (list, dict, Instance)) and not is_row(x) for x in (left, right)):
         raise UnsupportedError("`is` between these values cannot be compiled")
     outcome = ev.identities.same(ev.identities.entry(left), ev.identities.entry(right))
     return outcome if isinstance(outcome, bool) else Number(ev.trace, outcome)

@@ -14,7 +14,16 @@ from fuseir.frontend.library.table import axis_of
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import IrregularError, ProgramError
 from fuseir.frontend.model.state import Demand, Growth, ItemType
-from fuseir.frontend.model.values import DynamicItems, Kind, ListedViews, Mixed, as_constant, dynamic_items, kind_of
+from fuseir.frontend.model.values import (
+    DynamicItems,
+    Kind,
+    ListedViews,
+    Mixed,
+    as_constant,
+    dynamic_items,
+    is_row,
+    kind_of,
+)
 from fuseir.frontend.regions import branches, packing
 from fuseir.ir.core import Value
 from fuseir.ir.sizes import ZERO, Size, product, size
@@ -36,6 +45,8 @@ def demands_of(ev: Evaluation, growth: Growth, hidden: set[str]) -> dict[int, De
 
 
 def _as_item(ev: Evaluation, item: Any) -> tuple[Any, ItemType]:
+    if is_row(item):
+        raise IrregularError("a list of run-time length cannot hold a row of a nested list")
     nested = isinstance(item, (list, tuple))
     fields = tuple(kind for each in item if (kind := kind_of(each))) if type(item) is tuple else ()
     fields = fields if fields and len(fields) == len(item) else ()
@@ -241,6 +252,9 @@ def get_item(ev: Evaluation, listed: DynamicItems, key: Any) -> Any:
         array, tags = (x if x is None else filled(ev, listed, x)[key].copied() for x in (listed.array, listed.tags))
         assert array is not None
         return [DynamicItems(array, listed.kinds, tags, listed.nested, {"count": array.shape[0]}, listed.fields)]
+    if listed.nested and listed.has_rows:
+        row = filled(ev, listed, listed.array)[ev.trace.number(ev.trace.size(key))]
+        return [DynamicItems.of(row, has_rows=True, is_row=True)]
     if listed.nested and not listed.fields:
         raise IrregularError("an item of a list of lists of run-time length cannot be compiled")
     at = ev.trace.number(ev.trace.size(key))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fuseir.frontend.arrays import Array
+from fuseir.frontend.model.budget import MERGE
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import IrregularError
 from fuseir.frontend.model.state import Snapshot
@@ -47,6 +48,7 @@ class Merger:
         return self._hidden
 
     def encoding_of(self, values: Sequence[Any]) -> Encoding:
+        self.ev.meter.spend(MERGE * len(values))
         is_sometimes_dead = any(value is DEAD for value in values)
         values = [value for value in values if value is not DEAD]
         if not values:
