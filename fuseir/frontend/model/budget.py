@@ -12,16 +12,18 @@ from fuseir.frontend.model.failures import BudgetError
 from fuseir.ir.core import Family, Op
 
 _ALLOWANCE = 1_500_000
+_TRACE_SHARE = 0.7  # a longer trace would leave too little to build with
+_ITEM_LOOP_SHARE, _LOOP_SHARE = 0.6, 0.8  # a loop over items loses less in Python, since its body stays in one piece
 
 # Of tracing
 STEP = 30  # for a statement or an expression
 SNAPSHOT, OBJECT = 100, 1  # and for each object that it looks at
 MERGE = 50  # for each value
-_RECORDED_OP, _INPUT, _PROOF_STEP = 70, 150, 30
+_RECORDED_OP, _INPUT, _PROOF_STEP = 70, 150, 45
 
 # Of the passes and LLVM
 _PROGRAM, _PARAMETER, _REGION, _OP = 15_000, 500, 4000, 130
-_PROOFS_AGAIN = 3  # how often the passes ask what the trace has asked
+_PROOFS_AGAIN = 2  # how often the passes ask what the trace has asked
 _JOINED = 3  # times the square of the number of parts
 _EXPANSION = 10  # times the square of an op's cost: LLVM takes more than linear time over long formulas
 _PIECES = 5000  # for a join, a pad or a strided slice, whose indices need proofs
@@ -67,7 +69,7 @@ class Meter:
                 self._steps + self._proving + graph.emitted * _RECORDED_OP + len(graph.scopes[0].params) * _INPUT
             )
             budget.spent += self.tracing - charged
-            if budget.spent > _ALLOWANCE:
+            if budget.spent > _ALLOWANCE or self.tracing > _ALLOWANCE * _TRACE_SHARE:
                 raise BudgetError("this")
 
     @property
@@ -96,7 +98,7 @@ class Unrolling:
         self._trips = self._total = self._cheapest = 0
 
     def after_trip(self, trips_left: int, indices: Iterable[str], is_over_items: bool) -> None:
-        """In Python, a loop `is_over_items` needs its body compiled only once, so it gives way sooner."""
+        """`indices` are its variables. The first trip may be unlike the rest, so the cheapest stands for those left."""
         if not (budget := self._meter.budget):
             return
         effort = self._meter.tracing - self._tracing + _to_build(self._ops[self._seen :])
@@ -104,7 +106,7 @@ class Unrolling:
         self._cheapest = min(effort, self._cheapest) if self._trips else effort
         self._trips, self._total = self._trips + 1, self._total + effort
         expected = self._total + trips_left * self._cheapest
-        if self._trips > 1 and expected > _ALLOWANCE * (0.6 if is_over_items else 0.8):
+        if self._trips > 1 and expected > _ALLOWANCE * (_ITEM_LOOP_SHARE if is_over_items else _LOOP_SHARE):
             budget.indices.update(indices)
             raise BudgetError(f"each of this loop's {self._trips + trips_left} trips", is_at_a_loop=True)
 
