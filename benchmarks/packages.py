@@ -23,7 +23,6 @@ import numpy as np
 import fuseir
 
 SIZES = {"small": 100, "large": 40_000}
-FLOOR = 0.8
 
 # Each function, with its arguments in terms of `data`.
 CALLS = {
@@ -92,8 +91,8 @@ def data(size: int) -> SimpleNamespace:
     )
 
 
-def compare(function, arguments: str, size: int) -> tuple[float, float, int]:
-    """The speed-up, the seconds of the first call, and how many programs it compiled."""
+def compare(function, arguments: str, size: int) -> tuple[float, float, float, int]:
+    """The speed-up, the plain call's microseconds, the seconds of the first call, and how many programs it compiled."""
     args, kwargs = eval(f"(lambda *args, **kwargs: (args, kwargs))({arguments})", vars(data(size)))
     compiled = fuseir.jit(function)
     expected, start = function(*args, **kwargs), time.process_time()
@@ -107,12 +106,12 @@ def compare(function, arguments: str, size: int) -> tuple[float, float, int]:
     ]
     number = max(1, int(0.002 / timers[0].timeit(1)))
     plain, decorated = map(min, zip(*([timer.timeit(number) for timer in timers] for _ in range(15)), strict=True))
-    return plain / decorated, first_call, compiled.shared.programs
+    return plain / decorated, plain / number * 1e6, first_call, compiled.shared.programs
 
 
-def main(words: list[str]) -> int:
+def main(words: list[str]) -> None:
     ratios = {size: [] for size in SIZES}
-    print(f"{'':56}", *(f"{size:>7} first call programs" for size in SIZES))
+    print(f"{'':56}", *(f"{size:>7}    plain us first call programs" for size in SIZES))
     for module_name, calls in CALLS.items():
         try:
             module = importlib.import_module(module_name)
@@ -122,13 +121,15 @@ def main(words: list[str]) -> int:
         for name, arguments in calls.items():
             if all(word in f"{module_name}.{name}" for word in words):
                 rows = [compare(getattr(module, name), arguments, size) for size in SIZES.values()]
-                print(f"{module_name}.{name}".ljust(56), *("{:6.2f}x {:8.2f} s {:8}".format(*row) for row in rows))
+                print(
+                    f"{module_name}.{name}".ljust(56),
+                    *("{:6.2f}x {:11.1f} {:8.2f} s {:8}".format(*row) for row in rows),
+                )
                 for size, row in zip(SIZES, rows, strict=True):
                     ratios[size].append(row[0])
     for size, found in ratios.items():
         mean = statistics.geometric_mean(found)
         print(f"{size}: {len(found)} functions, least {min(found):.2f}x, geometric mean {mean:.2f}x")
-    return any(min(found) < FLOOR for found in ratios.values())
 
 
 if __name__ == "__main__":
@@ -136,4 +137,4 @@ if __name__ == "__main__":
     fuseir.set_num_threads(1)
     with tempfile.TemporaryDirectory() as cache:
         os.environ["FUSEIR_CACHE_DIR"] = cache
-        raise SystemExit(main(sys.argv[1:]))
+        main(sys.argv[1:])

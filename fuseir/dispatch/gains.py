@@ -16,8 +16,8 @@ from fuseir.frontend.capture import Capture
 from fuseir.frontend.model.guards import Computed, Guard, Guards, Known, Source, Test
 from fuseir.ir.core import Family, Op, Trait, Value
 
-# From this many elements on, an op takes so long that the fixed costs of a call do not matter beside it.
-LARGE = 1 << 15
+# An op on `LARGE` elements pays for the call of its own part, and one on `HUGE` for all the calls that lead to it.
+LARGE, HUGE = 1 << 15, 1 << 20
 
 NO_ARRAYS = "it does no work on arrays"
 TOO_LITTLE = "at these sizes, it does too little to pay for a call of compiled code"
@@ -28,6 +28,7 @@ _USUAL_TRIPS = 64  # of a `while`
 
 # What a call of compiled code spends
 _CROSSING = 900  # from residual Python to a part, and back
+_COLD_CROSSING = 3000  # once large arrays have passed through the caches
 _GUARD, _INPUT, _ITEM = 25, 40, 45  # the last for each item of a list that is compared or converted
 _ADAPTER, _RESULT_VIEW = 2000, 4000
 _NEGLIGIBLE = 1000  # once in a call of a whole function
@@ -49,11 +50,16 @@ def pays(capture: Capture, crossings: int) -> bool:
     sizes, body = defaultdict(lambda: largest, capture.hints), capture.traced.function.body
     try:
         saved = _saved_by(body.ops, sizes) + capture.statements * _STATEMENT + (0 if crossings else _NEGLIGIBLE)
-        # Any loop counts as long, since the next call may give it more trips.
-        is_long = any(op.has(Trait.LOOP) or _elements(op, sizes) >= LARGE for op in body.walk())
+        elements = max((_elements(op, sizes) for op in body.walk()), default=0)
     except ZeroDivisionError:  # in a size that this call does not reach
         return True
-    fixed = 0 if is_long else crossings * _CROSSING + _cost_of_entry(capture)
+    # A loop counts as long, since the next call may give it more trips.
+    if elements >= HUGE or any(op.has(Trait.LOOP) for op in body.walk()):
+        fixed = 0
+    elif elements >= LARGE:
+        fixed = max(0, crossings - 1) * _COLD_CROSSING
+    else:
+        fixed = crossings * _CROSSING + _cost_of_entry(capture)
     return saved >= fixed + _items_read(capture) * _ITEM
 
 
@@ -124,17 +130,20 @@ def at_this_scale(arguments: Sequence[tuple[Source, Any]]) -> Guards:
 def _scale_guards(source: Source, value: Any, is_item: bool = False) -> Iterator[Guard]:
     cls, label = type(value), f"the size of {source.label}"
 
-    def on_its_side(measure: Source, count: int) -> Guard:
-        return Guard(measure, Test.IS_BELOW if count < LARGE else Test.IS_AT_LEAST, Known(LARGE), label)
+    def in_its_range(measure: Source, count: int) -> Iterator[Guard]:
+        if count >= LARGE:
+            yield Guard(measure, Test.IS_AT_LEAST, Known(HUGE if count >= HUGE else LARGE), label)
+        if count < HUGE:
+            yield Guard(measure, Test.IS_BELOW, Known(LARGE if count < LARGE else HUGE), label)
 
     if cls in (np.ndarray, int, list, tuple, dict) or not is_item:
         yield Guard(source, Test.HAS_TYPE, Known(cls), f"the type of {source.label}")
     if cls is np.ndarray:
-        yield on_its_side(source.attribute("size"), value.size)
+        yield from in_its_range(source.attribute("size"), value.size)
     elif cls is int:
-        yield on_its_side(source, value)
+        yield from in_its_range(source, value)
     elif cls is tuple and len(value) <= _MOST_ITEMS and not is_item:  # `*args`, above all
         yield Guard(source, Test.HAS_LENGTH, Known(len(value)), label)
         yield from (guard for at, item in enumerate(value) for guard in _scale_guards(source.item(at), item, True))
     elif cls is list:
-        yield on_its_side(Computed(len, (source,)), len(value))
+        yield from in_its_range(Computed(len, (source,)), len(value))

@@ -114,6 +114,22 @@ def test_the_sizes_decide_in_any_order(order):
     assert [doubled.__code__ in frames(jitted, x, []) for x in order] == [x is not LARGE for x in order]
 
 
+def test_one_op_behind_many_breaks_needs_a_huge_array():
+    def f(x, log):
+        log.append(0)
+        log.append(1)
+        log.append(2)
+        log.append(3)
+        log.append(4)
+        log.append(5)
+        return x * 2
+
+    jitted = fuseir.jit(f)
+    for x, expected in ((LARGE, 0), (np.ones(gains.HUGE), 1)):
+        assert_same(jitted(x, []), x * 2)
+        assert programs(jitted) == expected
+
+
 def test_a_size_that_is_given_as_a_number():
     jitted = fuseir.jit(lambda rng, count: rng.random(count) * 2)
     for count, expected in ((8, 0), (gains.LARGE, 1)):
