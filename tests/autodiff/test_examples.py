@@ -44,6 +44,20 @@ def test_scipy_finds_the_minimum():
     np.testing.assert_allclose(example("minimize.py")["minimize"](np.zeros(20)).x, 1, atol=1e-3)
 
 
+def test_scipy_fits_the_curve():
+    names = example("curve_fit.py")
+    values, errors = names["fit"]()
+    assert np.all(np.abs(values - names["TRUTH"]) < 4 * errors)
+    assert errors.max() < 0.01
+
+
+def test_scipy_integrates_the_stiff_system():
+    found = example("stiff_ode.py")["integrate"]()
+    np.testing.assert_allclose(found.y[:, -1], [0.7158271, 9.185535e-6, 0.2841637], rtol=1e-5)
+    assert found.njev > 0
+    assert len(found.t) < 500
+
+
 def test_the_custom_gradient():
     names, x = example("custom_gradient.py"), np.array([1.0, 8.0, 27.0])
     np.testing.assert_allclose(names["first"](x), x ** (-2 / 3) / 3)
