@@ -13,7 +13,7 @@ import numpy as np
 from fuseir import autodiff
 from fuseir.dispatch import Jit
 from fuseir.dispatch.jitted import unwrapped
-from fuseir.errors import DTypeError, ShapeError, UnsupportedError
+from fuseir.errors import DTypeError, ShapeError
 from fuseir.frontend.arrays import Trace
 from fuseir.frontend.transforms import gradients, trees
 from fuseir.ir.convention import written_params
@@ -129,8 +129,16 @@ class _Backward:
         self._function, self._written = function, written_params(function)
         self._programs: dict[str | None, Program] = {}
 
-    def __fuseir_stage__(self, trace: Trace, call: Call, /, *args: Any) -> Any:
-        raise UnsupportedError("a pullback that was made outside compiled code cannot be compiled")
+    def __fuseir_stage__(
+        self, trace: Trace, call: Call, device: str | None, saved: list[Any], primals: Any, result: Any, cotangent: Any
+    ) -> Any:
+        ev = evaluation_of(call)
+
+        def example(model: Any) -> Any:
+            return call(np.empty, ev.look_up(model, "shape"), ev.look_up(model, "dtype"))
+
+        primals, result = (trees.map_leaves(example, trees.opened(ev, each)) for each in (primals, result))
+        return gradients.pull_back_again(ev, self._function, saved, primals, result, cotangent)
 
     def __call__(self, device: str | None, saved: list[Any], primals: Any, result: Any, cotangent: Any) -> Any:
         """`primals` and `result` hold a `_Model` for each leaf."""

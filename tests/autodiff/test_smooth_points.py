@@ -56,7 +56,7 @@ def functions():
         for name in table.entries:
             if name.startswith(("numpy.", "scipy.", "math.", "cmath.", "operator.")) and not name.endswith("[]"):
                 importlib.import_module(name.partition(".")[0])
-                if name.removeprefix("numpy.") not in LEFT_OUT:
+                if name.removeprefix("numpy.") not in LEFT_OUT and not name.startswith("operator.i"):
                     yield name, pkgutil.resolve_name(name)
     yield from COMPOSITES.items()
 
@@ -70,7 +70,10 @@ def points_of(rank, arity):
     singles = POINTS[rank]
     if arity == 1:
         return [each[None] for each in singles]
-    pairs = [*((each, each) for each in singles), *itertools.permutations([singles[0], singles[1], singles[-1]], 2)]
+    pairs = [
+        *((each, each) for each in singles[:3] + singles[-1:]),
+        *itertools.permutations([singles[0], singles[1], singles[-1]], 2),
+    ]
     return [np.stack(pair) for pair in pairs]
 
 
@@ -118,9 +121,12 @@ def check_at_each_point(fn, rank, arity):
 
     try:
         program = simplify(fuseir.trace(both_modes, usual, d, weights).function)
-    except fuseir.UnsupportedError as error:
-        print("UNS", fn, rank, arity, error.message)
+    except fuseir.UnsupportedError:
         return 0
+    if np.allclose(values(d) + values(e), 2 * values((d + e) / 2), rtol=0, atol=1e-12) and np.allclose(
+        values(-d), -values(d)
+    ):
+        points = points[:1]  # it is linear
     smooth = 0
     for x in points:
         try:

@@ -172,6 +172,18 @@ def test_short_batches(count):
     assert_allclose(vmap(indexed_by_data)(BATCH[:count]), looped(indexed_by_data)(BATCH)[:count])
 
 
+def test_results_of_one_shape_that_only_the_run_finds():
+    assert_allclose(vmap(lambda i: W[0, i : i + 2])(np.arange(4)), [W[0, i : i + 2] for i in range(4)])
+    assert_allclose(interpreted(grad(lambda x: np.sum(vmap(np.unique)(x) ** 2)))(BATCH), 2 * BATCH)
+
+
+def test_a_pullback_from_outside_can_be_mapped():
+    _, pullback = fuseir.vjp(lambda p, scale: writes(p["x"]) * scale, {"x": BATCH[0]}, 2.0)
+    by_p, by_scale = vmap(pullback)(np.eye(5))
+    assert_allclose(by_p["x"], 2 * differences(writes, BATCH[0]), atol=1e-7)
+    assert_allclose(by_scale, writes(BATCH[0]))
+
+
 def test_a_mapped_function_gets_copies():
     def doubled(x):
         x *= 2
@@ -204,7 +216,7 @@ def appends(batch):
     [
         (lambda: vmap(accumulates, (0, None))(BATCH, np.zeros(5)), "cannot change what its calls share"),
         (lambda: fuseir.jit(appends, strict=True)(BATCH), "cannot change"),
-        (lambda: vmap(lambda x: x[x > 1])(BATCH), "shape depends on the data"),
+        (lambda: vmap(lambda x: x[x > 1])(BATCH), "different shapes"),
         (lambda: vmap(np.add)(BATCH, W), "different sizes"),
         (lambda: vmap(np.add)(BATCH, 1.0), "cannot map over axis 0"),
         (lambda: vmap(np.add, (0,))(BATCH, BATCH), "in_axes has 1 entries"),

@@ -185,8 +185,8 @@ def _huber(delta: Term, r: Term) -> Term:
 
 def _x_times(name: str) -> Formula:
     def formula(x: Term, y: Term) -> Term:
-        product = x * y.op(name)
-        return (x.eq(0) & ~y.op("isnan")).where(0, product).op("with_derivatives", product)
+        found = (x.eq(0) & ~y.op("isnan")).where(0, x * y.op(name))
+        return found.op("with_derivatives", x.op("scale", y.op(name)))
 
     return _in_double(formula)
 

@@ -80,7 +80,12 @@ def _by_formula(name: str, trace: Trace, /, *args: Any) -> Any:
 
 def _hypot(trace: Trace, *sides: Any) -> Number:
     first, *others = (_double(trace, side) for side in sides)
-    return Number(trace, reduce(lambda x, y: x.op("hypot", y), others, abs(first)).value)
+    length = reduce(lambda x, y: x.op("hypot", y), others, abs(first))
+    if others:  # a part of the length has a kink at zero, where the whole has none
+        unit = length.op("stop_gradient")
+        squares = reduce(Term.__add__, ((side / unit).op("square") for side in (first, *others)))
+        length = length.op("with_derivatives", squares.op("sqrt") * unit)
+    return Number(trace, length.value)
 
 
 def _dist(trace: Trace, p: Any, q: Any) -> Number:

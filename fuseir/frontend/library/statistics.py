@@ -11,7 +11,7 @@ from fuseir.frontend.library.creation import linspace
 from fuseir.frontend.library.picking import tally
 from fuseir.frontend.library.routines import searchsorted
 from fuseir.frontend.library.shapes import at_least
-from fuseir.frontend.library.table import Table, axes_of, is_sequence
+from fuseir.frontend.library.table import Table, axes_of, is_sequence, with_derivatives
 from fuseir.frontend.library.ufunc_methods import log_sum_exp
 from fuseir.ir.sizes import ZERO, Size, product
 from fuseir.ir.types import DType
@@ -68,7 +68,8 @@ def _corrcoef(trace: Trace, x: Any, y: Any = None, rowvar: Any = True, *, dtype:
     if covariance.element.kind == "c":
         trace.unsupported("corrcoef of complex numbers")
     deviation = np.sqrt(covariance.diagonal())
-    return np.clip(covariance / deviation[:, None] / deviation, -1, 1)
+    correlation = covariance / deviation[:, None] / deviation
+    return with_derivatives(np.clip(correlation, -1, 1), correlation)
 
 
 def _ensure_increasing(trace: Trace, edges: Any) -> None:

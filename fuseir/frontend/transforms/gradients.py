@@ -8,6 +8,7 @@ from typing import Any
 
 from fuseir.autodiff import Linearization, new_input, push_forward
 from fuseir.autodiff.activity import is_differentiable
+from fuseir.autodiff.replay import Replay
 from fuseir.errors import DTypeError, UnsupportedError
 from fuseir.frontend.arrays import StandIn, Trace
 from fuseir.frontend.arrays.views import retype
@@ -22,10 +23,11 @@ from fuseir.frontend.transforms.leaves import (
     stand_in,
     value_of,
 )
-from fuseir.frontend.transforms.trees import leaves, map_leaves
+from fuseir.frontend.transforms.trees import leaves, map_leaves, with_leaves
 from fuseir.ir.core import Function, Region, Value
 from fuseir.ir.sizes import symbol
 from fuseir.ir.types import tensor
+from fuseir.ops.cotangents import zeros_like
 from fuseir.passes.dead_code import backward_slice
 
 
@@ -124,6 +126,23 @@ class Pullback:
     def __call__(self, cotangent: Any) -> tuple[Any, ...]:
         help = "call it in the compiled code that made it, or call fuseir.vjp outside jit"
         raise UnsupportedError("a pullback cannot leave compiled code", help=help)
+
+
+def pull_back_again(
+    ev: Evaluation, function: Function, saved: Sequence[Any], primals: Any, output: Any, cotangent: Any
+) -> Any:
+    """Copy into this trace a pullback's `as_function` from another. `saved` were the inputs of that trace."""
+    trace, graph, location = ev.trace, ev.graph, ev.graph.location
+    pairs = zip(leaves(output), conformed(ev, output, cotangent, "the cotangent"), strict=True)
+    args = [value_of(each) for each in saved]
+    args += [given or zeros_like(graph, value_of(leaf)) for leaf, given in pairs if is_inexact(leaf)]
+    # The call that saved them has passed every check, and made every write.
+    copier = Replay(graph, active=())
+    copier.sizes = {name: graph.shape(args[at])[axis] for name, (at, axis) in function.dims.items()}
+    shapes = [param.type.substitute(copier.sizes).shape for param in function.params]
+    found = copier.inline(function.body, [trace.conform(*pair) for pair in zip(args, shapes, strict=True)])
+    graph.location = location
+    return with_leaves(primals, map(trace.result, found))
 
 
 def linearize(call: TracedCall) -> tuple[Any, Pullback, Any]:

@@ -21,6 +21,7 @@ from fuseir.ops import control
 from fuseir.ops.builder import OpBuilder
 from fuseir.ops.graph import Graph
 from fuseir.ops.lanes import Batched, Lanes, with_leading_loop
+from fuseir.passes.batching.extents import extents_found_inside, measuring, with_extents
 from fuseir.passes.batching.lane_loop import lane_by_lane
 from fuseir.passes.batching.variation import Variation
 from fuseir.passes.dead_code import remove_dead_code
@@ -46,6 +47,14 @@ def batch_region(
     """Emit the region's work for all lanes. What it captures is uniform. Its own checks must keep its ops valid."""
     location = lanes.graph.location
     variation = Variation(region, [param for param, arg in zip(region.params, args, strict=True) if arg.varies])
+    if variation.is_ragged(region) and (extents := extents_found_inside(region)):
+        found = batch_region(lanes, measuring(lanes.graph, region, extents), args, sizes)
+        longest = {
+            extent: _bind(lanes, _largest(lanes, each.stacked), "extent")
+            for extent, each in zip(extents, found, strict=True)
+        }
+        lanes.graph.location = location
+        return batch_region(lanes, with_extents(lanes.graph, region, longest), args, sizes)
     batcher = _Batcher(lanes, variation, sizes)
     batcher.values.update((param, arg.value) for param, arg in zip(region.params, args, strict=True))
     if variation.is_ragged(region):
@@ -55,6 +64,17 @@ def batch_region(
         results = [batcher.batched(result) for result in region.results]
     lanes.graph.location = location
     return results
+
+
+def _bind(lanes: Lanes, value: Value, hint: str) -> Size:
+    lanes.graph.emit(control.bind, [value], {"name": (name := lanes.graph.fresh_symbol(hint))})
+    return symbol(name)
+
+
+def _largest(lanes: Lanes, counts: Value) -> Value:
+    """Among the active lanes, and at least zero."""
+    counts = lanes.select(lanes.mask, counts, 0) if lanes.mask else counts
+    return lanes.graph.apply("reduce_max", lanes.graph.apply("pad", counts, 0, low=[0], high=[1]))
 
 
 def _with_lanes(lanes: Lanes, type: TensorType, varies: bool) -> TensorType:
@@ -117,16 +137,12 @@ class _Batcher(Rewriter[OpBuilder]):
             # The message shows the sizes of the first lane that fails.
             lane = graph.apply("argmax", fails.value)
             shown = [
-                self.bind(graph.apply("gather", lanes.size(size).value, lane), "shown") if lanes.vary(size) else size
+                _bind(lanes, graph.apply("gather", lanes.size(size).value, lane), "shown") if lanes.vary(size) else size
                 for size in attrs["shown"]
             ]
             graph.emit(control.check, (), {**attrs, "nonnegative": [-1], "shown": shown})
             raising = scope.close([])
         graph.emit(control.if_, [fails.op("reduce_any").value], {}, [raising, Region((), (), ())])
-
-    def bind(self, value: Value, hint: str) -> Size:
-        self.builder.emit(control.bind, [value], {"name": (name := self.builder.fresh_symbol(hint))})
-        return symbol(name)
 
     # Control flow
 
@@ -227,11 +243,10 @@ class _Batcher(Rewriter[OpBuilder]):
 
     def common_range(self, op: Op, attrs: Mapping[str, Any]) -> dict[str, Any]:
         """The attributes of a `for` that counts the trips of the longest lane. The op's own index follows from it."""
-        graph, lanes = self.builder, self.lanes
+        lanes = self.lanes
         trips = range_length(attrs["start"], attrs["stop"], attrs["step"])
         if lanes.vary(trips):
-            each = lanes.select(lanes.mask, lanes.size(trips).value, 0) if lanes.mask else lanes.size(trips).value
-            trips = self.bind(graph.apply("reduce_max", graph.apply("pad", each, 0, low=[0], high=[1])), "trips")
+            trips = _bind(lanes, _largest(lanes, lanes.size(trips).value), "trips")
         self.sizes[op.attrs["index"]] = attrs["start"] + symbol(attrs["index"]) * attrs["step"]
         return {"index": attrs["index"], "stop": trips, "until": len(op.results) + 1}
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from fuseir.errors import UnsupportedError
 from fuseir.ir.core import Region, Value
 from fuseir.ir.rewriter import Rewriter
 from fuseir.ir.sizes import Size, symbol
@@ -18,11 +17,6 @@ def lane_by_lane(
 ) -> list[Value]:
     """The region's results, each with a leading axis. `given` has its parameters and all that it captures."""
     graph = lanes.graph
-    own = {name for op in region.ops for name in op.bound_symbols}
-    for result in region.results:
-        if result.op and not own.isdisjoint(result.type.symbols):
-            help = "give it a fixed shape, with np.where in the place of a mask or a slice"
-            raise UnsupportedError("cannot batch a result whose shape depends on the data", result.op.location, help)
     types = [result.type.substitute(sizes) for result in region.results]
     initial = [graph.full((lanes.count, *each.shape), 0, each.dtype) for each in types]
     lane = symbol(index := graph.fresh_symbol("lane"))
