@@ -283,7 +283,7 @@ def window_indices(lanes: Lanes, x: Batched, starts: Shape, sizes: Shape, steps:
     return [Batched(lanes, lanes.positions(starts[axis], steps[axis], sizes[:cut], axis), True) for axis in range(cut)]
 
 
-def _batch_slice(lanes: Lanes, x: Batched, starts: Shape, sizes: Shape, steps: Sequence[int] | None) -> Value:
+def batch_slice(lanes: Lanes, x: Batched, starts: Shape, sizes: Shape, steps: Sequence[int] | None) -> Value:
     if lanes.vary(*starts):
         return batch_gather(lanes, x, *window_indices(lanes, x, starts, sizes, steps))
     return lanes.graph.apply(
@@ -304,7 +304,7 @@ slice_ = OpDef(
     traits=Trait.WINDOWED,
     vjp=_slice_vjp,
     sparse_vjp=_slice_sparse_vjp,
-    batch=_batch_slice,
+    batch=batch_slice,
     pieces=lambda op, index: [Piece(0, window_position(op, index))],
     cost=0,
 )

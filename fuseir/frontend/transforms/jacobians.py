@@ -68,6 +68,6 @@ def _on_unit_vectors(graph: Graph, like: Value, linear: Callable[[Value], Sequen
     lanes = Lanes(graph, type.count)
     places = graph.reshape(graph.apply("iota", length=type.count), type.shape)
     units = graph.apply("eq", lanes.column(graph.apply("iota", length=type.count), type.rank), places)
-    given = Batched(lanes, graph.cast(units, type.dtype), True)
+    given = Batched(lanes, graph.apply("where", units, graph.constant(1, type.dtype), 0), True)
     found = batch_region(lanes, backward_slice(Function("", region)).body, [given])
     return [graph.reshape(each.stacked, (*type.shape, *each.shape)) for each in found]

@@ -21,6 +21,7 @@ from fuseir.ops import control
 from fuseir.ops.builder import OpBuilder
 from fuseir.ops.graph import Graph
 from fuseir.ops.lanes import Batched, Lanes, with_leading_loop
+from fuseir.passes.batching.choices import on_both_arms
 from fuseir.passes.batching.extents import extents_found_inside, measuring, with_extents
 from fuseir.passes.batching.lane_loop import lane_by_lane
 from fuseir.passes.batching.variation import Variation
@@ -30,7 +31,7 @@ from fuseir.passes.dead_code import remove_dead_code
 def batch_function(function: Function, varying: Sequence[bool]) -> Function:
     """The marked parameters, and all results, get a leading axis of one new dim."""
     graph = Graph()
-    for name in function.dims:
+    for name in (*function.dims, *(name for op in function.body.walk() for name in op.bound_symbols)):
         graph.fresh_symbol(name)
     lanes = Lanes(graph, symbol(graph.fresh_symbol("Lanes")))
     args = [
@@ -115,6 +116,8 @@ class _Batcher(Rewriter[OpBuilder]):
             may_raise = self.lanes.mask and not definition.subscripts
             if may_raise or not self.lanes.symbols.keys().isdisjoint(symbols_in(attrs)):
                 return None
+        if chosen := on_both_arms(self.lanes, op, operands, attrs):
+            return [chosen]
         if definition.batch:
             found = definition.batch(self.lanes, *operands, **attrs)
             return [found] if isinstance(found, Value) else found
