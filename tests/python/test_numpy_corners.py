@@ -31,3 +31,16 @@ def test_a_median_has_numpys_memory_order(axes):
     x = noise(2, 3, 4, 5).transpose(axes)
     for found, expected in zip(fuseir.jit(medians, strict=True)(x), medians(x), strict=True):
         np.testing.assert_array_equal(found.ravel("K"), expected.ravel("K"))
+
+
+def test_an_empty_mask_fits_any_axis():
+    def picked(x, mask):
+        x[mask] = 7
+        return x[mask], x[:, mask]
+
+    def picked_by_data(x, y):
+        return x[y[y > 5] > 6]
+
+    agrees(picked, *((noise(3, 3), np.ones(length, bool)) for length in (0, 3, 0, 2)), raises=True)
+    calls = [(noise(3), np.array(y)) for y in ([1, 1, 1], [6, 7, 8], [1, 7, 8])]
+    agrees(picked_by_data, *calls, strict=False, raises=True)

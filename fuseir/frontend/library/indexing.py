@@ -12,10 +12,11 @@ from fuseir.frontend.arrays import Trace, layout
 from fuseir.frontend.arrays.array import Array
 from fuseir.frontend.arrays.standins import Scalar
 from fuseir.frontend.arrays.views import Skipping, Window, retype, stretch
+from fuseir.frontend.library.limits import FILLED_MASK
 from fuseir.frontend.library.ranges import range_of
 from fuseir.frontend.library.selection import Selection, positions_of
 from fuseir.ir.core import Value
-from fuseir.ir.sizes import ONE, ZERO, Shape, Size, ceil_div, maximum, product
+from fuseir.ir.sizes import ONE, ZERO, Shape, Size, ceil_div, maximum, minimum, product
 from fuseir.ir.types import DType
 from fuseir.ops.term import Term
 
@@ -330,11 +331,18 @@ def scatter(view: Array, indices: dict[int, Value], place: int, value: Any, comb
 
 def _fitted_mask(view: Array, axis: int, mask: Array) -> Value:
     trace, dims = Trace.of(view), view.dims[axis : axis + mask.rank]
+    is_empty = False  # along an axis that does not match, which NumPy lets pass
     for extent, own in zip(dims, mask.dims, strict=True):
+        matches = trace.unify(extent, own)
+        if matches is False and trace.equal(own, 0):
+            is_empty = True
+            continue
+        if not matches:
+            trace.ensure([own - minimum(extent, 1)], "IndexError", FILLED_MASK)
         trace.ensure_equal(
             extent, own, "a boolean index does not match an axis of size {}: its size is {}", "IndexError"
         )
-    return retype(trace.graph, mask.value, dims)
+    return trace.graph.full(dims, False, DType.BOOL) if is_empty else retype(trace.graph, mask.value, dims)
 
 
 def nonzero(trace: Trace, mask: Value) -> list[Value]:

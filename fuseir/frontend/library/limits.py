@@ -11,8 +11,9 @@ TOO_LARGE = "a Python integer needs more than 64 bits"
 FLOAT_BASE = "compiled code needs a float base for a negative power"
 COMPLEX_BASE = "compiled code needs a complex base for a root of a negative number"
 POSITIVE_STEP = "compiled code needs a run-time step to be positive"
+FILLED_MASK = "compiled code needs an empty boolean index to match its axis"
 
-_MESSAGES = frozenset({TOO_LARGE, FLOAT_BASE, COMPLEX_BASE, POSITIVE_STEP})
+_MESSAGES = frozenset({TOO_LARGE, FLOAT_BASE, COMPLEX_BASE, POSITIVE_STEP, FILLED_MASK})
 # NumPy raises a plain OverflowError if the result of one of these does not fit, and so names no place.
 _COUNTING_ROUTINES = frozenset({"math.comb", "math.factorial", "math.lcm", "math.perm"})
 
