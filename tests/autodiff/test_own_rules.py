@@ -177,6 +177,22 @@ def test_dataclasses_keep_their_type_and_settings():
     assert_allclose(stacked.w, BATCH**2 * X + X[:4, None])
 
 
+@dataclasses.dataclass
+class Model:
+    layer: Layer
+    activation: object = np.tanh
+
+
+def test_nested_dataclasses_and_their_axes():
+    def output(model):
+        return np.sum(model.activation(model.layer(X)))
+
+    (found,) = fuseir.vjp(output, Model(Layer(X, 0.0)))[1](1.0)
+    assert_allclose(found.layer.b, np.sum(1 - np.tanh(X**3) ** 2))
+    each = vmap(output, (Model(Layer(0, None)),))(Model(Layer(BATCH, 1.0)))
+    assert_allclose(each, np.tanh(BATCH**2 * X + 1).sum(1))
+
+
 class Attributes(dict):
     __getattr__ = dict.__getitem__
 

@@ -206,6 +206,11 @@ def accumulates(x, total):
     return x
 
 
+def counts(x, state):
+    state["calls"] += 1
+    return x * state["calls"]
+
+
 def appends(batch):
     seen = []
     return vmap(lambda x: seen.append(x) or x)(batch), seen
@@ -215,6 +220,7 @@ def appends(batch):
     ("call", "message"),
     [
         (lambda: vmap(accumulates, (0, None))(BATCH, np.zeros(5)), "cannot change what its calls share"),
+        (lambda: vmap(counts, (0, None))(BATCH, {"calls": 0}), "cannot change"),
         (lambda: fuseir.jit(appends, strict=True)(BATCH), "cannot change"),
         (lambda: vmap(lambda x: x[x > 1])(BATCH), "different shapes"),
         (lambda: vmap(np.add)(BATCH, W), "different sizes"),

@@ -21,6 +21,7 @@ from fuseir.ir.rewriter import Rewriter
 from fuseir.ir.sizes import Size, SizeLike, maximum, minimum, size, symbol
 from fuseir.ir.types import DType
 from fuseir.ops import control, elementwise, sources
+from fuseir.ops.callbacks import CALLBACK
 from fuseir.ops.graph import Graph
 
 _LARGEST_STATIC_TABLE = 4096
@@ -270,7 +271,12 @@ class SizeGuards:
     def _evaluate(self, value: Value) -> Static | None:
         op = value.op
         assert op
-        if op.definition is sources.empty or len(op.results) > 1 or not op.symbols <= self.hints.keys():
+        if (
+            op.definition is sources.empty
+            or op.name == CALLBACK
+            or len(op.results) > 1
+            or not op.symbols <= self.hints.keys()
+        ):
             return None
         operands = [static for operand in op.operands if (static := self._statics[operand])]
         try:

@@ -7,16 +7,24 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fuseir.errors import DTypeError, ShapeError, UnsupportedError
-from fuseir.frontend.arrays import Array, StandIn, Trace
+from fuseir.frontend.arrays import Array, Trace
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.state import Snapshot
 from fuseir.frontend.transforms.gradients import transforming
 from fuseir.frontend.transforms.leaves import lifted, refuse_run_time_lists, value_of
-from fuseir.frontend.transforms.trees import branches, leaves, matched_branches, opened, with_leaves
+from fuseir.frontend.transforms.trees import (
+    branches,
+    leaves,
+    map_leaves,
+    matched_branches,
+    opened,
+    opened_node,
+    with_branches,
+)
 from fuseir.ir.core import Function, Value
 from fuseir.ir.sizes import Size
 from fuseir.ir.types import TensorType
-from fuseir.ops import marks
+from fuseir.ops import marks, views
 from fuseir.ops.lanes import Batched, Lanes
 from fuseir.passes.batching import batch_region
 from fuseir.passes.dead_code import remove_dead_code
@@ -27,41 +35,45 @@ def mapped(
 ) -> Any:
     """`evaluate` of each entry of the arguments along `in_axes`, stacked along `out_axes`."""
     trace, graph = ev.trace, ev.graph
-    args = _opened_if_mapped(ev, args, in_axes)
-    pairs = list(_with_axes(args, in_axes, "in_axes"))
-    stacks = {at: _lanes_first(ev, leaf, axis) for at, (leaf, axis) in enumerate(pairs) if axis is not None}
-    lanes = Lanes(graph, _lane_count(trace, list(stacks.values()), axis_size))
-    given = [trace.conform(each.value, (lanes.count, *each.dims[1:])) for each in stacks.values()]
-    with Snapshot(ev.state) as snapshot, graph.inside(graph.new_scope()) as scope:
-        params = [scope.add_param(TensorType(each.type.dtype, graph.shape(each)[1:])) for each in given]
-        entries = dict(zip(stacks, map(trace.result, params), strict=True))
+    stacks: list[Array] = []
+    _map_along(ev, lambda leaf, axis: stacks.append(_lanes_first(ev, leaf, axis)), args, in_axes)
+    lanes = Lanes(graph, _lane_count(trace, stacks, axis_size))
+    given = [trace.conform(each.value, (lanes.count, *each.dims[1:])) for each in stacks]
+    with ev.state.holding(args), Snapshot(ev.state) as snapshot, graph.inside(graph.new_scope()) as scope:
+        params = iter([scope.add_param(TensorType(each.type.dtype, graph.shape(each)[1:])) for each in given])
         with transforming(ev, 0):
-            output = evaluate(*with_leaves(args, [entries.get(at, leaf) for at, (leaf, _) in enumerate(pairs)]))
+            output = evaluate(*_map_along(ev, lambda leaf, axis: trace.result(next(params)), args, in_axes))
         output = lifted(ev, output, "the results of a mapped function")
         refuse_run_time_lists(trace, output)
         region = scope.close([value_of(leaf) for leaf in leaves(output)])
         _refuse_shared_changes(ev, snapshot)
     region = remove_dead_code(Function("", region)).body
     found = batch_region(lanes, region, [Batched(lanes, each, True) for each in given])
-    axes = [axis for _, axis in _with_axes(output, out_axes, "out_axes")]
-    return with_leaves(output, [_placed(trace, *pair) for pair in zip(found, axes, strict=True)])
+    return _stacked(trace, output, out_axes, iter(found))
 
 
-def _opened_if_mapped(ev: Evaluation, tree: Any, axes: Any) -> Any:
-    if axes is None or not (isinstance(tree, tuple) and isinstance(axes, tuple | list) and type(tree) is tuple):
-        return tree if axes is None else opened(ev, tree)
-    return tuple(_opened_if_mapped(ev, *pair) for pair in matched_branches(tree, axes, "in_axes"))
+def _axis(trace: Trace, given: Any, what: str) -> int:
+    if not hasattr(type(given), "__index__"):
+        raise DTypeError(f"{what} must hold integers or None, not {type(given).__name__}", trace.graph.location)
+    return operator.index(given)
 
 
-def _with_axes(tree: Any, axes: Any, what: str) -> Iterator[tuple[Any, int | None]]:
-    """Each leaf, with its axis. One axis, or None, may stand for a whole tree."""
+def _map_along(ev: Evaluation, function: Callable[[Any, int], Any], tree: Any, axes: Any) -> Any:
+    """Replace each leaf that has an axis. One axis may stand for a whole tree, and None leaves it the same object."""
+    if axes is None:
+        return tree
+    if branches(axes) is None:
+        return map_leaves(lambda leaf: function(leaf, _axis(ev.trace, axes, "in_axes")), opened(ev, tree))
+    tree = opened_node(ev, tree)
+    return with_branches(tree, [_map_along(ev, function, *pair) for pair in matched_branches(tree, axes, "in_axes")])
+
+
+def _stacked(trace: Trace, model: Any, axes: Any, results: Iterator[Batched]) -> Any:
+    """A tree like `model`, of the results with their lanes along `axes`."""
     if axes is None or branches(axes) is None:
-        if not isinstance(axes, int | StandIn | None) and not hasattr(axes, "__index__"):
-            raise DTypeError(f"{what} must hold integers or None, not {type(axes).__name__}")
-        yield from ((leaf, None if axes is None else operator.index(axes)) for leaf in leaves(tree))
-    else:
-        for pair in matched_branches(tree, axes, what):
-            yield from _with_axes(*pair, what)
+        axis = None if axes is None else _axis(trace, axes, "out_axes")
+        return map_leaves(lambda _: _placed(trace, next(results), axis), model)
+    return with_branches(model, [_stacked(trace, *pair, results) for pair in matched_branches(model, axes, "out_axes")])
 
 
 def _lanes_first(ev: Evaluation, leaf: Any, axis: int) -> Array:
@@ -85,15 +97,18 @@ def _lane_count(trace: Trace, stacks: list[Array], axis_size: Any) -> Size:
 
 def _refuse_shared_changes(ev: Evaluation, snapshot: Snapshot) -> None:
     """A Python loop would let each call see what the calls before it changed."""
-    written = [value for value in snapshot.written().values() if not _is_mark(value)]
-    if written or snapshot.changes() or ev.identities.writes.pending != snapshot.writes.pending:
+    written = snapshot.written()
+    ev.trace.rollback(snapshot.mark)
+    is_written = any(_unmarked(value) is not _unmarked(buffer.value) for buffer, value in written.items())
+    if is_written or snapshot.changes() or ev.identities.writes.pending != snapshot.writes.pending:
         help = "change a copy, or return the new value"
         raise UnsupportedError("a mapped function cannot change what its calls share", ev.graph.location, help)
-    ev.trace.rollback(snapshot.mark)
 
 
-def _is_mark(value: Value) -> bool:
-    return value.op is not None and value.op.definition is marks.hide_gradient and not value.op.operands[0].op
+def _unmarked(value: Value) -> Value:
+    """A function with a rule of its own marks an argument that it returns."""
+    mark = views.made_by(value, marks.hide_gradient)
+    return _unmarked(mark.operands[0]) if mark else value
 
 
 def _placed(trace: Trace, result: Batched, axis: int | None) -> Any:

@@ -6,7 +6,7 @@ None is an empty tree. These functions serve both real trees and traced ones.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum
 from typing import Any
 
@@ -14,7 +14,7 @@ from fuseir.errors import DTypeError
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.guards import Computed
 from fuseir.frontend.model.real import MappingCopy, real_instance, real_mapping
-from fuseir.frontend.model.values import Closure, Instance, Opaque, Partial, rebuilt
+from fuseir.frontend.model.values import Instance, Opaque, Partial, rebuilt
 
 
 def _attributes(tree: Any) -> tuple[Any, dict[str, Any]] | None:
@@ -30,7 +30,9 @@ def _attributes(tree: Any) -> tuple[Any, dict[str, Any]] | None:
 def _is_static(cls: type, name: str, value: Any) -> bool:
     """Whether an attribute is a setting, which every tree that is made from this one keeps."""
     field = getattr(cls, "__dataclass_fields__", {}).get(name)
-    is_setting = isinstance(value, str | bool | Enum | Closure | Partial) or callable(value)
+    is_setting = isinstance(value, str | bool | Enum | Partial) or (
+        callable(value) and not dataclasses.is_dataclass(value)
+    )
     return is_setting or bool(field and field.metadata.get("static"))
 
 
@@ -52,7 +54,8 @@ def _items_of(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
     return {key: mapping[key] for key in mapping}
 
 
-def _with_branches(tree: Any, new: dict[Any, Any]) -> Any:
+def with_branches(tree: Any, replacements: Sequence[Any]) -> Any:
+    new = dict(zip(branches(tree) or (), replacements, strict=True))
     if tree is None or isinstance(tree, list | tuple):
         return tree if tree is None else rebuilt(tree, new.values())
     if isinstance(tree, Mapping):
@@ -70,7 +73,7 @@ def _factory_of(mapping: Mapping[Any, Any]) -> Any:
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     if (inner := branches(tree)) is None:
         return function(tree)
-    return _with_branches(tree, {key: map_leaves(function, branch) for key, branch in inner.items()})
+    return with_branches(tree, [map_leaves(function, branch) for branch in inner.values()])
 
 
 def leaves(tree: Any) -> list[Any]:
@@ -105,19 +108,21 @@ def matched_branches(model: Any, given: Any, what: str) -> list[tuple[Any, Any]]
 
 def opened(ev: Evaluation, tree: Any) -> Any:
     """The tree with a copy of each dataclass and mapping from outside, of which a trace knows only what it reads."""
+    inner = branches(tree := opened_node(ev, tree))
+    return tree if inner is None else with_branches(tree, [opened(ev, branch) for branch in inner.values()])
 
-    def open_leaf(leaf: Any) -> Any:
-        if not (isinstance(leaf, Instance) and leaf.origin):
-            return leaf
-        if issubclass(leaf.cls, Mapping):
-            items, factory = (
-                ev.outside.load(read(leaf.real), Computed(read, (leaf.origin,), label=leaf.origin.label))
-                for read in (_items_of, _factory_of)
-            )
-            return opened(ev, Instance(MappingCopy, stored={"_type": leaf.cls, "_factory": factory, "_items": items}))
-        if dataclasses.is_dataclass(leaf.cls):
-            names = [field.name for field in dataclasses.fields(leaf.cls)]
-            return opened(ev, Instance(leaf.cls, stored={name: ev.look_up(leaf, name) for name in names}))
-        return leaf
 
-    return map_leaves(open_leaf, tree)
+def opened_node(ev: Evaluation, node: Any) -> Any:
+    if not (isinstance(node, Instance) and node.origin):
+        return node
+    if issubclass(node.cls, Mapping):
+        items, factory = (
+            ev.outside.load(read(node.real), Computed(read, (node.origin,), label=node.origin.label))
+            for read in (_items_of, _factory_of)
+        )
+        return Instance(MappingCopy, stored={"_type": node.cls, "_factory": factory, "_items": items})
+    if dataclasses.is_dataclass(node.cls):
+        return Instance(
+            node.cls, stored={each.name: ev.look_up(node, each.name) for each in dataclasses.fields(node.cls)}
+        )
+    return node
