@@ -10,7 +10,9 @@ import pytest
 
 import fuseir
 from fuseir.frontend.model import budget
+from fuseir.ir.convention import Convention
 from fuseir.ir.printer import to_text
+from fuseir.pipeline import Compilation, Options
 from tests.python.support import agrees, noise, programs
 
 
@@ -87,6 +89,13 @@ def test_the_sizes_of_strided_joins_stay_short(start):
     function = written(start + "    x = np.concatenate([x[::2], x[1::2]])\n" * 14)
     assert len(to_text(fuseir.trace(function, noise(50)).function)) < 30_000
     agrees(function, (noise(50),), (noise(37),))
+
+
+def test_a_chain_of_reshapes_keeps_its_indices_short():
+    function = written("    x = x.reshape(2, -1).T.ravel()\n" * 12)
+    traced = fuseir.trace(function, noise(64)).function
+    assert len(Compilation(traced, Convention.of(traced), Options()).trees) < 30_000
+    agrees(function, (noise(64),))
 
 
 def test_a_bound_past_64_bits_needs_one_variant():

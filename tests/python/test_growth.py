@@ -68,6 +68,15 @@ def one_list_for_each_trip(x, n):
     return total, previous
 
 
+def while_the_total_is_small(x, n):
+    total, kept = 0.0, []
+    for i in range(n):
+        if total % 5 < 2:
+            kept.append(i)
+        total += x[i % len(x)]
+    return kept
+
+
 def two_loops(x, n):
     rows = []
     while len(rows) < n:
@@ -86,6 +95,7 @@ def two_loops(x, n):
         (columns, noise(3, 3), [0, 50, 3000]),
         (bordered, noise(2, 3), [0, 50, 3000]),
         (stack, noise(3), [1, 900]),
+        (while_the_total_is_small, noise(7), [0, 900]),
         (two_loops, noise(200), [1, 300]),
     ],
 )

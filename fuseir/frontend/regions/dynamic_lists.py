@@ -35,9 +35,10 @@ def demands_of(ev: Evaluation, growth: Growth, hidden: set[str]) -> dict[int, De
     for demand in growth.appended:
         if any(not hidden.isdisjoint(extent.symbols) for extent in demand.type.dims):
             raise IrregularError("a loop cannot append items whose shape depends on the trip")
-        # A first pass sees a counter as a constant, and must not undo what later ones have found of a view's bounds.
-        earlier = growth.reserved.get(id(demand.items), demand) if demand.type.views else demand
-        before = demands.get(id(demand.items), Demand(demand.items, earlier.type, ZERO))
+        # A first pass sees variables as constants. It must not undo what later ones found of conditions and bounds.
+        earlier = growth.reserved.get(id(demand.items), demand)
+        type, count = (earlier if demand.type.views else demand).type, None if earlier.count is None else ZERO
+        before = demands.get(id(demand.items), Demand(demand.items, type, count))
         count = None if before.count is None or demand.count is None else before.count + demand.count
         count = count if count is not None and hidden.isdisjoint(count.symbols) else None
         demands[id(demand.items)] = Demand(demand.items, _common(ev, before.type, demand.type), count)
