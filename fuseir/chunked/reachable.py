@@ -5,21 +5,19 @@ from __future__ import annotations
 import dis
 import itertools
 from collections.abc import Callable, Iterable
-from contextvars import ContextVar
 from sys import modules
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from fuseir.chunked.running import of_this_call
+
 # The search runs on each call, so it is short. Compiled code tracks any other array that it reads.
 _MOST_OBJECTS, _MOST_ITEMS = 256, 64
 # The search adds each other built-in type that it finds to have no items or attributes.
 _HOLD_NO_ARRAY: set[type] = {np.ndarray, *np.ScalarType, type, ModuleType, FunctionType, np.ufunc}
 _IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
-
-# What the running call tracks, by id. The first array to be tracked makes the table, since most calls have none.
-of_this_call: ContextVar[list[Any] | None] = ContextVar("tracked", default=None)
 
 
 def with_numpy_rules(function: FunctionType, target: Callable[..., Any]) -> Callable[..., Any]:

@@ -22,7 +22,7 @@ import numpy as np
 from fuseir.chunked import agreeing, lenses, sharing
 from fuseir.chunked.agreeing import has_empty_chunks, has_known_shape, in_dask, leaves, map_leaves
 from fuseir.chunked.gathered import in_numpy
-from fuseir.chunked.reachable import of_this_call
+from fuseir.chunked.running import of_this_call
 
 _lock = threading.Lock()
 _CALLS = "_fuseir_calls"  # how many running calls track an array

@@ -44,7 +44,7 @@ class SharedState:
 
     def is_worth_compiling(self, found: Capture, crossings: int) -> bool:
         is_remote = lazy.is_lazy(found) or devices.is_resident(found)
-        return is_remote or not self.may_leave_alone or gains.pays(found, crossings)
+        return is_remote or found.has_derivatives or not self.may_leave_alone or gains.pays(found, crossings)
 
     def count(self) -> None:
         """A task has compiled one of its kernels in this process."""

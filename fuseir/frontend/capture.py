@@ -54,6 +54,7 @@ class Capture:
     standalone: Callable[[], Function]  # a program that returns just what the function does
     hints: dict[str, int]  # the sizes of this call
     statements: int  # how many were evaluated
+    has_derivatives: bool  # if so, Python has nothing quicker than the interpreter to run in its place
 
 
 @dataclass(frozen=True)
@@ -209,6 +210,7 @@ def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: Gu
         lambda: ev.trace.guarded(ev.graph.finish(traced.function.name, [x.value for x in plain_results(ev, result)])),
         ev.trace.hints,
         ev.statements,
+        ev.trace.has_derivatives,
     )
 
 

@@ -192,6 +192,11 @@ def test_a_whole_function_that_would_only_check_its_arguments():
     assert programs(strict) == 1
 
 
+def test_a_derivative_is_never_left_alone():
+    gradient, table = fuseir.grad(lambda x, table: x[0] * table["k1"]), {f"k{at}": float(at) for at in range(300)}
+    assert gradient(SMALL, table)[0] == 1 and programs(gradient) == 1
+
+
 def test_a_flag_that_leads_to_work_is_seen():
     def f(model, x):
         return np.tanh(x * x + 1) if model.is_on else x[::2]
