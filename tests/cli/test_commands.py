@@ -117,7 +117,7 @@ def test_inspect_a_script(cli):
 
 def test_json_holds_nothing_else(cli):
     Path("script.py").write_text(SCRIPT)
-    report = json.loads(cli("inspect", "script.py:chatty", "--arg", "f32[N]", "--json").out)
+    report = json.loads(cli("inspect", "script.py:chatty", "--arg", "f32[100000]", "--json").out)
     assert (report["kernels"], [each["line"] for each in report["breaks"]]) == (2, [10])
 
 
