@@ -116,14 +116,17 @@ def _determinant(call: Call, g: Term) -> Cotangents:
     inverse = call.inverse(det.eq(0).where(call.below_diagonal(call.shape(a)[-1]).eq(0).cast(a.dtype), a))
     tolerance, last = math.sqrt(np.finfo(a.dtype.numpy).eps), [len(call.shape(a)) - 2, len(call.shape(a)) - 1]
     size, inverse_size = (abs(each).op("square").op("reduce_sum", axes=last, keepdims=True) for each in (a, inverse))
-    is_near = (det.eq(0) | (size * inverse_size > tolerance**-2)) & size.op("isfinite")
+    is_near = (det.eq(0) | (size * inverse_size > tolerance**-2)) & a.op("isfinite").op(
+        "reduce_all", axes=last, keepdims=True
+    )
+    plain = det.eq(0).where(math.nan, det * inverse)
     with graph.inside(graph.new_scope()) as scope:
         shifted = _adjugate_by_shifts(call, is_near.where(a, 0), tolerance)
         # The product is accurate while it exists. It is its derivative whose terms cancel.
-        mended = det.eq(0).where(shifted, det * inverse).op("with_derivatives", shifted)
-        near = scope.close([is_near.where(mended, det * inverse).value])
+        mended = det.eq(0).where(shifted, plain).op("with_derivatives", shifted)
+        near = scope.close([is_near.where(mended, plain).value])
     with graph.inside(graph.new_scope()) as scope:
-        usual = scope.close([(det * inverse).value])
+        usual = scope.close([plain.value])
     (adjugate,) = graph.emit(control.if_, [is_near.op("reduce_any").value], {}, [near, usual])
     return [call.as_column(call.as_column(g)).op("scale", call.t(graph.term(adjugate)))]
 

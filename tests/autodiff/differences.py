@@ -3,10 +3,11 @@
 import numpy as np
 
 from fuseir import interpreter
-from fuseir.autodiff import gradient
+from fuseir.autodiff import gradient, push_forward
 from fuseir.ir.rewriter import Rewriter
 from fuseir.ir.verifier import verify
 from fuseir.ops.graph import Graph
+from fuseir.passes.simplify import simplify
 
 STEP = 1e-6
 
@@ -49,3 +50,19 @@ def check_function(function, args, orders=2, evaluate=interpreter.evaluate):
                 equal_nan=False,
                 err_msg=f"derivative {order} by argument {at}",
             )
+
+
+def check_forward_mode(function, args):
+    """The tangents of a function in IR, along a random direction in all its inexact arguments."""
+    rng, graph = np.random.default_rng(0), Graph()
+    copy = Rewriter(graph).function(function)
+    directions = {at: random_like(rng, each) for at, each in enumerate(args) if each.dtype.kind in "fc"}
+    tangents = {copy.params[at]: graph.parameter(copy.params[at].type) for at in directions}
+    forward = simplify(graph.finish("forward", push_forward(graph, copy.body.ops, tangents, copy.results)[1]))
+    verify(forward)
+    ahead, behind = (
+        interpreter.evaluate(function, [x + h * directions[at] if at in directions else x for at, x in enumerate(args)])
+        for h in (STEP, -STEP)
+    )
+    for found, a, b in zip(interpreter.evaluate(forward, [*args, *directions.values()]), ahead, behind, strict=True):
+        np.testing.assert_allclose(found, (a - b) / (2 * STEP), rtol=2e-5, atol=1e-6, equal_nan=False)

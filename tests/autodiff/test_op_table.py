@@ -12,7 +12,7 @@ from fuseir.ir.types import DType, tensor
 from fuseir.ops import OPS
 from fuseir.ops.graph import Graph
 from fuseir.ops.library import ROUTINES
-from tests.autodiff.differences import check_function
+from tests.autodiff.differences import check_forward_mode, check_function
 
 rng = np.random.default_rng(4)
 F64, C128 = DType.F64, DType.C128
@@ -161,6 +161,11 @@ def differentiable_calls():
 @pytest.mark.parametrize(("function", "args"), list(differentiable_calls()))
 def test_derivative(function, args):
     check_function(function, args)
+
+
+@pytest.mark.parametrize(("function", "args"), list(differentiable_calls()))
+def test_forward_mode(function, args):
+    check_forward_mode(function, args)
 
 
 def test_each_routine_is_covered():

@@ -131,7 +131,8 @@ def test_print_shows_each_calls_values_once(capsys):
         for i in range(len(x)):
             total += x[i] ** 2
             print("step", i, f"{total:.1f}", "%d" % i, "{}".format(x[i]), sep="|")  # noqa: UP031, UP032
-        print(x)
+        message = f"total {total:.2f} of {x!r}"
+        print(x, message)
         return total
 
     for x in np.array([1.0, 2.0]), np.array([3.0, 4.0]):

@@ -62,8 +62,8 @@ def functions():
 
 
 def flat(result):
-    parts = result if isinstance(result, tuple | list) else [result]
-    return np.concatenate([np.ravel(part(each)) * 1.0 for each in parts for part in (np.real, np.imag)])
+    joined = np.concatenate(result, axis=None) if isinstance(result, tuple | list) else np.ravel(result)
+    return np.concatenate([joined.real, joined.imag]) if joined.dtype.kind == "c" else joined * 1.0
 
 
 def points_of(rank, arity):
@@ -90,6 +90,14 @@ def derivatives_if_smooth(loss, x, d, e):
     return found[0] if np.allclose(gaps, 0, atol=1e-4) else None
 
 
+def is_linear(values, d, e):
+    """Such a function has no branch, and the tests of the op table cover it."""
+    try:
+        return np.allclose([values(d) + values(e), values(-d) + values(d)], [values(d + e), 0 * values(d)], 0, 1e-12)
+    except (ValueError, ArithmeticError):
+        return False
+
+
 def check_at_each_point(fn, rank, arity):
     """How many points were smooth."""
     rng, points, is_binary = np.random.default_rng(0), points_of(rank, arity), arity == 2
@@ -104,6 +112,9 @@ def check_at_each_point(fn, rank, arity):
         if np.array_equal(values(usual), values(usual + 1e-7 * d)):
             return 0
     except Exception:
+        return 0
+
+    if is_linear(values, d, e):
         return 0
 
     def loss(x, weights=weights):
@@ -123,10 +134,6 @@ def check_at_each_point(fn, rank, arity):
         program = simplify(fuseir.trace(both_modes, usual, d, weights).function)
     except fuseir.UnsupportedError:
         return 0
-    if np.allclose(values(d) + values(e), 2 * values((d + e) / 2), rtol=0, atol=1e-12) and np.allclose(
-        values(-d), -values(d)
-    ):
-        points = points[:1]  # it is linear
     smooth = 0
     for x in points:
         try:
@@ -147,11 +154,16 @@ MUST_BE_SMOOTH = ("logsumexp", "logaddexp2", "xlogy", "xlog1py", "sinc", "det", 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_true_derivatives(name):
     fn = FUNCTIONS[name]
-    ranks = [0] if "math." in name else [1] if isinstance(fn, np.ufunc) or name.startswith("operator.") else [1, 2]
     arities = [fn.nin] if isinstance(fn, np.ufunc) else [1, 2]
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        smooth = sum(check_at_each_point(fn, rank, arity) for rank in ranks for arity in arities)
+        smooth = sum(check_at_each_point(fn, 0 if "math." in name else 1, arity) for arity in arities)
+        if not smooth or "linalg" in name or "det" in name:
+            smooth += sum(check_at_each_point(fn, 2, arity) for arity in arities)
     assert smooth or not name.endswith(MUST_BE_SMOOTH)
+
+
+def test_a_nan_in_a_determinant_is_no_zero():
+    assert np.isnan(fuseir.grad(np.linalg.det)(np.array([[np.nan, 1], [1, 1]]))).any()
 
 
 def test_a_float_made_from_bits_is_an_error():

@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fuseir.errors import UnsupportedError
-from fuseir.frontend.evaluator import waiting
-from fuseir.frontend.evaluator.printing import print_in_the_run
+from fuseir.frontend.evaluator import printing, waiting
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.values import UNBOUND, LiveOut, as_constant
@@ -125,7 +124,7 @@ def _dict(ev: Evaluation, node: ast.Dict) -> dict[Any, Any]:
 
 def _call(ev: Evaluation, node: ast.Call) -> Any:
     if (function := ev.evaluate(node.func)) is print and ev.derivatives is not None:
-        return print_in_the_run(ev, node)
+        return printing.print_in_the_run(ev, node)
     args = spread(ev, node.args)
     kwargs: dict[str, Any] = {}
     for keyword in node.keywords:
@@ -182,6 +181,8 @@ def _comprehension(ev: Evaluation, node: ast.GeneratorExp | ast.ListComp | ast.S
 
 def _formatted(ev: Evaluation, node: ast.FormattedValue) -> Any:
     value = ev.evaluate(node.value)
+    if printing.has_to_wait(ev, value):
+        return printing.formatted(ev, node, value)
     if convert := _CONVERSIONS.get(node.conversion):
         shown = objects.converted(ev, value, "__str__" if convert is str else "__repr__")
         value = convert(as_constant(value, fix_floats=False)) if shown is value or convert is ascii else shown
@@ -211,6 +212,6 @@ HANDLERS: dict[type, Callable[[Evaluation, Any], Any]] = {
     ast.SetComp: _comprehension,
     ast.DictComp: _comprehension,
     ast.GeneratorExp: _comprehension,
-    ast.JoinedStr: lambda ev, node: "".join(map(ev.evaluate, node.values)),
+    ast.JoinedStr: lambda ev, node: printing.joined([*map(ev.evaluate, node.values)]),
     ast.FormattedValue: _formatted,
 }

@@ -7,8 +7,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from fuseir.frontend.arrays import StandIn
 from fuseir.frontend.model.evaluation import Evaluation
-from fuseir.frontend.model.values import Partial
+from fuseir.frontend.model.values import Mixed, Partial
 from fuseir.frontend.python import operators
 from fuseir.frontend.python.callbacks import Deferred, call_back
 from fuseir.ir.types import DType, TensorType
@@ -26,6 +27,23 @@ def print_in_the_run(ev: Evaluation, node: ast.Call) -> None:
     call_back(ev, call, [TensorType(DType.BOOL)], lambda _: (True,))
 
 
+def has_to_wait(ev: Evaluation, value: Any) -> bool:
+    """Whether an f-string that shows this can only be for `print`. One of an integer may be a key, and is made now."""
+    number = value.shared if isinstance(value, Mixed) else value
+    is_data = isinstance(number, StandIn) and (number.rank > 0 or number.element.kind in "fc")
+    return ev.derivatives is not None and (is_data or isinstance(value, Deferred))
+
+
+def formatted(ev: Evaluation, node: ast.FormattedValue, value: Any) -> Deferred:
+    if node.conversion in _CONVERSIONS:
+        value = Deferred(Partial(_CONVERSIONS[node.conversion], (value,)))
+    return Deferred(Partial(format, (value, _shown(ev, node.format_spec) if node.format_spec else "")))
+
+
+def joined(parts: list[Any]) -> str | Deferred:
+    return Deferred(Partial("".join, (parts,))) if any(isinstance(each, Deferred) for each in parts) else "".join(parts)
+
+
 def _keywords(ev: Evaluation, node: ast.Call) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for each in node.keywords:
@@ -37,12 +55,9 @@ def _shown(ev: Evaluation, node: ast.expr) -> Any:
     """An argument of `print`. What makes a string of values waits until they are known."""
     match node:
         case ast.JoinedStr(parts):
-            return Deferred(Partial("".join, ([_shown(ev, each) for each in parts],)))
-        case ast.FormattedValue(value, conversion, spec):
-            shown = _shown(ev, value)
-            if conversion in _CONVERSIONS:
-                shown = Deferred(Partial(_CONVERSIONS[conversion], (shown,)))
-            return Deferred(Partial(format, (shown, _shown(ev, spec) if spec else "")))
+            return joined([_shown(ev, each) for each in parts])
+        case ast.FormattedValue(value):
+            return formatted(ev, node, _shown(ev, value))
         case ast.BinOp(left, op, right) if type(op) in _ON_STRINGS:
             name, sides = _ON_STRINGS[type(op)], (_shown(ev, left), _shown(ev, right))
             ev.locate(node)

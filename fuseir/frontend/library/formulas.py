@@ -113,8 +113,8 @@ def _frexp(x: Term) -> tuple[Term, Term]:
     exponent = ((bits >> 52) & 0x7FF) - tiny.where(bits.like(1076), 1022)
     fraction = ((bits & ~(0x7FF << 52)) | (1022 << 52)).bitcast(DType.F64).cast(x.dtype)
     is_usual = x.op("isfinite") & x.ne(0)
-    exponent = is_usual.where(exponent, 0)
-    return is_usual.where(fraction, x).op("with_derivatives", _ldexp(x, -exponent)), exponent.cast(DType.I32)
+    fraction, exponent = is_usual.where(fraction, x), is_usual.where(exponent, 0)
+    return fraction.op("with_derivatives", _ldexp(x, -exponent)), exponent.cast(DType.I32)
 
 
 def _nextafter(x: Term, towards: Term) -> Term:

@@ -50,6 +50,9 @@ class Deferred(Opaque):
 
     making: Partial
 
+    def describe(self) -> str:
+        return "a string that shows values of the run"
+
 
 class _Operands:
     def __init__(self, ev: Evaluation) -> None:
