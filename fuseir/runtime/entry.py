@@ -40,7 +40,7 @@ def load(
     The code is unloaded when the function dies.
     """
     if isinstance(library, Routines) and library.routines and (part := _native_entry()):
-        imports = {**(imports), "fuseir_library": part.addresses["fuseir_call_routine"]}
+        imports = {**(imports or {}), "fuseir_library": part.addresses["fuseir_call_routine"]}
     program = Program(object_code, fail, library, imports or {})
     return builtin("fuseir_method", (_signature(program, convention), program)) or portable_entry(program, convention)
 
