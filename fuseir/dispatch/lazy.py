@@ -27,6 +27,7 @@ def capture_call(
     is_part: bool = False,
     budget: Budget | None = None,
     lengths: dict[Source, int] | None = None,
+    stands_alone: bool = False,
 ) -> Capture | Failure:
     """As `capture`, with an array of Dask's or on a GPU traced as the NumPy array that it stands for."""
     proxies = Proxies()
@@ -38,6 +39,7 @@ def capture_call(
         is_part=is_part,
         budget=budget,
         lengths=lengths,
+        stands_alone=stands_alone,
     )
     if isinstance(outcome, Failure):
         if isinstance(outcome.error, BudgetError) and not proxies.suit_python():

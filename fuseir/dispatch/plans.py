@@ -86,7 +86,7 @@ def plan(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any])
 def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Module:
     """The IR that `jit` makes of a function, for such arguments. It has to compile whole, and is not run."""
     function = as_function(unwrapped(fn)[0])
-    outcome = lazy.capture_call(function, Signature(function).bind(*args, **kwargs))
+    outcome = lazy.capture_call(function, Signature(function).bind(*args, **kwargs), stands_alone=True)
     if isinstance(outcome, Failure):
         raise outcome.error
     return Module(remove_dead_code(without_custom_rules(outcome.standalone())))

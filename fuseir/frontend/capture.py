@@ -78,6 +78,7 @@ def capture(
     budget: Budget | None = None,
     can_replay: bool = True,
     lengths: dict[Source, int] | None = None,
+    stands_alone: bool = False,
 ) -> Capture | Failure:
     """`arguments` has a value for each of the function's parameters. Nothing is run, and nothing is changed.
 
@@ -85,10 +86,12 @@ def capture(
     `refusal` is raised when the evaluation reaches its place.
     `is_part` says that Python code goes on with the results, and may write through one what it reads through another.
     `lengths` is kept from one variant to the next, to learn which lists of numbers vary in length.
+    `stands_alone` says that the module is all that is kept, so its types must not depend on the data.
     """
     lengths = {} if lengths is None else lengths
     shared: Any = ()
-    precautions, tried, failures = Precautions(splits_empty_lists=not can_replay), [], []
+    precautions = Precautions(splits_empty_lists=not can_replay, copies_views=stands_alone, itemises_lists=stands_alone)
+    tried, failures = [], []
     inexact: Capture | None = None  # its results may have another memory order than NumPy's
     with np.errstate(all="ignore"):
         while True:

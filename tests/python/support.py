@@ -2,11 +2,13 @@
 
 import copy
 import dataclasses
+import inspect
 import warnings
 
 import numpy as np
 
 import fuseir
+from fuseir.frontend.capture import capture
 
 
 def noise(*shape, seed=0, dtype=np.float64):
@@ -66,6 +68,11 @@ def agrees(function, *calls, strict=True, tolerance=None, raises=False):
             assert_same(got, want, tolerance=tolerance)
         assert_same(got_args, want_args, "arguments", tolerance)
     return jitted
+
+
+def captured(function, *args):
+    """The IR that `jit` compiles. Unlike that of `trace`, it may lean on the code around the call."""
+    return capture(function, dict(inspect.signature(function).bind(*args).arguments)).standalone()
 
 
 def programs(jitted):

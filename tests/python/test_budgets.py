@@ -13,7 +13,7 @@ from fuseir.frontend.model import budget
 from fuseir.ir.convention import Convention
 from fuseir.ir.printer import to_text
 from fuseir.pipeline import Compilation, Options
-from tests.python.support import agrees, noise, programs
+from tests.python.support import agrees, captured, noise, programs
 
 
 def written(body):
@@ -158,12 +158,17 @@ def test_a_table_over_two_strings_is_not_unrolled():
 # Lists of numbers
 
 
+def test_a_traced_module_takes_each_number_of_a_nested_list():
+    rows = noise(12, 10).tolist()
+    assert len(fuseir.trace(lambda rows: np.asarray(rows).sum(), rows).function.params) == 120
+
+
 def test_nested_lists_are_one_input():
     def means(rows):
         return np.asarray(rows).mean(axis=0)
 
     rows = noise(500, 60).tolist()
-    assert len(fuseir.trace(means, rows).function.params) == 1
+    assert len(captured(means, rows).params) == 1
     assert programs(agrees(means, (rows,), (rows[:300],))) == 1
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fuseir
-from tests.python.support import agrees, noise
+from tests.python.support import agrees, captured, noise
 
 
 def from_the_front(x, n):
@@ -72,9 +72,22 @@ def pending_ranges(x, n):
 )
 def test_no_array_of_floats_is_carried(function):
     agrees(function, *((noise(200), n) for n in (30, 0, 1, 57)))
-    loops = [op for op in fuseir.trace(function, noise(200), 30).function.body.walk() if op.regions]
+    loops = [op for op in captured(function, noise(200), 30).body.walk() if op.regions]
     assert loops
     assert not [value for op in loops for value in op.results if value.shape and value.type.dtype.kind == "f"]
+
+
+def test_a_traced_module_returns_a_view_from_a_list():
+    def last_tail(x, n):
+        tails = []
+        for i in range(n):
+            tails.append(x[i:])
+        return tails[-1] if tails else x
+
+    x = noise(20)
+    program = fuseir.compile(fuseir.trace(last_tail, x, 13))
+    for n in (13, 2):
+        np.testing.assert_array_equal(program(x, n), last_tail(x, n))
 
 
 def test_a_write_through_a_carried_view_reaches_the_argument():
