@@ -79,8 +79,7 @@ class Program:
         if results is NotImplemented:
             # A written argument overlaps another, or there is no code for this layout.
             results = self._run(self._variants[self._dense], [_copy(each) for each in arguments], arguments)
-        assert results is not NotImplemented
-        return results
+        return _accepted(results)
 
     def _call_on_gpu(self, arguments: list[Any]) -> Any:
         """The arrays stay where they are, and any other scalar is passed by value."""
@@ -110,9 +109,7 @@ class Program:
             finally:
                 for at in self._written:
                     arguments[at][...] = apart[at]
-        if results is NotImplemented:
-            raise interpreter.AssumptionError("the arguments do not meet what the program assumes")
-        return results
+        return _accepted(results)
 
     def _variant(self, convention: Convention) -> Callable[..., Any]:
         call = self._variants.get(convention)
@@ -164,6 +161,12 @@ def readable(argument: Any) -> Any:
 
 def _copy(argument: Any) -> Any:
     return np.array(argument, argument.dtype.newbyteorder("="), order="C")
+
+
+def _accepted(results: Any) -> Any:
+    if results is NotImplemented:
+        raise interpreter.AssumptionError("the arguments do not meet what the program assumes")
+    return results
 
 
 def _check_assumptions(function: Function, arguments: Sequence[Any]) -> None:

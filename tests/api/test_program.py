@@ -193,3 +193,17 @@ def test_a_gradient_through_a_custom_rule_parses_back():
     x = np.arange(3.0)
     text = str(fuseir.trace(fuseir.grad(lambda x: (double(x) ** 2).sum()), x))
     np.testing.assert_array_equal(fuseir.interpret(text, x), 12 * x)
+
+
+def test_a_number_that_the_program_assumes_is_checked():
+    program = fuseir.compile(
+        fuseir.parse("""
+        func @tail(%x: f64[N], %n: i64[]) {
+          bind %n {name = n_}
+          assume {nonnegative = [n_ - 3]}
+          return %x
+        }""")
+    )
+    assert program(np.ones(2), 3).tolist() == [1, 1]
+    with pytest.raises(fuseir.FuseIRError, match="assumes"):
+        program(np.ones(2), 2)

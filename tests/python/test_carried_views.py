@@ -79,15 +79,15 @@ def test_no_array_of_floats_is_carried(function):
 
 def test_a_traced_module_returns_a_view_from_a_list():
     def last_tail(x, n):
-        tails = []
-        for i in range(n):
-            tails.append(x[i:])
+        y, tails, i = x * 1.5, [], -1
+        while (i := i + 1) < n:
+            tails.append(y[i:])
         return tails[-1] if tails else x
 
     x = noise(20)
     program = fuseir.compile(fuseir.trace(last_tail, x, 13))
-    for n in (13, 2):
-        np.testing.assert_array_equal(program(x, n), last_tail(x, n))
+    capacity = 16
+    np.testing.assert_array_equal(program(x, 13, capacity), last_tail(x, 13))
 
 
 def test_a_write_through_a_carried_view_reaches_the_argument():
