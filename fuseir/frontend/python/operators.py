@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+import re
 from types import NoneType
 from typing import Any
 
@@ -33,6 +34,8 @@ from fuseir.frontend.python import iteration, library_calls, objects
 from fuseir.frontend.python.library_calls import NUMBER_TYPES, PLAIN_TYPES
 from fuseir.frontend.regions import branches
 
+# One with a `*` or a key does not match, since it takes other items.
+_CONVERSION = re.compile(r"%[-+ #0]*\d*(?:\.\d*)?[hlL]?[a-zA-Z%]")
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 # Python joins and repeats sequences only after every other method has declined.
 _LAST_RESORTS = {"add", "iadd", "mul", "rmul", "imul"}
@@ -254,9 +257,13 @@ def _as_text(ev: Evaluation, template: str, values: Any) -> Any:
     items = values if isinstance(values, tuple) else (values,)
     if not any(ev.defines(each, name) for each in items for name in ("__str__", "__repr__")):
         return values
-    if template.count("%") != template.count("%s"):
-        raise UnsupportedError("`%` of an object that has its own text compiles only with `%s`")
-    return tuple(objects.converted(ev, each, "__str__") for each in items)
+    conversions = [each[-1] for each in _CONVERSION.findall(template) if each != "%%"]
+    if len(conversions) != len(items) or "%" in _CONVERSION.sub("", template):
+        raise UnsupportedError("`%` of an object that has its own text compiles only with one item per conversion")
+    if any(letter in "ra" and ev.defines(each, "__repr__") for letter, each in zip(conversions, items, strict=True)):
+        raise UnsupportedError("`%r` of an object that has its own `__repr__` cannot be compiled")
+    pairs = zip(conversions, items, strict=True)
+    return tuple(objects.converted(ev, each, "__str__") if letter == "s" else each for letter, each in pairs)
 
 
 def _holds_dynamic_list(value: Any) -> bool:
