@@ -151,7 +151,7 @@ FUNCTIONS = dict(functions())
 MUST_BE_SMOOTH = ("logsumexp", "logaddexp2", "xlogy", "xlog1py", "sinc", "det", "frexp", "squared", "spectrum")
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", sorted(FUNCTIONS))
 def test_true_derivatives(name):
     fn = FUNCTIONS[name]
     arities = [fn.nin] if isinstance(fn, np.ufunc) else [1, 2]
