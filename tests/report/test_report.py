@@ -69,7 +69,7 @@ def test_breaks_and_recompilations_are_listed(capsys):
     @fuseir.jit
     def chatty(x):
         print("[bold]hello")
-        return x + 1
+        return (x + 1) * (x - 1) / (x * x + 2)  # one operation alone would be left to NumPy
 
     chatty(X)
     chatty(X.astype(np.float64))
