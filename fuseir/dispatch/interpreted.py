@@ -11,6 +11,7 @@ from fuseir import interpreter
 from fuseir.dispatch.jitted import as_function
 from fuseir.frontend import entry
 from fuseir.frontend.capture import Failure, capture
+from fuseir.frontend.model.precautions import Precautions
 from fuseir.ir.convention import Holder, Passing
 from fuseir.passes.simplify import simplify
 
@@ -18,7 +19,7 @@ from fuseir.passes.simplify import simplify
 def run_interpreted(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     function = as_function(fn)
     signature = entry.Signature(function)
-    outcome = capture(function, signature.bind(*args, **kwargs), can_replay=False)
+    outcome = capture(function, signature.bind(*args, **kwargs), precautions=Precautions(splits_empty_lists=True))
     if isinstance(outcome, Failure):
         raise outcome.error
     traced = outcome.traced

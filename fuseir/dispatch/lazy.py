@@ -16,6 +16,7 @@ from fuseir.frontend.capture import Capture, Failure, capture
 from fuseir.frontend.model.budget import Budget
 from fuseir.frontend.model.failures import BudgetError
 from fuseir.frontend.model.guards import Argument, Computed, Guard, Guards, Known, Source, Test
+from fuseir.frontend.model.precautions import NO_PRECAUTIONS, Precautions
 from fuseir.pipeline import Options
 from fuseir.runtime.cuda.libraries import library_of
 
@@ -27,7 +28,7 @@ def capture_call(
     is_part: bool = False,
     budget: Budget | None = None,
     lengths: dict[Source, int] | None = None,
-    stands_alone: bool = False,
+    precautions: Precautions = NO_PRECAUTIONS,
 ) -> Capture | Failure:
     """As `capture`, with an array of Dask's or on a GPU traced as the NumPy array that it stands for."""
     proxies = Proxies()
@@ -39,11 +40,11 @@ def capture_call(
         is_part=is_part,
         budget=budget,
         lengths=lengths,
-        stands_alone=stands_alone,
+        precautions=precautions,
     )
     if isinstance(outcome, Failure):
         if isinstance(outcome.error, BudgetError) and not proxies.suit_python():
-            return capture_call(function, arguments, earlier_variants, is_part, lengths=lengths)
+            return capture_call(function, arguments, earlier_variants, is_part, None, lengths, precautions)
         proxies.require_python_for(outcome.error)
         given = ((Argument(name), value) for name, value in arguments.items())
         return dataclasses.replace(outcome, guards=_placed_alike(outcome.guards, given))

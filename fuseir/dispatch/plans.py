@@ -15,6 +15,7 @@ from fuseir.errors import Location
 from fuseir.frontend.capture import Capture, Failure
 from fuseir.frontend.entry import Signature
 from fuseir.frontend.model.budget import Budget
+from fuseir.frontend.model.precautions import Precautions
 from fuseir.frontend.syntax.source import place_of
 from fuseir.ir.convention import Convention
 from fuseir.ir.core import Function
@@ -86,7 +87,9 @@ def plan(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any])
 def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Module:
     """The IR that `jit` makes of a function, for such arguments. It has to compile whole, and is not run."""
     function = as_function(unwrapped(fn)[0])
-    outcome = lazy.capture_call(function, Signature(function).bind(*args, **kwargs), stands_alone=True)
+    # The module is all that is kept, so its types must not depend on the data.
+    plain = Precautions(copies_views=True, itemises_lists=True)
+    outcome = lazy.capture_call(function, Signature(function).bind(*args, **kwargs), precautions=plain)
     if isinstance(outcome, Failure):
         raise outcome.error
     return Module(remove_dead_code(without_custom_rules(outcome.standalone())))

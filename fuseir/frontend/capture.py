@@ -28,7 +28,7 @@ from fuseir.frontend.model.failures import (
     is_fault,
 )
 from fuseir.frontend.model.guards import Argument, Attribute, Guard, Guards, Known, Read, Source, Test
-from fuseir.frontend.model.values import Precautions
+from fuseir.frontend.model.precautions import NO_PRECAUTIONS, Precautions
 from fuseir.frontend.recipes import Recipe
 from fuseir.frontend.recovery import Recovery, plan_recovery
 from fuseir.frontend.results import Results, plain_results
@@ -76,9 +76,8 @@ def capture(
     refusal: UnsupportedError | None = None,
     is_part: bool = False,
     budget: Budget | None = None,
-    can_replay: bool = True,
     lengths: dict[Source, int] | None = None,
-    stands_alone: bool = False,
+    precautions: Precautions = NO_PRECAUTIONS,
 ) -> Capture | Failure:
     """`arguments` has a value for each of the function's parameters. Nothing is run, and nothing is changed.
 
@@ -86,11 +85,10 @@ def capture(
     `refusal` is raised when the evaluation reaches its place.
     `is_part` says that Python code goes on with the results, and may write through one what it reads through another.
     `lengths` is kept from one variant to the next, to learn which lists of numbers vary in length.
-    `stands_alone` says that the module is all that is kept, so its types must not depend on the data.
+    `precautions` are those of the first trace.
     """
     lengths = {} if lengths is None else lengths
     shared: Any = ()
-    precautions = Precautions(splits_empty_lists=not can_replay, copies_views=stands_alone, itemises_lists=stands_alone)
     tried, failures = [], []
     inexact: Capture | None = None  # its results may have another memory order than NumPy's
     with np.errstate(all="ignore"):

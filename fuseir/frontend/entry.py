@@ -16,8 +16,8 @@ import numpy as np
 from numpy._core import umath
 
 from fuseir.frontend.capture import Capture
+from fuseir.frontend.model.constants import same_constant, same_items
 from fuseir.frontend.model.guards import Argument, Attribute, Computed, Guard, Guards, Item, Known, Read, Source, Test
-from fuseir.frontend.model.values import same_constant, same_items
 from fuseir.frontend.recipes import Apply, Display, Leaf, Made, Node, Select
 
 PREFIX = "_f_"  # keeps generated names apart from the function's parameters

@@ -10,6 +10,8 @@ import numpy as np
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Number, StandIn
+from fuseir.frontend.model.constants import is_constant
+from fuseir.frontend.model.dynamic_items import dynamic_items, is_row
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import IrregularError
 from fuseir.frontend.model.guards import Known, Source
@@ -26,9 +28,6 @@ from fuseir.frontend.model.values import (
     Opaque,
     Range,
     WasStored,
-    dynamic_items,
-    is_constant,
-    is_row,
     may_be_unbound,
     parts,
 )

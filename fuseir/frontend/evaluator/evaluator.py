@@ -20,10 +20,12 @@ from fuseir.frontend import library
 from fuseir.frontend.arrays import Helper, StandIn, Trace
 from fuseir.frontend.evaluator import expressions, loops, statements
 from fuseir.frontend.model.budget import STEP, Budget
+from fuseir.frontend.model.constants import is_constant
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.namespaces import is_object
 from fuseir.frontend.model.outside import hook_of, is_foreign, is_open
+from fuseir.frontend.model.precautions import Precautions
 from fuseir.frontend.model.values import (
     DONE,
     RESULT,
@@ -34,8 +36,6 @@ from fuseir.frontend.model.values import (
     Frame,
     Missing,
     Opaque,
-    Precautions,
-    is_constant,
     may_be_unbound,
 )
 from fuseir.frontend.python import builtin, construction, containers, iteration, library_calls, objects

@@ -9,9 +9,10 @@ from typing import Any
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.evaluator import printing, waiting
+from fuseir.frontend.model.constants import as_constant
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
-from fuseir.frontend.model.values import UNBOUND, LiveOut, as_constant
+from fuseir.frontend.model.values import UNBOUND, LiveOut
 from fuseir.frontend.python import containers, iteration, iterators, objects, operators
 from fuseir.frontend.python.iteration import Consumer
 from fuseir.frontend.regions import branches

@@ -11,19 +11,10 @@ import numpy as np
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.evaluator import expressions
+from fuseir.frontend.model.constants import is_constant
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
-from fuseir.frontend.model.values import (
-    DONE,
-    RESULT,
-    RUNNING,
-    SKIP,
-    STOP,
-    UNBOUND,
-    Instance,
-    is_constant,
-    may_be_unbound,
-)
+from fuseir.frontend.model.values import DONE, RESULT, RUNNING, SKIP, STOP, UNBOUND, Instance, may_be_unbound
 from fuseir.frontend.python import construction, containers, iteration, objects, operators
 from fuseir.frontend.regions import branches
 from fuseir.frontend.syntax import names

@@ -15,8 +15,9 @@ from fuseir.frontend.model.capacities import Capacities
 from fuseir.frontend.model.failures import ProgramError
 from fuseir.frontend.model.identity import Identities
 from fuseir.frontend.model.outside import Outside
+from fuseir.frontend.model.precautions import Precautions
 from fuseir.frontend.model.state import State
-from fuseir.frontend.model.values import Closure, Frame, Operations, Precautions
+from fuseir.frontend.model.values import Closure, Frame, Operations
 from fuseir.frontend.syntax.source import Definition
 from fuseir.ir.builder import Scope
 from fuseir.ir.core import Value

@@ -13,9 +13,10 @@ from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any, NamedTuple
 
 from fuseir.errors import UnsupportedError
+from fuseir.frontend.model.constants import is_constant
 from fuseir.frontend.model.guards import Computed, Known, Source, Test
 from fuseir.frontend.model.outside import Outside, dict_of, hook_of, is_open
-from fuseir.frontend.model.values import UNBOUND, Instance, class_attribute, is_constant
+from fuseir.frontend.model.values import UNBOUND, Instance, class_attribute
 
 _mro_of = vars(type)["__mro__"].__get__
 

@@ -24,18 +24,18 @@ from fuseir.frontend.arrays import Array, Trace, is_input
 from fuseir.frontend.arrays.parameters import LazyArray
 from fuseir.frontend.model import number_lists
 from fuseir.frontend.model.budget import STEP, Meter
+from fuseir.frontend.model.constants import is_constant
+from fuseir.frontend.model.dynamic_items import DynamicItems
 from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.guards import Argument, Basis, Computed, Guard, Item, Known, Read, Source, Test, Watch
 from fuseir.frontend.model.values import (
     HOOK,
     UNBOUND,
     Closure,
-    DynamicItems,
     Instance,
     Kind,
     Partial,
     class_attribute,
-    is_constant,
     is_namedtuple,
     parts,
     rebuilt,

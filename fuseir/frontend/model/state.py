@@ -12,21 +12,11 @@ from fuseir.errors import Location, UnsupportedError
 from fuseir.frontend.arrays import Buffer, StandIn, Trace
 from fuseir.frontend.model import namespaces
 from fuseir.frontend.model.budget import OBJECT, SNAPSHOT
+from fuseir.frontend.model.dynamic_items import ListedViews, dynamic_items, is_row
 from fuseir.frontend.model.failures import IrregularError
 from fuseir.frontend.model.identity import Identities
 from fuseir.frontend.model.outside import Outside
-from fuseir.frontend.model.values import (
-    UNBOUND,
-    Frame,
-    Instance,
-    Kind,
-    ListedViews,
-    Opaque,
-    WasStored,
-    dynamic_items,
-    is_row,
-    parts,
-)
+from fuseir.frontend.model.values import UNBOUND, Frame, Instance, Kind, Opaque, WasStored, parts
 from fuseir.ir.core import Value
 from fuseir.ir.sizes import Shape, Size
 from fuseir.ir.types import DType

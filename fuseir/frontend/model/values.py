@@ -7,15 +7,13 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from enum import Enum
-from types import BuiltinFunctionType, EllipsisType, FunctionType, ModuleType, NoneType, NotImplementedType
+from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from fuseir.errors import Location, UnsupportedError
-from fuseir.frontend.arrays import Array, Number, Scalar, StandIn, Trace
-from fuseir.frontend.arrays.array import ViewFamily
+from fuseir.frontend.arrays import Number, Scalar, StandIn, Trace
 from fuseir.frontend.model.failures import in_python
 from fuseir.frontend.model.guards import Source
 from fuseir.frontend.syntax.source import Definition, definition_of
@@ -25,23 +23,6 @@ from fuseir.ir.sizes import Size, range_length
 from fuseir.ir.types import DType
 
 HOOK = "__fuseir_stage__"
-
-
-@dataclass(frozen=True)
-class Precautions:
-    """Ways of tracing that give worse code or more variants, for when the usual ones fail."""
-
-    assumes_trips: bool = False  # a guard says whether a loop runs at all, so that fewer arrays may alias
-    keeps_views: bool = False  # a region hands back a view of an input as a view, and not as a copy
-    keeps_all_views: bool = False  # and so a view of any array from before it
-    copies_views: bool = False  # regions and lists hold copies of the other views, even of one array
-    itemises_lists: bool = False  # each number in a short or nested list from outside is an input of its own
-    keeps_orders: bool = False  # arrays of two memory orders are not merged into one
-    unrolls_lists: bool = False  # no list has a run-time length
-    splits_empty_lists: bool = False  # `np.array` of a list that may be empty is a choice, and needs no replay
-    fixes_capacities: bool = False  # a call starts again if one proves too small
-    prefers_regions: bool = False  # a loop is unrolled only if it has to be
-    tracked_iterators: frozenset[Location | None] = frozenset()  # where those that are used again are made
 
 
 class Operations(ABC):
@@ -384,92 +365,6 @@ class Mixed(Choice):
     shared: Any
 
 
-@dataclass(frozen=True)
-class ListedViews:
-    """Says that the items of a list are views of one family. The list holds their bounds, and not their contents."""
-
-    family: ViewFamily
-    bounds: tuple[Size | None, ...]  # None for those that differ between items
-    model: Array = field(compare=False)
-
-
-@dataclass(eq=False)
-class DynamicItems(Opaque):
-    """The items of a list of run-time length, kept as the first rows of an array. It is its list's only element."""
-
-    array: Array
-    kinds: tuple[Kind, ...]  # the types of number that its items have; none if they are arrays
-    tags: Array | None  # which of those each item has, if there are several
-    nested: bool  # the items were lists or tuples, which only NumPy may now look at
-    state: dict[str, Any]  # holds the count, for regions to carry
-    fields: tuple[Kind, ...] = ()  # if each item is a tuple of numbers, their types; then it can be read again
-    views: ListedViews | None = None
-    has_rows: bool = False  # it is a list of lists from outside, whose items can be read
-    is_row: bool = False  # of such a list. It stands for an object that cannot be found again, or changed
-
-    @staticmethod
-    def of(array: Array, has_rows: bool, is_row: bool = False) -> DynamicItems:
-        """As `array.tolist()`."""
-        kinds = (Kind(True, array.element),) * (array.rank == 1)
-        return DynamicItems(array, kinds, None, not kinds, {"count": array.shape[0]}, (), None, has_rows, is_row)
-
-    def describe(self) -> str:
-        return "a list of run-time length"
-
-    def __bool__(self) -> bool:  # type: ignore[override]
-        """For `if listed := dynamic_items(value)`. The program never holds one of these itself."""
-        return True
-
-    def references(self) -> Iterable[Any]:
-        return self.array, self.tags, self.state
-
-    def structure(self) -> Hashable:
-        return DynamicItems, self.kinds, self.nested, self.fields, self.views, self.has_rows, self.is_row
-
-    def members(self) -> list[Any]:
-        return [self.array, self.tags, self.state["count"]]
-
-    def with_members(self, structure: Any, members: Sequence[Any]) -> Opaque:
-        array, tags, count = members
-        return replace(self, array=array, tags=tags, state={"count": count})
-
-
-def dynamic_items(value: Any) -> DynamicItems | None:
-    return value[0] if type(value) is list and len(value) == 1 and type(value[0]) is DynamicItems else None
-
-
-def is_row(value: Any) -> bool:
-    return bool((listed := dynamic_items(value)) and listed.is_row)
-
-
-_ATOMS = (NoneType, bool, int, float, complex, str, bytes, EllipsisType, NotImplementedType, range)
-_FIXED = (np.generic, np.dtype, np.ufunc, np.finfo, np.iinfo, type, Enum, ModuleType, BuiltinFunctionType)
-
-
-def is_constant(value: Any) -> bool:
-    """Whether it is its own real self, and can never change."""
-    if type(value) in (tuple, frozenset):
-        return all(map(is_constant, value))
-    if type(value) is slice:
-        return is_constant((value.start, value.stop, value.step))
-    return (cls := type(value)) in _ATOMS or (issubclass(cls, _FIXED) and not issubclass(cls, np.void))
-
-
-def same_constant(a: Any, b: Any) -> bool:
-    """Stricter than `==`, which confuses 1 with 1.0 and 0.0 with -0.0."""
-    if a is b or type(a) is not type(b):
-        return a is b
-    if type(a) in (tuple, list):
-        return len(a) == len(b) and all(map(same_constant, a, b))
-    if isinstance(a, np.generic):
-        return bool(a.dtype == b.dtype and a.tobytes() == b.tobytes())
-    return repr(a) == repr(b) if type(a) in (float, complex, slice, range) else bool(a == b)
-
-
-def same_items(items: Sequence[Any], known: Sequence[Any]) -> bool:
-    return len(items) == len(known) and (all(map(operator.is_, items, known)) or same_constant(list(items), known))
-
-
 def is_namedtuple(cls: type) -> bool:
     return issubclass(cls, tuple) and all(class_attribute(cls, name) is not UNBOUND for name in ("_fields", "_make"))
 
@@ -515,17 +410,6 @@ class Span:
 def as_index(value: Any) -> Any:
     """Where only an integer's value matters, and not whether it is Python's or NumPy's."""
     return value.shared if isinstance(value, Mixed) and all(k.dtype.kind in "iu" for k in value.kinds) else value
-
-
-def as_constant(value: Any, fix_floats: bool = True) -> Any:
-    """The real object, for Python to hash or to print. A guard fixes what could vary."""
-    if is_constant(value):
-        return value
-    if isinstance(value, (Number, Scalar)) and (fix_floats or value.element.kind in "biu"):
-        return value.concrete()
-    if isinstance(value, (tuple, list)) and not dynamic_items(value):
-        return rebuilt(value, [as_constant(item, fix_floats) for item in value])
-    raise UnsupportedError("Python needs a value here that is known only at run time")
 
 
 def class_attribute(cls: type, name: str) -> Any:

@@ -13,18 +13,11 @@ import numpy as np
 from fuseir.errors import UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import Array, Number, StandIn
+from fuseir.frontend.model.constants import as_constant, is_constant
+from fuseir.frontend.model.dynamic_items import dynamic_items
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import in_python
-from fuseir.frontend.model.values import (
-    Instance,
-    Mixed,
-    Opaque,
-    Partial,
-    Range,
-    as_constant,
-    dynamic_items,
-    is_constant,
-)
+from fuseir.frontend.model.values import Instance, Mixed, Opaque, Partial, Range
 from fuseir.frontend.python import (
     containers,
     folds,

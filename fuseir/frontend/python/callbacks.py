@@ -14,18 +14,11 @@ import numpy as np
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Number, StandIn
+from fuseir.frontend.model.dynamic_items import dynamic_items
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.guards import Known, Test
 from fuseir.frontend.model.real import real_instance
-from fuseir.frontend.model.values import (
-    Closure,
-    Instance,
-    Mixed,
-    Opaque,
-    Partial,
-    dynamic_items,
-    rebuilt,
-)
+from fuseir.frontend.model.values import Closure, Instance, Mixed, Opaque, Partial, rebuilt
 from fuseir.ir.core import Value
 from fuseir.ir.types import TensorType
 from fuseir.ops.callbacks import callback

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from fuseir.errors import UnsupportedError
+from fuseir.frontend.model.constants import as_constant
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import in_python
 from fuseir.frontend.model.namespaces import Entry, ancestors, find
 from fuseir.frontend.model.outside import is_open
-from fuseir.frontend.model.values import UNBOUND, Instance, as_constant, is_namedtuple, rebuilt
+from fuseir.frontend.model.values import UNBOUND, Instance, is_namedtuple, rebuilt
 from fuseir.frontend.python import objects
 
 _PURE_CLASSES = (np.dtype, np.finfo, np.iinfo, str, frozenset)

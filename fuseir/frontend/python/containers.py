@@ -12,17 +12,11 @@ import numpy as np
 from fuseir.errors import UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import Array, DynamicValueError, Helper, Number, Scalar, StandIn
+from fuseir.frontend.model.constants import as_constant, is_constant
+from fuseir.frontend.model.dynamic_items import dynamic_items
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
-from fuseir.frontend.model.values import (
-    Choice,
-    Mixed,
-    Opaque,
-    as_constant,
-    as_index,
-    dynamic_items,
-    is_constant,
-)
+from fuseir.frontend.model.values import Choice, Mixed, Opaque, as_index
 from fuseir.frontend.python import iteration, library_calls, objects
 from fuseir.frontend.regions import branches, dynamic_lists
 from fuseir.ir.types import DType

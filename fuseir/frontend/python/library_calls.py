@@ -11,21 +11,11 @@ import numpy as np
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Helper, Number, Scalar, StandIn
+from fuseir.frontend.model.dynamic_items import dynamic_items
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import in_python
 from fuseir.frontend.model.namespaces import is_object
-from fuseir.frontend.model.values import (
-    Choice,
-    Instance,
-    Mixed,
-    Opaque,
-    Range,
-    Stream,
-    as_index,
-    dynamic_items,
-    parts,
-    rebuilt,
-)
+from fuseir.frontend.model.values import Choice, Instance, Mixed, Opaque, Range, Stream, as_index, parts, rebuilt
 from fuseir.frontend.regions import branches, dynamic_lists
 
 NUMBER_TYPES = {bool, int, float, complex}

@@ -29,6 +29,7 @@ import numpy as np
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Helper, Method, StandIn
 from fuseir.frontend.model import namespaces
+from fuseir.frontend.model.constants import as_constant, is_constant
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.namespaces import Entry, find, is_data_descriptor, is_object, value_of
@@ -43,8 +44,6 @@ from fuseir.frontend.model.values import (
     Operations,
     Partial,
     WasStored,
-    as_constant,
-    is_constant,
     kind_of,
     may_be_unbound,
 )

@@ -12,24 +12,13 @@ import numpy as np
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Number, Scalar, StandIn
+from fuseir.frontend.model.constants import as_constant, is_constant
+from fuseir.frontend.model.dynamic_items import dynamic_items, is_row
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.identity import in_order
 from fuseir.frontend.model.namespaces import Entry, ancestors, find, is_object
-from fuseir.frontend.model.values import (
-    UNBOUND,
-    Choice,
-    Instance,
-    Mixed,
-    Opaque,
-    Range,
-    as_constant,
-    dynamic_items,
-    is_constant,
-    is_row,
-    kind_of,
-    parts,
-)
+from fuseir.frontend.model.values import UNBOUND, Choice, Instance, Mixed, Opaque, Range, kind_of, parts
 from fuseir.frontend.python import iteration, library_calls, objects
 from fuseir.frontend.python.library_calls import NUMBER_TYPES, PLAIN_TYPES
 from fuseir.frontend.regions import branches

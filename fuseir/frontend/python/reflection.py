@@ -12,12 +12,13 @@ from typing import Any
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import StandIn
+from fuseir.frontend.model.constants import as_constant
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import in_python
 from fuseir.frontend.model.guards import Computed, Test
 from fuseir.frontend.model.namespaces import ancestors, find
 from fuseir.frontend.model.outside import is_open
-from fuseir.frontend.model.values import UNBOUND, Builtin, Choice, Closure, Instance, Opaque, Partial, as_constant
+from fuseir.frontend.model.values import UNBOUND, Builtin, Choice, Closure, Instance, Opaque, Partial
 from fuseir.frontend.python import construction, objects
 from fuseir.frontend.regions import branches
 

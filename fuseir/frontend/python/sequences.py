@@ -13,9 +13,10 @@ from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, DynamicValueError, Helper
 from fuseir.frontend.library.limits import POSITIVE_STEP
 from fuseir.frontend.model.budget import Unrolling
+from fuseir.frontend.model.dynamic_items import dynamic_items
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import IrregularError, in_python
-from fuseir.frontend.model.values import Opaque, Range, Span, as_index, dynamic_items, parts
+from fuseir.frontend.model.values import Opaque, Range, Span, as_index, parts
 from fuseir.frontend.regions import dynamic_lists
 from fuseir.frontend.regions.packing import is_same
 from fuseir.ir.sizes import ZERO, Size, ceil_div, size

@@ -8,9 +8,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, S
 from typing import Any, NamedTuple
 
 from fuseir.frontend.arrays import Array, Buffer
+from fuseir.frontend.model.dynamic_items import dynamic_items
 from fuseir.frontend.model.identity import Caveat, Entry, Identities, in_order
 from fuseir.frontend.model.state import Snapshot
-from fuseir.frontend.model.values import Choice, Instance, Mixed, dynamic_items, parts
+from fuseir.frontend.model.values import Choice, Instance, Mixed, parts
 from fuseir.frontend.regions.merging import Merger
 from fuseir.frontend.regions.packing import Held, Slot
 from fuseir.ir.core import Value

@@ -9,23 +9,12 @@ from typing import Any
 
 from fuseir.errors import RUN_TIME_ERRORS, FuseIRError
 from fuseir.frontend.arrays import Array, Buffer, Helper, Number, StandIn
+from fuseir.frontend.model.dynamic_items import dynamic_items
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import IrregularError, ProgramError, in_python, is_certain
 from fuseir.frontend.model.identity import Writes
 from fuseir.frontend.model.state import Place, Snapshot
-from fuseir.frontend.model.values import (
-    DEAD,
-    DONE,
-    RESULT,
-    SKIP,
-    STOP,
-    Choice,
-    Frame,
-    Missing,
-    Mixed,
-    Opaque,
-    dynamic_items,
-)
+from fuseir.frontend.model.values import DEAD, DONE, RESULT, SKIP, STOP, Choice, Frame, Missing, Mixed, Opaque
 from fuseir.frontend.regions import aliasing
 from fuseir.frontend.regions.merging import Merger
 from fuseir.frontend.regions.packing import Encoding, Packed, Same, Unpacking

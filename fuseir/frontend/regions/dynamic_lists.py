@@ -11,19 +11,12 @@ import numpy as np
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Buffer, DynamicValueError
 from fuseir.frontend.library.table import axis_of
+from fuseir.frontend.model.constants import as_constant
+from fuseir.frontend.model.dynamic_items import DynamicItems, ListedViews, dynamic_items, is_row
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import IrregularError, ProgramError
 from fuseir.frontend.model.state import Demand, Growth, ItemType
-from fuseir.frontend.model.values import (
-    DynamicItems,
-    Kind,
-    ListedViews,
-    Mixed,
-    as_constant,
-    dynamic_items,
-    is_row,
-    kind_of,
-)
+from fuseir.frontend.model.values import Kind, Mixed, kind_of
 from fuseir.frontend.regions import branches, packing
 from fuseir.ir.core import Value
 from fuseir.ir.sizes import ZERO, Size, product, size

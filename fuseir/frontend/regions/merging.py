@@ -8,10 +8,11 @@ from typing import Any
 
 from fuseir.frontend.arrays import Array
 from fuseir.frontend.model.budget import MERGE
+from fuseir.frontend.model.constants import is_constant
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import IrregularError
 from fuseir.frontend.model.state import Snapshot
-from fuseir.frontend.model.values import DEAD, UNBOUND, Choice, Missing, Mixed, is_constant, kind_of
+from fuseir.frontend.model.values import DEAD, UNBOUND, Choice, Missing, Mixed, kind_of
 from fuseir.frontend.regions import packing
 from fuseir.frontend.regions.packing import Encoding, Same, SameView, is_same, structure_of
 from fuseir.ir.builder import Scope

@@ -12,21 +12,9 @@ import numpy as np
 from fuseir.frontend.arrays import Array, Number, Scalar, Trace
 from fuseir.frontend.arrays.array import ViewFamily
 from fuseir.frontend.model.capacities import Capacities
+from fuseir.frontend.model.constants import is_constant, same_constant
 from fuseir.frontend.model.failures import IrregularError
-from fuseir.frontend.model.values import (
-    DEAD,
-    Choice,
-    Instance,
-    Kind,
-    Missing,
-    Mixed,
-    Opaque,
-    is_constant,
-    kind_of,
-    parts,
-    rebuilt,
-    same_constant,
-)
+from fuseir.frontend.model.values import DEAD, Choice, Instance, Kind, Missing, Mixed, Opaque, kind_of, parts, rebuilt
 from fuseir.ir.core import Value
 from fuseir.ir.sizes import ZERO, Size
 from fuseir.ir.types import DType, TensorType

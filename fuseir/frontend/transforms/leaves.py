@@ -10,8 +10,9 @@ import numpy as np
 
 from fuseir.errors import DTypeError, UnsupportedError
 from fuseir.frontend.arrays import StandIn, Trace
+from fuseir.frontend.model.dynamic_items import DynamicItems
 from fuseir.frontend.model.evaluation import Evaluation
-from fuseir.frontend.model.values import DynamicItems, Mixed, Opaque
+from fuseir.frontend.model.values import Mixed, Opaque
 from fuseir.frontend.regions import packing
 from fuseir.frontend.transforms.trees import leaves, map_leaves, matched_leaves, opened, with_leaves
 from fuseir.ir.core import Value

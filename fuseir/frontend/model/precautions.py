@@ -1,0 +1,27 @@
+"""What a trace can do differently, where the usual way fails or would not serve its caller."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from fuseir.errors import Location
+
+
+@dataclass(frozen=True)
+class Precautions:
+    """Ways of tracing that give worse code or more variants, for when the usual ones fail."""
+
+    assumes_trips: bool = False  # a guard says whether a loop runs at all, so that fewer arrays may alias
+    keeps_views: bool = False  # a region hands back a view of an input as a view, and not as a copy
+    keeps_all_views: bool = False  # and so a view of any array from before it
+    copies_views: bool = False  # regions and lists hold copies of the other views, even of one array
+    itemises_lists: bool = False  # each number in a short or nested list from outside is an input of its own
+    keeps_orders: bool = False  # arrays of two memory orders are not merged into one
+    unrolls_lists: bool = False  # no list has a run-time length
+    splits_empty_lists: bool = False  # `np.array` of a list that may be empty is a choice, and needs no replay
+    fixes_capacities: bool = False  # a call starts again if one proves too small
+    prefers_regions: bool = False  # a loop is unrolled only if it has to be
+    tracked_iterators: frozenset[Location | None] = frozenset()  # where those that are used again are made
+
+
+NO_PRECAUTIONS = Precautions()
