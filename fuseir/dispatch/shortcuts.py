@@ -19,12 +19,13 @@ def past_guards(
     signature: entry.Signature, capture: Capture, call: Function, can_replay: bool, long_way: FunctionType
 ) -> Function | None:
     """`long_way` is the variant's Python entry. It takes every call that the shortcut is unsure of."""
-    if len(signature.names) != signature.code.co_argcount:
+    if len(signature.names) != signature.code.co_argcount + signature.code.co_kwonlyargcount:
         return None
-    recovery, retakes = capture.recovery, None
+    recovery, retakes, is_lone = capture.recovery, None, False
     pick: Function | None
     if _needs_no_python(signature, capture, call):
         pick = operator.itemgetter(*positions) if (positions := _plain_results(capture)) else None
+        is_lone = len(positions) == len(capture.traced.convention.results) == 1
         # Nothing has been written when such a limit is met, so the long way can meet it again, and replay the call.
         retakes = recovery.is_soft_limit if recovery.has_limits else None
     elif len(capture.guards) <= _MOST_GUARDS:
@@ -32,7 +33,7 @@ def past_guards(
     else:
         return None
     watches = [watch for step in capture.guards for watch in step.basis or ()]
-    return shortcut(call, pick, long_way, watches, entry.ERROR_STATE, entry.QUIET, retakes, signature.function)
+    return shortcut(call, pick, long_way, watches, entry.ERROR_STATE, entry.QUIET, retakes, signature.function, is_lone)
 
 
 def _needs_no_python(signature: entry.Signature, capture: Capture, call: Function) -> bool:

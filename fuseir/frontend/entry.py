@@ -262,7 +262,8 @@ def entry_after_watches(
     in_python = f"{writer.name(signature.function)}({signature.forwarding})"
     lines = [*guards, *writer.call(capture, call, can_replay, in_python, "return ({},)")]
     otherwise = f"return ({writer.name(full_entry.__globals__)}[{_OTHERWISE!r}]({signature.forwarding}),)"
-    return _define(signature.forwarding, ["while True:", *(f" {line}" for line in lines), otherwise], writer.namespace)
+    body = ["while True:", *(f" {line}" for line in lines), otherwise]
+    return _define(", ".join(signature.names), body, writer.namespace)
 
 
 def try_guards(guards: Guards, arguments: dict[str, Any], sources: Sequence[Source]) -> str | list[Any]:

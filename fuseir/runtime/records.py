@@ -53,7 +53,19 @@ PASSING = Record(
 )
 
 # The items of the tuple behind a shortcut.
-SHORTCUT = Record("call", "pick", "otherwise", "watches", "variable", "approved", "retakes", "function", "parameters")
+SHORTCUT = Record(
+    "call",
+    "pick",
+    "lone",  # the `self` of `call`, if that is a native entry and its one result is wanted. Else None
+    "otherwise",
+    "watches",
+    "variable",
+    "approved",
+    "retakes",
+    "function",
+    "parameters",  # their names, or None for one that takes no keyword
+    "positional",  # those of them that take a position
+)
 
 # The items of the tuples in `routines.py`.
 LIBRARY = Record("routines", "kinds", "quiet", "clear_frames")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 from fuseir.runtime import entry
@@ -22,14 +22,20 @@ def shortcut(
     approved: list[object],
     retakes: Callable[[BaseException], bool] | None,
     function: FunctionType,
+    is_lone: bool,
 ) -> Function:
-    """A function that gives `pick(call(*args))`, or None if there is no `pick`.
+    """A function that gives `pick(call(*args))`, or None if there is no `pick`. `is_lone` says that it picks the
+    only result.
 
-    It hands the call to `otherwise` if there are keywords, `variable` does not hold `approved[0]`, a watch
-    finds another object, or `call` gives NotImplemented or raises an error for which `retakes` is true.
-    `native/shortcut.ll` says what a watch is. Arguments that are left out are the defaults of `function`.
+    It hands the call to `otherwise` if `variable` does not hold `approved[0]`, a watch finds another object, or
+    `call` gives NotImplemented or raises an error for which `retakes` is true. `native/shortcut.ll` says what a watch
+    is. `args` has a value for each parameter of `function`, from the call's positions and keywords or a default.
     """
     given: dict[str, Any] = {"call": call, "pick": pick, "otherwise": otherwise, "watches": tuple(watches)}
     given |= {"variable": variable, "approved": approved, "retakes": retakes}
-    given["function"], given["parameters"] = function, function.__code__.co_varnames[: function.__code__.co_argcount]
+    code = function.__code__
+    named = code.co_varnames[code.co_posonlyargcount : code.co_argcount + code.co_kwonlyargcount]
+    parameters = (None,) * code.co_posonlyargcount + named
+    given |= {"function": function, "parameters": parameters, "positional": parameters[: code.co_argcount]}
+    given["lone"] = call.__self__ if is_lone and isinstance(call, BuiltinFunctionType) else None
     return entry.builtin("fuseir_shortcut_method", tuple(given[field] for field in SHORTCUT.fields)) or otherwise

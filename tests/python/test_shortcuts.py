@@ -1,6 +1,7 @@
 """A simple variant runs no Python in a call. It must notice every change that its Python guards would."""
 
 import gc
+import itertools
 import sys
 import weakref
 
@@ -22,11 +23,11 @@ def activate(x):
     return ACTIVATION(helper(x)) * len(x)
 
 
-def python_frames(function, *args):
+def python_frames(function, /, *args, **kwargs):
     entered = []
     sys.setprofile(lambda frame, event, _: entered.append(frame.f_code.co_name) if event == "call" else None)
     try:
-        function(*args)
+        function(*args, **kwargs)
     finally:
         sys.setprofile(None)
     return entered
@@ -81,13 +82,48 @@ def test_numpy_runs_under_errstate():
     assert np.isinf(compiled(X * 0)).all()
 
 
-def test_keywords_and_other_types_take_the_long_way():
+def test_other_types_take_the_long_way():
     compiled = warmed(lambda x, y=2.0: x - y, X, 1.0)
     assert compiled(X).tolist() == [-1, 2, 7]
-    assert compiled(y=3.0, x=X).tolist() == compiled(X, y=3.0).tolist() == [-2, 1, 6]
     assert compiled(X.astype(np.float32), 1.0).dtype == np.float32
     with pytest.raises(TypeError):
         compiled(X, 1.0, 2.0)
+
+
+def every_kind(x, a=1.0, /, b=2.0, c=3.0, *, d=4.0, e):
+    return x + a + 10 * b + 100 * c + 1000 * d + 10000 * e
+
+
+def with_a_guard(x, a=1.0, /, b=2.0, c=3.0, *, d=4.0, e):
+    return [every_kind(x, a, b, c, d=d, e=e) * WEIGHTS]
+
+
+@pytest.mark.parametrize("function", [every_kind, with_a_guard])
+def test_arguments_are_bound_as_in_python(function, monkeypatch):
+    compiled, value = fuseir.jit(function, strict=True), float("9.5")
+    compiled(X, e=0.0)
+    references = sys.getrefcount(value)
+    for count, size in itertools.product(range(6), range(4)):
+        for names in itertools.permutations(("x", "a", "b", "c", "d", "e", "z"), size):
+            args, kwargs = (X, value, 6.0, 7.0, 8.0)[:count], dict(zip(names, (value, 0.5, 0.25), strict=False))
+            try:
+                expected = function(*args, **kwargs)
+            except TypeError:
+                with pytest.raises(TypeError):
+                    compiled(*args, **kwargs)
+            else:
+                assert np.array_equal(compiled(*args, **kwargs), expected)
+                assert function is with_a_guard or python_frames(compiled, *args, **kwargs) == []
+    del args, kwargs
+    gc.collect()
+    assert sys.getrefcount(value) == references
+    monkeypatch.setitem(function.__kwdefaults__, "d", 7.0)
+    assert np.array_equal(compiled(X, e=1.0), function(X, e=1.0))
+
+
+def test_a_keyword_that_is_not_interned():
+    compiled = warmed(lambda x, shift=2.0: x - shift, X)
+    assert compiled(X, **{"".join(["shi", "ft"]): 1.0}).tolist() == [0, 3, 8]
 
 
 def test_omitted_defaults_are_the_present_ones():

@@ -27,9 +27,15 @@ define internal ptr @item(ptr %tuple, i64 %index) alwaysinline {
   ret ptr %found
 }
 
+define internal ptr @enter(ptr %self, ptr %arguments, i64 %count) {
+  %results = call ptr @enter_for(ptr %self, ptr %arguments, i64 %count, i1 false)
+  ret ptr %results
+}
+
+; With `is_lone`, the program has one result, which comes without a tuple.
 ; A call's working memory is the frame, then two words for each argument and result that may be a
 ; scalar, then a span for each argument.
-define internal ptr @enter(ptr %self, ptr %arguments, i64 %count) {
+define internal ptr @enter_for(ptr %self, ptr %arguments, i64 %count, i1 %is_lone) {
 entry:
   %stack = alloca [512 x i64], align 16
   %table = call ptr @item(ptr %self, i64 0)
@@ -63,7 +69,8 @@ call:
   %scalars = call ptr @at(ptr %frame, i64 %slots)
   %spans = call ptr @at(ptr %frame, i64 %before_spans)
   %program = call ptr @item(ptr %self, i64 1)
-  %outcome = call ptr @call_program(ptr %program, ptr %signature, ptr %arguments, ptr %frame, ptr %scalars, ptr %spans)
+  %outcome = call ptr @call_program(
+    ptr %program, ptr %signature, ptr %arguments, ptr %frame, ptr %scalars, ptr %spans, i1 %is_lone)
   br i1 %fits, label %done, label %free
 free:
   call void @free(ptr %frame)
@@ -73,7 +80,7 @@ done:
 }
 
 define internal ptr @call_program(
-    ptr %program, ptr %signature, ptr %arguments, ptr %frame, ptr %scalars, ptr %spans) alwaysinline {
+    ptr %program, ptr %signature, ptr %arguments, ptr %frame, ptr %scalars, ptr %spans, i1 %is_lone) alwaysinline {
 entry:
   %params = call i64 @word(ptr %signature, i64 $signature.params)
   %results = call i64 @word(ptr %signature, i64 $signature.results)
@@ -111,6 +118,11 @@ run:
                                      i32 $REFUSED, label %refuse]
 wrap:
   %result_passings = getelementptr [$passing.words x i64], ptr %passings, i64 %params
+  br i1 %is_lone, label %one, label %all
+one:
+  %result = call ptr @wrap_result(ptr %result_passings, ptr %frame)
+  ret ptr %result
+all:
   %tuple = call ptr @wrap_results(ptr %result_passings, i64 %results, ptr %frame)
   ret ptr %tuple
 refuse:
@@ -144,18 +156,9 @@ find:
   %holder = call i64 @word(ptr %passing, i64 $passing.holder)
   %is_array = icmp eq i64 %holder, $ARRAY
   %has_failed = icmp eq ptr %tuple, null
-  br i1 %has_failed, label %skip, label %choose
-choose:
-  br i1 %is_array, label %array, label %scalar
-array:
-  %extents = call ptr @at(ptr %slots, i64 1)
-  %as_array = call ptr @wrap_array(ptr %passing, ptr %data, ptr %extents)
-  br label %wrapped
-scalar:
-  %as_scalar = call ptr @wrap_scalar(ptr %passing, ptr %data)
-  br label %wrapped
-wrapped:
-  %object = phi ptr [%as_array, %array], [%as_scalar, %scalar]
+  br i1 %has_failed, label %skip, label %wrap
+wrap:
+  %object = call ptr @wrap_result(ptr %passing, ptr %frame)
   %failed = icmp eq ptr %object, null
   br i1 %failed, label %give_up, label %keep
 keep:
@@ -171,6 +174,22 @@ discard:
   br label %test
 done:
   ret ptr %tuple
+}
+
+define internal ptr @wrap_result(ptr %passing, ptr %frame) {
+  %slot = call i64 @word(ptr %passing, i64 $passing.slot)
+  %slots = call ptr @at(ptr %frame, i64 %slot)
+  %data = load ptr, ptr %slots
+  %holder = call i64 @word(ptr %passing, i64 $passing.holder)
+  %is_array = icmp eq i64 %holder, $ARRAY
+  br i1 %is_array, label %array, label %scalar
+array:
+  %extents = call ptr @at(ptr %slots, i64 1)
+  %as_array = call ptr @wrap_array(ptr %passing, ptr %data, ptr %extents)
+  ret ptr %as_array
+scalar:
+  %as_scalar = call ptr @wrap_scalar(ptr %passing, ptr %data)
+  ret ptr %as_scalar
 }
 
 ; The array takes over the data; if it cannot be made, the data is freed.

@@ -6,7 +6,6 @@ declare ptr @PyDict_GetItemWithError(ptr, ptr)
 declare ptr @PyFunction_GetCode(ptr)
 declare ptr @PyList_GetItem(ptr, i64)
 declare i32 @PyContextVar_Get(ptr, ptr, ptr)
-declare ptr @PyFunction_GetDefaults(ptr)
 declare void @PyErr_Clear()
 declare void @PyErr_NormalizeException(ptr, ptr, ptr)
 
@@ -24,9 +23,6 @@ entry:
   %room = alloca ptr
   %watches = call ptr @item(ptr %self, i64 $shortcut.watches)
   %watch_count = call i64 @word(ptr %watches, i64 $tuple.length)
-  %is_positional = icmp eq ptr %keywords, null
-  br i1 %is_positional, label %context, label %long_way
-context:
   %variable = call ptr @item(ptr %self, i64 $shortcut.variable)
   store ptr null, ptr %room
   call i32 @PyContextVar_Get(ptr %variable, ptr null, ptr %room)
@@ -37,7 +33,7 @@ context:
   %is_approved = icmp eq ptr %state, %wanted
   br i1 %is_approved, label %test, label %long_way
 test:
-  %index = phi i64 [0, %context], [%next, %look]
+  %index = phi i64 [0, %entry], [%next, %look]
   %more = icmp slt i64 %index, %watch_count
   br i1 %more, label %look, label %run
 look:
@@ -46,8 +42,7 @@ look:
   %next = add i64 %index, 1
   br i1 %holds, label %test, label %long_way
 run:
-  %call = call ptr @item(ptr %self, i64 $shortcut.call)
-  %results = call ptr @call_with_defaults(ptr %self, ptr %call, ptr %arguments, i64 %count)
+  %results = call ptr @bind_and_call(ptr %self, ptr %arguments, i64 %count, ptr %keywords)
   %raised = icmp eq ptr %results, null
   br i1 %raised, label %failed, label %ran
 failed:
@@ -57,10 +52,16 @@ raise:
   ret ptr null
 ran:
   %is_refused = icmp eq ptr %results, @_Py_NotImplementedStruct
-  br i1 %is_refused, label %refused, label %choose
+  br i1 %is_refused, label %refused, label %taken
 refused:
   call void @Py_DecRef(ptr %results)
   br label %long_way
+taken:
+  %lone = call ptr @item(ptr %self, i64 $shortcut.lone)
+  %is_tuple = icmp eq ptr %lone, @_Py_NoneStruct
+  br i1 %is_tuple, label %choose, label %as_it_is
+as_it_is:
+  ret ptr %results
 choose:
   %pick = call ptr @item(ptr %self, i64 $shortcut.pick)
   %gives_none = icmp eq ptr %pick, @_Py_NoneStruct
@@ -83,59 +84,18 @@ long_way:
   ret ptr %outcome
 }
 
-; It gives NotImplemented unless there is a value for each parameter.
-define internal ptr @call_with_defaults(ptr %self, ptr %call, ptr %arguments, i64 %count) {
-entry:
-  %padded = alloca ptr, i64 32
-  %parameters = call ptr @item(ptr %self, i64 $shortcut.parameters)
-  %wanted = call i64 @word(ptr %parameters, i64 $tuple.length)
-  %is_complete = icmp eq i64 %count, %wanted
-  br i1 %is_complete, label %as_given, label %incomplete
-incomplete:
-  %is_short = icmp slt i64 %count, %wanted
-  %fits = icmp sle i64 %wanted, 32
-  %may_pad = and i1 %is_short, %fits
-  br i1 %may_pad, label %short, label %refuse
-short:
-  %function = call ptr @item(ptr %self, i64 $shortcut.function)
-  %defaults = call ptr @PyFunction_GetDefaults(ptr %function)
-  %has_none = icmp eq ptr %defaults, null
-  br i1 %has_none, label %refuse, label %measure
-measure:
-  %default_count = call i64 @word(ptr %defaults, i64 $tuple.length)
-  %required = sub i64 %wanted, %default_count
-  %is_enough = icmp sge i64 %count, %required
-  br i1 %is_enough, label %fill, label %refuse
-fill:
-  %at = phi i64 [0, %measure], [%next, %put]
-  %is_given = icmp slt i64 %at, %count
-  br i1 %is_given, label %given, label %omitted
-given:
-  %source = getelementptr ptr, ptr %arguments, i64 %at
-  %argument = load ptr, ptr %source
-  br label %put
-omitted:
-  %among_defaults = sub i64 %at, %required
-  %default = call ptr @item(ptr %defaults, i64 %among_defaults)
-  br label %put
-put:
-  %value = phi ptr [%argument, %given], [%default, %omitted]
-  %slot = getelementptr ptr, ptr %padded, i64 %at
-  store ptr %value, ptr %slot
-  %next = add i64 %at, 1
-  %more = icmp slt i64 %next, %wanted
-  br i1 %more, label %fill, label %filled
-filled:
-  call void @Py_IncRef(ptr %defaults) ; another thread may replace them during the call
-  %results = call ptr @PyObject_Vectorcall(ptr %call, ptr %padded, i64 %wanted, ptr null)
-  call void @Py_DecRef(ptr %defaults)
+; A tuple for a lone result would be a fifth of the time of a small call.
+define internal ptr @call_bound(ptr %self, ptr %arguments, i64 %count) alwaysinline {
+  %lone = call ptr @item(ptr %self, i64 $shortcut.lone)
+  %is_tuple = icmp eq ptr %lone, @_Py_NoneStruct
+  br i1 %is_tuple, label %through_python, label %directly
+directly:
+  %result = call ptr @enter_for(ptr %lone, ptr %arguments, i64 %count, i1 true)
+  ret ptr %result
+through_python:
+  %call = call ptr @item(ptr %self, i64 $shortcut.call)
+  %results = call ptr @PyObject_Vectorcall(ptr %call, ptr %arguments, i64 %count, ptr null)
   ret ptr %results
-refuse:
-  call void @Py_IncRef(ptr @_Py_NotImplementedStruct)
-  ret ptr @_Py_NotImplementedStruct
-as_given:
-  %outcome = call ptr @PyObject_Vectorcall(ptr %call, ptr %arguments, i64 %count, ptr null)
-  ret ptr %outcome
 }
 
 ; An error is still set afterwards: the same one, unless `retakes` has raised another.
