@@ -19,25 +19,25 @@ class Conditions:
     """What a variant was compiled for. It holds no array."""
 
     guards: Guards
-    inputs: list[tuple[Source, dict[str, str]]]
+    inputs: list[tuple[Source, dict[str, object]]]
 
     @staticmethod
     def of(capture: Capture) -> Conditions:
         return Conditions(capture.guards, list(zip(capture.origins, map(_aspects, capture.inputs), strict=True)))
 
 
-def _aspects(value: Any) -> dict[str, str]:
+def _aspects(value: Any) -> dict[str, object]:
     """In the order in which a difference is likely to be the cause."""
-    found = {"type": type(value).__name__}
+    found: dict[str, object] = {"type": type(value).__name__}
     if is_dask_array(value):
-        return {"type": "dask.Array", "dtype": str(value.dtype), "rank": str(value.ndim), "shape": str(value.shape)}
+        return {"type": "dask.Array", "dtype": value.dtype, "rank": value.ndim, "shape": value.shape}
     if type(value) is not np.ndarray:
         return found | {"value": repr(value)} if np.isscalar(value) else found
-    found |= {"dtype": str(value.dtype), "rank": str(value.ndim)}
+    found |= {"dtype": value.dtype, "rank": value.ndim}
     if value.dtype.kind in "biufc" and value.dtype.char not in "gG":
         passing = Passing.of(value)
         found["layout"] = f"{passing.packing.value} with axes in the order {passing.order}"
-    return found | {"shape": str(value.shape)}
+    return found | {"shape": value.shape}
 
 
 def why_not(conditions: Conditions, arguments: dict[str, Any]) -> str:

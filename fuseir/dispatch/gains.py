@@ -48,19 +48,20 @@ def pays(capture: Capture, crossings: int) -> bool:
     """`crossings` counts the calls that residual Python would make only to reach it. A whole function has none."""
     largest = max((each.size for each in capture.inputs if type(each) is np.ndarray), default=1)
     sizes, body = defaultdict(lambda: largest, capture.hints), capture.traced.function.body
+    credit = capture.statements * _STATEMENT + (0 if crossings else _NEGLIGIBLE) - _items_read(capture) * _ITEM
+    if_small, if_large = crossings * _CROSSING + _cost_of_entry(capture), max(0, crossings - 1) * _COLD_CROSSING
     try:
-        saved = _saved_by(body.ops, sizes) + capture.statements * _STATEMENT + (0 if crossings else _NEGLIGIBLE)
+        # Most programs have paid after their first few ops.
+        for saved in itertools.accumulate(_savings(body.ops, sizes), initial=credit):
+            if saved >= max(if_small, if_large):
+                return True
         elements = max((_elements(op, sizes) for op in body.walk()), default=0)
     except ZeroDivisionError:  # in a size that this call does not reach
         return True
     # A loop counts as long, since the next call may give it more trips.
     if elements >= HUGE or any(op.has(Trait.LOOP) for op in body.walk()):
-        fixed = 0
-    elif elements >= LARGE:
-        fixed = max(0, crossings - 1) * _COLD_CROSSING
-    else:
-        fixed = crossings * _CROSSING + _cost_of_entry(capture)
-    return saved >= fixed + _items_read(capture) * _ITEM
+        return saved >= 0
+    return saved >= (if_large if elements >= LARGE else if_small)
 
 
 def _computed_by(op: Op) -> Sequence[Value]:
@@ -74,15 +75,15 @@ def _elements(op: Op, sizes: Mapping[str, int]) -> int:
     return max((value.type.count.evaluate(sizes) for value in values), default=0)
 
 
-def _saved_by(ops: Sequence[Op], sizes: Mapping[str, int]) -> float:
-    """The ops in a row that come from one place in the source are one call of NumPy's."""
+def _savings(ops: Sequence[Op], sizes: Mapping[str, int]) -> Iterator[float]:
+    """For each call of NumPy's: the ops in a row that come from one place in the source."""
     calls = itertools.groupby(ops, key=lambda op: op.location)
-    return sum(max(_saved_by_op(op, sizes) for op in call) for _, call in calls)
+    return (max(_saved_by_op(op, sizes) for op in call) for _, call in calls)
 
 
 def _saved_by_op(op: Op, sizes: Mapping[str, int]) -> float:
     if op.regions:
-        inside = sum(_saved_by(region.ops, sizes) for region in op.regions)
+        inside = sum(saved for region in op.regions for saved in _savings(region.ops, sizes))
         return inside * _trips(op, sizes) if op.has(Trait.LOOP) else inside / len(op.regions)
     if not any(value.shape for value in _computed_by(op)):
         return _VIEW if any(value.type.count != 1 for value in op.results) else _SCALAR_OP

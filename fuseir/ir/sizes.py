@@ -38,7 +38,7 @@ class Compound(str):
 
 
 class Size:
-    __slots__ = ("_hash", "constant", "symbols", "terms")
+    __slots__ = ("_hash", "_text", "constant", "name", "symbols", "terms")
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         self.terms: dict[Monomial, int] = {monomial: c for monomial, c in terms.items() if c}
@@ -49,7 +49,10 @@ class Size:
             )
         self.symbols: frozenset[str] = names
         self.constant: int | None = None if names else self.terms.get((), 0)
+        is_symbol = len(names) == 1 == len(self.terms) and self.terms.get((*names,)) == 1
+        self.name: str | None = next(iter(names)) if is_symbol else None  # of a lone symbol
         self._hash = hash(frozenset(self.terms.items()) if names else self.constant)
+        self._text = ""
 
     def __reduce__(self) -> tuple[type[Size], tuple[dict[Monomial, int]]]:
         return Size, (self.terms,)
@@ -80,12 +83,7 @@ class Size:
     def _plus(self, other: Size, sign: int) -> Size:
         if not other.terms:
             return self
-        if not self.terms and sign > 0:
-            return other
-        terms = dict(self.terms)
-        for monomial, c in other.terms.items():
-            terms[monomial] = terms.get(monomial, 0) + sign * c
-        return Size(terms)
+        return other if not self.terms and sign > 0 else _sum(self, other, sign)
 
     def __mul__(self, other: SizeLike) -> Size:
         other = size(other)
@@ -97,13 +95,7 @@ class Size:
 
     def __floordiv__(self, other: SizeLike) -> Size:
         """Floor division. What it gives for a zero divisor is unspecified, but it never traps."""
-        divisor = size(other)
-        if divisor.constant == 0:
-            return ZERO
-        whole, rest = self._divide(divisor)
-        if not rest.terms or (rest.constant is not None and divisor.constant is not None):
-            return whole
-        return whole + _atom(Compound("div", rest, divisor))
+        return _quotient(self, size(other))
 
     def _divide(self, divisor: Size) -> tuple[Size, Size]:
         """Long division: `self == whole * divisor + rest`."""
@@ -123,15 +115,6 @@ class Size:
 
     def __mod__(self, other: SizeLike) -> Size:
         return self - self // other * other
-
-    @property
-    def name(self) -> str | None:
-        """The symbol's name, if this is a lone symbol."""
-        if len(self.terms) == 1 == len(self.symbols):
-            (name,) = self.symbols
-            if self.terms.get((name,)) == 1:
-                return name
-        return None
 
     @property
     def weight(self) -> int:
@@ -179,6 +162,10 @@ class Size:
         return str(self) if self.name or (self.constant is not None and self.constant >= 0) else f"({self})"
 
     def __str__(self) -> str:
+        self._text = self._text or self._spelled()
+        return self._text
+
+    def _spelled(self) -> str:
         text = ""
         for monomial, c in self.sorted_terms():
             factors = [*([str(abs(c))] if abs(c) != 1 or not monomial else []), *monomial]
@@ -204,6 +191,14 @@ def _constant(value: int) -> Size:
 
 # A compilation asks the same few questions of the same few sizes many times over.
 @lru_cache(maxsize=1024)
+def _sum(x: Size, y: Size, sign: int) -> Size:
+    terms = dict(x.terms)
+    for monomial, c in y.terms.items():
+        terms[monomial] = terms.get(monomial, 0) + sign * c
+    return Size(terms)
+
+
+@lru_cache(maxsize=1024)
 def _times(x: Size, y: Size) -> Size:
     terms: dict[Monomial, int] = {}
     for left, a in x.terms.items():
@@ -211,6 +206,16 @@ def _times(x: Size, y: Size) -> Size:
             monomial = tuple(sorted(left + right))
             terms[monomial] = terms.get(monomial, 0) + a * b
     return Size(terms)
+
+
+@lru_cache(maxsize=1024)
+def _quotient(dividend: Size, divisor: Size) -> Size:
+    if divisor.constant == 0:
+        return ZERO
+    whole, rest = dividend._divide(divisor)
+    if not rest.terms or (rest.constant is not None and divisor.constant is not None):
+        return whole
+    return whole + _atom(Compound("div", rest, divisor))
 
 
 @lru_cache(maxsize=1024)
@@ -283,6 +288,7 @@ def combine(kind: str, left: Size, right: Size) -> Size:
     return left // right if kind == "div" else _extreme(kind, left, right)
 
 
+@lru_cache(maxsize=1024)
 def _extreme(kind: str, a: Size, b: Size) -> Size:
     gap = (a - b).constant
     if gap is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
@@ -75,7 +76,8 @@ class TensorType:
     def substitute(self, values: Mapping[str, SizeLike]) -> TensorType:
         if not values or not self.shape:
             return self
-        return TensorType(self.dtype, tuple([extent.substitute(values) for extent in self.shape]))
+        shape = tuple([extent.substitute(values) for extent in self.shape])
+        return self if all(map(operator.is_, shape, self.shape)) else TensorType(self.dtype, shape)
 
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"

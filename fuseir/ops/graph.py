@@ -25,14 +25,9 @@ class Graph(OpBuilder):
 
     def operands_for(self, definition: OpDef, operands: Sequence[Value | complex]) -> list[Value]:
         """Make numbers constants of the type beside them, and broadcast the operands of an elementwise op."""
-        first = int(definition is elementwise.where)
-        beside = next((x.type.dtype for x in operands[first:] if isinstance(x, Value)), None)
-        numbers = [type(x) for x in operands[first:] if not isinstance(x, Value)]
-        dtype = beside or DType.of(np.result_type(bool, *numbers))
-        values = [
-            x if isinstance(x, Value) else self._literal(definition, x, DType.BOOL if at < first else dtype)
-            for at, x in enumerate(operands)
-        ]
+        values = [x for x in operands if isinstance(x, Value)]
+        if len(values) < len(operands):
+            values = self._with_literals(definition, operands)
         if definition.family is not Family.ELEMENTWISE or len(values) < 2:
             return values
         shape: Shape = ()
@@ -43,6 +38,16 @@ class Graph(OpBuilder):
                 raise ShapeError(message, self.location, "the last axes must be equal, or one of them must be 1")
             shape = joined
         return [self.broadcast(value, shape) for value in values]
+
+    def _with_literals(self, definition: OpDef, operands: Sequence[Value | complex]) -> list[Value]:
+        first = int(definition is elementwise.where)
+        beside = next((x.type.dtype for x in operands[first:] if isinstance(x, Value)), None)
+        numbers = [type(x) for x in operands[first:] if not isinstance(x, Value)]
+        dtype = beside or DType.of(np.result_type(bool, *numbers))
+        return [
+            x if isinstance(x, Value) else self._literal(definition, x, DType.BOOL if at < first else dtype)
+            for at, x in enumerate(operands)
+        ]
 
     def _literal(self, definition: OpDef, number: complex, dtype: DType) -> Value:
         if dtype.kind in _LITERAL_KINDS.get(type(number), "biufc") or (dtype.kind == "b" and number in (0, 1)):

@@ -50,6 +50,8 @@ def check_scalar(x: TensorType, dtype: DType) -> None:
 
 def broadcast_shapes(a: Shape, b: Shape) -> Shape | None:
     """NumPy's rule. Only a literal 1 stretches; symbols must be the same."""
+    if not a or not b or a == b:
+        return a or b
     rank = max(len(a), len(b))
     pairs = list(zip((ONE,) * (rank - len(a)) + a, (ONE,) * (rank - len(b)) + b, strict=True))
     if any(x != y and x != 1 and y != 1 for x, y in pairs):

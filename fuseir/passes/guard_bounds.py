@@ -7,14 +7,29 @@ from typing import Any
 
 from fuseir.interpreter import invalid_op_error
 from fuseir.ir.core import Family, Function, Op, Region, Value
+from fuseir.ir.facts import Facts
 from fuseir.ir.rewriter import Rewriter
 from fuseir.ops import control
 from fuseir.ops.graph import Graph
 
 
 def guard_bounds(function: Function) -> Function:
-    guarded = _Guard(Graph()).function(function)
+    guarded = function if _is_valid(function.body, function.facts()) else _Guard(Graph()).function(function)
     return Function(guarded.name, _raise_checks(guarded.body))
+
+
+def _is_valid(region: Region, facts: Facts) -> bool:
+    """Whether every requirement is proved. Most functions are, and copying one is slow."""
+    for op in region.ops:
+        if not all(map(facts.proves, op.requirements())):
+            return False
+        if not op.regions:
+            op.teach(facts)
+        for inner in op.regions:
+            op.teach(inside := facts.child())
+            if not _is_valid(inner, inside):
+                return False
+    return True
 
 
 class _Guard(Rewriter[Graph]):

@@ -121,7 +121,8 @@ def _key(parts: Sequence[str]) -> str:
 def _versions() -> str:
     """llvmlite's version fixes LLVM's, but for builds against another LLVM; so both count."""
     sources = sorted(_source_stamps(str(Path(__file__).parents[1])))
-    return repr((VERSION, sources, llvmlite.__version__, llvm().llvm_version_info, np.__version__, sys.version))
+    versions = VERSION, sources, llvmlite.__version__, llvm().llvm_version_info, np.__version__, sys.version
+    return hashlib.sha256(repr(versions).encode()).hexdigest()
 
 
 def _source_stamps(directory: str) -> Iterator[tuple[str, int, int]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import struct
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,11 +42,19 @@ def register_type(dtype: DType, lanes: int) -> str:
 
 def constant(value: Any, dtype: DType, lanes: int) -> Vec:
     """`value` in every lane. Floats round to `dtype` and integers wrap."""
+    # Zeros of both signs are equal, so they would share an entry.
+    return (_remembered if value and type(value) in (int, float) else _constant)(value, dtype, lanes)
+
+
+def _constant(value: Any, dtype: DType, lanes: int) -> Vec:
     numbers = (value.real, value.imag) if dtype.kind == "c" else (value,)
     literals = tuple(_literal(number, dtype.real) for number in numbers)
     if lanes > 1:
         literals = tuple(f"splat ({register_type(dtype, 1)} {literal})" for literal in literals)
     return Vec(dtype, lanes, literals)
+
+
+_remembered = lru_cache(maxsize=1024, typed=True)(_constant)
 
 
 def constant_value(vec: Vec) -> int | float | None:

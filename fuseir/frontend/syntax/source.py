@@ -217,10 +217,10 @@ def compile_function(
     """
     flags &= __future__.annotations.compiler_flag
     statement = node if isinstance(node, ast.FunctionDef) else ast.copy_location(ast.Expr(node), node)
-    body: list[ast.stmt] = [statement]
+    outer: Any = function_node("<outer>", signature(free), [], node)
     if isinstance(node, ast.FunctionDef) and node.name not in free:
-        body.insert(0, ast.Global([node.name]))
-    outer: Any = function_node("<outer>", signature(free), body, node)
+        outer.body.append(ast.copy_location(ast.Global([node.name]), node))
+    outer.body.append(statement)
     if class_name:
         holder: Any = ast.parse(f"class {class_name}: pass").body[0]
         holder.body, outer = [outer], holder
