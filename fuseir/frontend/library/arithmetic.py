@@ -8,7 +8,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from fuseir import installed
 from fuseir.frontend.arrays import Number, Trace
+from fuseir.frontend.library import python_complex
 from fuseir.frontend.library.formulas import literal_power
 from fuseir.frontend.library.limits import COMPLEX_BASE, FLOAT_BASE, TOO_LARGE
 from fuseir.ir.core import Value
@@ -66,6 +68,9 @@ def python_operator(trace: Trace, function: Callable[..., Any], *operands: Numbe
         if all(map(_fits_64_bits, literals)) and any(_is_seen_to_round(trace, x) for x in operands):
             return _divided_by_python(trace, *operands)
         dtype = DType.F64
+    if dtype is DType.C128 and installed.COMPLEX_FOLLOWS_C and name in python_complex.OPERATORS:
+        left, right = (trace.graph.term(x.value_as(dtype if x.element is dtype else DType.F64)) for x in operands)
+        return Number(trace, python_complex.operate(trace.graph, name, left, right).value)
     terms = [trace.graph.term(x.value_as(dtype)) for x in operands]
     if dtype is DType.I64 and name in _ON_INTS:
         return Number(trace, _ON_INTS[name](trace, *terms).value)

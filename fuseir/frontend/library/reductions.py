@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fuseir import installed
 from fuseir.frontend.arrays import Array, Number, Scalar, Trace
 from fuseir.frontend.library.selection import Selection
 from fuseir.frontend.library.table import Table, along, axes_of, axis_of, deliver
@@ -368,6 +369,5 @@ def _ptp(trace: Trace, a: Any, axis: Any = None, out: Any = None, keepdims: Any 
 def _count_nonzero(trace: Trace, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     reduction = Reduction.of(trace, a, axis, keepdims)
     count = reduction.deliver(reduction.combine("add", reduction.x.cast(DType.BOOL).cast(DType.I64)), None)
-    # Older NumPy gives a Python int for the whole array.
-    is_python = axis is None and not keepdims and np.lib.NumpyVersion(np.__version__) < "2.3.0"
+    is_python = axis is None and not keepdims and installed.COUNT_IS_PYTHON_INT
     return Number(trace, count.value) if is_python else count

@@ -5,24 +5,20 @@ from __future__ import annotations
 import functools
 import math
 import operator
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Number
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError
-from fuseir.frontend.model.values import UNBOUND, Builtin, Kind, Mixed, Stream, kind_of, may_be_unbound
-from fuseir.frontend.python import iteration, operators
+from fuseir.frontend.model.values import UNBOUND, Builtin, Kind, Stream, kind_of, may_be_unbound
+from fuseir.frontend.python import iteration, operators, sums
 from fuseir.frontend.python.iteration import Consumer
 from fuseir.frontend.regions import branches
 from fuseir.ir.sizes import Size, maximum, minimum
 from fuseir.ir.types import DType
-
-_SUM_IS_COMPENSATED = sys.version_info >= (3, 12)
 
 
 def _fold(
@@ -54,23 +50,13 @@ def _unless_empty(ev: Evaluation, folded: Any, error: Exception) -> Any:
 
 
 def _sum(ev: Evaluation, iterable: Any, /, start: Any = 0) -> Any:
-    def add(total: Any, item: Any) -> Any:
-        if _SUM_IS_COMPENSATED and all(map(_may_be_python_float, (total, item))):
-            raise UnsupportedError("sum() of Python floats cannot be compiled, since this Python compensates it")
-        return operators.binary(ev, "add", total, item)
-
     if isinstance(start, (str, bytes)):
         raise ProgramError(TypeError("sum() can't sum strings"), is_certain=False)
     is_mask = isinstance(iterable, Array) and iterable.rank == 1 and iterable.element.kind == "b"
     if is_mask and kind_of(start) == Kind(True, DType.I64):
         count = functools.partial(operators.binary, ev, "add", start, ev.call(np.sum, iterable))
         return branches.branch(ev, ev.call(len, iterable) > 0, count, lambda: start)
-    return _fold(ev, iterable, start, add)
-
-
-def _may_be_python_float(value: Any) -> bool:
-    kinds = value.kinds if isinstance(value, Mixed) else [kind_of(value)]
-    return any(kind and kind.weak and kind.dtype.kind in "fc" for kind in kinds)
+    return sums.finish(ev, _fold(ev, iterable, sums.begin(ev, start), functools.partial(sums.add, ev)))
 
 
 def _prod(ev: Evaluation, iterable: Any, /, *, start: Any = 1) -> Any:
