@@ -249,7 +249,7 @@ class Variants:
         shared.breaks[error.location, error.message] = None
         part = self._part or sites.Parts(lambda inner, part: Variants(inner, shared, part)).root
         is_futile = isinstance(error, BudgetError) and not error.is_at_a_loop
-        residual = None if is_futile else segments.split(function, arguments.values(), failure, part)
+        residual = None if is_futile else segments.split(function, arguments.values(), failure, part, shared.budget)
         scale = gains.at_this_scale(sources_of(function, arguments)) if residual and shared.may_leave_alone else ()
         variant = self._in_python([*failure.guards, *scale], residual or function)
         if self._is_part:

@@ -13,7 +13,7 @@ import numpy.lib.tests
 import pytest
 
 from .kinds import ALLOWED, KINDS, Outcome
-from .plugin import UnderJit, warm_up
+from .plugin import UnderJit
 
 CORE = ("indexing", "numeric", "shape_base", "ufunc", "umath", "einsum", "multiarray")
 MODULES = [f"numpy._core.tests.test_{name}" for name in CORE] + [
@@ -24,14 +24,14 @@ MODULES = [f"numpy._core.tests.test_{name}" for name in CORE] + [
 def read(log):
     """The latest outcome of each test."""
     rows = map(json.loads, log.read_text(encoding="utf-8").splitlines())
-    return {name: Outcome(kind, detail) for name, kind, detail in rows}
+    return {name: Outcome(kind, detail) for name, kind, detail, _ in rows}
 
 
 def run_module(module, options, is_wanted):
     with options.log.open("a", encoding="utf-8") as log, tempfile.TemporaryDirectory() as root:
 
-        def record(name, outcome):
-            print(json.dumps([name, *outcome]), file=log, flush=True)
+        def record(name, outcome, seconds):
+            print(json.dumps([name, *outcome, round(seconds, 3)]), file=log, flush=True)
 
         plugin = UnderJit(module, record, is_wanted, options.cases, options.cpu_seconds)
         # An empty configuration, so that this project's markers and warning filters do not apply.
@@ -74,7 +74,6 @@ def main():
     again = {name for name, outcome in before.items() if outcome.kind in (options.again or ())}
     is_wanted = again.__contains__ if options.again else lambda name: name not in before
 
-    warm_up()
     for module in options.modules:
         if options.again and not any(name.startswith(f"{module}::") for name in again):
             continue

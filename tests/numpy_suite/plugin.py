@@ -1,36 +1,29 @@
-"""The pytest plugin: runs each test compiled in a child process, and plain only if that fails."""
+"""The pytest plugin: runs each test compiled, and plain only if that fails, in a worker that a test may kill."""
 
 import gc
+import math
 import multiprocessing
 import random
 import resource
 import signal
 import sys
+import time
 import warnings
-from collections import defaultdict
+from collections import defaultdict, deque
+from itertools import islice
+from types import MethodType
 
-import numpy as np
 import pytest
+from _pytest.runner import runtestprotocol
 
 import fuseir
+from fuseir.dispatch.variants import MOST_VARIANTS
 
-from .kinds import DIED, SAME, SLOW, Outcome, classify
+from .kinds import DIED, PLAIN, SAME, SLOW, Outcome, classify
 
 MEMORY_BYTES = 4 << 30
+TESTS_PER_WORKER = 1000
 FAULT = ".*a fault in the compiler"
-
-
-def warm_up():
-    """Loads the compiler once, so that no child has to."""
-
-    def with_a_break(x):
-        y = np.exp(x @ x).sum(axis=0)
-        str(y)
-        return np.sort(y)
-
-    fuseir.jit(with_a_break)(np.ones((3, 3)))
-    gc.collect()
-    gc.freeze()
 
 
 def leave_numpy(module):
@@ -42,55 +35,20 @@ def leave_numpy(module):
     module.__name__, sys.modules[new] = new, module
 
 
-def run_compiled(name, item, pipe, cpu_seconds):
-    resource.setrlimit(resource.RLIMIT_CPU, (cpu_seconds, cpu_seconds + 1))
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    warnings.simplefilter("ignore", fuseir.FallbackWarning)
-    warnings.filterwarnings("error", FAULT, fuseir.FallbackWarning)
-    leave_numpy(item.module)
-    try:
-        item.obj = fuseir.jit(item.obj)
-        item.obj.shared.weighs_gains = False  # the tests' arrays are small
-        item.runtest()
-        for failure in getattr(item, "_excinfo", None) or ():  # where pytest keeps a unittest's failures
-            raise failure.value
-        pipe.send(Outcome(SAME))
-    except (pytest.skip.Exception, pytest.xfail.Exception):
-        pipe.send(None)
-    except BaseException as error:
-        pipe.send(classify(name, error, str(item.path)))
-
-
-def compiled_outcome(name, item, cpu_seconds):
-    context = multiprocessing.get_context("fork")
-    ours, theirs = context.Pipe()
-    child = context.Process(target=run_compiled, args=(name, item, theirs, cpu_seconds))
-    child.start()
-    theirs.close()
-    try:
-        return ours.recv() if ours.poll(60 * cpu_seconds) else Outcome(DIED, "no answer")
-    except EOFError:
-        child.join()
-        if child.exitcode == -signal.SIGXCPU:
-            return Outcome(SLOW, f"over {cpu_seconds} s of CPU")
-        return Outcome(DIED, f"exit code {child.exitcode}")
-    finally:
-        child.kill()
-        child.join()
-
-
 def spread(cases, most):
     """At most `most` of the cases, always the same ones. An even stride could fall in step with one parameter."""
     return cases if len(cases) <= most else random.Random(0).sample(cases, most)
 
 
 class UnderJit:
-    """Passes the name and outcome of each test to `record`. A test that fails or skips without `jit` has none."""
+    """Passes the name, outcome and CPU time of each test to `record`."""
 
     def __init__(self, module, record, is_wanted, most_cases, cpu_seconds):
         self.module, self.record, self.is_wanted = module, record, is_wanted
         self.most_cases, self.cpu_seconds = most_cases, cpu_seconds
+        self.jitted, self.uses = None, 0
+        self.is_compiled = False  # the run under way
+        self.error = None  # of that run
 
     def name(self, item):
         return f"{self.module}::{item.nodeid.partition('::')[2]}"
@@ -104,14 +62,84 @@ class UnderJit:
         items[:] = [item for item in items if item in chosen and self.is_wanted(self.name(item))]
         gc.freeze()
 
-    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session):
+        if session.testsfailed:
+            raise session.Interrupted("the module could not be collected")
+        pending = deque(session.items)
+        while pending:
+            for outcome, seconds in self.outcomes(list(islice(pending, TESTS_PER_WORKER))):
+                self.record(self.name(pending.popleft()), outcome, seconds)
+        return True
+
+    def outcomes(self, items):
+        """Those of the first items, up to one that ends the worker."""
+        context = multiprocessing.get_context("fork")
+        ours, theirs = context.Pipe()
+        worker = context.Process(target=self.work, args=(items, theirs))
+        worker.start()
+        theirs.close()
+        try:
+            for _ in items:
+                if not ours.poll(60 * self.cpu_seconds):
+                    yield Outcome(DIED, "no answer"), 0
+                    return
+                yield ours.recv()
+        except EOFError:
+            worker.join()
+            if worker.exitcode == -signal.SIGXCPU:
+                yield Outcome(SLOW, f"over {self.cpu_seconds} s of CPU"), self.cpu_seconds
+            else:
+                yield Outcome(DIED, f"exit code {worker.exitcode}"), 0
+        finally:
+            worker.kill()
+            worker.join()
+
+    def work(self, items, pipe):
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        leave_numpy(items[0].module)
+        for item in items:
+            start = time.process_time()
+            resource.setrlimit(resource.RLIMIT_CPU, (math.ceil(start) + self.cpu_seconds, resource.RLIM_INFINITY))
+            pipe.send((self.outcome(item), time.process_time() - start))
+
+    def outcome(self, item):
+        if (error := self.run(item, is_compiled=True)) is None:
+            return Outcome(SAME)
+        outcome = classify(self.name(item), error, str(item.path))
+        return outcome if self.run(item, is_compiled=False) is None else Outcome(PLAIN)
+
+    def run(self, item, is_compiled):
+        """What the test raises, with fixtures of its own. A skip is raised too."""
+        self.is_compiled, self.error = is_compiled, None
+        runtestprotocol(item, log=False)
+        return self.error
+
+    def jit(self, test):
+        """The cases of a test share its compiled code, until a further one might be refused a variant."""
+        if isinstance(test, MethodType):
+            return MethodType(self.jit(test.__func__), test.__self__)
+        if not self.jitted or self.jitted.__wrapped__ is not test or self.uses == MOST_VARIANTS:
+            self.jitted, self.uses = fuseir.jit(test), 0
+            self.jitted.shared.weighs_gains = False  # the tests' arrays are small
+        self.uses += 1
+        return self.jitted
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item):
-        outcome = compiled_outcome(self.name(item), item, self.cpu_seconds)
-        if outcome is None:
-            pytest.skip("it skips itself")
-        if outcome.kind == SAME:
-            item.runtest = lambda: None
-        result = yield  # raises if the plain test fails or skips
-        if not getattr(item, "_excinfo", None):
-            self.record(self.name(item), outcome)
-        return result
+        plain = item.obj
+        if self.is_compiled:
+            warnings.simplefilter("ignore", fuseir.FallbackWarning)
+            warnings.filterwarnings("error", FAULT, fuseir.FallbackWarning)
+            item.obj = self.jit(plain)
+        try:
+            return (yield)
+        finally:
+            item.obj = plain
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, call):
+        report = yield  # which also puts a unittest's failure in `call`
+        if call.excinfo and self.error is None:
+            self.error = call.excinfo.value
+        return report

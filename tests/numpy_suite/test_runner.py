@@ -5,7 +5,8 @@ from pathlib import Path
 from tests.numpy_suite.__main__ import read
 
 SUITE = """
-import multiprocessing
+import os
+import sys
 import numpy as np
 import pytest
 
@@ -20,7 +21,14 @@ def test_warning():
         np.log(np.zeros(2)).tobytes()
 
 def test_other():
-    assert multiprocessing.parent_process().name == "MainProcess"  # the compiled run is in a further child
+    assert sys._getframe(1).f_globals["__name__"] == "_pytest.python"
+
+def test_dies():
+    os._exit(3)
+
+@pytest.mark.parametrize("n", [1, 2])
+def test_cases(n):
+    assert np.ones(n).sum() == n
 """
 
 
@@ -30,5 +38,8 @@ def test_differences_are_sorted_into_kinds(tmp_path):
     start = f"import sys; sys.path.append({str(tmp_path)!r}); from tests.numpy_suite.__main__ import main; main()"
     done = subprocess.run([sys.executable, "-c", start, "sample_suite", "--log", log], cwd=root, capture_output=True)
     kinds = {name.partition("::")[2]: outcome.kind for name, outcome in read(log).items()}
-    assert kinds == {"test_same": "same", "test_warning": "warning", "test_other": "other"}
+    assert kinds == {
+        **{"test_same": "same", "test_fails_anyway": "plain", "test_warning": "warning", "test_other": "other"},
+        **{"test_dies": "died", "test_cases[1]": "same", "test_cases[2]": "same"},
+    }
     assert done.returncode == 1

@@ -1,6 +1,7 @@
 """What a first call may spend on compiling, and the inputs that need no further compilation."""
 
 import gc
+import itertools
 import linecache
 import math
 import weakref
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import fuseir
+from fuseir.frontend.breaks import segments
 from fuseir.frontend.model import budget
 from fuseir.ir.convention import Convention
 from fuseir.ir.printer import to_text
@@ -256,3 +258,18 @@ def test_grad_lets_go_of_data(bound):
     del data
     gc.collect()
     assert alive() is None
+
+
+@pytest.mark.filterwarnings("ignore::fuseir.FallbackWarning")
+def test_splitting_a_long_function_is_charged(small_budget, monkeypatch):
+    splits, split = [], segments.split
+    monkeypatch.setattr(segments, "split", lambda *args: splits.append(args) or split(*args))
+    agrees(written("    id(x)\n    x = x * 0.5 + x * x - 1\n" * 80), (np.ones(2),), strict=False)
+    assert len(splits) <= 3
+
+
+def test_taking_the_items_of_a_long_sequence_is_charged(small_budget):
+    def pairs(x):
+        return x * len(list(itertools.product([1.0] * 100, [2.0] * 100)))
+
+    assert "would take too long" in reasons(pairs, np.ones(2))

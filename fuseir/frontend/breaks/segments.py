@@ -20,8 +20,10 @@ import numpy as np
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.breaks import frames, unbound
 from fuseir.frontend.breaks.hoisting import AS_IT_IS, Hoister, load, store
+from fuseir.frontend.breaks.unbound import copied_syntax
 from fuseir.frontend.capture import Failure
 from fuseir.frontend.entry import PREFIX
+from fuseir.frontend.model.budget import SPLIT, Budget
 from fuseir.frontend.model.values import LiveOut
 from fuseir.frontend.syntax import names
 from fuseir.frontend.syntax.names import Names
@@ -50,7 +52,9 @@ class Sites(Protocol):
         """It takes a helper that holds a break, and gives what to call in its place."""
 
 
-def split(function: FunctionType, arguments: Iterable[Any], failure: Failure, sites: Sites) -> FunctionType | None:
+def split(
+    function: FunctionType, arguments: Iterable[Any], failure: Failure, sites: Sites, budget: Budget
+) -> FunctionType | None:
     """The residual function, or None if nothing is gained by one."""
     try:
         definition = definition_of(function.__code__, function.__globals__)
@@ -58,6 +62,7 @@ def split(function: FunctionType, arguments: Iterable[Any], failure: Failure, si
         return None
     if definition.is_generator or frames.needs_its_frame(function, definition, arguments):
         return None
+    budget.spent += SPLIT * sum(1 for _ in names.walk(definition.body))
     return _Splitter(function, definition, failure, sites).residual()
 
 
@@ -74,7 +79,7 @@ class _Splitter:
         self.cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         self.cells |= {name: CellType(value) for name, value in {AS_IT_IS: lambda x: x, **unbound.CELLS}.items()}
         self.labels = dict(definition.labels)
-        self.body, trail = copy.deepcopy((definition.body, failure.trail))
+        self.body, trail = copied_syntax((definition.body, failure.trail))
         self.in_python: set[ast.AST] = set()
         self.ends_a_run: set[ast.AST] = set()
         self.is_wanted = False
@@ -142,9 +147,9 @@ class _Splitter:
         every = [node for statement in self.body for node in ast.walk(statement)]
         shared = frozenset(name for node in every if isinstance(node, ast.Nonlocal) for name in node.names)
         shared &= self.definition.locals
-        late = set(shared)
-        for at, statement in enumerate(self.body):
-            rebound = names.binds(*self.body[at:])
+        late, rebound = set(shared), set[str]()
+        for statement in reversed(self.body):
+            rebound |= names.binds(statement)
             late |= names.captured(statement) & rebound
         return frozenset(late), shared
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-import copy
+import pickle
 from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
@@ -22,6 +22,11 @@ def _raise(name: str) -> NoReturn:
 CELLS = {MARKER: UNBOUND, _RAISE: _raise}
 
 
+def copied_syntax(tree: Any) -> Any:
+    """As `copy.deepcopy`, which is several times slower."""
+    return pickle.loads(pickle.dumps(tree))
+
+
 def flag(body: Sequence[ast.stmt], variables: Collection[str]) -> None:
     for node in names.walk(body):
         if type(node) is ast.Name and node.id in variables:
@@ -36,7 +41,7 @@ def with_checks(function: ast.FunctionDef) -> ast.FunctionDef:
     """What Python is to run. The evaluator makes these checks itself, so it gets the function without them."""
     if not any(hasattr(node, _FLAG) for node in names.walk(function.body)):
         return function
-    return ast.fix_missing_locations(_Checks().visit(copy.deepcopy(function)))  # type: ignore[no-any-return]
+    return ast.fix_missing_locations(_Checks().visit(copied_syntax(function)))  # type: ignore[no-any-return]
 
 
 def _checked(node: ast.Name) -> ast.expr:

@@ -19,7 +19,10 @@ _ITEM_LOOP_SHARE, _LOOP_SHARE = 0.6, 0.8  # a loop over items loses less in Pyth
 STEP = 30  # for a statement or an expression
 SNAPSHOT, OBJECT = 100, 1  # and for each object that it looks at
 MERGE = 50  # for each value
+ITEM = 20  # that is taken from a sequence of known length
 _RECORDED_OP, _INPUT, _PROOF_STEP = 70, 150, 45
+
+SPLIT = 40  # of a break, for each node of the function's syntax
 
 # Of the passes and LLVM
 _PROGRAM, _PARAMETER, _REGION, _OP = 15_000, 500, 4000, 130

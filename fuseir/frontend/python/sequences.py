@@ -12,7 +12,7 @@ from typing import Any
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, DynamicValueError, Helper
 from fuseir.frontend.library.limits import POSITIVE_STEP
-from fuseir.frontend.model.budget import Unrolling
+from fuseir.frontend.model.budget import ITEM, Unrolling
 from fuseir.frontend.model.dynamic_items import dynamic_items
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import IrregularError, in_python
@@ -159,6 +159,7 @@ def one_by_one(ev: Evaluation, items: Items, indices: Iterable[str] = ()) -> Ite
     if isinstance(items, Unrolled):
         position = 0
         while position < items.count():
+            ev.meter.spend(ITEM)
             yield partial(items.at, position)
             position += 1
             unrolling.after_trip(items.count() - position, indices, is_over_items=True)
