@@ -101,7 +101,11 @@ class Variants:
 
     def _leave_alone(self, reason: str, guards: Guards, arguments: dict[str, Any]) -> Callable[..., Any]:
         self.shared.left_alone[place_of(self.function), reason] = None
-        return self._in_python([*guards, *gains.at_this_scale(sources_of(self.function, arguments))], self.function)
+        guards = [*guards, *gains.at_this_scale(sources_of(self.function, arguments))]
+        if self._is_part or not guards:  # the site of a part soon closes
+            return self._in_python(guards, self.function)
+        variant = entry.python_entry(self.signature, guards, targets := self._targets(self.function))
+        return self._add_entry(variant, shortcuts.to_python(self.signature, guards, targets.usual, variant))
 
     def _miss(self, chain: list[Callable[..., Any]], tried: int, /, *args: Any, **kwargs: Any) -> Any:
         with self.shared.budget:

@@ -213,6 +213,10 @@ def set_otherwise(entry: FunctionType, otherwise: Callable[..., Any]) -> None:
     entry.__globals__[_OTHERWISE] = otherwise
 
 
+def place_of_otherwise(entry: FunctionType) -> tuple[dict[str, Any], str]:
+    return entry.__globals__, _OTHERWISE
+
+
 def python_entry(signature: Signature, guards: Guards, targets: Targets) -> FunctionType:
     writer = _Writer()
     target = f"({_WITH_DASK} if 'dask.array' in {writer.name(sys.modules)} else {_TARGET})"

@@ -58,6 +58,9 @@ SHORTCUT = Record(
     "pick",
     "lone",  # the `self` of `call`, if that is a native entry and its one result is wanted. Else None
     "otherwise",
+    "namespace",  # a dict, in which this key has the next variant
+    "name_of_next",
+    "sieves",  # of a plain shortcut: bytes, with a `SIEVE` for each parameter. Else None
     "watches",
     "variable",
     "approved",
@@ -66,6 +69,7 @@ SHORTCUT = Record(
     "parameters",  # their names, or None for one that takes no keyword
     "positional",  # those of them that take a position
 )
+SIEVE = Record("type", "is_array", "least", "most")
 
 # The items of the tuples in `routines.py`.
 LIBRARY = Record("routines", "kinds", "quiet", "clear_frames")
@@ -112,6 +116,7 @@ RECORDS = {
     "signature": SIGNATURE,
     "passing": PASSING,
     "shortcut": SHORTCUT,
+    "sieve": SIEVE,
     "library": LIBRARY,
     "routine": ROUTINE,
     "kind": KIND,

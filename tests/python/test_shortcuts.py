@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import fuseir
+from fuseir.dispatch.shared import SharedState
 
 X = np.array([1.0, 4.0, 9.0])
 ACTIVATION = np.sqrt
@@ -193,3 +194,30 @@ def test_no_reference_is_kept_or_lost(monkeypatch):
     globals()["WEIGHTS"] = np.zeros(3)
     gc.collect()
     assert first() is None and not weighted(X).any()
+
+
+def test_a_refused_call_goes_straight_to_the_next_variant():
+    compiled = warmed(lambda x: x + 1, X)
+    narrow = X.astype(np.float32)
+    assert compiled(narrow).dtype == np.float32
+    assert python_frames(compiled, narrow) == python_frames(compiled, x=narrow) == []
+
+
+def test_a_function_that_is_left_alone_is_called_directly(monkeypatch):
+    monkeypatch.setattr(SharedState, "weighs_gains", True)
+    monkeypatch.delitem(sys.modules, "dask.array", raising=False)
+
+    def flipped(x, unused=1):
+        return x.T
+
+    compiled, small, large = fuseir.jit(flipped), np.ones((2, 3)), np.ones((200, 300))
+    calls = [(small,), (large,), (large[:0],), *((small, n) for n in (2**15, 2**30, 2**70, -(2**70), 0.5))]
+    for args in calls:
+        assert compiled(*args).shape == args[0].T.shape
+    assert len(compiled._chain) == 5 and not compiled.shared.programs
+    assert all(python_frames(compiled, *args) == ["flipped"] for args in calls)
+    assert python_frames(compiled, unused=3, x=large) == ["flipped"]
+    with pytest.raises(TypeError, match="flipped"):
+        compiled(small, x=small)
+    flipped.__code__ = (lambda x, unused=1: x * 2).__code__
+    assert compiled(small).sum() == 12

@@ -3,7 +3,9 @@
 declare ptr @PyFunction_GetDefaults(ptr)
 declare ptr @PyFunction_GetKwDefaults(ptr)
 
-; It gives NotImplemented unless each parameter has one value, and each argument one parameter.
+@unbound = private constant i8 0
+
+; It gives `@unbound` unless each parameter has one value, and each argument one parameter.
 define internal ptr @bind_and_call(ptr %self, ptr %arguments, i64 %count, ptr %keywords) alwaysinline {
 entry:
   %parameters = call ptr @item(ptr %self, i64 $shortcut.parameters)
@@ -27,8 +29,7 @@ complete:
   %results = call ptr @complete_and_call(ptr %self, ptr %arguments, i64 %count, ptr %keywords)
   ret ptr %results
 refuse:
-  %refusal = call ptr @not_implemented()
-  ret ptr %refusal
+  ret ptr @unbound
 }
 
 define internal ptr @complete_and_call(ptr %self, ptr %arguments, i64 %count, ptr %keywords) {
@@ -74,10 +75,9 @@ call:
   %results = call ptr @call_bound(ptr %self, ptr %bound, i64 %wanted)
   br label %held
 refuse:
-  %refusal = call ptr @not_implemented()
   br label %held
 held:
-  %outcome = phi ptr [%results, %call], [%refusal, %refuse], [%outcome, %release]
+  %outcome = phi ptr [%results, %call], [@unbound, %refuse], [%outcome, %release]
   %left = phi i64 [%at, %call], [%at, %refuse], [%last, %release]
   %holds_any = icmp sgt i64 %left, 0
   br i1 %holds_any, label %release, label %done

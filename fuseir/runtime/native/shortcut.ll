@@ -17,12 +17,11 @@ declare void @PyErr_NormalizeException(ptr, ptr, ptr)
 @fuseir_shortcut_method = constant {ptr, ptr, i32, ptr} {
   ptr @name, ptr @take_shortcut, i32 130, ptr null ; METH_FASTCALL | METH_KEYWORDS
 }
+@fuseir_plain_shortcut_method = constant {ptr, ptr, i32, ptr} {ptr @name, ptr @take_plain_shortcut, i32 130, ptr null}
 
 define internal ptr @take_shortcut(ptr %self, ptr %arguments, i64 %count, ptr %keywords) {
 entry:
   %room = alloca ptr
-  %watches = call ptr @item(ptr %self, i64 $shortcut.watches)
-  %watch_count = call i64 @word(ptr %watches, i64 $tuple.length)
   %variable = call ptr @item(ptr %self, i64 $shortcut.variable)
   store ptr null, ptr %room
   call i32 @PyContextVar_Get(ptr %variable, ptr null, ptr %room)
@@ -31,31 +30,29 @@ entry:
   %approved = call ptr @item(ptr %self, i64 $shortcut.approved)
   %wanted = call ptr @PyList_GetItem(ptr %approved, i64 0)
   %is_approved = icmp eq ptr %state, %wanted
-  br i1 %is_approved, label %test, label %long_way
-test:
-  %index = phi i64 [0, %entry], [%next, %look]
-  %more = icmp slt i64 %index, %watch_count
-  br i1 %more, label %look, label %run
+  br i1 %is_approved, label %look, label %long_way
 look:
-  %watch = call ptr @item(ptr %watches, i64 %index)
-  %holds = call i1 @is_unchanged(ptr %watch)
-  %next = add i64 %index, 1
-  br i1 %holds, label %test, label %long_way
+  %holds = call i1 @are_unchanged(ptr %self)
+  br i1 %holds, label %run, label %long_way
 run:
   %results = call ptr @bind_and_call(ptr %self, ptr %arguments, i64 %count, ptr %keywords)
   %raised = icmp eq ptr %results, null
-  br i1 %raised, label %failed, label %ran
+  br i1 %raised, label %failed, label %answered
 failed:
   %is_retaken = call i1 @retakes_error(ptr %self)
   br i1 %is_retaken, label %long_way, label %raise
 raise:
   ret ptr null
+answered:
+  %is_unbound = icmp eq ptr %results, @unbound
+  br i1 %is_unbound, label %long_way, label %ran
 ran:
   %is_refused = icmp eq ptr %results, @_Py_NotImplementedStruct
   br i1 %is_refused, label %refused, label %taken
 refused:
   call void @Py_DecRef(ptr %results)
-  br label %long_way
+  %later = call ptr @pass_on(ptr %self, ptr %arguments, i64 %count, ptr %keywords)
+  ret ptr %later
 taken:
   %lone = call ptr @item(ptr %self, i64 $shortcut.lone)
   %is_tuple = icmp eq ptr %lone, @_Py_NoneStruct
@@ -78,14 +75,61 @@ done:
   call void @Py_DecRef(ptr %results)
   ret ptr %result
 long_way:
+  %outcome = call ptr @go_the_long_way(ptr %self, ptr %arguments, i64 %count, ptr %keywords)
+  ret ptr %outcome
+}
+
+define internal ptr @take_plain_shortcut(ptr %self, ptr %arguments, i64 %count, ptr %keywords) {
+entry:
+  %holds = call i1 @are_unchanged(ptr %self)
+  br i1 %holds, label %sift, label %long_way
+sift:
+  %answer = call ptr @bind_and_call(ptr %self, ptr %arguments, i64 %count, ptr %keywords)
+  %is_unbound = icmp eq ptr %answer, @unbound
+  br i1 %is_unbound, label %long_way, label %sifted
+sifted:
+  %is_taken = icmp eq ptr %answer, @_Py_TrueStruct
+  br i1 %is_taken, label %run, label %refused
+run:
+  %call = call ptr @item(ptr %self, i64 $shortcut.call)
+  %result = call ptr @PyObject_Vectorcall(ptr %call, ptr %arguments, i64 %count, ptr %keywords)
+  ret ptr %result
+refused:
+  %later = call ptr @pass_on(ptr %self, ptr %arguments, i64 %count, ptr %keywords)
+  ret ptr %later
+long_way:
+  %outcome = call ptr @go_the_long_way(ptr %self, ptr %arguments, i64 %count, ptr %keywords)
+  ret ptr %outcome
+}
+
+define internal ptr @pass_on(ptr %self, ptr %arguments, i64 %count, ptr %keywords) {
+  %namespace = call ptr @item(ptr %self, i64 $shortcut.namespace)
+  %name = call ptr @item(ptr %self, i64 $shortcut.name_of_next)
+  %next = call ptr @PyDict_GetItemWithError(ptr %namespace, ptr %name)
+  call void @Py_IncRef(ptr %next) ; if it compiles, it replaces itself
+  %outcome = call ptr @PyObject_Vectorcall(ptr %next, ptr %arguments, i64 %count, ptr %keywords)
+  call void @Py_DecRef(ptr %next)
+  ret ptr %outcome
+}
+
+define internal ptr @go_the_long_way(ptr %self, ptr %arguments, i64 %count, ptr %keywords) {
   call void @PyErr_Clear() ; a lookup that failed here fails there too, and is handled
   %otherwise = call ptr @item(ptr %self, i64 $shortcut.otherwise)
   %outcome = call ptr @PyObject_Vectorcall(ptr %otherwise, ptr %arguments, i64 %count, ptr %keywords)
   ret ptr %outcome
 }
 
+; A plain shortcut only tests the arguments, and gives True or False without a reference.
 ; A tuple for a lone result would be a fifth of the time of a small call.
 define internal ptr @call_bound(ptr %self, ptr %arguments, i64 %count) alwaysinline {
+  %sieves = call ptr @item(ptr %self, i64 $shortcut.sieves)
+  %is_compiled = icmp eq ptr %sieves, @_Py_NoneStruct
+  br i1 %is_compiled, label %compiled, label %plain
+plain:
+  %passes = call i1 @pass_sieves(ptr %sieves, ptr %arguments, i64 %count)
+  %answer = select i1 %passes, ptr @_Py_TrueStruct, ptr @_Py_FalseStruct
+  ret ptr %answer
+compiled:
   %lone = call ptr @item(ptr %self, i64 $shortcut.lone)
   %is_tuple = icmp eq ptr %lone, @_Py_NoneStruct
   br i1 %is_tuple, label %through_python, label %directly
@@ -128,6 +172,25 @@ interrupted:
   br label %no
 no:
   ret i1 false
+}
+
+define internal i1 @are_unchanged(ptr %self) alwaysinline {
+entry:
+  %watches = call ptr @item(ptr %self, i64 $shortcut.watches)
+  %count = call i64 @word(ptr %watches, i64 $tuple.length)
+  br label %test
+test:
+  %index = phi i64 [0, %entry], [%next, %look]
+  %more = icmp slt i64 %index, %count
+  br i1 %more, label %look, label %done
+look:
+  %watch = call ptr @item(ptr %watches, i64 %index)
+  %holds = call i1 @is_unchanged(ptr %watch)
+  %next = add i64 %index, 1
+  br i1 %holds, label %test, label %done
+done:
+  %is_all = phi i1 [true, %test], [false, %look]
+  ret i1 %is_all
 }
 
 ; A watch is a dict, a key and, unless the key is to be absent, its value; or an object, a name and its attribute.
