@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # Without bytecode files, each process that a test starts would compile the whole package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-gpu bench-gpu lint check-install fuzz numpy-tests bench docs clean
+.PHONY: demo test test-gpu bench-gpu lint check-install fuzz numpy-tests bench sweep docs clean
 
 demo: $(VENV)/.installed
 	$(BIN)/fuseir dump examples/chain.fuse
@@ -44,6 +44,10 @@ numpy-tests: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/compare.py
+
+# Each supported function against NumPy. FLAGS="np.argmax 'math.*'" chooses some.
+sweep: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/sweep.py $(FLAGS)
 
 docs: $(VENV)/.installed
 	$(BIN)/python -X utf8 scripts/op_reference.py > docs/ops.md
