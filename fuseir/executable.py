@@ -13,6 +13,7 @@ import numpy as np
 from fuseir.errors import Location, ShapeError, failed_check
 from fuseir.ir.convention import Convention
 from fuseir.ir.core import Function, Op
+from fuseir.linking import routines_for
 from fuseir.ops.callbacks import CALLBACK, callbacks_of
 from fuseir.ops.library import bound_reference
 from fuseir.runtime import entry
@@ -90,7 +91,8 @@ class Image:
             return _routine(name, bound, locations[place])
 
         library = Routines(tuple(routine(*each) for each in self.routines))
-        return entry.load(self.object_code, convention, fail=self._failure(locations), library=library)
+        fail, imports = self._failure(locations), routines_for(self.object_code)
+        return entry.load(self.object_code, convention, fail=fail, library=library, imports=imports)
 
 
 def _routine(name: str, function: Callable[..., Any], location: Location | None) -> Routine:

@@ -47,6 +47,10 @@ def _decompose_matmul(graph: OpBuilder, a: Value, b: Value) -> Value | None:
         b = graph.reshape(b, (*right, 1)) if len(right) == 1 else b
         return graph.reshape(_as_loops(graph, a, b), result)
     rows, depth, columns = *left[-2:], right[-1]
+    if rows == 1 and 1 not in (depth, columns) and product(right[:-2]) == 1 and product(left[:-2]) != 1:
+        # Single rows that all meet one matrix are the rows of one product.
+        stacked = graph.reshape(a, (product(left[:-2]), depth))
+        return graph.reshape(graph.apply("matmul", stacked, graph.reshape(b, right[-2:])), result)
     tiny = ((depth * columns).constant or _TINY_PRODUCT + 1) <= _TINY_PRODUCT
     if dtype.kind not in "fc" or tiny or 1 in (rows, depth, columns):
         return _as_loops(graph, a, b)

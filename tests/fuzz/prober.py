@@ -5,6 +5,7 @@ import multiprocessing
 from contextlib import ExitStack
 from unittest import mock
 
+from fuseir import linking
 from fuseir.errors import VerifyError
 from fuseir.ir.convention import Convention
 from fuseir.loop_ir.verifier import verify
@@ -87,6 +88,7 @@ def _serve(pipe, parents_end, patches, each_pass):
     parents_end.close()  # or this process would outlive a parent that is killed
     Compilation.verifies = each_pass
     blas.products()
+    linking.routines_for(" ".join(linking.ROUTINE_NAMES.values()).encode())
     entry.load(objects.compile_object(_NOTHING, host.host_target()), Convention((), ()), fail=None, library=None)
     gc.freeze()
     with ExitStack() as stack:

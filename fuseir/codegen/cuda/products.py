@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fuseir.codegen.cpu import storage
-from fuseir.codegen.cpu.library_calls import for_each_product
+from fuseir.codegen.cpu.products.stacks import for_each_product
 from fuseir.codegen.cuda.function import DeviceFunction, Variable
 from fuseir.codegen.cuda.host import DeviceHost
 from fuseir.codegen.cuda.statements import DeviceMemory
@@ -24,7 +24,7 @@ _LARGEST_INT = 2**31 - 1
 
 
 def emit_matmul(host: DeviceHost, a: View, b: View, c: View) -> None:
-    for_each_product(host, a, b, c, 3, lambda *views: _emit_stack(host, *map(_as_stack, views)))
+    for_each_product(host.integers, a, b, c, 3, lambda *views: _emit_stack(host, *map(_as_stack, views)))
 
 
 def _as_stack(view: View) -> View:

@@ -1,0 +1,122 @@
+"""One thread's product, in blocks that suit the caches.
+
+A block of `b` is packed, and stays in the second-level cache. A few rows of `a` stay in the first while they meet all
+of it. The depth of a block follows from the number of terms alone, so no other cut changes a bit of the result.
+"""
+
+from __future__ import annotations
+
+from fuseir.codegen.cpu import storage
+from fuseir.codegen.cpu.products.packing import define_packer
+from fuseir.codegen.cpu.products.tiles import ROWS, Geometry, define_edge, define_strip
+from fuseir.codegen.cpu.products.writer import Matrix, Routine, equal
+from fuseir.codegen.llvm.writer import ModuleWriter
+from fuseir.ir.frame import Status
+from fuseir.ir.sizes import ONE, Size, ceil_div, maximum, minimum, size
+
+DEPTH = 256  # the most terms in a block
+BLOCK_BYTES = 256 << 10
+_STACK_BYTES = 32 << 10
+_PACKED_ROWS = 8 * ROWS  # of an `a` that is stored by columns
+_FEW_ROWS = 2 * ROWS  # too few to pay for packing a `b` that is in the cache
+_CACHED_BYTES = 1 << 20
+_SHORT_TILE = 4
+_WORK_BETWEEN_POLLS = 1 << 22
+NO_DIAGONAL = -(1 << 60)
+
+
+def define_blocks(module: ModuleWriter, geometry: Geometry) -> str:
+    """`(frame, m, n, k, a, b, c, diagonal) -> status`, for sizes above 0.
+
+    It may leave out the elements of row `i` before column `i + diagonal`.
+    """
+    dtype, width = geometry.dtype, geometry.columns
+    code = Routine(module, dtype)
+    out, frame, (m, n, k) = code.out, code.take("ptr"), code.sizes(3)
+    a, b, c, (diagonal,) = code.matrix(), code.matrix(), code.matrix(across=1), code.sizes(1)
+    pack_a, pack_b = define_packer(module, dtype, ROWS, None), define_packer(module, dtype, width, geometry.lanes)
+    multiply_rows = _define_rows(module, geometry)
+
+    most_depth = code.let(ceil_div(k, ceil_div(k, DEPTH)))
+    panels = code.let(ceil_div(n, width))
+    most_panels = code.let(
+        minimum(panels, size(BLOCK_BYTES // (width * dtype.bytes)) // maximum(most_depth, DEPTH // 4))
+    )
+    most_columns = code.let(ceil_div(panels, ceil_div(panels, most_panels)) * width)
+    is_in_place = (
+        *equal(b.across, 1),
+        n - panels * width,
+        code.choose([b.down, width - b.down], 0, _FEW_ROWS - m),
+        _CACHED_BYTES // dtype.bytes - n * k,
+    )
+    b_count = code.choose(is_in_place, 0, most_columns * most_depth)
+    is_a_packed = (*equal(a.down, 1), a.across - 4 * ROWS, panels - 3)
+    count = code.let(b_count + code.choose(is_a_packed, most_depth * _PACKED_ROWS, 0))
+    too_many = count - 1 - _STACK_BYTES // dtype.bytes
+    heap_slot, status = out.stack_slot("ptr"), out.stack_slot("i32")
+    out.do(f"store ptr null, ptr {heap_slot}")
+    out.do(f"store i32 {Status.OK}, ptr {status}")
+    with code.when(too_many):
+        block = storage.call_runtime(out, "fuseir_alloc", *code.typed([count * dtype.bytes]))
+        out.return_if(out.value(f"icmp eq ptr {block}, null"), f"i32 {Status.NO_MEMORY}")
+        out.do(f"store ptr {block}, ptr {heap_slot}")
+    heap = out.value(f"load ptr, ptr {heap_slot}")
+    places = (Matrix(each, size(width), ONE) for each in (heap, out.stack_slot(f"[{_STACK_BYTES} x i8]", 64)))
+    packed_b = code.choose_matrix([too_many], *places)
+    packed_a = Matrix(code.address(packed_b.at(0, b_count)), ONE, size(ROWS))
+
+    with code.pieces(n, most_columns) as (column, columns), code.pieces(k, most_depth) as (term, depth):
+        with code.unless(*is_in_place):
+            code.call(pack_b, depth, columns, b.at(term, column), packed_b.pointer)
+        right = code.choose_matrix(is_in_place, b.at(term, column), packed_b)
+        panel_stride = code.choose(is_in_place, width, width * depth)
+        needed = code.let(minimum(m, column + columns - diagonal))
+        with code.counting(0, needed, _PACKED_ROWS) as first:
+            rows = code.let(minimum(_PACKED_ROWS, needed - first))
+            with code.when(*is_a_packed):
+                code.call(pack_a, depth, rows, a.at(first, term).transposed, packed_a.pointer)
+            with code.counting(0, rows, ROWS, may_be_empty=False) as row:
+                left = code.choose_matrix(is_a_packed, packed_a.at(row * depth, 0), a.at(first + row, term))
+                skipped = code.let(maximum(0, first + row + diagonal - column) // width)
+                extents = minimum(ROWS, rows - row), columns - skipped * width, depth
+                target = c.at(first + row, column + skipped * width)
+                operands = left, right.at(0, skipped * panel_stride), panel_stride
+                code.call(multiply_rows, *extents, *operands, target, minimum(term, 1))
+        with code.when(m * n * k - _WORK_BETWEEN_POLLS):
+            polled = storage.call_runtime(out, "fuseir_poll", f"ptr {frame}")
+            out.do(f"store i32 {polled}, ptr {status}")
+            out.jump_if(out.value(f"icmp ne i32 {polled}, {Status.OK}"), "leave")
+    out.do("br label %leave")
+    out.start_block("leave")
+    with out.when(out.value(f"icmp ne ptr {heap}, null")):
+        storage.call_runtime(out, "fuseir_free", f"ptr {heap}")
+    return code.finish("blocks", out.value(f"load i32, ptr {status}"))
+
+
+def _define_rows(module: ModuleWriter, geometry: Geometry) -> str:
+    """As a strip, but it takes a number of columns in place of panels, and picks the smallest tiles that will do."""
+    code, width = Routine(module, geometry.dtype), geometry.columns
+    (height, columns, depth), a, b = code.sizes(3), code.matrix(), code.matrix(across=1)
+    (panel_stride,), c, (adds,) = code.sizes(1), code.matrix(across=1), code.sizes(1)
+
+    def pick(limit: Size, small: str, large: str) -> str:
+        return code.out.value(f"select i1 {code.integers.holds([limit])}, ptr {small}, ptr {large}")
+
+    short, tall = (define_strip(module, geometry, rows, geometry.vectors) for rows in (_SHORT_TILE, ROWS))
+    strip, whole = pick(_SHORT_TILE - height, short, tall), code.let(columns // width)
+    with code.when(whole - 1):
+        code.call(strip, height, whole, depth, a, b, panel_stride, c, adds)
+    rest = code.let(columns - whole * width)
+    with code.when(rest - 1):
+        vectors, reach = geometry.vectors, size(width)
+        while vectors := vectors // 2:
+            room = vectors * geometry.lanes - rest
+            strip = pick(room, define_strip(module, geometry, ROWS, vectors), strip)
+            reach = code.choose([room], vectors * geometry.lanes, reach)
+        tile = Matrix(code.out.stack_slot(f"[{ROWS * width * geometry.dtype.bytes} x i8]", 64), size(width), ONE)
+        last, fills = c.at(0, whole * width), [rest - reach]
+        target, adds_now = code.choose_matrix(fills, last, tile), code.choose(fills, adds, 0)
+        code.call(strip, height, 1, depth, a, b.at(0, whole * panel_stride), 0, target, adds_now)
+        with code.unless(*fills):
+            code.call(define_edge(module, geometry), height, rest, tile, last, adds)
+    return code.finish("rows")

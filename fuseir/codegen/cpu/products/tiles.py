@@ -1,0 +1,114 @@
+"""The innermost work of a product: a tile of the result, summed in registers.
+
+Each element is one chain of multiply-adds in the order of its terms. So its bits depend neither on the tile that it
+falls in, nor on which operand stands on the left.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fuseir.codegen.cpu.products.writer import Matrix, MatrixWriter, Routine
+from fuseir.codegen.llvm.primitives import VectorEmitter
+from fuseir.codegen.llvm.vectors import Vec, constant
+from fuseir.codegen.llvm.writer import ModuleWriter
+from fuseir.ir.sizes import ONE, Size, minimum, size
+from fuseir.ir.types import DType
+from fuseir.target import Target
+
+ROWS = 6  # of a whole tile
+
+
+@dataclass(frozen=True)
+class Geometry:
+    dtype: DType
+    lanes: int
+    vectors: int  # across a whole tile
+
+    @staticmethod
+    def of(dtype: DType, target: Target) -> Geometry:
+        """Three quarters of the vector registers hold sums. AVX-512 and NEON have 32, and the others 16."""
+        has_many = target.vector_bytes == 64 or not target.is_x86
+        return Geometry(dtype, target.vector_bytes // dtype.bytes, 4 if has_many else 2)
+
+    @property
+    def columns(self) -> int:
+        return self.lanes * self.vectors
+
+
+def sum_tile(
+    code: MatrixWriter, depth: Size, rows: Sequence[Matrix], b: Matrix, widths: Sequence[int]
+) -> list[list[Vec]]:
+    """The product of these rows with the first columns of `b`, in vectors of these widths. `depth` is not 0."""
+    out, emitter = code.out, VectorEmitter(code.out)
+    zeros = [constant(0, code.dtype, width) for width in widths]
+    slots = [[Matrix(out.stack_slot(zero.type), ONE, ONE) for zero in zeros] for _ in rows]
+    for row_slots in slots:
+        for slot, zero in zip(row_slots, zeros, strict=True):
+            code.store(slot, zero)
+    rows, b = [code.rebased(row) for row in rows], code.rebased(b)
+    places = [out.stack_slot("i64") for _ in range(2)]
+    for place in places:
+        out.do(f"store i64 0, ptr {place}")
+    steps = [code.integers.value(stride * code.dtype.bytes) for stride in (rows[0].across, b.down)]
+    with code.counting(0, depth, may_be_empty=False):
+        moved = [out.value(f"load i64, ptr {place}") for place in places]
+
+        def ahead(matrix: Matrix, distance: str) -> Matrix:
+            return Matrix(code.memory.advance(matrix.pointer, DType.U8, distance), ONE, ONE)
+
+        right = [code.load(ahead(b, moved[1]).at(0, sum(widths[:at])), width) for at, width in enumerate(widths)]
+        for row, row_slots in zip(rows, slots, strict=True):
+            left = code.load(ahead(row, moved[0]))
+            for slot, y in zip(row_slots, right, strict=True):
+                x, z = (emitter.term(each) for each in (emitter.splat(left, y.lanes), code.load(slot, y.lanes)))
+                fused = x.machine.attempt("fma", [x, emitter.term(y), z])
+                code.store(slot, (x * emitter.term(y) + z if fused is None else fused).value)
+        for place, distance, step in zip(places, moved, steps, strict=True):
+            # Frozen, it stays one index for all the rows. LLVM would give each a pointer of its own to advance.
+            stepped = out.value(f"add i64 {distance}, {step}")
+            out.do(f"store i64 {out.value(f'freeze i64 {stepped}')}, ptr {place}")
+    return [[code.load(slot, width) for slot, width in zip(row, widths, strict=True)] for row in slots]
+
+
+def define_strip(module: ModuleWriter, geometry: Geometry, rows: int, vectors: int) -> str:
+    """`(height, panels, depth, a, b, panel stride, c, adds)`: a row of tiles, one for each panel of `b`.
+
+    If `adds` is 1, it adds them to what `c` holds. Rows past `height` repeat the last one.
+    """
+    code, lanes = Routine(module, geometry.dtype), geometry.lanes
+    (height, panels, depth), a, b = code.sizes(3), code.matrix(), code.matrix(across=1)
+    (panel_stride,), c, (adds,) = code.sizes(1), code.matrix(across=1), code.sizes(1)
+    numbers = [code.let(minimum(row, height - 1)) if row else size(0) for row in range(rows)]
+    left, targets = ([code.rebased(matrix.at(row, 0)) for row in numbers] for matrix in (a, c))
+    with code.counting(0, panels, may_be_empty=False) as panel:
+        starts = [code.rebased(target.at(0, panel * lanes * vectors)) for target in targets]
+        sums = sum_tile(code, depth, left, b.at(0, panel * panel_stride), [lanes] * vectors)
+        places = {
+            start.at(0, at * lanes): x for start, row in zip(starts, sums, strict=True) for at, x in enumerate(row)
+        }
+        slots = {place: Matrix(code.out.stack_slot(x.type), ONE, ONE) for place, x in places.items()}
+        for place, x in places.items():
+            code.store(slots[place], x)
+        with code.when(adds - 1):
+            for place, x in places.items():
+                code.store(slots[place], code.add(code.load(place, lanes), x))
+        for place, slot in slots.items():
+            code.store(place, code.load(slot, lanes))
+    return code.finish("strip")
+
+
+def define_edge(module: ModuleWriter, geometry: Geometry) -> str:
+    """`(height, width, tile, c, adds)`: moves a tile that is narrower than a whole one to its place."""
+    code = Routine(module, geometry.dtype)
+    (height, width), tile, c, (adds,) = code.sizes(2), code.matrix(across=1), code.matrix(across=1), code.sizes(1)
+    piece = geometry.columns
+    while piece := piece // 2:
+        first = code.let(width // (2 * piece) * (2 * piece))
+        with code.when(width - first - piece), code.counting(0, height, may_be_empty=False) as row:
+            source, target = tile.at(row, first), c.at(row, first)
+            with code.when(adds - 1):
+                code.store(source, code.add(code.load(target, piece), code.load(source, piece)))
+            code.store(target, code.load(source, piece))
+    return code.finish("edge")
