@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import gc
-import os
 import sys
 import threading
 import traceback
@@ -26,6 +25,7 @@ from fuseir.frontend.capture import Capture, Failure, as_unsupported, sources_of
 from fuseir.frontend.model.failures import BudgetError
 from fuseir.frontend.model.guards import Guards, Source
 from fuseir.frontend.syntax.source import place_of
+from fuseir.runtime.system import system
 
 MOST_VARIANTS = 32
 
@@ -34,7 +34,7 @@ _WITHOUT_STRICT = "move this out of the function, or leave out strict=True to le
 
 _compiling = threading.RLock()
 # A child would otherwise inherit the lock from a thread that it does not have.
-os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release)
+system.at_fork(before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release)
 
 
 @contextmanager

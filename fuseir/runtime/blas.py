@@ -4,34 +4,30 @@ from __future__ import annotations
 
 import ctypes
 import importlib
-import mmap
-import os
-import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fuseir.ir.frame import DTYPE_CODES
 from fuseir.ir.types import DType
-from fuseir.runtime import capi, limits
+from fuseir.runtime import capi
+from fuseir.runtime.blas_threads import share_threads
 from fuseir.runtime.core import core
 from fuseir.runtime.locking import once
 from fuseir.runtime.native import NativePart
 from fuseir.runtime.records import ROUTINES
+from fuseir.runtime.system import system
 
-PRODUCT_FILES, SOLVER_FILES = ("matmul",), ("lapack",)
+PRODUCT_FILES, SOLVER_FILES = ("blas_threads", "matmul"), ("lapack",)
 
 _LETTERS = {DType.F32: "s", DType.F64: "d", DType.C64: "c", DType.C128: "z"}
 
-# How builds spell a routine's name: NumPy's wheels, other builds with 64-bit integers, and Accelerate.
-_SPELLINGS = ["scipy_{}64_", "{}64_", "{}$NEWLAPACK$ILP64"]
-if sys.platform == "linux":
-    _SPELLINGS += ["scipy_{}", "{}"]  # there, a 64-bit argument passes for a 32-bit one
-
+# How builds spell a routine's name: NumPy's wheels, other builds with 64-bit integers, Accelerate, and those with 32.
+# Each integer of these routines has a register or 8 bytes of stack to itself, so a wide one passes for a narrow one.
+_SPELLINGS = ["scipy_{}64_", "{}64_", "{}$NEWLAPACK$ILP64", "{}", "scipy_{}"]
 _LAPACK_SPELLINGS = ["scipy_{}_64_", "{}_64_", "{}$NEWLAPACK$ILP64"]
-_MOST_CALLERS = 64  # as in `native/matmul.ll`
-_PREFETCHED_BYTES = 2 << 20
 
 
 @once
@@ -44,7 +40,7 @@ def products() -> NativePart:
         gemm, gemv = (_find(spelling, f"cblas_{letter}{name}") for name in ("gemm", "gemv"))
         code = DTYPE_CODES[dtype]
         table[code][:] = [*ROUTINES.pack(dtype=code, item=dtype.bytes, gemm=gemv and gemm, gemv=gemv)]
-    _share_threads(part, spelling)
+    share_threads(part, partial(_find, "{}"), partial(_find, spelling))
     return part
 
 
@@ -63,45 +59,7 @@ def fall_back(_: int, inputs: Sequence[np.ndarray[Any, Any]], outputs: Sequence[
         np.matmul(inputs[0], inputs[1], out=outputs[0])
 
 
-def _share_threads(part: NativePart, spelling: str) -> None:
-    """Only OpenBLAS with threads of its own making can be held to one, and be called from many."""
-    kind, get, put = (_find(spelling, f"openblas_{x}") for x in ("get_parallel", "get_num_threads", "set_num_threads"))
-    if not (kind and get and put) or ctypes.CFUNCTYPE(ctypes.c_int)(kind)() != 1:
-        return
-    part.word("fuseir_blas_get_threads").value = get
-    part.word("fuseir_blas_set_threads").value = put
-    # Tiles come in powers of two, so other numbers of cores need smaller ones to stay evenly busy.
-    cpus = limits.usable_cpus()
-    part.word("fuseir_blas_tiles").value = cpus if cpus.bit_count() == 1 else 2 * cpus
-    _map_work_buffers(min(cpus, _MOST_CALLERS))
-
-    def end_other_threads_holds() -> None:
-        if former := part.word("fuseir_blas_former_threads").value:
-            ctypes.CFUNCTYPE(None, ctypes.c_int)(put)(former)
-        for name in ("lock", "holders", "former_threads"):
-            part.word(f"fuseir_blas_{name}").value = 0
-
-    os.register_at_fork(after_in_child=end_other_threads_holds)
-
-
-def _map_work_buffers(count: int) -> None:
-    """OpenBLAS's kernels prefetch past the part of their buffer that they have filled. While those pages are
-    unmapped, each prefetch walks the page table, and a mid-sized product runs at a third of its speed.
-    Reading a byte of each maps the shared zero page, which takes no memory.
-    """
-    alloc, free = _find("{}", "blas_memory_alloc"), _find("{}", "blas_memory_free")
-    if alloc and free:
-        buffers = [ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(alloc)(0) for _ in range(count)]
-        for buffer in filter(None, buffers):
-            bytes(memoryview((ctypes.c_char * _PREFETCHED_BYTES).from_address(buffer)).cast("B")[:: mmap.PAGESIZE])
-            ctypes.CFUNCTYPE(None, ctypes.c_void_p)(free)(buffer)
-
-
 def _find(spelling: str, name: str, module: str = "") -> int:
-    """The address of a function, or 0. A search of NumPy's extension goes on to the libraries that it needs."""
+    """The address of a function, or 0."""
     extension = importlib.import_module(module) if module else capi.numpy_extension()
-    try:
-        function = ctypes.CDLL(extension.__file__)[spelling.format(name)]
-    except (OSError, AttributeError):
-        return 0
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
+    return system.find_function(spelling.format(name), str(extension.__file__))

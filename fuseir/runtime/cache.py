@@ -1,10 +1,12 @@
-"""The disk cache. It is disposable: any fault in it costs a compilation and nothing else."""
+"""The disk cache. It is disposable: any fault in it costs a compilation and nothing else.
+
+Entries are run as machine code, so only private ones are loaded.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import os
-import stat
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -16,6 +18,7 @@ import llvmlite
 import numpy as np
 
 from fuseir.runtime.locking import llvm
+from fuseir.runtime.system import system
 from fuseir.version import VERSION
 
 MOST_BYTES = 256 << 20
@@ -39,10 +42,10 @@ def load(key_parts: Sequence[str]) -> bytes | None:
     key = _key(key_parts)
     try:
         path = _path(key)
-        if not _is_private(path.parent.lstat()):
+        if not system.is_private(path.parent.lstat()):
             return None
         with path.open("rb") as file:
-            if not _is_private(os.fstat(file.fileno())):
+            if not system.is_private(os.fstat(file.fileno())):
                 return None
             checksum, payload = file.read(_CHECKSUM_BYTES), file.read()
     except (OSError, RuntimeError):  # RuntimeError: there is no home folder
@@ -61,7 +64,7 @@ def store(key_parts: Sequence[str], payload: bytes) -> None:
         shard = path.parent
         shard.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         shard.mkdir(mode=0o700, exist_ok=True)
-        if not _is_private(shard.lstat()):
+        if not system.is_private(shard.lstat()):
             return
         descriptor, unfinished = tempfile.mkstemp(_UNFINISHED, dir=shard)
         try:
@@ -94,11 +97,6 @@ def _trim(shard: Path, most_bytes: int) -> None:
         if total > most_bytes:
             with suppress(OSError):
                 os.unlink(path)
-
-
-def _is_private(status: os.stat_result) -> bool:
-    """Entries are run as machine code, so nobody else may have been able to write them."""
-    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 def _path(key: str) -> Path:

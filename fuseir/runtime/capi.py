@@ -44,7 +44,7 @@ def layouts_hold() -> bool:
     if sys.implementation.name != "cpython" or not np.__version__.startswith("2."):
         return False
     # The sizes come first, so that nothing below reads past an object.
-    if object.__basicsize__ != _WORD * OBJECT.places()["value"] or np.ndarray.__basicsize__ < _WORD * len(ARRAY.fields):
+    if ctypes.sizeof(c_void_p) != _WORD or np.ndarray.__basicsize__ < _WORD * len(ARRAY.fields):
         return False
     return _tuples_hold() and _scalars_hold() and _arrays_hold()
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import threading
 
 from fuseir.runtime import limits
 from fuseir.runtime.locking import once
 from fuseir.runtime.native import NativePart
+from fuseir.runtime.system import system
 
 CORE_FILES = ("memory", "calls", "workers", "launch", "divide")
 
@@ -28,5 +28,5 @@ def core() -> NativePart:
         main_thread.value = threading.get_ident()
 
     # Idle workers are ended first, because Python warns of a fork from a process with threads.
-    os.register_at_fork(before=part.function("fuseir_stop_workers"), after_in_child=restart_in_child)
+    system.at_fork(before=part.function("fuseir_stop_workers"), after_in_child=restart_in_child)
     return part

@@ -7,6 +7,7 @@ from functools import cache
 
 from fuseir.errors import FuseIRError
 from fuseir.runtime.locking import LLVM_LOCK, llvm
+from fuseir.runtime.system import system
 from fuseir.target import Target
 
 _V2 = ("cx16", "popcnt", "sse2", "sse3", "ssse3", "sse4.1", "sse4.2")
@@ -42,7 +43,7 @@ def host_target() -> Target:
             features = llvm().get_host_cpu_features().flatten()
         except RuntimeError:  # LLVM cannot list them on every system; the CPU's name then implies them
             features = ""
-        return Target(llvm().get_process_triple(), llvm().get_host_cpu_name(), features)
+        return Target(llvm().get_process_triple() + system.TRIPLE_SUFFIX, llvm().get_host_cpu_name(), features)
 
 
 def named_target(name: str) -> Target:

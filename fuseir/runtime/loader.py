@@ -13,6 +13,7 @@ from fuseir.runtime.capi import python_function
 from fuseir.runtime.host import host_target
 from fuseir.runtime.locking import LLVM_LOCK, llvm
 from fuseir.runtime.objects import target_machine
+from fuseir.runtime.system import system
 
 # A linker takes 160 kB, and keeps 9 kB of each program that it has unloaded. So each serves only a few.
 _LOADS_PER_LINKER = 16
@@ -25,7 +26,7 @@ class LoadedCode:
     def __init__(self, object_code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> None:
         exports = list(exports)
         builder = llvm().JITLibraryBuilder().add_object_img(object_code).add_current_process()
-        for name, address in imports.items():
+        for name, address in {**system.c_library(), **imports}.items():
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
@@ -52,5 +53,4 @@ def _unload(handles: list[Any]) -> None:
 
 @lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
-    # Of ORC's two linkers, only JITLink gives memory back.
-    return llvm().create_lljit_compiler(target_machine(host_target()), use_jit_link=True)
+    return llvm().create_lljit_compiler(target_machine(host_target()), use_jit_link=system.USES_JITLINK)

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import importlib
-import os
 import threading
 from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, TypeVar
+
+from fuseir.runtime.system import system
 
 T = TypeVar("T")
 
 LLVM_LOCK = threading.RLock()
 
 # A child forked in the middle of another thread's compilation would inherit LLVM half way through it.
-os.register_at_fork(before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK.release)
+system.at_fork(before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK.release)
 
 
 def once(make: Callable[[], T]) -> Callable[[], T]:

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from fuseir.runtime.locking import LLVM_LOCK, llvm, once
+from fuseir.runtime.system import system
 from fuseir.target import Target
 
 Passes = Callable[[Any], None]  # adds passes to a module pass manager
@@ -59,12 +60,14 @@ def _register_targets() -> None:
 @cache
 def target_machine(target: Target) -> Any:
     """LLVM contracts to FMA only where an instruction carries the `contract` flag."""
+    # The older linker may put a program's code and its constants more than 2 GiB apart.
+    reloc, model = ("static", "large") if target.is_x86 and not system.USES_JITLINK else ("pic", "small")
     with LLVM_LOCK:
         _register_targets()
         return (
             llvm()
             .Target.from_triple(target.triple)
-            .create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
+            .create_target_machine(target.cpu, target.features, opt=2, reloc=reloc, codemodel=model)
         )
 
 

@@ -82,12 +82,12 @@ ROUTINES = Record("dtype", "item", "gemm", "gemv")
 SPAN = Record("start", "end", "written")
 
 # CPython's and NumPy's objects. `capi.layouts_hold` checks these before any native code relies on them.
-OBJECT = Record("references", "type", "value")
-TUPLE = Record("references", "type", "length")
+# The words that count references are one, or three in a free-threaded build.
+_HEAD = (*(f"references{at}" for at in range(object.__basicsize__ // 8 - 1)), "type")
+OBJECT = Record(*_HEAD, "value")
+TUPLE = Record(*_HEAD, "length")
 TUPLE_ITEMS = tuple.__basicsize__ // 8  # the place of the first
-ARRAY = Record(
-    "references", "type", "data", "rank", "shape", "strides", "base", "dtype", "flags", "weak", "buffer", "handler"
-)
+ARRAY = Record(*_HEAD, "data", "rank", "shape", "strides", "base", "dtype", "flags", "weak", "buffer", "handler")
 ARRAY_FLAGS = {"OWNDATA": 0x4, "ALIGNED": 0x100, "WRITEABLE": 0x400}
 
 # One launch in the simulator.

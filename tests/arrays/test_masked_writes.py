@@ -1,6 +1,5 @@
 """A masked write touches only the chosen elements. The others lie on pages that the test has made read-only."""
 
-import ctypes
 import mmap
 import threading
 
@@ -8,6 +7,7 @@ import numpy as np
 import pytest
 
 import fuseir
+from tests.systems import protect_page
 
 
 def assign(x, mask):
@@ -74,8 +74,7 @@ def test_other_elements_are_not_stored(write, dtype):
     mask[10:150] = True
     expected = x.copy()
     returned = write(expected, mask)
-    second_page = ctypes.c_void_p(pages.ctypes.data + mmap.PAGESIZE)
-    assert ctypes.CDLL(None).mprotect(second_page, ctypes.c_size_t(mmap.PAGESIZE), mmap.PROT_READ) == 0
+    protect_page(pages.ctypes.data + mmap.PAGESIZE, readable=True)
     assert fuseir.jit(write, strict=True)(x, mask) == returned
     np.testing.assert_array_equal(x, expected)
 

@@ -9,22 +9,19 @@ import numpy as np
 
 from fuseir.ir.convention import Packing
 from fuseir.runtime.core import core
+from tests.systems import protect_page
 
 _POISON = 0xA5
 _CANARY = bytes([_POISON]) * 64
-_PROT_NONE = 0
-_mprotect = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
-    ("mprotect", ctypes.CDLL(None))
-)
 
 
 def fenced_bytes(count, at_end):
     """Bytes between two unreadable pages, touching the one after them or the one before."""
     page = mmap.PAGESIZE
     room = -(-count // page) * page
-    whole = np.frombuffer(mmap.mmap(-1, room + 2 * page, mmap.MAP_PRIVATE | mmap.MAP_ANON), np.uint8)
+    whole = np.frombuffer(mmap.mmap(-1, room + 2 * page, access=mmap.ACCESS_COPY), np.uint8)
     for fence in (0, page + room):
-        assert _mprotect(whole.ctypes.data + fence, page, _PROT_NONE) == 0
+        protect_page(whole.ctypes.data + fence)
     start = page + room - count if at_end else page
     return whole[start : start + count]
 

@@ -5,7 +5,7 @@ from functools import cache
 from fuseir.ir.convention import Convention, Holder, Packing, Passing
 from fuseir.ir.frame import DTYPE_CODES, RUNTIME_FUNCTIONS, FrameLayout
 from fuseir.ir.types import DType
-from fuseir.runtime import entry, host, objects
+from fuseir.runtime import entry, host, native, objects
 from fuseir.runtime.portable import portable_entry
 from fuseir.runtime.program import Program
 
@@ -76,9 +76,8 @@ def counting():
     """
     convention = Convention((Passing(DType.I64, (0, 1)), Passing(DType.I64, (0, 1, 2), written=True)), ())
     plans, visits = FrameLayout.of(convention).params
-    helpers = """
-    declare i32 @usleep(i32)
-    declare i64 @pthread_self()
+    helpers = native.source((), host.host_target())
+    helpers += """
     define i32 @chunk(ptr %context, i64 %chunk) {
       %both = load {ptr, ptr}, ptr %context
       %plan_ptr = extractvalue {ptr, ptr} %both, 0
@@ -87,14 +86,14 @@ def counting():
       %count = getelementptr [2 x i64], ptr %visits, i64 %chunk, i64 0
       %thread = getelementptr [2 x i64], ptr %visits, i64 %chunk, i64 1
       atomicrmw add ptr %count, i64 1 monotonic
-      %self = call i64 @pthread_self()
+      %self = call i64 @this_thread()
       store i64 %self, ptr %thread
       %sleep = extractvalue [3 x i64] %plan, 1
       %sleeps = icmp ne i64 %sleep, 0
       br i1 %sleeps, label %nap, label %done
     nap:
       %short = trunc i64 %sleep to i32
-      call i32 @usleep(i32 %short)
+      call void @nap(i32 %short)
       br label %done
     done:
       %failing = extractvalue [3 x i64] %plan, 2

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from fuseir.runtime import cache
+from tests.systems import posix_only
 
 
 @pytest.fixture(autouse=True)
@@ -33,6 +34,7 @@ def test_a_damaged_entry_is_a_miss_and_is_replaced(damage, folder):
     assert cache.load(["key"]) == b"code"
 
 
+@posix_only
 def test_only_the_user_can_write_what_is_loaded(folder):
     cache.store(["key"], b"code")
     (path,) = files_in(folder)

@@ -8,7 +8,9 @@ import pytest
 from fuseir.errors import FuseIRError
 from fuseir.runtime import limits, threads
 from fuseir.runtime.core import core
+from fuseir.runtime.system import system
 from tests.runtime.handwritten import CheckFailedError, counting
+from tests.systems import posix_only
 
 
 def launch(call, chunks, sleep=0):
@@ -78,6 +80,7 @@ def test_the_environment_sets_the_thread_count(monkeypatch):
             limits.default_threads()
 
 
+@posix_only
 @pytest.mark.parametrize(
     ("membership", "files", "cpus"),
     [
@@ -92,7 +95,7 @@ def test_cgroup_quotas_limit_the_threads(membership, files, cpus, tmp_path, monk
     for name, text in {**files, "membership": membership}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(limits, "_MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(limits, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(system, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(system, "_CGROUPS", tmp_path)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
     assert limits.usable_cpus() == cpus

@@ -1,5 +1,4 @@
 import pickle
-import resource
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -84,6 +83,7 @@ def test_threads_never_get_the_same_block():
 
 
 def test_the_pool_takes_only_a_part_of_a_limit_on_address_space(monkeypatch):
+    resource = pytest.importorskip("resource")
     unlimited = (resource.RLIM_INFINITY,) * 2
     monkeypatch.setattr(resource, "getrlimit", lambda kind: (80 * MIB, -1) if kind == resource.RLIMIT_AS else unlimited)
     assert limits.pooled_bytes() == 10 * MIB

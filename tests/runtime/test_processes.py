@@ -16,6 +16,7 @@ import pytest
 import fuseir
 from fuseir.ir.convention import Convention
 from fuseir.runtime import entry, host, objects
+from tests.systems import posix_only
 
 PRELUDE = """
 import os, pickle, signal, sys, threading, time
@@ -36,9 +37,8 @@ def run_script(folder, body, **environment):
     """Gives what it printed. It must end by itself, with nothing to complain of."""
     path = folder / "script.py"
     path.write_text(PRELUDE + textwrap.dedent(body))
-    environment = (
-        os.environ | {"FUSEIR_NUM_THREADS": "3", "PYTHONPATH": str(Path(fuseir.__file__).parents[1])} | environment
-    )
+    search = os.pathsep.join([str(Path(fuseir.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])])
+    environment = os.environ | {"FUSEIR_NUM_THREADS": "3", "PYTHONPATH": search} | environment
     done = subprocess.run([sys.executable, path], capture_output=True, text=True, timeout=90, env=environment)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.split()
@@ -78,6 +78,7 @@ def test_eight_threads_share_one_function(set_threads):
         assert all(pool.map(work, range(8)))
 
 
+@posix_only
 def test_a_forked_child_calls_and_compiles(tmp_path):
     script = """
     import warnings
@@ -149,7 +150,7 @@ def test_ctrl_c_stops_endless_work(tmp_path):
     for name, body in {ENDLESS!r}.items():
         program = fuseir.compile(f"func @f(%x: f64[N]) {{{{ {{body}}  return %y }}}}")
         try:
-            threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+            threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
             program(x)
         except KeyboardInterrupt:
             print(name)
@@ -158,6 +159,7 @@ def test_ctrl_c_stops_endless_work(tmp_path):
     assert run_script(tmp_path, script) == [*ENDLESS, "True"]
 
 
+@posix_only
 def test_a_signal_handler_may_call_compiled_code_and_return(tmp_path):
     script = """
     twice, sums = scaling(2), []

@@ -9,6 +9,7 @@ import pytest
 import fuseir
 from fuseir.ir.convention import Packing, Passing
 from fuseir.ir.types import DType
+from fuseir.runtime.system import system
 from tests.fuzz.guarded import fenced_bytes, place
 
 BODIES = {
@@ -71,13 +72,15 @@ def test_the_pages_are_unreadable(at_end):
     fenced = fenced_bytes(10, at_end)
     outside = np.lib.stride_tricks.as_strided(fenced, (2,), (10 if at_end else -1,))[1:]
     source, sink = os.pipe()
-    with open(source), open(sink, "wb", buffering=0) as file, pytest.raises(OSError, match="Bad address"):
+    with (
+        open(source),
+        open(sink, "wb", buffering=0) as file,
+        pytest.raises(OSError, match=r"Bad address|Invalid argument"),
+    ):
         file.write(outside)
 
 
-needs_memory = pytest.mark.skipif(
-    os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") < 6 << 30, reason="needs 2 GiB to spare"
-)
+needs_memory = pytest.mark.skipif(min(system.memory_limits()) < 6 << 30, reason="needs 2 GiB to spare")
 
 
 @needs_memory

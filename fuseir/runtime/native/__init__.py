@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import mmap
 import re
-import sys
-import time
 from collections.abc import Mapping, Sequence
 from enum import Enum
 from pathlib import Path
@@ -20,6 +17,7 @@ from fuseir.runtime.limits import MOST_THREADS
 from fuseir.runtime.loader import LoadedCode
 from fuseir.runtime.objects import compile_object, inline_helpers
 from fuseir.runtime.records import ARRAY_FLAGS, FALLBACK_ROUTINE, RECORDS, TUPLE_ITEMS
+from fuseir.runtime.system import system
 from fuseir.target import Target
 
 _EXPORT = re.compile(r"^(?:define \w+ )?@(fuseir_\w+)", re.MULTILINE)
@@ -50,7 +48,8 @@ class NativePart:
 
 def source(files: Sequence[str], target: Target) -> str:
     folder, constants = Path(__file__).parent, _constants(target)
-    text = "\n".join((folder / f"{name}.ll").read_text(encoding="ascii") for name in ("prelude", *files))
+    names = ("prelude", system.NATIVE_FILE, *files)
+    text = "\n".join((folder / f"{name}.ll").read_text(encoding="ascii") for name in names)
     return _CONSTANT.sub(lambda found: str(constants[found[1]]), text)
 
 
@@ -73,11 +72,6 @@ def _constants(target: Target) -> dict[str, int | str]:
         "FRESH_ZERO_BYTES": FRESH_ZERO_BYTES,
         "MOST_THREADS": MOST_THREADS,
         "FALLBACK_ROUTINE": FALLBACK_ROUTINE,
-        "CLOCK_MONOTONIC": time.CLOCK_MONOTONIC,
-        "PROT_READ_WRITE": mmap.PROT_READ | mmap.PROT_WRITE,
-        "MAP_PRIVATE_ANONYMOUS": mmap.MAP_PRIVATE | mmap.MAP_ANON,
-        "MADV_HUGEPAGE": getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
-        "MADV_DONTNEED": mmap.MADV_DONTNEED,
-        "DROPPED_PAGES_ARE_ZEROS": int(sys.platform == "linux"),
+        **system.NATIVE_CONSTANTS,
         "PAUSE": "@llvm.x86.sse2.pause()" if target.is_x86 else "@llvm.aarch64.hint(i32 1)",
     }

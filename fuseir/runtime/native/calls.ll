@@ -9,7 +9,7 @@
 ; Runs a program on a frame whose arguments are in place. Gives OK, REFUSED, or RAISED with the
 ; exception set. It is entered and left with the GIL.
 define i32 @fuseir_run(ptr %run, ptr %frame, ptr %program) {
-  %self = call i64 @pthread_self()
+  %self = call i64 @this_thread()
   call void @set_pointer(ptr %frame, i64 $frame.program, ptr %program)
   call void @set_word(ptr %frame, i64 $frame.owner, i64 %self)
   call void @set_pointer(ptr %frame, i64 $frame.thread_state, ptr null)
@@ -59,7 +59,7 @@ define internal i32 @call_back(ptr %frame, ptr %method, i64 %number, ptr %addres
 ; again for signals only every 100 ms. On a worker thread, this only tells whether to stop.
 define i32 @fuseir_poll(ptr %frame) {
   %stop = call i32 @stop_status(ptr %frame)
-  %self = call i64 @pthread_self()
+  %self = call i64 @this_thread()
   %owner = call i64 @word(ptr %frame, i64 $frame.owner)
   %is_owner = icmp eq i64 %self, %owner
   %is_running = icmp eq i32 %stop, $OK
@@ -118,7 +118,7 @@ done:
 
 ; Within a launch the GIL is already gone, and a worker must not mistake the owner's for its own.
 define void @fuseir_drop_gil(ptr %frame) {
-  %self = call i64 @pthread_self()
+  %self = call i64 @this_thread()
   %owner = call i64 @word(ptr %frame, i64 $frame.owner)
   %is_owner = icmp eq i64 %self, %owner
   br i1 %is_owner, label %test, label %done

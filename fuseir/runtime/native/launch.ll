@@ -214,11 +214,11 @@ wait:
   %is_brief = icmp slt i64 %waited, 50000
   br i1 %is_brief, label %look, label %yield
 yield:
-  call i32 @sched_yield()
+  call void @yield_core()
   %is_long = icmp sgt i64 %waited, 2000000
   br i1 %is_long, label %nap, label %look
 nap:
-  call i32 @usleep(i32 50)
+  call void @nap(i32 50)
   call i32 @fuseir_poll(ptr %frame)
   br label %look
 done:

@@ -13,13 +13,7 @@ declare i32 @fuseir_library(ptr, i64, ptr)
 
 ; `blas.py` fills these in. A null routine means that np.matmul does the work.
 @fuseir_blas_routines = global [16 x [$routines.words x i64]] zeroinitializer ; by dtype code
-@fuseir_blas_get_threads = global ptr null
-@fuseir_blas_set_threads = global ptr null
 @fuseir_blas_tiles = global i64 1 ; how many keep this machine busy
-
-@fuseir_blas_lock = global i64 0
-@fuseir_blas_holders = global i64 0
-@fuseir_blas_former_threads = global i64 0
 
 @one_c64 = private constant [2 x float] [float 1.0, float 0.0]
 @one_c128 = private constant [2 x double] [double 1.0, double 0.0]
@@ -254,8 +248,7 @@ define internal i32 @multiply_in_tiles(
 entry:
   %product = alloca %Product
   %task = alloca [$task.words x i64]
-  %set_threads = load ptr, ptr @fuseir_blas_set_threads
-  %can_hold = icmp ne ptr %set_threads, null
+  %can_hold = call i1 @can_hold_blas()
   %enough = load i64, ptr @fuseir_blas_tiles
   ; A product with a vector is bound by memory, so each of its terms costs more.
   %shorter = call i64 @llvm.umin.i64(i64 %m, i64 %n)
@@ -342,48 +335,10 @@ define internal i32 @multiply_tile(ptr %context, i64 %tile) {
   %a_part = call %Matrix @from(%Matrix %a, i64 %row, i64 0, i64 %item)
   %b_part = call %Matrix @from(%Matrix %b, i64 0, i64 %column, i64 %item)
   %c_part = call %Matrix @from(%Matrix %c, i64 %row, i64 %column, i64 %item)
+  %former = call i32 @swap_own_blas_threads(i32 1)
   call void @multiply(ptr %routines, i64 %rows, i64 %columns, i64 %k, %Matrix %a_part, %Matrix %b_part, %Matrix %c_part)
+  call i32 @swap_own_blas_threads(i32 %former)
   ret i32 $OK
-}
-
-; BLAS's thread count belongs to the whole process: the first holder lowers it, and the last restores it.
-define internal void @change_hold(i64 %change) {
-entry:
-  %set_threads = load ptr, ptr @fuseir_blas_set_threads
-  %can_hold = icmp ne ptr %set_threads, null
-  br i1 %can_hold, label %lock, label %done
-lock:
-  %was_locked = atomicrmw xchg ptr @fuseir_blas_lock, i64 1 acquire
-  %is_ours = icmp eq i64 %was_locked, 0
-  br i1 %is_ours, label %count, label %wait
-wait:
-  call i32 @sched_yield()
-  br label %lock
-count:
-  %before = load i64, ptr @fuseir_blas_holders
-  %after = add i64 %before, %change
-  store i64 %after, ptr @fuseir_blas_holders
-  %is_first = icmp eq i64 %before, 0
-  br i1 %is_first, label %lower, label %not_first
-lower:
-  %get_threads = load ptr, ptr @fuseir_blas_get_threads
-  %current = call i32 %get_threads()
-  store i32 %current, ptr @fuseir_blas_former_threads
-  call void %set_threads(i32 1)
-  br label %unlock
-not_first:
-  %is_last = icmp eq i64 %after, 0
-  br i1 %is_last, label %restore, label %unlock
-restore:
-  %former = load i32, ptr @fuseir_blas_former_threads
-  call void %set_threads(i32 %former)
-  store i32 0, ptr @fuseir_blas_former_threads
-  br label %unlock
-unlock:
-  store atomic i64 0, ptr @fuseir_blas_lock release, align 8
-  br label %done
-done:
-  ret void
 }
 
 define internal void @multiply(ptr %routines, i64 %m, i64 %n, i64 %k, %Matrix %a, %Matrix %b, %Matrix %c) {

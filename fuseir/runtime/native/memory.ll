@@ -68,7 +68,7 @@ reuse:
 discard:
   call void @destroy_block(ptr %found)
   br label %make
-make:
+make: ; it starts in small pages, or its label would fault in a huge one
   store i64 0, ptr %is_dirty
   %made = call ptr @make_or_evict(i64 %class, i64 %bytes, i64 u0x200000)
   ret ptr %made
@@ -76,8 +76,6 @@ make:
 
 ; Clears a mapped block by giving its pages back, where the system then promises zeros. The label's pages stay.
 define internal i1 @drop_pages(ptr %data) {
-  br i1 $DROPPED_PAGES_ARE_ZEROS, label %drop, label %refuse
-drop:
   %start = call ptr @pointer(ptr %data, i64 -1)
   %capacity = call i64 @word(ptr %data, i64 -3)
   %length = call i64 @mapped_length(i64 %capacity)
@@ -87,11 +85,8 @@ drop:
   %to = ptrtoint ptr %rest to i64
   %kept = sub i64 %to, %from
   call ptr @memset(ptr %data, i32 0, i64 %kept)
-  %error = call i32 @madvise(ptr %rest, i64 %rest_length, i32 $MADV_DONTNEED)
-  %is_dropped = icmp eq i32 %error, 0
-  ret i1 %is_dropped
-refuse:
-  ret i1 false
+  %is_renewed = call i1 @renew_pages(ptr %rest, i64 %rest_length)
+  ret i1 %is_renewed
 }
 
 ; Whether it has anything but zeros both near its start and in its middle. A look at an untouched page is slow,
@@ -289,7 +284,6 @@ done:
 ; that share their low address bits evict one another, and make loads wait for unrelated stores.
 define internal ptr @make_block(i64 %class, i64 %bytes, i64 %in_small_pages) {
 entry:
-  %out = alloca ptr
   %has_shelf = icmp ult i64 %class, 128
   %rounded = call i64 @capacity_of(i64 %class)
   %capacity = select i1 %has_shelf, i64 %rounded, i64 %bytes
@@ -297,14 +291,11 @@ entry:
   %is_mapped = icmp ne i64 %length, 0
   br i1 %is_mapped, label %map, label %heap
 map:
-  %mapping = call ptr @map_aligned(i64 %length, i64 %in_small_pages)
+  %mapping = call ptr @map_pages(i64 %length, i64 %in_small_pages)
   br label %place
 heap:
   %padded = add i64 %capacity, 4096
-  %error = call i32 @posix_memalign(ptr %out, i64 4096, i64 %padded)
-  %ok = icmp eq i32 %error, 0
-  %given = load ptr, ptr %out
-  %allocation = select i1 %ok, ptr %given, ptr null
+  %allocation = call ptr @alloc_aligned(i64 %padded)
   br label %place
 place:
   %start = phi ptr [%mapping, %map], [%allocation, %heap]
@@ -329,10 +320,10 @@ define internal void @destroy_block(ptr %data) {
   %is_mapped = icmp ne i64 %length, 0
   br i1 %is_mapped, label %unmap, label %heap
 unmap:
-  call i32 @munmap(ptr %start, i64 %length)
+  call void @unmap_pages(ptr %start, i64 %length)
   ret void
 heap:
-  call void @free(ptr %start)
+  call void @free_aligned(ptr %start)
   ret void
 }
 
@@ -343,29 +334,6 @@ define internal i64 @mapped_length(i64 %capacity) alwaysinline {
   %pages = and i64 %padded, -65536
   %length = select i1 %is_mapped, i64 %pages, i64 0
   ret i64 %length
-}
-
-; Maps 2 MiB too much, and trims both ends. Zeros start in small pages, or their label would fault in a huge one.
-define internal ptr @map_aligned(i64 %length, i64 %in_small_pages) {
-  %generous = add i64 %length, u0x200000
-  %raw = call ptr @mmap(ptr null, i64 %generous, i32 $PROT_READ_WRITE, i32 $MAP_PRIVATE_ANONYMOUS, i32 -1, i64 0)
-  %address = ptrtoint ptr %raw to i64
-  %failed = icmp eq i64 %address, -1
-  br i1 %failed, label %none, label %trim
-trim:
-  %negated = sub i64 0, %address
-  %head = and i64 %negated, u0x1FFFFF
-  %tail = sub i64 u0x200000, %head
-  %start = getelementptr i8, ptr %raw, i64 %head
-  %end = getelementptr i8, ptr %start, i64 %length
-  call i32 @munmap(ptr %raw, i64 %head) ; refused, harmlessly, if the head is empty
-  call i32 @munmap(ptr %end, i64 %tail)
-  %huge = getelementptr i8, ptr %start, i64 %in_small_pages
-  %huge_length = sub i64 %length, %in_small_pages
-  call i32 @madvise(ptr %huge, i64 %huge_length, i32 $MADV_HUGEPAGE)
-  ret ptr %start
-none:
-  ret ptr null
 }
 
 ; NumPy's PyDataMem_Handler: through it a result owns its data, as any other array does.

@@ -1,18 +1,10 @@
 ; What every native part starts with: the C library, CPython, and access to records of 64-bit words.
 
 declare ptr @malloc(i64)
-declare i32 @posix_memalign(ptr, i64, i64)
 declare void @free(ptr)
 declare ptr @memcpy(ptr, ptr, i64)
 declare ptr @memset(ptr, i32, i64)
 declare void @qsort(ptr, i64, i64, ptr)
-declare ptr @mmap(ptr, i64, i32, i32, i32, i64)
-declare i32 @munmap(ptr, i64)
-declare i32 @madvise(ptr, i64, i32)
-declare i32 @clock_gettime(i32, ptr)
-declare i32 @sched_yield()
-declare i32 @usleep(i32)
-declare i64 @pthread_self()
 
 declare void @Py_IncRef(ptr)
 declare void @Py_DecRef(ptr)
@@ -52,15 +44,4 @@ define internal void @set_pointer(ptr %record, i64 %field, ptr %value) alwaysinl
   %place = getelementptr i64, ptr %record, i64 %field
   store ptr %value, ptr %place
   ret void
-}
-
-; Nanoseconds.
-define internal i64 @now() {
-  %time = alloca [2 x i64]
-  call i32 @clock_gettime(i32 $CLOCK_MONOTONIC, ptr %time)
-  %seconds = call i64 @word(ptr %time, i64 0)
-  %fraction = call i64 @word(ptr %time, i64 1)
-  %whole = mul i64 %seconds, 1000000000
-  %total = add i64 %whole, %fraction
-  ret i64 %total
 }

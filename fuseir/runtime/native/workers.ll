@@ -1,21 +1,6 @@
 ; The worker threads: starting, waking and stopping them. Thread 0 is whichever made the launch.
 
-declare i32 @pthread_attr_init(ptr)
-declare i32 @pthread_attr_setstacksize(ptr, i64)
-declare i32 @pthread_attr_destroy(ptr)
-declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @pthread_join(i64, ptr)
-declare i32 @pthread_mutex_init(ptr, ptr)
-declare i32 @pthread_mutex_lock(ptr)
-declare i32 @pthread_mutex_unlock(ptr)
-declare i32 @pthread_cond_init(ptr, ptr)
-declare i32 @pthread_cond_wait(ptr, ptr)
-declare i32 @pthread_cond_signal(ptr)
-declare i32 @pthread_key_create(ptr, ptr)
-declare ptr @pthread_getspecific(i64)
-declare i32 @pthread_setspecific(i64, ptr)
-
-; A cache line for each of: the share; whether it sleeps; a mutex; a condition variable; its pthread_t.
+; A cache line for each of: the share; whether it sleeps; a mutex; a condition variable; its handle.
 %Thread = type [5 x [8 x i64]]
 
 @fuseir_thread_count = global i64 1
@@ -27,14 +12,12 @@ declare i32 @pthread_setspecific(i64, ptr)
 @news = internal global i64 1, align 64
 
 define void @fuseir_prepare_threads() {
-  call i32 @pthread_key_create(ptr @own_count_key, ptr null)
+  call void @make_key(ptr @own_count_key)
   ret void
 }
 
 define i64 @fuseir_threads() {
-  %key = load i64, ptr @own_count_key
-  %stored = call ptr @pthread_getspecific(i64 %key)
-  %own = ptrtoint ptr %stored to i64
+  %own = call i64 @own_word(ptr @own_count_key)
   %shared = load atomic i64, ptr @fuseir_thread_count monotonic, align 8
   %has_own = icmp ne i64 %own, 0
   %least = call i64 @llvm.umin.i64(i64 %own, i64 %shared)
@@ -44,11 +27,8 @@ define i64 @fuseir_threads() {
 
 ; Limits the calling thread's launches (0 for no limit), and gives the limit that it had.
 define i64 @fuseir_swap_own_limit(i64 %limit) {
-  %key = load i64, ptr @own_count_key
-  %stored = call ptr @pthread_getspecific(i64 %key)
-  %new = inttoptr i64 %limit to ptr
-  call i32 @pthread_setspecific(i64 %key, ptr %new)
-  %old = ptrtoint ptr %stored to i64
+  %old = call i64 @own_word(ptr @own_count_key)
+  call void @set_own_word(ptr @own_count_key, i64 %limit)
   ret i64 %old
 }
 
@@ -71,7 +51,6 @@ define internal void @release_workers() alwaysinline {
 ; Gives how many threads there are to use: fewer than wanted if the system refuses more.
 define internal i64 @start_workers(i64 %wanted) {
 entry:
-  %attributes = alloca [16 x i64]
   br label %test
 test:
   %index = load i64, ptr @started
@@ -83,15 +62,10 @@ start:
   %condition = getelementptr %Thread, ptr @threads, i64 %index, i64 3
   %handle = getelementptr %Thread, ptr @threads, i64 %index, i64 4
   store i64 0, ptr %sleeps
-  call i32 @pthread_mutex_init(ptr %mutex, ptr null)
-  call i32 @pthread_cond_init(ptr %condition, ptr null)
-  call i32 @pthread_attr_init(ptr %attributes)
-  call i32 @pthread_attr_setstacksize(ptr %attributes, i64 u0x800000)
+  call void @prepare_waiting(ptr %mutex, ptr %condition)
   %argument = inttoptr i64 %index to ptr
-  %error = call i32 @pthread_create(ptr %handle, ptr %attributes, ptr @worker, ptr %argument)
-  call i32 @pthread_attr_destroy(ptr %attributes)
-  %failed = icmp ne i32 %error, 0
-  br i1 %failed, label %refused, label %count
+  %is_started = call i1 @start_thread(ptr %handle, ptr @worker, ptr %argument, i64 u0x800000)
+  br i1 %is_started, label %count, label %refused
 count:
   %next = add i64 %index, 1
   store i64 %next, ptr @started
@@ -138,9 +112,9 @@ look:
 signal:
   %mutex = getelementptr %Thread, ptr @threads, i64 %index, i64 2
   %condition = getelementptr %Thread, ptr @threads, i64 %index, i64 3
-  call i32 @pthread_mutex_lock(ptr %mutex) ; once we have had it, the sleeper is waiting or has the news
-  call i32 @pthread_mutex_unlock(ptr %mutex)
-  call i32 @pthread_cond_signal(ptr %condition)
+  call void @lock(ptr %mutex) ; once we have had it, the sleeper is waiting or has the news
+  call void @unlock(ptr %mutex)
+  call void @notify(ptr %condition)
   br label %done
 done:
   ret void
@@ -187,14 +161,14 @@ spin:
   %is_brief = icmp slt i64 %idle, 20000
   br i1 %is_brief, label %look, label %yield
 yield:
-  call i32 @sched_yield()
+  call void @yield_core()
   %is_long = icmp sgt i64 %idle, 300000
   br i1 %is_long, label %lie_down, label %look
 lie_down:
   %sleeps = getelementptr %Thread, ptr @threads, i64 %self, i64 1
   %mutex = getelementptr %Thread, ptr @threads, i64 %self, i64 2
   %condition = getelementptr %Thread, ptr @threads, i64 %self, i64 3
-  call i32 @pthread_mutex_lock(ptr %mutex)
+  call void @lock(ptr %mutex)
   store atomic i64 1, ptr %sleeps seq_cst, align 8
   br label %last_look
 last_look:
@@ -202,11 +176,11 @@ last_look:
   %has_changed = icmp ne i64 %latest, %seen
   br i1 %has_changed, label %get_up, label %sleep
 sleep:
-  call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
+  call void @wait(ptr %condition, ptr %mutex)
   br label %last_look
 get_up:
   store atomic i64 0, ptr %sleeps monotonic, align 8
-  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call void @unlock(ptr %mutex)
   ret i64 %latest
 }
 
@@ -226,7 +200,7 @@ join:
   call void @wake(i64 %index, i64 %count)
   %place = getelementptr %Thread, ptr @threads, i64 %index, i64 4
   %handle = load i64, ptr %place
-  call i32 @pthread_join(i64 %handle, ptr null)
+  call void @join_thread(i64 %handle)
   %next = add i64 %index, 1
   br label %test
 reset:
