@@ -13,10 +13,12 @@ import numpy as np
 from fuseir.errors import Location, ShapeError, failed_check
 from fuseir.ir.convention import Convention
 from fuseir.ir.core import Function, Op
+from fuseir.ir.frame import inner_loop_symbol
 from fuseir.linking import routines_for
 from fuseir.ops.callbacks import CALLBACK, callbacks_of
+from fuseir.ops.foreign_ufuncs import ufunc, ufunc_named
 from fuseir.ops.library import bound_reference
-from fuseir.runtime import entry
+from fuseir.runtime import entry, inner_loops
 from fuseir.runtime.program import Fail
 from fuseir.runtime.routines import Routine, Routines
 
@@ -91,7 +93,12 @@ class Image:
             return _routine(name, bound, locations[place])
 
         library = Routines(tuple(routine(*each) for each in self.routines))
-        fail, imports = self._failure(locations), routines_for(self.object_code)
+        loops = {
+            inner_loop_symbol(**attrs): inner_loops.address_of(ufunc_named(attrs["name"]), attrs["loop"])
+            for name, attrs, _ in self.routines
+            if name == ufunc.name
+        }
+        fail, imports = self._failure(locations), {**routines_for(self.object_code), **loops}
         return entry.load(self.object_code, convention, fail=fail, library=library, imports=imports)
 
 

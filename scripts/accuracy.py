@@ -4,7 +4,7 @@
     python -m scripts.accuracy --exhaustive [NAME ...]                      # every f32, for functions of one operand
 
 FUSEIR_TARGET picks the CPU. The true result comes from NumPy in the next wider type, and from SciPy or mpmath for the
-error functions. The exit status is 1 if any function is outside the contract.
+error functions and the special ones. The exit status is 1 if any function is outside the contract.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from fuseir.errors import DTypeError
 from fuseir.ir.core import Family
 from fuseir.ir.types import DType, TensorType
 from fuseir.ops import OPS
-from scripts import samples
+from scripts import samples, special_truth
 from scripts.op_kernel import OpKernel
 
 INEXACT_TYPES = (DType.F16, DType.F32, DType.F64, DType.C64, DType.C128)
@@ -73,7 +73,9 @@ def inexact_ops(dtype: DType) -> list[str]:
     return names
 
 
-def bound(dtype: DType) -> int:
+def bound(name: str, dtype: DType) -> int:
+    if name in special_truth.FUNCTIONS and dtype is DType.F64:
+        return special_truth.BOUND
     return 4 if dtype.kind == "c" else 2
 
 
@@ -82,6 +84,8 @@ def _long(numbers: Sequence[mpmath.mpf]) -> np.ndarray:
 
 
 def true_result(name: str, arrays: Sequence[np.ndarray]) -> np.ndarray:
+    if name in special_truth.FUNCTIONS:
+        return special_truth.true_result(name, arrays)
     wide = [each.astype(_WIDER[each.dtype.str[1:]]) for each in arrays]
     if name == "pow" and arrays[0].dtype.kind == "c":  # NumPy's magnifies its errors, and overflows on the way
         pairs = zip(*(each.astype(np.complex128) for each in arrays), strict=True)
@@ -106,6 +110,7 @@ def ulp_errors(name: str, arrays: Sequence[np.ndarray], got: np.ndarray) -> np.n
     size = np.abs(true)
     if name == "logaddexp":  # it is a sum, whose terms may cancel
         size = np.fmax(size, np.abs(true - np.maximum(*arrays)))
+    size = np.fmax(size, special_truth.largest_term(name, arrays)) if name in special_truth.FUNCTIONS else size
     exponent = np.frexp(np.clip(size, limits.smallest_normal, limits.max))[1]
     ulp = np.ldexp(np.ones_like(size), exponent - 1 - limits.nmant)
     past_max = np.ldexp(size.dtype.type(1), limits.maxexp)
@@ -128,7 +133,8 @@ def sampled(name: str, dtype: DType, count: int) -> Iterator[list[np.ndarray]]:
     if dtype is DType.F16 and arity == 1:
         yield [np.arange(1 << 16, dtype=np.uint16).view(np.float16)]
         return
-    if (name in ("erf", "erfc") and dtype is DType.F64) or (name == "pow" and dtype.kind == "c"):
+    is_special = name in ("erf", "erfc", *special_truth.FUNCTIONS)
+    if (is_special and dtype is DType.F64) or name == "betaln" or (name == "pow" and dtype.kind == "c"):
         count //= 20  # mpmath is slow
     for seed, start in enumerate(range(0, count, 4 * _BATCH)):
         yield samples.arguments(name, arity, dtype, min(4 * _BATCH, count - start), seed)
@@ -179,8 +185,8 @@ def main() -> int:
             kernel = OpKernel(name, [dtype] * OPS[name].arity)
             batches = suspects_among_all_singles(name) if options.exhaustive else sampled(name, dtype, options.samples)
             error, at = largest_error(kernel, name, batches)
-            failed |= error > bound(dtype)
-            verdict = "  OUTSIDE THE CONTRACT" * (error > bound(dtype))
+            failed |= error > bound(name, dtype)
+            verdict = "  OUTSIDE THE CONTRACT" * (error > bound(name, dtype))
             print(f"{name:10} {dtype!s:5} {error:6.3f} at {', '.join(map(str, at))}{verdict}", flush=True)
     return int(failed)
 

@@ -67,7 +67,7 @@ class Recovery:
 
 def _is_the_programs(error: Exception) -> bool:
     """As against one from a signal handler, which a replay would lose."""
-    return not isinstance(error, AllocationError) and packages_behind(error) <= {"fuseir", "numpy"}
+    return not isinstance(error, AllocationError) and packages_behind(error) <= {"fuseir", "numpy", "scipy"}
 
 
 def plan_recovery(ev: Evaluation) -> Recovery:

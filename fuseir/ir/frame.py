@@ -70,6 +70,9 @@ RUNTIME_FUNCTIONS = {
     "fuseir_run_until_settled": "i32 @fuseir_run_until_settled(ptr, ptr, i64, i64, i64)",
     # (frame). Called now and then in long work: lets go of the GIL, and runs pending signal handlers.
     "fuseir_poll": "i32 @fuseir_poll(ptr)",
+    # (frame). Either does nothing if the GIL is so already.
+    "fuseir_take_gil": "void @fuseir_take_gil(ptr)",
+    "fuseir_drop_gil": "void @fuseir_drop_gil(ptr)",
     # (frame, dtype code, m, n, k, a, a's row and column strides, b, b's row and column strides, c).
     # c = a @ b for f32, f64, c64 or c128, with any strides and sizes; c is dense and row-major.
     "fuseir_matmul": "i32 @fuseir_matmul(ptr, i64, i64, i64, i64, ptr, i64, i64, ptr, i64, i64, ptr)",
@@ -81,6 +84,11 @@ RUNTIME_FUNCTIONS = {
     # then for each array its dtype code, rank, address, extents, and strides in elements.
     "fuseir_library": "i32 @fuseir_library(ptr, i64, ptr)",
 }
+
+
+def inner_loop_symbol(name: str, loop: str) -> str:
+    """What a program imports for a `ufunc` op: two words, which hold the loop's function and its data."""
+    return f"{name}:{loop}"
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from fuseir.ir.types import DType, TensorType
 from fuseir.ops import control
 from fuseir.ops.builder import OpBuilder
 from fuseir.ops.cotangents import Cotangent, Scattered, indices_along, sum_to, swap_last_axes
+from fuseir.ops.foreign_ufuncs import ufunc
 from fuseir.ops.lanes import Batched, Lanes
 from fuseir.ops.routine_batching import batch_routine
 from fuseir.ops.routine_derivatives import routine_vjp
@@ -319,5 +320,5 @@ def bound_reference(name: str, attrs: Mapping[str, Any]) -> Callable[..., Any]:
     """What the library op of this name computes, as a function of its operands alone."""
     if name == routine.name:
         return _bound_routine(attrs["name"], attrs["options"])
-    (reference,) = (each.reference for each in (sort, argsort) if each.name == name and each.reference)
+    (reference,) = (each.reference for each in (sort, argsort, ufunc) if each.name == name and each.reference)
     return partial(reference, **attrs)

@@ -83,6 +83,7 @@ CALLS = {
     "reduce_prod": [*REDUCTIONS, call(with_zeros(9, 3), axes=[1])],
     "cumprod": [*SCANS, call(with_zeros(9, 3), axis=1)],
     "sort": SCANS,
+    "ufunc": [call(real(2, 3), name="scipy.special.j0", loop="d->d")],
     "matmul": [
         call(real(*left), real(*right)) for left in [(4,), (3, 4), (2, 1, 3, 4)] for right in [(4,), (4, 5), (3, 4, 5)]
     ],

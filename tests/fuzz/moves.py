@@ -289,7 +289,9 @@ def short_routine(draft):
     x = draft.tensor()
     x = draft.cast(x, x.type.dtype.real)
     table = draft.shaped(x.type.dtype, [draft.extent()])
-    if draft.chance(0.5):
+    if draft.chance(0.2):
+        draft.add(draft.apply("ufunc", draft.cast(x, DType.F64), name="scipy.special.dawsn", loop="d->d"))
+    elif draft.chance(0.5):
         options = repr({"side": draft.random.choice(["left", "right"])})
         attrs = {"name": "searchsorted", "results": [TensorType(DType.I64, x.shape)], "options": options}
         draft.add(draft.apply("routine", table, x, **attrs))

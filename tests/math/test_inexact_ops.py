@@ -27,7 +27,7 @@ def assert_within_contract(name, dtype, target):
     skip_without_wider_type(dtype)
     kernel = OpKernel(name, [dtype] * OPS[name].arity, target=target, lanes=16 // dtype.real.bytes)
     error, at = accuracy.largest_error(kernel, name, accuracy.sampled(name, dtype, 10_000))
-    assert error <= accuracy.bound(dtype), f"{error} ULP at {at}"
+    assert error <= accuracy.bound(name, dtype), f"{error} ULP at {at}"
 
 
 @TARGETS

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fuseir.frontend.arrays import Method, Number, StandIn, Trace
+from fuseir.frontend.library import foreign_ufuncs
 from fuseir.frontend.library.indexing import read, write
 from fuseir.frontend.library.operators import operate
 from fuseir.frontend.library.table import Implementation, Table
@@ -82,7 +83,10 @@ def lookup(function: Any) -> Implementation | None:
     name = _qualified_name(function)
     if name and name.startswith("builtins.") and name[9:] not in _BUILTINS:
         return None
-    return _find(name) if name else None
+    found = _find(name) if name else None
+    if not found and type(function) is np.ufunc and foreign_ufuncs.name_of(function):
+        return partial(_on_ufunc, _find("ufunc.__call__"), function)  # type: ignore[arg-type]
+    return found
 
 
 _BUILTINS = {"abs", "bool", "complex", "divmod", "float", "int", "len", "pow", "round"}

@@ -12,6 +12,7 @@ import numpy as np
 from fuseir.ir.types import DType
 from fuseir.ops import control, elementwise, views
 from fuseir.ops.graph import Graph
+from fuseir.ops.special import in_double
 from fuseir.ops.term import Term
 
 Formula = Callable[..., Any]
@@ -170,10 +171,6 @@ def _complex_log(factor: float) -> Formula:
     return formula
 
 
-def _in_double(formula: Formula) -> Formula:
-    return lambda *terms: formula(*(term.cast(DType.F64) for term in terms)).cast(terms[0].dtype)
-
-
 def _logit(p: Term) -> Term:
     s = 2 * (p - 0.5)
     return ((p < 0.3) | (p > 0.65)).where((p / (1 - p)).op("log"), s.op("log1p") - (-s).op("log1p"))
@@ -188,7 +185,7 @@ def _x_times(name: str) -> Formula:
         found = (x.eq(0) & ~y.op("isnan")).where(0, x * y.op(name))
         return found.op("with_derivatives", x.op("scale", y.op(name)))
 
-    return _in_double(formula)
+    return in_double(formula)
 
 
 def _square(x: Term) -> Term:
@@ -269,11 +266,13 @@ NUMPY: dict[str, Formula] = {
 
 SCIPY: dict[str, Formula] = {
     **{name: _op(name) for name in ("erf", "erfc", "expit", "cbrt", "exp2", "expm1", "log1p")},
-    "ndtr": _in_double(lambda x: (x * -math.sqrt(0.5)).op("erfc") * 0.5),
+    **{name: _op(name) for name in ("gammaln", "gamma", "betaln", "log_ndtr", "ndtri", "erfinv", "i0", "i1")},
+    **dict.fromkeys(("digamma", "psi"), _op("digamma")),
+    "ndtr": in_double(lambda x: (x * -math.sqrt(0.5)).op("erfc") * 0.5),
     "log_expit": lambda x: -(-x).op("logaddexp", 0),
-    "entr": _in_double(lambda x: x.eq(0).where(0, (x < 0).where(-math.inf, -x * x.op("log")))),
-    "huber": _in_double(_huber),
-    "logit": _in_double(_logit),
+    "entr": in_double(lambda x: x.eq(0).where(0, (x < 0).where(-math.inf, -x * x.op("log")))),
+    "huber": in_double(_huber),
+    "logit": in_double(_logit),
     "xlogy": _x_times("log"),
     "xlog1py": _x_times("log1p"),
 }

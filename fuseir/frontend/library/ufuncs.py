@@ -14,7 +14,7 @@ from fuseir.errors import DTypeError
 from fuseir.frontend.arrays import Array, Number, StandIn, Trace, layout
 from fuseir.frontend.arrays.standins import ELEMENT_TYPES
 from fuseir.frontend.arrays.views import stretch
-from fuseir.frontend.library import formulas
+from fuseir.frontend.library import foreign_ufuncs, formulas
 from fuseir.frontend.library.formulas import Formula
 from fuseir.frontend.library.ranges import range_of
 from fuseir.frontend.library.selection import Selection, shared_selection, unpacked_operands
@@ -66,7 +66,12 @@ def _result_order(trace: Trace, arrays: Sequence[Array], rank: int) -> layout.Or
 
 
 def formula_of(ufunc: np.ufunc) -> Formula:
-    return (formulas.NUMPY if vars(np).get(ufunc.__name__) is ufunc else formulas.SCIPY)[ufunc.__name__]
+    name, inner_loop = ufunc.__name__, partial(foreign_ufuncs.by_inner_loop, ufunc)
+    if vars(np).get(name) is ufunc:
+        return formulas.NUMPY.get(name, inner_loop)
+    if name in formulas.SCIPY and getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
+        return lambda *terms: (inner_loop if terms[0].dtype.kind == "c" else formulas.SCIPY[name])(*terms)
+    return inner_loop
 
 
 def loop_types(
@@ -220,6 +225,13 @@ def _power(trace: Trace, base: StandIn, exponent: StandIn, dtype: DType, where: 
 def _scipy_ufunc(name: str, trace: Trace, /, *args: Any, out: Any = None, where: Any = True, dtype: Any = None) -> Any:
     ufunc = getattr(sys.modules["scipy.special"], name)
     return apply_ufunc(ufunc, trace, *args, out=out, where=where, dtype=dtype)
+
+
+@table("ufunc.__call__")
+def _foreign_ufunc(trace: Trace, ufunc: np.ufunc, /, *args: Any, out: Any = None, dtype: Any = None) -> Any:
+    """It may raise or warn, so it must not meet the elements that a mask leaves out."""
+    inputs = [x.copied() if isinstance(x, Selection) else x for x in args[: ufunc.nin]]
+    return apply_ufunc(ufunc, trace, *inputs, *args[ufunc.nin :], out=out, dtype=dtype)
 
 
 for _name in formulas.NUMPY:

@@ -6,11 +6,11 @@ import ast
 from collections.abc import Callable, Sequence
 
 from fuseir.codegen.cpu.host import Host
-from fuseir.codegen.cpu.routines import linear, masks, searching, sorting
+from fuseir.codegen.cpu.routines import inner_loops, linear, masks, searching, sorting
 from fuseir.codegen.cpu.routines.procedure import Attempt
 from fuseir.ir.core import Op
 from fuseir.loop_ir.buffers import View
-from fuseir.ops import library
+from fuseir.ops import foreign_ufuncs, library
 
 # By the name of the op or routine: how many operands and which options it knows, and
 # (attempt, *inputs, output, **options) -> whether it emitted anything.
@@ -31,6 +31,8 @@ def emit_natively(host: Host, op: Op, inputs: Sequence[View], outputs: Sequence[
     if op.definition is library.positions:
         masks.positions(Attempt(host), *inputs, *outputs)
         return "false"
+    if op.definition is foreign_ufuncs.ufunc:
+        return inner_loops.ufunc(host, op, [*inputs, *outputs])
     is_routine = op.definition is library.routine
     name, options = (op.attrs["name"], ast.literal_eval(op.attrs["options"])) if is_routine else (op.name, op.attrs)
     if name not in _ROUTINES:
