@@ -138,7 +138,8 @@ class Load(OffsetAccess, Definition):
 class Store(OffsetAccess):
     """With a combiner, it joins the operand to the element that is there.
 
-    A second operand is a mask. Where that is false, nothing is stored, and the first is what the element holds.
+    A second operand is a mask. Where that is false, nothing is stored. Until `unblend`, the first is then what the
+    element holds.
     """
 
     combiner: OpDef | None = None

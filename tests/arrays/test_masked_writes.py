@@ -87,3 +87,15 @@ def test_two_threads_write_through_disjoint_masks():
     for worker in workers:
         worker.join()
     assert (totals == 100).all()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "u1", "i2", "c8"])
+def test_each_density_of_mask(dtype):
+    def write(x, y, mask):
+        np.copyto(x, y, where=mask)
+
+    compiled, chances = fuseir.jit(write, strict=True), np.random.default_rng(0).random(1003)
+    for density in (0, 0.02, 0.25, 0.6, 0.99, 1):
+        x, y, mask = np.zeros(1003, dtype), (np.arange(1003) % 200 + 1).astype(dtype), chances < density
+        compiled(x, y, mask)
+        np.testing.assert_array_equal(x, y * mask)

@@ -95,10 +95,14 @@ class LoopWriter(StatementWriter):
                 earliest = out.value(f"load atomic i64, ptr {self.stopped} monotonic, align 8")
                 out.jump_if(integers.op("icmp ult", earliest, integers.symbols[CHUNK]), done)
             end = integers.op("min", integers.op("add", first, str(run)), stop)
+            stores = [item for item in walk(body) if isinstance(item, Store)]
+            self.on_found = ran = out.fresh("found") if [*map(type, stores)] == [First] else None
             self.trips(loop, body, first, end)
-            integers.symbols[loop.var] = end
-            tests = (self.is_settled(item) for item in walk(body) if isinstance(item, Store))
-            with out.when(reduce(operator.and_, tests).value.parts[0], likely=False):
+            self.on_found, integers.symbols[loop.var] = None, end
+            if ran:
+                out.do(f"br label %{ran}")
+                out.start_block(ran)
+            with out.when(reduce(operator.and_, map(self.is_settled, stores)).value.parts[0], likely=False):
                 if loop.divided:
                     out.do(f"store atomic i64 {integers.symbols[CHUNK]}, ptr {self.stopped} monotonic, align 8")
                 out.jump_if("true", done)

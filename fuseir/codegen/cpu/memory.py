@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from fuseir.codegen.llvm.vectors import Vec, register_type
 from fuseir.codegen.llvm.writer import FunctionWriter
@@ -235,25 +236,49 @@ class Memory:
         self.out.module.declare(f"declare {callee}({type}, ptr, i32, {_vector(lanes * part_count(dtype), 'i1')})")
         self.out.do(f"call {callee}({type} {value}, ptr {pointer}, i32 {dtype.real.bytes}, {active})")
 
-    def store_set_lanes(self, vec: Vec, pointer: str, mask: Vec) -> None:
-        """As `store_masked`, without such an instruction: the whole vector, or else a trip for each bit of the mask."""
-        out, dtype, word, item = self.out, vec.dtype, f"i{mask.lanes}", f"i{8 * vec.dtype.bytes}"
-        bits = out.pure(f"bitcast {mask.typed} to {word}")
+    def store_where(self, vec: Vec, pointer: str, mask: Vec) -> None:
+        """Without a quick masked store, the mask chooses the way: none, the whole vector, or a trip for each bit."""
+        out, target, word = self.out, self.out.module.target, f"i{mask.lanes}"
+        if target.has_masks:
+            self.store_masked(vec, pointer, mask)
+            return
+        bits, done = out.pure(f"bitcast {mask.typed} to {word}"), out.fresh("stored")
+
+        @contextmanager
+        def case(test: str) -> Iterator[None]:
+            with out.when(out.pure(test)):
+                yield
+                out.jump_if("true", done)
+
         with out.when(out.pure(f"icmp ne {word} {bits}, 0")):
-            is_full = out.pure(f"icmp eq {word} {bits}, -1")
-            copy = out.stack_slot(f"[{vec.lanes * dtype.bytes} x i8]", _CACHE_LINE)
-            self.store_span([vec], out.pure(f"select i1 {is_full}, ptr {pointer}, ptr {copy}"))
-            entry, head, done, rest = out.block, out.fresh("lane"), out.fresh("done"), out.fresh()
-            out.branch(is_full, done, head)
-            out.start_block(head)
-            left = out.value(f"phi {word} [{bits}, %{entry}], [%{rest}, %{head}]")
-            out.module.declare(f"declare {word} @llvm.cttz.{word}({word}, i1)")
-            lane = out.value(f"call {word} @llvm.cttz.{word}({word} {left}, i1 true)")
-            lane = (
-                lane if word == "i64" else out.value(f"{'zext' if mask.lanes < 64 else 'trunc'} {word} {lane} to i64")
-            )
-            element = out.value(f"load {item}, ptr {self.advance(copy, dtype, lane)}, align {dtype.real.bytes}")
-            out.do(f"store {item} {element}, ptr {self.advance(pointer, dtype, lane)}, align {dtype.real.bytes}")
-            out.do(f"%{rest} = and {word} {left}, {out.value(f'sub {word} {left}, 1')}")
-            out.branch(out.value(f"icmp ne {word} %{rest}, 0"), head, done)
-            out.start_block(done)
+            with case(f"icmp eq {word} {bits}, -1"):
+                self.store_span([vec], pointer)
+            if self.can_mask(vec.dtype) and not target.cpu.startswith("znver"):
+                self.store_masked(vec, pointer, mask)
+            else:
+                if self.can_mask(vec.dtype):  # on AMD, it takes as long as a trip for every second lane
+                    out.module.declare(f"declare {word} @llvm.ctpop.{word}({word})")
+                    count = out.pure(f"call {word} @llvm.ctpop.{word}({word} {bits})")
+                    with case(f"icmp ugt {word} {count}, {mask.lanes // 4}"):
+                        self.store_masked(vec, pointer, mask)
+                self._store_set_lanes(vec, pointer, bits)
+        out.do(f"br label %{done}")
+        out.start_block(done)
+
+    def _store_set_lanes(self, vec: Vec, pointer: str, bits: str) -> None:
+        """There is at least one."""
+        out, dtype, word, item = self.out, vec.dtype, f"i{vec.lanes}", f"i{8 * vec.dtype.bytes}"
+        copy = out.stack_slot(f"[{vec.lanes * dtype.bytes} x i8]", _CACHE_LINE)
+        self.store_span([vec], copy)
+        entry, head, done, rest = out.block, out.fresh("lane"), out.fresh("done"), out.fresh()
+        out.do(f"br label %{head}")
+        out.start_block(head)
+        left = out.value(f"phi {word} [{bits}, %{entry}], [%{rest}, %{head}]")
+        out.module.declare(f"declare {word} @llvm.cttz.{word}({word}, i1)")
+        lane = out.value(f"call {word} @llvm.cttz.{word}({word} {left}, i1 true)")
+        lane = lane if word == "i64" else out.value(f"{'zext' if vec.lanes < 64 else 'trunc'} {word} {lane} to i64")
+        element = out.value(f"load {item}, ptr {self.advance(copy, dtype, lane)}, align {dtype.real.bytes}")
+        out.do(f"store {item} {element}, ptr {self.advance(pointer, dtype, lane)}, align {dtype.real.bytes}")
+        out.do(f"%{rest} = and {word} {left}, {out.value(f'sub {word} {left}, 1')}")
+        out.branch(out.value(f"icmp ne {word} %{rest}, 0"), head, done)
+        out.start_block(done)

@@ -64,6 +64,7 @@ class StatementWriter:
         self.values: dict[Register, Vec] = {}
         self.constants: dict[Register, object] = {}
         self.stream_mask: str | None = None
+        self.on_found: str | None = None  # the label to leave a search at
         self.lanes = Lanes()
         self.widest_stride = widest_shuffled_stride(out.module.target)
         self.mask_type = DType.I32  # as wide as the values that the present loop chooses between
@@ -163,6 +164,8 @@ class StatementWriter:
                 own = integers.op("add", integers.count_bits("cttz", word), str(64 * at))
                 lane = integers.select(integers.op("icmp ne", word, "0"), own, lane)
             self.store(store, Vec(dtype, 1, (integers.op("add", integers.value(store.position), lane),)))
+            if self.on_found:
+                self.out.jump_if("true", self.on_found)
 
     # Memory
 
@@ -242,8 +245,7 @@ class StatementWriter:
         if self.lanes.mask and lanes > 1:
             mask = self.vectors.apply(elementwise.and_, [mask, self.lanes.mask], {})
         if lanes > 1 and self.stride(offset) == 1:
-            write = self.memory.store_masked if self.memory.can_mask(buffer.dtype) else self.memory.store_set_lanes
-            write(value, self.pointer(buffer, offset), mask)
+            self.memory.store_where(value, self.pointer(buffer, offset), mask)
             return
         # A branch for each lane would often be mispredicted, so the idle lanes write to the stack.
         spare = self.out.stack_slot(f"[{buffer.dtype.bytes} x i8]")

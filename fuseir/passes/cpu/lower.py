@@ -19,7 +19,7 @@ from fuseir.passes.fusion.fuse import Launch, Plan
 from fuseir.passes.loops.borders import split_at_borders
 from fuseir.passes.loops.collapse import collapse
 from fuseir.passes.loops.loop_pass import LoopPass, on_each_nest
-from fuseir.passes.loops.masks import mask_stores
+from fuseir.passes.loops.masks import drop_blends, mask_stores
 from fuseir.passes.loops.merge import merge_neighbours
 from fuseir.passes.loops.nests import build_nest
 
@@ -34,6 +34,7 @@ LOOP_PASSES: dict[str, LoopPass] = {
     "mask": on_each_nest(mask_stores),
     "bits": on_each_nest(reduce_masks),
     "vectorize": vectorize,
+    "unblend": on_each_nest(drop_blends),
     "divide": on_each_nest(divide_by_invariants),
     "stream": on_each_nest(stream_results),
     "prefetch": on_each_nest(add_prefetches),

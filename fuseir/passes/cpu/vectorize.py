@@ -12,6 +12,7 @@ from fuseir.ir.types import DType
 from fuseir.loop_ir.nodes import (
     Compute,
     Definition,
+    First,
     Item,
     Kernel,
     Load,
@@ -106,6 +107,14 @@ def _widths(loop: Loop, body: list[Item], lanes: int, target: Target) -> tuple[i
     # Two of the widest vectors add as fast as the second-level cache delivers, and compile sooner.
     accumulators = 2 if combiners == {elementwise.add} and target.vector_bytes == 64 else _ACCUMULATORS
     widths = [lanes * accumulators] * (bool(combiners) and cost_of(body) <= _LIGHT_BODY) + [lanes]
+    if (
+        not target.has_masks
+        and cost_of(body) <= _LIGHT_BODY
+        and any(isinstance(s, Store) and s.is_masked for s in body)
+    ):
+        widths = [min(4 * lanes, 64), lanes]  # such a store branches on its mask, and wider ones do so less often
+    if not target.has_masks and target.vector_bytes // lanes >= 4 and any(isinstance(s, First) for s in body):
+        widths = [lanes]  # packing the comparisons of several vectors takes longer than testing each
     left = loop.trips
     if left is None or (loop.divided and loop.start != 0):
         return (*widths, 1)

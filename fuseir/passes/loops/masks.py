@@ -18,6 +18,27 @@ def mask_stores(nest: Nest) -> Nest:
     return nest.map_items(_masked) if any(buffer.role is Role.ARGUMENT for buffer, _ in nest.written) else nest
 
 
+def drop_blends(nest: Nest) -> Nest:
+    """A masked store need not load what it leaves alone. It has to until no pass forwards its value to a load."""
+    return nest.map_items(_unblended) if any(buffer.role is Role.ARGUMENT for buffer, _ in nest.written) else nest
+
+
+def _unblended(items: list[Item]) -> list[Item]:
+    choices = {
+        each.result: each.operands for each in items if isinstance(each, Compute) and each.op is elementwise.where
+    }
+
+    def unblended(item: Item) -> Item:
+        if isinstance(item, Store) and item.is_masked:
+            value, mask = item.operands
+            if value in choices and choices[value][0] is mask:
+                return replace(item, operands=(choices[value][1], mask))
+        return item.map_items(_unblended) if isinstance(item, Loop) else item
+
+    result = list(map(unblended, items))
+    return items if result == items else without_dead_code(result)
+
+
 def _masked(items: list[Item]) -> list[Item]:
     stored = {(each.buffer, each.offset) for each in items if isinstance(each, Store) and not each.combiner}
     # For each element that was loaded, the registers that may still equal it, and where they do not.
