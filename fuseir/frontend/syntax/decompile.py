@@ -17,8 +17,14 @@ from typing import Any
 from fuseir.frontend.syntax.names import FunctionNode
 
 _IGNORED = {"RESUME", "NOP", "PUSH_NULL", "PRECALL", "EXTENDED_ARG", "COPY_FREE_VARS", "MAKE_CELL", "TO_BOOL"}
+_IGNORED |= {"NOT_TAKEN", "POP_ITER"}
+_CONSTANTS = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"}
 _UNARY = {"UNARY_NEGATIVE": ast.USub, "UNARY_POSITIVE": ast.UAdd, "UNARY_INVERT": ast.Invert, "UNARY_NOT": ast.Not}
 _LOADS = {"LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST_LOAD_FAST"}
+# Instructions that later versions have made cases of others.
+_MERGED = {("BINARY_OP", "[]"): "BINARY_SUBSCR", ("CALL_INTRINSIC_1", "INTRINSIC_UNARY_POSITIVE"): "UNARY_POSITIVE"}
+# Before 3.14, a function without a docstring had None as its first constant.
+_HAS_DOCSTRING = getattr(inspect, "CO_HAS_DOCSTRING", -1)
 
 
 def decompile(code: CodeType) -> list[FunctionNode]:
@@ -29,7 +35,7 @@ def decompile(code: CodeType) -> list[FunctionNode]:
             node, (returned,) = node.value, body
             node.body = returned.value  # type: ignore[attr-defined]
         else:
-            has_docstring = code.co_consts and isinstance(code.co_consts[0], str)
+            has_docstring = code.co_flags & _HAS_DOCSTRING and code.co_consts and isinstance(code.co_consts[0], str)
             node.name, node.body = (
                 code.co_name,
                 [ast.Expr(ast.Constant(code.co_consts[0]))] * bool(has_docstring) + body,
@@ -52,6 +58,12 @@ def _arguments(code: CodeType) -> ast.arguments:
 def _operator(symbol: str) -> Any:
     expression: Any = ast.parse(f"a {symbol} b", mode="eval").body
     return expression.ops[0] if isinstance(expression, ast.Compare) else expression.op
+
+
+def _as_written(bound: Any) -> Any:
+    """Python folds a slice of literals only, and a negative number is none."""
+    is_negative = isinstance(bound, ast.Constant) and type(bound.value) is int and bound.value < 0
+    return ast.UnaryOp(ast.USub(), ast.Constant(-bound.value)) if is_negative else bound
 
 
 @dataclass(eq=False)
@@ -101,7 +113,7 @@ class _Reader:
         start, end = at, len(self.steps) if end is None else end
         while at < end:
             self.step = step = self.steps[at]
-            at, name = at + 1, step.opname
+            at, name = at + 1, step.opname.replace("_BORROW", "")
             if name == "GET_ITER":
                 at = self.for_(at, body)
             elif name.startswith("POP_JUMP"):
@@ -142,9 +154,11 @@ class _Reader:
             (k for k in range(at, end) if "BACKWARD" in self.steps[k].opname and self.target(self.steps[k]) == at), 0
         )
         last = self.steps[end - 1]
-        if again:  # a `while` repeats its test at the end
+        if again:  # before 3.14, a `while` repeats its test at the end
             statement = self.placed(ast.While(test, [], []))
             statement.body = self.block(at, again + self.steps[again].opname.startswith("POP") - (at - start))
+        elif last.opname == "JUMP_BACKWARD" and self.target(last) == start:
+            statement = self.placed(ast.While(test, self.block(at, end - 1), []))
         elif last.opname == "JUMP_FORWARD":
             statement.body, statement.orelse = self.block(at, end - 1), self.block(end, self.target(last))
             end = self.target(last)
@@ -174,6 +188,7 @@ class _Reader:
     def operation(self, name: str, arg: int, value: Any) -> None:
         stack, pop, push, load, store = self.stack, self.pop, self.push, ast.Load(), ast.Store()
         variables = value if isinstance(value, tuple) else (value,)
+        name = _MERGED.get((name, self.step.argrepr), name)
         if name in _LOADS:
             for variable in variables:
                 push(ast.Name(variable, load))
@@ -183,8 +198,8 @@ class _Reader:
         elif name == "STORE_FAST_LOAD_FAST":
             self.store(stack.pop(), ast.Name(value[0], store))
             push(ast.Name(value[1], load))
-        elif name == "LOAD_CONST":
-            push(ast.Constant(value))
+        elif name in _CONSTANTS:
+            push(self.constant(value))
         elif name in ("LOAD_ATTR", "LOAD_METHOD"):
             push(ast.Attribute(stack.pop(), value, load))
         elif name == "STORE_ATTR":
@@ -232,6 +247,15 @@ class _Reader:
         else:
             raise LookupError(name)
 
+    def constant(self, value: Any) -> ast.expr:
+        """Python folds slices, and tuples of them, which have no literal."""
+        if type(value) is slice:
+            bounds = (value.start, value.stop) if value.step is None else (value.start, value.stop, value.step)
+            return self.slice([None if bound is None else ast.Constant(bound) for bound in bounds])
+        if type(value) is tuple and slice in map(type, value):
+            return ast.Tuple(list(map(self.constant, value)), ast.Load())
+        return ast.Constant(value)
+
     def slice(self, bounds: Sequence[Any]) -> ast.Slice:
-        lower, upper, *step = bounds
+        lower, upper, *step = map(_as_written, bounds)
         return ast.Slice(lower, upper, step[0] if step else None)

@@ -8,7 +8,6 @@ import copy
 import dis
 import itertools
 import linecache
-import sys
 import warnings
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
@@ -20,9 +19,10 @@ from fuseir.errors import Location, UnsupportedError
 from fuseir.frontend.syntax import names
 from fuseir.frontend.syntax.decompile import decompile
 from fuseir.frontend.syntax.names import FunctionNode, Names
+from fuseir.frontend.syntax.prompts import typed_texts
 
 # These differ with what surrounds a function, and say nothing of what it does.
-_INCIDENTAL = {"NOP", "PUSH_NULL", "PRECALL", "EXTENDED_ARG", "RESUME", "CACHE"}
+_INCIDENTAL = {"NOP", "PUSH_NULL", "PRECALL", "EXTENDED_ARG", "RESUME", "CACHE", "NOT_TAKEN"}
 _JUMPS = frozenset((*dis.hasjrel, *dis.hasjabs))
 
 
@@ -75,6 +75,7 @@ class Definition:
         """The definition of a function or comprehension inside this one."""
         if node not in self._inner:
             function = node if isinstance(node, FunctionNode) else _as_function(node)
+            _refuse_type_variables(function)
             self._inner[node] = Definition(function, self.file, self.class_name)
         return self._inner[node]
 
@@ -102,13 +103,23 @@ def function_node(name: str, arguments: ast.arguments, body: list[ast.stmt], pla
     return ast.fix_missing_locations(ast.copy_location(node, place))
 
 
+def _refuse_type_variables(node: FunctionNode) -> None:
+    """They may stand in annotations, which are not evaluated."""
+    if variables := {each.name for each in getattr(node, "type_params", ())}:
+        run = (each for statement in names.body_of(node) for each in ast.walk(statement))
+        if any(isinstance(each, ast.Name) and each.id in variables for each in run):
+            raise UnsupportedError("an inner function that uses its type parameters cannot be compiled")
+
+
 def _as_function(node: ast.expr) -> ast.FunctionDef:
     """A comprehension as a generator of its elements, or of its keys and values in pairs: `def _(.items)`."""
     assert isinstance(node, names.COMPREHENSIONS)
     if names.binds(node) or any(each.is_async for each in node.generators):
         raise UnsupportedError("a comprehension with `:=` or `async` cannot be compiled")
+    if isinstance(node, ast.DictComp) and node.value is None:
+        raise UnsupportedError("a comprehension with `**` cannot be compiled")
     element = ast.Tuple([node.key, node.value], ast.Load()) if isinstance(node, ast.DictComp) else node.elt
-    body: ast.stmt = ast.Expr(ast.Yield(element))
+    body: ast.stmt = ast.Expr(ast.YieldFrom(element.value) if isinstance(element, ast.Starred) else ast.Yield(element))
     for clause in reversed(node.generators):
         for test in reversed(clause.ifs):
             body = ast.If(test, [body], [])
@@ -175,8 +186,8 @@ def _candidates(code: CodeType, namespace: dict[str, Any]) -> Iterator[FunctionN
     yield from _named_like(code, _parse("".join(lines)))
     linecache.checkcache(code.co_filename)
     yield from _named_like(code, _parse("".join(linecache.getlines(code.co_filename, namespace))))
-    if code.co_filename == "<string>" and "-c" in sys.orig_argv[:-1]:
-        yield from _named_like(code, _parse(sys.orig_argv[sys.orig_argv.index("-c") + 1]))
+    for text in typed_texts(code):
+        yield from _named_like(code, _parse(text))
     yield from decompile(code)
 
 
@@ -228,7 +239,8 @@ def compile_function(
     imports = [ast.fix_missing_locations(ast.Import([ast.alias(name)])) for name in modules]
     with warnings.catch_warnings(action="ignore"):
         code: CodeType = compile(ast.Module([*imports, outer], []), file, "exec", flags, True)
-    for _ in range(3 if class_name else 2):
+    # A class, and a function's type parameters, are each one more scope around it.
+    for _ in range(2 + bool(class_name) + bool(getattr(node, "type_params", ()))):
         code = [each for each in code.co_consts if isinstance(each, CodeType)][-1]
     return code
 
@@ -272,7 +284,7 @@ def _instructions(code: CodeType) -> list[tuple[str, object]]:
 
 
 def _operation(instruction: dis.Instruction) -> str:
-    return instruction.opname.replace("LOAD_METHOD", "LOAD_ATTR").replace("_CHECK", "")
+    return instruction.opname.replace("LOAD_METHOD", "LOAD_ATTR").replace("_CHECK", "").replace("_BORROW", "")
 
 
 def _argument(code: CodeType, instruction: dis.Instruction) -> object:
