@@ -9,7 +9,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 
 from fuseir.errors import FuseIRError, VerifyError
 from fuseir.ir.core import OpDef
@@ -61,7 +61,7 @@ def _check_nest(nest: ir.Nest, outer: Set[str]) -> None:
     _check_items(nest.finish, symbols | {ir.CHUNKS}, filled if isinstance(nest, Grid) else set())
 
 
-def _check_items(items: Iterable[ir.Item], outer: Set[str], filled: set[Buffer]) -> None:
+def _check_items(items: Sequence[ir.Item], outer: Set[str], filled: set[Buffer]) -> None:
     """`filled` holds the buffers that have a value which may be read here. It is kept up to date."""
     registers: set[ir.Register] = set()
     symbols = outer
@@ -70,7 +70,9 @@ def _check_items(items: Iterable[ir.Item], outer: Set[str], filled: set[Buffer])
             _check_loop(item, outer, filled)
             registers, symbols = set(), outer
             continue
-        if fault := _fault(item, registers, symbols, filled):
+        # What is loaded ahead of an ordered loop, and only if that runs, may come from where its trips may read.
+        ahead = _carried_by(items) if isinstance(item, ir.Load) and item.when else ()
+        if fault := _fault(item, registers, symbols, filled.union(ahead) if ahead else filled):
             raise VerifyError(f"`{Printer().statement(item)}` {fault}")
         if isinstance(item, ir.Definition):
             registers.add(item.result)
@@ -86,13 +88,18 @@ def _check_loop(loop: ir.Loop, symbols: Set[str], filled: set[Buffer]) -> None:
         raise VerifyError(f"the vector loop over {loop.var} holds another loop")
     if loop.trips == 0:  # it reads nothing
         filled = filled.union(ir.buffers_in(loop.body))
-    if loop.ordered:  # a trip may read what the one before it stored
-        filled.update(item.buffer for item in ir.walk(loop.body) if isinstance(item, ir.Store) and not item.combiner)
+    filled.update(_carried_by([loop]))
     filled.difference_update(loop.private)
     _check_items(loop.before_run, symbols, filled)
     _check_items(loop.body, symbols | {loop.var}, filled)
     filled.difference_update(loop.private)
     _check_items(loop.after_run, symbols, filled)
+
+
+def _carried_by(items: Iterable[ir.Item]) -> list[Buffer]:
+    """A trip of an ordered loop may read what the one before it stored."""
+    inner = (each for item in items if isinstance(item, ir.Loop) and item.ordered for each in ir.walk(item.body))
+    return [each.buffer for each in inner if isinstance(each, ir.Store) and not each.combiner]
 
 
 def _check_bound(sizes: Iterable[Size], symbols: Set[str], user: str) -> None:

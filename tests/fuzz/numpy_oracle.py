@@ -27,6 +27,8 @@ _INEXACT_WORDS = ("exp", "tanh", "mean", "var(", "sqrt")
 _NUMBERS = (int, float, complex, np.ndarray, np.generic)
 _MOST_STEPS = 20_000
 _serial_numbers = itertools.count()
+_NUMPY = types.ModuleType("numpy")  # the plain run watches some of its functions
+vars(_NUMPY).update(vars(np))
 sys.modules["fuzzed"] = types.ModuleType("fuzzed")  # `dataclass` looks up the module of its class
 
 
@@ -99,6 +101,7 @@ class Outcome:
     error: BaseException | None = None
     is_bounded: bool = True  # no variable grew large, and it ended soon
     is_exact: bool = True  # every float was a small multiple of 1/16, so that no sum was rounded
+    coarsest_eps: float = 0.0  # of the floats in its variables, and of those that `exp` and `tanh` gave
 
 
 class _Unbounded(BaseException):
@@ -130,13 +133,18 @@ def _measure(dtype, contents):
 
 
 def run_plain(case, call, module=None):
-    steps, is_bounded, is_exact = itertools.count(), True, True
+    steps, is_bounded, is_exact, dtypes = itertools.count(), True, True, set()
+
+    def noting(function, x):
+        dtypes.add(np.asarray(result := function(x)).dtype)  # of an int16, `exp` gives a float32
+        return result
 
     def watch(frame, event, _):
         nonlocal is_bounded, is_exact
         if frame.f_globals is not module or frame.f_code.co_name == "<module>":
             return None
         for value in map(np.asarray, (each for each in frame.f_locals.values() if isinstance(each, _NUMBERS))):
+            dtypes.add(value.dtype)
             is_fit = value.size < 20_000 and value.dtype.kind in "biufc"
             is_small, is_whole = _measure(value.dtype, value.tobytes()) if is_fit else (False, False)
             is_bounded, is_exact = is_bounded and is_small, is_exact and is_whole
@@ -151,11 +159,14 @@ def run_plain(case, call, module=None):
         return Outcome([], error=error, is_bounded=False)
     before = sys.gettrace()
     sys.settrace(watch)
+    vars(_NUMPY).update(exp=functools.partial(noting, np.exp), tanh=functools.partial(noting, np.tanh))
+    module["np"] = _NUMPY
     try:
         outcome = _run(module["fuzzed"], module, case, call)
     finally:
         sys.settrace(before)
-    return replace(outcome, is_bounded=is_bounded, is_exact=is_exact)
+    eps = max((float(np.finfo(dtype).eps) for dtype in dtypes if dtype.kind in "fc"), default=0.0)
+    return replace(outcome, is_bounded=is_bounded, is_exact=is_exact, coarsest_eps=eps)
 
 
 def check(case):
@@ -176,7 +187,8 @@ def check(case):
             if "fault" in compiled.shared.warned:
                 raise Finding("fault", "the compiler failed, and Python ran in its place", call)
             if _raise_alike(found.error, expected.error, is_exact, call):
-                _compare(_state(found, ours, expected.error), _state(expected, plain), is_exact, is_smooth, call)
+                states = _state(found, ours, expected.error), _state(expected, plain)
+                _compare(*states, is_exact, is_smooth, expected.coarsest_eps, call)
             compared += 1
         if case.prelude and not (expected.is_bounded and is_exact):
             break  # the two sets of globals may differ from here on
@@ -242,12 +254,12 @@ def _members(value):
     return slots or dict(object.__getattribute__(value, "__dict__"))
 
 
-def _compare(got, want, is_exact, is_smooth, call):
+def _compare(got, want, is_exact, is_smooth, eps, call):
     for name, y in want.items():
         if type(x := got.get(name)) is not type(y):
             raise Finding("wrong type", f"{name} is {type(x).__name__}, not {type(y).__name__}", call)
         if isinstance(y, _NUMBERS):
-            _compare_numbers(name, np.asarray(x), np.asarray(y), is_exact, is_smooth, call)
+            _compare_numbers(name, np.asarray(x), np.asarray(y), is_exact, is_smooth, eps, call)
         elif x != y:
             if is_exact:
                 raise Finding("wrong object", f"{name} is {x!r}, not {y!r}", call)
@@ -264,13 +276,13 @@ def _compare(got, want, is_exact, is_smooth, call):
             raise Finding("wrong aliasing", f"{one} and {other} are {found}, not {expected}", call)
 
 
-def _compare_numbers(name, x, y, is_exact, is_smooth, call):
+def _compare_numbers(name, x, y, is_exact, is_smooth, eps, call):
     if (x.dtype, x.shape) != (y.dtype, y.shape):
         raise Finding("wrong dtype or shape", f"{name} {difference(x, y, True)}", call)
     if y.dtype == object:
         problem = repr(x) != repr(y) and f"is {x}, not {y}"
     else:
-        problem = (is_exact or (is_smooth and x.dtype.kind in "fc")) and difference(x, y, True, not is_exact)
+        problem = (is_exact or (is_smooth and x.dtype.kind in "fc")) and difference(x, y, True, not is_exact, eps)
     if problem:
         raise Finding("wrong value", f"{name} {problem}", call)
 

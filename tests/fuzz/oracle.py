@@ -201,13 +201,14 @@ def _compare(case, found, expected, name, dims):
             raise Finding(f"{name} has a wrong argument", f"argument {at} {problem}", dims)
 
 
-def difference(got, want, has_loose_zeros, is_approximate=False):
+def difference(got, want, has_loose_zeros, is_approximate=False, coarsest_eps=0.0):
+    """`coarsest_eps` is that of the narrowest float that the result may have passed through."""
     if (got.dtype, got.shape) != (want.dtype, want.shape):
         return f"is {got.dtype}{got.shape}, not {want.dtype}{want.shape}"
     if got.tobytes() == want.tobytes():
         return None
     if is_approximate:
-        tolerance = 200 * float(np.finfo(got.dtype).eps)
+        tolerance = max(200 * float(np.finfo(got.dtype).eps), 8 * coarsest_eps)
         same = np.isclose(got, want, tolerance, tolerance, equal_nan=True)
     elif DType.of(got.dtype).kind in "fc":
         same = _same_floats(got.real, want.real, has_loose_zeros) & _same_floats(got.imag, want.imag, has_loose_zeros)
