@@ -19,14 +19,45 @@ class Rule(NamedTuple):
     kinds: str = "biufc"
     takes_empty_chunks: bool = False  # those of unknown size may be empty
     is_elementwise: bool = False  # so its result has the memory order of its operands
+    accepts: Callable[..., bool] = lambda *args, **kwargs: True  # it is given the call's arguments
+
+
+def _has_fixed_edges(a: Any, bins: Any = 10, range: Any = None, **_: Any) -> bool:
+    if type(bins) is int:
+        return type(range) in (tuple, list) and all(map(np.isscalar, range)) and range[0] < range[-1]
+    return type(bins) in (np.ndarray, list) and np.ndim(bins) == 1
+
+
+def _is_along_one_axis(a: Any, axis: Any = None, **_: Any) -> bool:
+    """Dask goes through a whole array chunk by chunk, and so finds another first of equal elements."""
+    return type(axis) is int or np.ndim(a) == 1
+
+
+def _is_by_rows(a: Any, q: Any = None, axis: Any = None, **_: Any) -> bool:
+    """Dask estimates the quantiles of a vector."""
+    return np.ndim(a) > 1 and type(axis) is int and type(q) in (int, float) and a.dtype == np.float64
+
+
+def _counts_no_nans(a: Any, return_counts: Any = False) -> bool:
+    return not return_counts or a.dtype.kind != "f"
+
+
+def _has_usual_ddof(*_: Any, ddof: Any = 0, **__: Any) -> bool:
+    return type(ddof) is int and ddof in (0, 1)
 
 
 _ALONG = ("axis", "keepdims")
-# By the name of a function in NumPy's top level, or of an array's method.
+_EXTREMES = ("min", "max", "amin", "amax")
+# By the name of a function within NumPy, or of an array's method.
 RULES = {
     **dict.fromkeys(["sum", "prod", "mean", "any", "all"], Rule(2, _ALONG, takes_empty_chunks=True)),
-    **dict.fromkeys(["min", "max", "amin", "amax"], Rule(2, _ALONG, "biuf")),
-    **dict.fromkeys(["var", "std"], Rule(2, _ALONG, "f")),
+    **dict.fromkeys(_EXTREMES, Rule(2, _ALONG, "biuf")),
+    **dict.fromkeys(["var", "std"], Rule(2, (*_ALONG, "ddof"), "iuf", accepts=_has_usual_ddof)),
+    **dict.fromkeys(["nanmin", "nanmax"], Rule(2, _ALONG, "f")),
+    **dict.fromkeys(["argmin", "argmax"], Rule(2, ("axis",), "iuf", accepts=_is_along_one_axis)),
+    **dict.fromkeys(["quantile", "percentile"], Rule(3, ("axis",), "f", accepts=_is_by_rows)),
+    **dict.fromkeys(["fft.fft", "fft.ifft", "fft.rfft", "fft.irfft"], Rule(3, ("n", "axis"))),
+    **dict.fromkeys(["fft.fft2", "fft.ifft2", "fft.fftn", "fft.ifftn", "fft.rfft2", "fft.rfftn"], Rule(1, ("axes",))),
     **dict.fromkeys(["nansum", "nanprod"], Rule(2, _ALONG)),
     **dict.fromkeys(["median", "nanmedian"], Rule(2, _ALONG, "f")),
     **dict.fromkeys(["cumsum", "cumprod", "nancumsum", "nancumprod", "concatenate", "stack"], Rule(2, ("axis",))),
@@ -46,12 +77,17 @@ RULES = {
     "append": Rule(3, ("axis",)),
     "repeat": Rule(3, ("axis",)),
     "roll": Rule(3, ("axis", "shift")),
-    "isin": Rule(2, ("invert",), "biu"),
+    "isin": Rule(2, ("invert",), "biuf"),
     "astype": Rule(2, takes_empty_chunks=True),
     "where": Rule(3, takes_empty_chunks=True),
     "dot": Rule(2, kinds="fc"),
     "matmul": Rule(2, kinds="fc"),
-    "unique": Rule(1, kinds="biu"),
+    "unique": Rule(1, ("return_counts",), "biuf", accepts=_counts_no_nans),
+    "union1d": Rule(2, kinds="biu"),
+    "histogram": Rule(3, ("bins", "range", "weights"), "iuf", takes_empty_chunks=True, accepts=_has_fixed_edges),
+    "bincount": Rule(2, ("weights",), "iuf"),
+    "digitize": Rule(2, ("right",), "iuf"),
+    "extract": Rule(2),
 }
 
 
@@ -82,19 +118,22 @@ def is_listed(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool
     rule = RULES.get(name)
     if not rule or len(args) > rule.positional or not kwargs.keys() <= set(rule.keywords):
         return False
+    if not rule.accepts(*args, **kwargs):
+        return False
     arrays = [each for each in leaves((*args, *kwargs.values())) if isinstance(each, da.Array | np.ndarray)]
     # NumPy accumulates f16 in f32, and Dask does not.
     if any(each.dtype.kind not in rule.kinds or each.dtype == np.float16 for each in arrays):
         return False
     lazy = [each for each in arrays if isinstance(each, da.Array)]
-    return rule.takes_empty_chunks or not any(map(has_empty_chunks, lazy))
+    is_extreme_of_a_vector = name in _EXTREMES and len(args) == 1 and not kwargs and args[0].ndim == 1
+    return rule.takes_empty_chunks or is_extreme_of_a_vector or not any(map(has_empty_chunks, lazy))
 
 
 def in_dask(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Dask's result. NotImplemented if Dask refuses the call, or gives it another dtype or rank than NumPy does."""
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            expected = function(*map_leaves(_one_element, tuple(args)), **map_leaves(_one_element, dict(kwargs)))
+            expected = function(*map_leaves(_sample, tuple(args)), **map_leaves(_sample, dict(kwargs)))
         found = function(*map_leaves(frozen, tuple(args)), **map_leaves(frozen, dict(kwargs)))
     except (ValueError, TypeError, IndexError, OverflowError, AttributeError, NotImplementedError):
         return NotImplemented
@@ -102,8 +141,10 @@ def in_dask(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[s
     return found if types[0] == types[1] else NotImplemented
 
 
-def _one_element(value: Any) -> Any:
-    return np.ones((1,) * value.ndim, value.dtype) if isinstance(value, da.Array | np.ndarray) else value
+def _sample(value: Any) -> Any:
+    if not isinstance(value, da.Array | np.ndarray):
+        return value
+    return np.ones([1 if extent == 1 else 2 for extent in value.shape], value.dtype)
 
 
 def has_known_shape(array: Any) -> bool:

@@ -306,7 +306,9 @@ WITH_ARGUMENTS = {
     "append": [(1,), (X, 0), (X[:, :1], -1), ([1, 2],)],
     "repeat": [(2,), (3, 0), (0, 1), (1, -1), ([1, 2, 0, 1, 1, 1], 1)],
     "roll": [(5,), (-80,), (14, 0), ((1, -2), (0, 1)), (1, (0, 1)), ((1, 2), 0), ((1, 2), (0, 0)), (0, -1)],
-    "isin": [([5, -10, 1],), (np.arange(40).reshape(4, 10),), (5,), ([],)],
+    "isin": [([5, -10, 1],), (np.arange(40).reshape(4, 10),), (5,), ([],), ([0.5, np.nan],)],
+    "union1d": [(np.arange(3),)],
+    "digitize": [(np.array([-1, 0.5, 3]),), ([3, 1, 0],)],
 }
 
 
@@ -322,6 +324,14 @@ def calls_of(name):
         ]
     special = {
         "isclose": [lambda x: np.isclose(x, x[::-1], atol=0.3), lambda x: np.isclose(X, x, equal_nan=True)],
+        "unique": [np.unique, lambda x: np.unique(x, return_counts=True)],
+        "histogram": [lambda x: np.histogram(x, [-1, 0, 2]), lambda x: np.histogram(x, 5, (-1, 1), weights=x * 0.5)],
+        "bincount": [lambda x: np.bincount(np.ravel(x != 0) * 3), lambda x: np.bincount((x[0] != 0) * 2, x[1] != 0)],
+        "extract": [lambda x: np.extract(x != 0, x), lambda x: np.extract(X > 0, x)],
+        "quantile": [lambda x: np.quantile(x, 0.3, 0), lambda x: np.quantile(x[0], 0.3, 0)],
+        "percentile": [lambda x: np.percentile(x, 30, axis=-1), lambda x: np.percentile(x[0], 30, axis=0)],
+        "argmin": [np.argmin, lambda x: np.argmin(x, 0), lambda x: x[:, 1].argmin()],
+        "argmax": [np.argmax, lambda x: np.argmax(x, -1), lambda x: x[:, 1].argmax()],
         "angle": [np.angle, lambda x: np.angle(x, deg=True)],
         "diff": [np.diff, lambda x: np.diff(x, axis=0), lambda x: np.diff(x[:1], axis=0)],
         "astype": [lambda x: x.astype(np.complex64)],
@@ -332,15 +342,26 @@ def calls_of(name):
         "matmul": [lambda x: x.T @ x, lambda x: x[:, 0] @ x, lambda x: x[None] @ x[0]],
         "empty_like": [lambda x: np.shape(np.empty_like(x))],
     }
+    if name.startswith("fft."):
+        function = getattr(np.fft, name[4:])
+        options = {"axes": (1, 2)} if name[-1] in "2n" else {"n": 5}
+        return [function, lambda x: function(x[:, :4].reshape(12, 2, 2), **options)]
     if name in special:
         return special[name]
-    choices = {"axis": [0, -1, (0, 1)][: 2 if "cum" in name else 3], "keepdims": [True], "dtype": [np.int16]}
+    choices = {
+        "axis": [0, -1, (0, 1)][: 2 if "cum" in name else 3],
+        "keepdims": [True],
+        "dtype": [np.int16],
+        "ddof": [1],
+    }
     options = [{}, *({key: value} for key in agreeing.RULES[name].keywords for value in choices[key])]
     return [lambda x, each=each: getattr(np, name)(x, **each) for each in options]
 
 
 def is_defined(name, real):
-    return not (real.dtype == bool and name in ("ptp", "round", "around"))
+    if real.dtype == complex:
+        return name not in ("digitize", "histogram", "quantile", "percentile", "fft.rfft", "fft.rfft2", "fft.rfftn")
+    return not (real.dtype == bool and name in ("ptp", "round", "around", "quantile", "percentile"))
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -354,6 +375,16 @@ def test_each_listed_call_agrees(name):
                 with tracking([x]):
                     found = call(x)
                 assert_same(found, call(real))
+
+
+@pytest.mark.filterwarnings("error::dask.array.PerformanceWarning")
+def test_what_dask_gets_right_is_not_gathered():
+    def summary(x):
+        counts, _ = np.histogram(x[x < 1], 4, (-2, 2))
+        by_rows = np.fft.irfft(np.fft.rfft(x)), np.quantile(x, 0.3, axis=0), np.digitize(x, [0, 1])
+        return counts, x[x > 1.4].max(), np.bincount((x[:, 0] > 0) * 1), np.unique(x), by_rows
+
+    assert_same(fuseir.jit(summary)(chunked(chunks=(2, 6))), summary(X))
 
 
 def random_view(random, array):
