@@ -49,7 +49,14 @@ def capture_call(
         given = ((Argument(name), value) for name, value in arguments.items())
         return dataclasses.replace(outcome, guards=_placed_alike(outcome.guards, given))
     inputs = [x.source if type(x) is LazyArray else proxies.original(x) for x in outcome.inputs]
-    return dataclasses.replace(outcome, inputs=inputs)
+    found = dataclasses.replace(outcome, inputs=inputs)
+    if found.objection and is_lazy(found) and not precautions.splits_empty_lists:
+        # A task cannot be replayed if a list turns out empty, but it may be able to take both cases.
+        splitting = dataclasses.replace(precautions, splits_empty_lists=True)
+        other = capture_call(function, arguments, earlier_variants, is_part, budget, lengths, splitting)
+        if isinstance(other, Capture) and not other.objection and compiles_whole(other, Options()):
+            return other
+    return found
 
 
 def _example(value: Any, is_part: bool = False) -> Any:

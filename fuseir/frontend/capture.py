@@ -101,6 +101,9 @@ def capture(
                 values = {each.name: ev.outside.load(value, each) for each, value in sources_of(function, arguments)}
                 on_arguments = [step for step in ev.outside.steps if _is_on_an_argument(step)]
                 found = _finish(ev, function, ev.run(ev.outside.adopt(function), values), on_arguments, is_part)
+                if ev.trace.has_approximated and ev.meter.budget:
+                    precautions = replace(precautions, is_exact=True)
+                    continue
                 if ev.capacities.has_grown_wrongly:
                     precautions = replace(precautions, fixes_capacities=True)
                     continue
@@ -151,9 +154,11 @@ def _remedies(ev: Evaluator, error: Exception) -> Iterator[Precautions]:
         yield replace(taken, assumes_trips=True)
     if isinstance(error, UnsupportedError) and ev.trace.has_merged_orders:
         yield replace(taken, keeps_orders=True)
-    if isinstance(error, LostViewError):
+    if isinstance(error, LostViewError) and not taken.carries_bases:
         yield replace(taken, keeps_views=True)
         yield replace(taken, keeps_views=True, keeps_all_views=True)
+    if isinstance(error, UnsupportedError) and taken.keeps_views:
+        yield replace(taken, keeps_views=False, keeps_all_views=False, carries_bases=True)
     if isinstance(error, UnsupportedError) and ev.state.has_dynamic_lists:
         yield replace(taken, unrolls_lists=True, prefers_regions=False)
     if isinstance(error, DynamicValueError) or (isinstance(error, IrregularError) and ev.state.has_unrolled):

@@ -166,7 +166,7 @@ class Results:
                 return self._array(value)
             case StandIn():
                 return self._leaf(value)
-            case Mixed():
+            case Mixed(integer=None):
                 types = Known({kind.code: kind.python_type for kind in value.kinds})
                 return Apply(_as_number, [types, self._tag(value.tag), self._leaf(value.shared)])
             case Choice():

@@ -38,6 +38,7 @@ class Passing:
     packing: Packing = Packing.DENSE
     holder: Holder = Holder.ARRAY
     written: bool = False  # it must be writeable, and overlap neither itself nor another argument
+    refuses_twins: bool = False  # see `is_twin`
 
     @property
     def rank(self) -> int:
@@ -63,6 +64,8 @@ class Passing:
         return Passing(DType.of(argument.dtype), order, packing, Holder.ARRAY, written)
 
     def takes(self, argument: Any) -> bool:
+        if self.refuses_twins and is_twin(argument):
+            return False
         if self.holder is Holder.PYTHON:
             in_range = self.dtype is not DType.I64 or (type(argument) is int and -(2**63) <= argument < 2**63)
             return type(argument) is PYTHON_TYPES[self.dtype] and in_range
@@ -105,6 +108,12 @@ class Convention:
 def written_params(function: Function) -> set[int]:
     targets = {op.operands[0] for op in function.body.walk() if op.family is Family.EFFECT and op.results}
     return {at for at, param in enumerate(function.params) if param in targets}
+
+
+def is_twin(obj: Any) -> bool:
+    """Whether it has a type such as `np.longlong`, which is not `np.int64` though their dtypes are equal."""
+    dtype = obj.dtype if issubclass(type(obj), (np.ndarray, np.generic)) else None
+    return dtype is not None and dtype.kind in "iufc" and dtype.type is not np.dtype(dtype.str).type
 
 
 def is_native(array: np.ndarray[Any, Any]) -> bool:

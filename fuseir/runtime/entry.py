@@ -87,6 +87,7 @@ def _signature(program: Program, convention: Convention) -> bytes:
             order=(len(passings) - at) * len(PASSING.fields) + len(orders),
             packing=code_of(passing.packing),
             written=passing.written,
+            refuses_twins=passing.refuses_twins,
             slot=slot,
         )
         orders += passing.order

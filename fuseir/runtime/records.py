@@ -49,6 +49,7 @@ PASSING = Record(
     "order",  # where its axes are listed, in words from this record
     "packing",
     "written",
+    "refuses_twins",
     "slot",
 )
 

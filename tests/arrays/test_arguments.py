@@ -48,7 +48,6 @@ def test_every_parameter_is_used():
         "np.asarray(a, np.dtype(float, metadata={'unit': 'm'}))",
         "np.bitwise_or.reduce(q, dtype=int)",
         "np.isclose(x, 0, atol=[1, 2])",
-        "np.triu(a, 1.5)",
         "np.place(a, q, a)",
         "np.delete(v, True)",
         "np.nanmedian([np.float64(0).astype('m8') * np.nan])",

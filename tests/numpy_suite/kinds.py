@@ -11,12 +11,11 @@ REFERENCES = "references"
 WARNING = "warning"
 WORDING = "wording"
 ROUNDING = "rounding"
-KNOWN = "known"  # listed under "Differences from NumPy" in docs/jit.md
 PLAIN = "plain"  # it is skipped, or fails without `jit` too
 SLOW = "slow"
 DIED = "died"
 OTHER = "other"
-ALLOWED = (SAME, REFERENCES, WARNING, WORDING, ROUNDING, KNOWN, PLAIN)
+ALLOWED = (SAME, REFERENCES, WARNING, WORDING, ROUNDING, PLAIN)
 KINDS = (*ALLOWED, SLOW, DIED, OTHER)
 
 # Searched for in the message, and in the test's lines on the way to the failure.

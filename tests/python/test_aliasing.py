@@ -252,13 +252,32 @@ def a_view_of_an_argument_written_under_another_name(a, b, n):
     return view
 
 
-@may_break
+@whole
 def a_view_and_its_base_made_in_a_loop(a, b, n):
     x, view = a, b
     for _ in range(n):
         x = x + 1
         view = x[::-1]
     return x, view
+
+
+@whole
+def two_views_of_a_temporary_made_in_a_loop(a, b, n):
+    tail, backwards = a[1:], b
+    for i in range(n):
+        tail = (a + tail.sum())[i:]
+        backwards = tail[::-1]
+    return backwards, tail
+
+
+@whole
+def a_reshaped_view_that_a_loop_may_make(a, b, n):
+    table, flat = np.outer(a, b), b
+    for i in range(n):
+        table = table + flat[0]
+        if a[i] > 0:
+            flat = table.reshape(-1)
+    return flat, table
 
 
 # Containers

@@ -74,13 +74,14 @@ def test_a_gradient_beside_a_list_that_turns_out_empty():
     np.testing.assert_array_equal(fuseir.grad(loss)(np.full(3, 6.0)), [15, 12, 12])
 
 
-def test_a_chunked_array_beside_a_list_that_turns_out_empty():
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_chunked_array_beside_a_list_that_turns_out_empty(strict):
     da = pytest.importorskip("dask.array")
 
     def shifted(x, weights):
         return x + _sum_of_places_above_five(weights)
 
-    jitted = fuseir.jit(shifted)
+    jitted = fuseir.jit(shifted, strict=strict)
     for weights in (np.ones(3), np.full(3, 6.0)):
         found = jitted(da.arange(6, chunks=2), weights).compute()
         np.testing.assert_array_equal(found, shifted(np.arange(6), weights), strict=True)

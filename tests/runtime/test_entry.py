@@ -63,6 +63,8 @@ PASSINGS = [
     Passing(DType.F32, (0, 1), Packing.STRIDED, written=True),
     Passing(DType.C64, (0,), Packing.STRIDED),
     Passing(DType.I64, (0,)),
+    Passing(DType.I64, (0,), refuses_twins=True),
+    Passing(DType.I64, holder=Holder.SCALAR, refuses_twins=True),
     *(Passing(dtype, holder=Holder.SCALAR) for dtype in DType),
     *(Passing(dtype, holder=Holder.PYTHON) for dtype in PYTHON_TYPES),
 ]

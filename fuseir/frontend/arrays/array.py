@@ -44,6 +44,9 @@ def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Array(NumPyStandIn):
+    unmerged_steps: tuple[Step, ...] = ()  # with a window for each one that the program took
+    _viewed: Array | None = None
+
     def __init__(self, trace: Recorder, buffer: Buffer) -> None:
         self.trace, self._buffer = trace, buffer
         self.steps: tuple[Step, ...] = ()
@@ -79,6 +82,11 @@ class Array(NumPyStandIn):
     @property
     def is_whole(self) -> bool:
         return not self.steps
+
+    @property
+    def whole(self) -> Array:
+        """The array that it is a view of, or else itself."""
+        return self._viewed if self._viewed is not None and self.steps else self
 
     def concrete(self) -> Any:
         for extent in self.dims:
@@ -120,6 +128,7 @@ class Array(NumPyStandIn):
         view = Array(self.trace, self.buffer)
         view.steps, view.weights, view.writeable, view.input = tuple(steps), weights, self.writeable, self.input
         view._dims, view._element = dims, element or self.element
+        view._viewed, view.unmerged_steps = self.whole, view.steps
         return view
 
     def viewed_as(self, model: Array) -> Array:
@@ -129,13 +138,15 @@ class Array(NumPyStandIn):
         return view
 
     def through(self, step: Step, dims: Shape, weights: Weights, element: DType | None = None) -> Array:
-        return self.derive((*self.steps, step), dims, weights, element)
+        view = self.derive((*self.steps, step), dims, weights, element)
+        view.unmerged_steps = (*self.unmerged_steps, step)
+        return view
 
     def window(self, window: Window) -> Array:
-        last = self.steps[-1] if self.steps else None
-        if isinstance(last, Window) and (both := last.then(window)):
-            return self.derive((*self.steps[:-1], both), window.dims, window.weights(self.weights))
-        return self.through(window, window.dims, window.weights(self.weights))
+        view = self.through(window, window.dims, window.weights(self.weights))
+        if self.steps and isinstance(last := self.steps[-1], Window) and (both := last.then(window)):
+            view.steps = (*self.steps[:-1], both)
+        return view
 
     def _last_window(self) -> tuple[tuple[Step, ...], Window]:
         if self.steps and isinstance(last := self.steps[-1], Window):
@@ -157,6 +168,15 @@ class Array(NumPyStandIn):
         (prefix, last), rank = self._last_window(), len(bounds) // 2
         window = Window(tuple(bounds[:rank]), tuple(bounds[rank:]), last.steps, last.axes)
         return self.derive((*prefix, window), window.dims, self.weights)
+
+    def rebuilt_on(self, whole: Array, change: Callable[[Size], Size]) -> Array:
+        """The same kind of view of another array, with `change` applied to each of its sizes. It ends in a window."""
+        prefix, window = self._last_window()
+        steps = [step.map_sizes(change) for step in prefix]
+        window = window.map_sizes(change)
+        view = whole.derive((*steps, window), window.dims, self.weights, self.element)
+        view.writeable = self.writeable
+        return view
 
     def permuted(self, axes: Sequence[int | None]) -> Array:
         """These axes, in this order. None adds one of length 1, and one left out must have length 1."""

@@ -15,7 +15,7 @@ from fuseir.frontend.arrays.parameters import LazyArray, Parameters
 from fuseir.frontend.arrays.recorder import Buffer
 from fuseir.frontend.arrays.standins import Number, StandIn
 from fuseir.frontend.arrays.views import RealArray, Step, Strided
-from fuseir.ir.convention import Convention, Holder, Passing, written_params
+from fuseir.ir.convention import Convention, Holder, Passing, is_twin, written_params
 from fuseir.ir.core import Function, Value
 from fuseir.ir.sizes import symbol
 
@@ -32,18 +32,26 @@ class View:
     base: Output
     steps: tuple[Step, ...]
     writeable: bool
+    unmerged: tuple[Step, ...]  # if these differ from `steps`: only they give an empty view NumPy's address
 
     def of(self, base: RealArray, sizes: Mapping[str, int]) -> RealArray | None:
         """None if it does not fit. Then it belongs to a path that was not taken, and the recipe will not pick it."""
-        array = base.view()
         try:
-            for step in self.steps:
-                array = step.replay(array, sizes)
+            array = _replayed(self.steps, base, sizes)
+            if self.unmerged and not array.size:
+                array = _replayed(self.unmerged, base, sizes)
         except ValueError:
             return None
         if not self.writeable:
             array.flags.writeable = False
         return array
+
+
+def _replayed(steps: Sequence[Step], base: RealArray, sizes: Mapping[str, int]) -> RealArray:
+    array = base.view()
+    for step in steps:
+        array = step.replay(array, sizes)
+    return array
 
 
 @dataclass(frozen=True)
@@ -180,9 +188,13 @@ class _Results:
             base = self.bases[buffer]
             if leaf.is_whole and leaf.writeable:
                 return base
-        steps = (step.substitute(self.trace.graph.equalities) for step in leaf.steps if type(step) is not Strided)
-        self.views.append(View(base, tuple(steps), leaf.writeable))
+        steps, unmerged = self._to_replay(leaf.steps), self._to_replay(leaf.unmerged_steps)
+        is_of_use = unmerged != steps and all(step.symbols <= self.trace.hints.keys() for step in unmerged)
+        self.views.append(View(base, steps, leaf.writeable, unmerged if is_of_use else ()))
         return self.views[-1]
+
+    def _to_replay(self, steps: Sequence[Step]) -> tuple[Step, ...]:
+        return tuple(step.substitute(self.trace.graph.equalities) for step in steps if type(step) is not Strided)
 
 
 def finish(parameters: Parameters, name: str, leaves: Sequence[StandIn], keeps_bases: bool = False) -> Traced:
@@ -192,16 +204,18 @@ def finish(parameters: Parameters, name: str, leaves: Sequence[StandIn], keeps_b
     distinct = {id(leaf): leaf for leaf in leaves}
     results = _Results(parameters, list(distinct.values()), keeps_bases)
     places = {key: results.place(leaf) for key, leaf in distinct.items()}
-    sizes = {
-        each: results.add(graph.size(symbol(each)), Passing.of(0)).index
-        for each in sorted({each for view in results.views for step in view.steps for each in step.symbols})
-    }
+    symbols = {each for view in results.views for step in (*view.steps, *view.unmerged) for each in step.symbols}
+    sizes = {each: results.add(graph.size(symbol(each)), Passing.of(0)).index for each in sorted(symbols)}
     after = {id(view): Output(False, at) for at, view in enumerate(results.views, len(results.values))}
     outputs = tuple(after[id(place)] if isinstance(place := places[id(leaf)], View) else place for leaf in leaves)
 
     function = trace.guarded(graph.finish(name, results.values))
     written = written_params(function)
-    params = tuple(replace(passing, written=at in written) for at, passing in enumerate(parameters.passings))
+    refuses_twins = not any(is_twin(each.real) or type(each.real) is LazyArray for each in parameters.inputs)
+    params = tuple(
+        replace(passing, written=at in written, refuses_twins=refuses_twins)
+        for at, passing in enumerate(parameters.passings)
+    )
     adapter = Adapter(
         tuple(parameters.fetchers),
         tuple(entry.position for entry in parameters.inputs if entry.written),

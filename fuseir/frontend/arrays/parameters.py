@@ -27,7 +27,7 @@ from fuseir.frontend.arrays.overlap import (
 from fuseir.frontend.arrays.recorder import Recorder
 from fuseir.frontend.arrays.standins import ELEMENT_TYPES, Number, Scalar, StandIn
 from fuseir.frontend.arrays.views import Strided
-from fuseir.ir.convention import Holder, Packing, Passing, is_native
+from fuseir.ir.convention import Holder, Packing, Passing, is_native, is_twin
 from fuseir.ir.core import Value
 from fuseir.ir.sizes import ONE, Shape, Size, size
 from fuseir.ir.types import DType, TensorType
@@ -110,6 +110,8 @@ class Parameters:
         if not is_input(obj):
             kind = f"an array of {obj.dtype}" if type(obj) is np.ndarray else f"a value of type {type(obj).__name__}"
             trace.unsupported("an integer of more than 64 bits" if type(obj) is int else kind)
+        if is_twin(obj):
+            trace.approximate(f"values of {obj.dtype.type.__name__}")
         entry = Input(self, len(self.inputs), obj)
         name = re.sub(r"\W+", "_", name or "", flags=re.ASCII).strip("_")
         name = name if name[:1].isalpha() else f"x{name}"

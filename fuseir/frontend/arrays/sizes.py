@@ -45,6 +45,7 @@ class Static(NamedTuple):
 class SizeGuards:
     def __init__(self) -> None:
         self.graph = Graph()
+        self.is_exact = self.has_approximated = False  # see `approximate`
         self.hints: dict[str, int] = {}
         self.loops: dict[str, tuple[Size, Size]] = {}  # the least and greatest value of each index
         self.entry_symbols: dict[str, Value] = {}
@@ -238,6 +239,12 @@ class SizeGuards:
 
     def unsupported(self, what: str) -> NoReturn:
         raise UnsupportedError(f"cannot compile {what}", self.graph.location)
+
+    def approximate(self, what: str) -> None:
+        """For what compiles with a known difference from NumPy. Where Python could run it, another trace refuses."""
+        if self.is_exact:
+            self.unsupported(what)
+        self.has_approximated = True
 
     def fail(self, error: FuseIRError) -> None:
         """Raise `error` if this point is reached."""

@@ -15,6 +15,7 @@ from fuseir.frontend.arrays.overlap import Group
 from fuseir.frontend.arrays.parameters import Parameters, is_input
 from fuseir.frontend.arrays.recorder import Library, Recorder
 from fuseir.frontend.arrays.standins import ELEMENT_TYPES, Helper, Number, Scalar, StandIn
+from fuseir.ir.convention import is_twin
 from fuseir.ir.core import Value
 from fuseir.ir.sizes import Size, SizeLike, product, size, symbol
 from fuseir.ir.types import DType
@@ -57,8 +58,10 @@ class Trace(Recorder):
     def element_type(self, dtype: Any) -> DType:
         with self.asking_numpy():
             dtype = np.dtype(dtype)
-        if dtype.subdtype or not is_input(np.empty(0, dtype)):
+        if dtype.subdtype or not is_input(sample := np.empty(0, dtype)):
             self.unsupported(f"arrays of {dtype}")
+        if is_twin(sample):
+            self.approximate(f"arrays of {dtype.type.__name__}")
         return DType.of(dtype)
 
     def lift(self, obj: Any) -> StandIn:

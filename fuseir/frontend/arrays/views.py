@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -42,6 +42,14 @@ class Step(ABC):
 
     def substitute(self, sizes: Mapping[str, Size]) -> Step:
         return replace(self, **{key: attributes.substitute(value, sizes) for key, value in vars(self).items()})
+
+    def map_sizes(self, change: Callable[[Size], Size]) -> Self:
+        def mapped(value: Any) -> Any:
+            if type(value) is tuple:
+                return tuple(map(mapped, value))
+            return change(value) if isinstance(value, Size) else value
+
+        return replace(self, **{key: mapped(value) for key, value in vars(self).items()})
 
 
 def _evaluate(shape: Shape, sizes: Mapping[str, int]) -> list[int]:

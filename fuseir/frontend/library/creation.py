@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from fuseir.frontend.arrays import Array, Number, Scalar, StandIn, Trace, layout
+from fuseir.frontend.library.limits import FRACTIONAL_DIAGONAL
 from fuseir.frontend.library.numbers import python_int
 from fuseir.frontend.library.selection import Selection
-from fuseir.frontend.library.table import Table, diagonal_offset, dims_of, integer, promoted
+from fuseir.frontend.library.table import Table, dims_of, integer, is_sequence, promoted, require_room
 from fuseir.ir.sizes import Shape, Size, ceil_div
 from fuseir.ir.types import DType
 
@@ -198,6 +199,7 @@ def arange(trace: Trace, start: Any = None, stop: Any = None, step: Any = None, 
     else:
         ratio = (bounds[1] - bounds[0]) / bounds[2]
         length = trace.size(python_int(trace, graph.apply("ceil", trace.lift(ratio).value_as(DType.F64))))
+    require_room(trace, length)
     positions = graph.term(graph.apply("iota", length=trace.greatest(length, 0)))
     if element is DType.BOOL:
         trace.unsupported("arange of bool")
@@ -292,17 +294,32 @@ def _identity(trace: Trace, n: Any, dtype: Any = None) -> Array:
     return _eye(trace, n, dtype=dtype)
 
 
+def triangle_mask(trace: Trace, rows: Any, columns: Any, k: Any, upper: bool = False) -> Any:
+    if is_sequence(k):
+        trace.unsupported("a diagonal that is not a number")
+    if (k := trace.lift(k)).element.kind != "f":
+        offsets = _offsets(trace, rows, columns)
+        return offsets >= k if upper else offsets <= k
+    # NumPy numbers the columns with `arange(-k, width - k, dtype=int)`, which truncates the first two.
+    height, width = dims_of(trace, (rows, rows if columns is None else columns))
+    k, count = k - 1 if upper else k, trace.number(width)
+    trace.check(trace.lift(np.ceil(count - k + k) == count).value, "ValueError", FRACTIONAL_DIAGONAL)
+    first, second = (Scalar(trace, trace.graph.cast(trace.lift(each).value, DType.I64)) for each in (-k, 1 - k))
+    lower = counted(trace, height)[:, None] >= first + counted(trace, width) * (second - first)
+    return ~lower if upper else lower
+
+
 @table("tri")
 def _tri(trace: Trace, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
-    return cast(_offsets(trace, N, M) <= diagonal_offset(trace, k), np.dtype(dtype), "C")
+    return cast(triangle_mask(trace, N, M, k), np.dtype(dtype), "C")
 
 
 def _triangle(upper: bool, trace: Trace, m: Any, k: Any = 0) -> Any:
     array = trace.array(m)
     if not array.rank:
         trace.unsupported("the triangle of a scalar")
-    offsets, k = _offsets(trace, array.dims[-2:][0], array.dims[-1]), diagonal_offset(trace, k)
-    return np.where(offsets >= k if upper else offsets <= k, array, array.dtype.type(0))
+    mask = triangle_mask(trace, array.dims[-2:][0], array.dims[-1], k, upper)
+    return np.where(mask, array, array.dtype.type(0))
 
 
 table("triu")(partial(_triangle, True))

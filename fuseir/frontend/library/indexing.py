@@ -20,6 +20,7 @@ from fuseir.ir.sizes import ONE, ZERO, Shape, Size, ceil_div, maximum, minimum, 
 from fuseir.ir.types import DType
 from fuseir.ops.term import Term
 
+_MOST_INDEX_ARRAYS = 63  # that NumPy's iterator takes
 _VALID_INDICES = "only integers, slices, `...`, `None` and integer or boolean arrays are valid indices"
 
 
@@ -167,6 +168,8 @@ def _parse(array: Array, key: Any) -> Key:
             advanced[at] = len(axes)
             starts[axis], sizes[axis] = checked_index(trace, item, dims[axis], axis), ONE
         axis += count
+    if len(arrays) > _MOST_INDEX_ARRAYS:
+        trace.unsupported(f"an index of more than {_MOST_INDEX_ARRAYS} arrays")
     view = array.window(Window(tuple(starts), tuple(sizes), tuple(steps), tuple(axes)))
     for axis, skip in skips.items():
         view = view.moved(axis, 0)

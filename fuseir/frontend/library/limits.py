@@ -12,8 +12,9 @@ FLOAT_BASE = "compiled code needs a float base for a negative power"
 COMPLEX_BASE = "compiled code needs a complex base for a root of a negative number"
 POSITIVE_STEP = "compiled code needs a run-time step to be positive"
 FILLED_MASK = "compiled code needs an empty boolean index to match its axis"
+FRACTIONAL_DIAGONAL = "compiled code needs this diagonal to be a whole number"
 
-_MESSAGES = frozenset({TOO_LARGE, FLOAT_BASE, COMPLEX_BASE, POSITIVE_STEP, FILLED_MASK})
+_MESSAGES = frozenset({TOO_LARGE, FLOAT_BASE, COMPLEX_BASE, POSITIVE_STEP, FILLED_MASK, FRACTIONAL_DIAGONAL})
 # NumPy raises a plain OverflowError if the result of one of these does not fit, and so names no place.
 _COUNTING_ROUTINES = frozenset({"math.comb", "math.factorial", "math.lcm", "math.perm"})
 

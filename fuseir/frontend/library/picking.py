@@ -8,8 +8,8 @@ import numpy as np
 
 from fuseir.frontend.arrays import Array, Trace
 from fuseir.frontend.library import indexing
-from fuseir.frontend.library.creation import counted
-from fuseir.frontend.library.table import Table, along, deliver, diagonal_offset, dims_of, promoted
+from fuseir.frontend.library.creation import counted, triangle_mask
+from fuseir.frontend.library.table import Table, along, deliver, dims_of, promoted
 from fuseir.ir.sizes import Size, maximum, product
 from fuseir.ir.types import DType
 
@@ -235,9 +235,7 @@ def _diag_indices_from(trace: Trace, arr: Any) -> tuple[Array, ...]:
 
 def _register_triangle(name: str, upper: bool) -> None:
     def indices(trace: Trace, n: Any, k: Any = 0, m: Any = None) -> tuple[Array, ...]:
-        rows, columns = (counted(trace, extent) for extent in dims_of(trace, (n, n if m is None else m)))
-        offsets, k = columns - rows[:, None], diagonal_offset(trace, k)
-        return nonzero(trace, offsets >= k if upper else offsets <= k)
+        return nonzero(trace, triangle_mask(trace, n, m, k, upper))
 
     def indices_from(trace: Trace, arr: Any, k: Any = 0) -> tuple[Array, ...]:
         if (array := trace.array(arr)).rank != 2:

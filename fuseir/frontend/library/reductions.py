@@ -144,10 +144,28 @@ def total(
         )
     reduction = Reduction.of(trace, a, axis, keepdims, where, skip_nan)
     element = accumulator(trace, reduction.x.dtype, dtype, out)
-    combined = reduction.combine(combiner, reduction.x.cast(element))
+    combined = reduction.combine(combiner, terms := reduction.x.cast(element))
     if initial is not None:
-        combined = trace.graph.term(trace.lift(initial).value_as(element)).op(combiner, combined)
+        start = trace.graph.term(trace.lift(initial).value_as(element))
+        combined = start.op(combiner, combined)
+        if combiner == "add" and element.kind in "fc" and _may_have_a_negative_zero(trace, start):
+            combined = _with_sign_of_zero(reduction, combined, start, terms)
     return reduction.deliver(combined, out)
+
+
+def _may_have_a_negative_zero(trace: Trace, number: Term) -> bool:
+    known = trace.graph.scalar_constant(number.value)
+    return known is None or any(part == 0 and np.signbit(part) for part in (np.real(known), np.imag(known)))
+
+
+def _with_sign_of_zero(reduction: Reduction, total: Term, start: Term, terms: Term) -> Term:
+    """A sum op starts from 0.0, so it never gives -0.0."""
+    if total.dtype.kind == "c":
+        parts = ([each.op(part) for each in (total, start, terms)] for part in ("real", "imag"))
+        real, imag = (_with_sign_of_zero(reduction, *each) for each in parts)
+        return real.op("complex", imag)
+    is_negative_zero = total.eq(0) & start.op("signbit") & reduction.combine("mul", terms.op("signbit"))
+    return is_negative_zero.where(total.op("copysign", start), total)
 
 
 def extreme(

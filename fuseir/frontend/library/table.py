@@ -17,10 +17,11 @@ import numpy as np
 from fuseir.errors import FuseIRError
 from fuseir.frontend.arrays import Array, Number, StandIn, Trace
 from fuseir.frontend.library.rehearsal import Rehearsal, is_ordinary, rehearse
-from fuseir.ir.sizes import Shape
+from fuseir.ir.sizes import Shape, Size, product
 
 Implementation = Callable[..., Any]
 F = TypeVar("F", bound=Implementation)
+_TOO_MANY_ELEMENTS = 1 << 47  # the bytes that a process can address
 
 
 def _is_one_of(*known: str | None) -> Callable[[Any], bool]:
@@ -151,13 +152,6 @@ def integer(trace: Trace, obj: Any) -> int:
         return operator.index(obj)
 
 
-def diagonal_offset(trace: Trace, k: Any) -> Any:
-    """NumPy's functions differ in how they round one."""
-    if is_sequence(k) or (trace.lift(k).element.kind == "f" and trace.concrete(k) % 1):
-        trace.unsupported("a diagonal that is not a whole number")
-    return k
-
-
 def axis_of(trace: Trace, axis: Any, rank: int) -> int:
     axis = integer(trace, axis)
     if not -rank <= axis < rank:
@@ -184,7 +178,14 @@ def along(trace: Trace, a: Any, axis: Any) -> tuple[Array, int]:
 def dims_of(trace: Trace, shape: Any) -> Shape:
     dims = tuple(map(trace.size, items_of(shape)))
     trace.ensure(dims, "ValueError", "negative dimensions are not allowed")
+    require_room(trace, product(dims))
     return dims
+
+
+def require_room(trace: Trace, elements: Size) -> None:
+    """NumPy raises for an array that no memory could hold, where fusion might never make it."""
+    if (trace.hint(elements) or 0) >= _TOO_MANY_ELEMENTS:
+        trace.approximate("an array that is too large to exist")
 
 
 def promoted(operands: Sequence[StandIn]) -> np.dtype[Any]:
@@ -211,7 +212,8 @@ def deliver(trace: Trace, result: Any, out: Any, casting: Any = "unsafe") -> Any
     if not np.can_cast(result.element.numpy, out.element.numpy, casting):
         raise trace.error("TypeError", f"cannot cast the result from {result.dtype} to {out.dtype}")
     if out.rank != result.rank:
-        trace.unsupported("an `out` with other axes than the result")
+        is_in_a_region = len(trace.graph.scopes) > 1  # it then raises only if this point is reached
+        (trace.approximate if is_in_a_region else trace.unsupported)("an `out` with other axes than the result")
     out.write(trace.conform(result.value_as(out.element), out.dims, "`out` has the wrong shape"))
     return out
 

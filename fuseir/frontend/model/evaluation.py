@@ -37,6 +37,7 @@ class Evaluation(Operations):
         self.precautions = precautions
         self.earlier_variants = earlier_variants  # the more there are, the less a trace specialises
         self.trace, self.graph = trace, trace.graph
+        trace.is_exact = precautions.is_exact
         self.frames: list[Frame] = []
         self.meter = Meter(trace, budget)
         self.outside = Outside(trace, self.meter, self.call, earlier_variants)

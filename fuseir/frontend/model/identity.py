@@ -91,7 +91,7 @@ class Identities:
         self._copies[buffer] = self.entry(array)
         if caveats:
             self._caveats[buffer] = caveats
-        for other in overlaps:
+        for other in set(overlaps) - {buffer}:
             self._overlaps[buffer].add(other)
             self._overlaps[other].add(buffer)
         if is_pending:

@@ -40,6 +40,7 @@ from fuseir.frontend.model.values import (
     parts,
     rebuilt,
 )
+from fuseir.ir.convention import is_twin
 
 _LONGEST_LIST_OF_INPUTS = 64
 _LONGEST_RECORD = 8  # a tuple in a list; its length is then fixed, so that it can be read
@@ -223,7 +224,8 @@ class Outside:
         if real is UNBOUND:
             self.guard(origin, Test.IS, real, origin.label)
             return real
-        if cls is not bool and _is_data(real) and (cls in (np.ndarray, LazyArray) or not fixed):
+        is_data = cls is not bool and _is_data(real) and not (self.trace.is_exact and is_twin(real))
+        if is_data and (cls in (np.ndarray, LazyArray) or not fixed):
             return self._leaf(real, origin)
         if id(real) in self._seen:
             _, first, value = self._seen[id(real)]

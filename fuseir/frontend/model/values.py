@@ -359,10 +359,11 @@ def may_be_unbound(value: Any) -> bool:
 
 @dataclass(eq=False)
 class Mixed(Choice):
-    """A choice between types of number, as for a sum that starts as `0.0`. `shared` holds any of them exactly."""
+    """A choice between types of number, as for a sum that starts as `0.0`. `shared` holds any of them."""
 
     kinds: tuple[Kind, ...]
     shared: Any
+    integer: Value | None = None  # holds the ints of 64 bits, if `shared` is a float and may have rounded them
 
 
 def is_namedtuple(cls: type) -> bool:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import numbers
 import operator
 from collections.abc import Callable, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -16,15 +18,11 @@ from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import in_python
 from fuseir.frontend.model.namespaces import is_object
 from fuseir.frontend.model.values import Choice, Instance, Mixed, Opaque, Range, Stream, as_index, parts, rebuilt
+from fuseir.frontend.python.array_hooks import OPERAND, has_hooks, parameters_of, without_hooks
 from fuseir.frontend.regions import branches, dynamic_lists
 
 NUMBER_TYPES = {bool, int, float, complex}
 PLAIN_TYPES = {Array, Scalar, Number, *NUMBER_TYPES}
-# What NumPy, `math` and the number types may ask of a named tuple or a member of an enum.
-_NUMPYS_HOOKS = (
-    *("__array__", "__array_ufunc__", "__array_function__", "__array_priority__", "__array_wrap__"),
-    *("__iter__", "__index__", "__int__", "__float__", "__complex__", "__round__"),
-)
 # What these give depends on their argument's value, and not on the type that holds it.
 _BY_VALUE = {int, float, bool, complex, *(each for each in vars(math).values() if callable(each))}
 
@@ -40,25 +38,37 @@ def apply_library(
         return joined[0]
     if ev.outside.packed_ranks and (function is np.select or function in _BY_VALUE) and any(map(dynamic_items, args)):
         raise UnsupportedError("this function tells a list from an array")
-    if len(args) == 1 and isinstance(args[0], Mixed) and function in _BY_VALUE:
+    if len(args) == 1 and isinstance(args[0], Mixed) and not args[0].integer and function in _BY_VALUE:
         args = [args[0].shared]
-    return apply(ev, lambda *args, **kwargs: implementation(ev.trace, *args, **kwargs), args, kwargs)
+    if function is np.isscalar and len(args) == 1 and is_object(args[0]):
+        return ev.call(type, args[0]) in np.ScalarType or ev.call(isinstance, args[0], (np.generic, numbers.Number))
+    original = function if isinstance(function, np.ufunc) else implementation
+    return apply(ev, lambda *args, **kwargs: implementation(ev.trace, *args, **kwargs), args, kwargs, original)
 
 
-def apply(ev: Evaluation, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Call a function that knows only stand-ins, constants, and containers of them."""
+def apply(
+    ev: Evaluation, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], original: Any = None
+) -> Any:
+    """Call a function that knows only stand-ins, constants, and containers of them.
+
+    `original` is what it wraps, if anything.
+    """
     if not kwargs and all(type(x) in PLAIN_TYPES for x in args):
         return in_python(function, *args)
     if ev.outside.packed_ranks and function is not operator.getitem:
         _refuse_checked_casts([*args, *kwargs.values()])
     choices: list[Choice] = []
+    if any(has_hooks(ev, each) for each in (*args, *kwargs.values())):
+        named = zip(chain(parameters_of(original or function), repeat(None)), args, strict=False)
+        args = [without_hooks(ev, x, name) if has_hooks(ev, x) else x for name, x in named]
+        kwargs = {name: without_hooks(ev, x, name) if has_hooks(ev, x) else x for name, x in kwargs.items()}
     args, values = plain(ev, (tuple(args), tuple(kwargs.values())), choices)
     if not choices:
         return in_python(function, *args, **dict(zip(kwargs, values, strict=True)))
 
     def with_option(option: Any) -> Any:
         chosen, keywords = _replaced((args, values), choices[0], option)
-        return apply(ev, function, chosen, dict(zip(kwargs, keywords, strict=True)))
+        return apply(ev, function, chosen, dict(zip(kwargs, keywords, strict=True)), original)
 
     return branches.split(ev, choices[0], with_option)
 
@@ -82,8 +92,8 @@ def plain(ev: Evaluation, value: Any, choices: list[Choice]) -> Any:
     """Lists and ranges of run-time length become arrays. Choices stay, and are noted."""
     if type(value) in PLAIN_TYPES or isinstance(value, (StandIn, Helper)):
         return value
-    if not isinstance(value, Opaque) and is_object(value) and any(ev.defines(value, name) for name in _NUMPYS_HOOKS):
-        raise UnsupportedError("passing an object with special methods of its own to NumPy cannot be compiled")
+    if has_hooks(ev, value):
+        return plain(ev, without_hooks(ev, value, OPERAND), choices)
     if listed := dynamic_items(value):
         return plain(ev, dynamic_lists.stacked(ev, listed), choices)
     if isinstance(value, (tuple, list)):

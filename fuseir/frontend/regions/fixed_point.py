@@ -305,7 +305,8 @@ class _Pass:
             return value
         if isinstance(encoding, packing.Union):
             return value.options[encoding.select(final)]
-        return packing.numbers(self.ev.trace, packing.join_numbers([final]).kinds, value.shared.value, value.tag)
+        kinds = packing.join_numbers([final]).kinds
+        return packing.numbers(self.ev.trace, kinds, value.shared.value, value.tag, value.integer)
 
 
 def _carries_nothing_new(plan: _Plan, found: _Plan) -> bool:

@@ -101,6 +101,11 @@ class Merger:
             return False
         return self._are_one_family(arrays) and not self.trace.parameters.are_lazy
 
+    def _need_their_bases(self, arrays: Sequence[Array]) -> bool:
+        if not self.ev.precautions.carries_bases or all(array.is_whole for array in arrays):
+            return False
+        return all(array.input is array.whole.input for array in arrays)  # not so for inputs that overlap
+
     def _are_one_family(self, arrays: Sequence[Array]) -> bool:
         family = arrays[0].family
         is_nameable = all(self.hidden.isdisjoint(step.symbols) for step in family.prefix)
@@ -111,6 +116,8 @@ class Merger:
             return True
         if not (isinstance(a, Array) and isinstance(b, Array)):
             return is_same(a, b) or (structure_of(a) is not None and structure_of(a) == structure_of(b))
+        if self._need_their_bases([a, b]):
+            return packing.form_of(a) == packing.form_of(b) and self._alike(a.whole, b.whole)
         if self._has_to_stay_a_view(a) or self._has_to_stay_a_view(b):
             return a.family == b.family
         if self._may_stay_views([a, b]):
@@ -126,6 +133,8 @@ class Merger:
         if isinstance(first, Mixed) or kind_of(first):
             return packing.join_numbers(values)
         if isinstance(first, Array):
+            if self._need_their_bases(values):
+                return self._with_base(values)
             if not self._has_to_stay_a_view(first):
                 if not self._may_stay_views(values):
                     return self._arrays(values)
@@ -161,6 +170,14 @@ class Merger:
         columns = zip(*(array.bounds for array in arrays), strict=True)
         numbers = [None if len(set(column)) > 1 or self._is_hidden(column[0]) else column[0] for column in columns]
         return packing.Views(arrays[0].family, numbers, arrays[0])
+
+    def _with_base(self, views: Sequence[Array]) -> Encoding:
+        base = self.encoding_of([view.whole for view in views])
+        if len(set(map(packing.form_of, views))) > 1 or isinstance(base, packing.Union):
+            raise IrregularError("it is a view of a kind that depends on the path taken")
+        columns = list(zip(*map(packing.sizes_of, views), strict=True))
+        sizes = [columns.index(x) if len(set(x)) > 1 or self._is_hidden(x[0]) else x[0] for x in columns]
+        return packing.WithBase(packing.form_of(views[0]), base, sizes, views[0])
 
 
 def _lies_densely(array: Array) -> bool:

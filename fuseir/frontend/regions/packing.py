@@ -109,6 +109,7 @@ class SameView(Same):
 class Numbers(Encoding):
     kinds: tuple[Kind, ...]
     carrier: DType
+    has_own_integer: bool = False  # a further result holds the ints, which the carrier could round
 
     def pack(self, value: Any, out: Packed) -> None:
         graph = out.trace.graph
@@ -121,13 +122,23 @@ class Numbers(Encoding):
             out.trace.has_huge_ints |= _is_huge(out.trace, value)
             number = graph.constant(0, self.carrier) if value is DEAD else out.trace.lift(value).value
             tag = graph.constant(kind.code, DType.I64) if len(self.kinds) > 1 else number
-        if number.type.dtype.kind == "c" != self.carrier.kind:
-            number = graph.apply("real", number)
+        number = number if self.carrier.kind == "c" else _real(out.trace, number)
         out.values += [graph.cast(number, self.carrier), tag][: 1 + (len(self.kinds) > 1)]
+        if self.has_own_integer:
+            out.values.append(integer_of(value) or graph.cast(_real(out.trace, number), DType.I64))
 
     def unpack(self, source: Unpacking) -> Any:
         number = next(source.values)
-        return numbers(source.trace, self.kinds, number, next(source.values) if len(self.kinds) > 1 else number)
+        tag = next(source.values) if len(self.kinds) > 1 else number
+        return numbers(source.trace, self.kinds, number, tag, next(source.values) if self.has_own_integer else None)
+
+
+def _real(trace: Trace, number: Value) -> Value:
+    return trace.graph.apply("real", number) if number.type.dtype.kind == "c" else number
+
+
+def integer_of(value: Any) -> Value | None:
+    return value.integer if isinstance(value, Mixed) else None
 
 
 def _is_huge(trace: Trace, value: Any) -> bool:
@@ -140,10 +151,15 @@ def _is_huge(trace: Trace, value: Any) -> bool:
     return is_given and any(trace.decide(_HUGE + known * sign) is False for sign in (1, -1))
 
 
-def numbers(trace: Trace, kinds: Sequence[Kind], number: Value, tag: Value) -> Any:
+def numbers(trace: Trace, kinds: Sequence[Kind], number: Value, tag: Value, integer: Value | None = None) -> Any:
+    options = {kind.code: kind.make(trace, integer if integer and _is_long(kind) else number) for kind in kinds}
     if len(kinds) == 1:
-        return kinds[0].make(trace, number)
-    return Mixed(tag, {kind.code: kind.make(trace, number) for kind in kinds}, tuple(kinds), Scalar(trace, number))
+        return options[kinds[0].code]
+    return Mixed(tag, options, tuple(kinds), Scalar(trace, number), integer)
+
+
+def _is_long(kind: Kind | None) -> bool:
+    return kind is not None and kind.dtype in (DType.I64, DType.U64)
 
 
 @dataclass
@@ -224,6 +240,50 @@ class Views(Encoding):
 
     def unpack(self, source: Unpacking) -> Any:
         return source.add(self.model.with_bounds(_completed(self.numbers, source)), Held.ITSELF)
+
+
+@dataclass
+class WithBase(Encoding):
+    """Views of one form, of any array. Each size is known, or is the result at that position."""
+
+    form: Hashable
+    base: Encoding
+    sizes: list[Size | int]
+    model: Array = field(compare=False)
+
+    def pack(self, value: Any, out: Packed) -> None:
+        if not (value is DEAD or (isinstance(value, Array) and form_of(value) == self.form)):
+            raise IrregularError(_CHANGED)
+        self.base.pack(value.whole if isinstance(value, Array) else DEAD, out)
+        own = sizes_of(value) if isinstance(value, Array) else [ZERO] * len(self.sizes)
+        varying = {at: extent for at, extent in zip(self.sizes, own, strict=True) if isinstance(at, int)}
+        out.values += map(out.trace.graph.size, varying.values())
+        out.add(value, Held.ITSELF)
+
+    def unpack(self, source: Unpacking) -> Any:
+        base, positions = self.base.unpack(source), dict.fromkeys(x for x in self.sizes if isinstance(x, int))
+        varying = {at: source.trace.symbol_for(next(source.values)) for at in positions}
+        sizes = (varying[x] if isinstance(x, int) else x for x in self.sizes)
+        view = self.model.rebuilt_on(base, lambda _: next(sizes))
+        for extent in view.dims:
+            source.trace.graph.facts.assume(extent)
+        return source.add(view, Held.ITSELF)
+
+
+def form_of(view: Array) -> Hashable:
+    """All about it but its sizes, and the array that it is a view of."""
+    return view.rebuilt_on(view.whole, lambda _: ZERO).steps, view.weights, view.writeable
+
+
+def sizes_of(view: Array) -> list[Size]:
+    found: list[Size] = []
+
+    def note(extent: Size) -> Size:
+        found.append(view.trace.graph.normal(extent))
+        return extent
+
+    view.rebuilt_on(view.whole, note)
+    return found
 
 
 @dataclass
@@ -309,7 +369,15 @@ def join_numbers(values: Sequence[Any]) -> Numbers:
         if not varying or not _fits(constant, carrier):
             carrier = np.result_type(carrier, np.asarray(constant).dtype)
     ordered = tuple(sorted(kinds, key=lambda kind: kind.code))
-    return Numbers(ordered, ordered[0].dtype if len(ordered) == 1 else DType.of(carrier))
+    if len(ordered) == 1:
+        return Numbers(ordered, ordered[0].dtype)
+    return Numbers(ordered, DType.of(carrier), carrier.kind in "fc" and any(_may_round(x, carrier) for x in values))
+
+
+def _may_round(number: Any, carrier: np.dtype[Any]) -> bool:
+    if isinstance(number, Mixed):
+        return number.integer is not None or _may_round(number.shared, carrier)
+    return _is_long(kind_of(number)) and not (is_constant(number) and _fits(number, carrier))
 
 
 def _fits(number: Any, dtype: np.dtype[Any]) -> bool:

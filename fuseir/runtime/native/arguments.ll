@@ -69,7 +69,14 @@ same:
 ask:
   %answer = call i8 @PyArray_EquivTypes(ptr %dtype, ptr %wanted)
   %is_equal = icmp ne i8 %answer, 0
-  ret i1 %is_equal
+  %given_type = call ptr @pointer(ptr %dtype, i64 $object.value) ; a descriptor starts with its scalars' type
+  %wanted_type = call ptr @pointer(ptr %wanted, i64 $object.value)
+  %is_no_twin = icmp eq ptr %given_type, %wanted_type
+  %refuses = call i64 @word(ptr %passing, i64 $passing.refuses_twins)
+  %takes_twins = icmp eq i64 %refuses, 0
+  %is_welcome = or i1 %is_no_twin, %takes_twins
+  %fits = and i1 %is_equal, %is_welcome
+  ret i1 %fits
 }
 
 define internal i1 @take_scalar(ptr %passing, ptr %object, ptr %type, ptr %room) {
