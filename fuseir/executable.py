@@ -18,6 +18,7 @@ from fuseir.linking import routines_for
 from fuseir.ops.callbacks import CALLBACK, callbacks_of
 from fuseir.ops.foreign_ufuncs import ufunc, ufunc_named
 from fuseir.ops.library import bound_reference
+from fuseir.ops.random import builds, draws
 from fuseir.runtime import entry, inner_loops
 from fuseir.runtime.program import Fail
 from fuseir.runtime.routines import Routine, Routines
@@ -89,8 +90,8 @@ class Image:
         callbacks = callbacks_of(function)
 
         def routine(name: str, attrs: Mapping[str, Any], place: int) -> Routine:
-            bound = partial(callbacks[attrs["name"]], **attrs) if name == CALLBACK else bound_reference(name, attrs)
-            return _routine(name, bound, locations[place])
+            own = callbacks[attrs["name"]] if name == CALLBACK else draws.in_numpy if name == draws.draw.name else None
+            return _routine(name, partial(own, **attrs) if own else bound_reference(name, attrs), locations[place])
 
         library = Routines(tuple(routine(*each) for each in self.routines))
         loops = {
@@ -99,6 +100,7 @@ class Image:
             if name == ufunc.name
         }
         fail, imports = self._failure(locations), {**routines_for(self.object_code), **loops}
+        imports |= builds.imports_of(self.object_code)
         return entry.load(self.object_code, convention, fail=fail, library=library, imports=imports)
 
 

@@ -81,6 +81,8 @@ def chunked_call(
 ) -> ChunkedCall:
     """Raises `UnsupportedError` if this call cannot be partitioned."""
     traced = found.traced
+    if found.first_draw:
+        raise UnsupportedError("cannot partition a random draw, which has to be made at once", found.first_draw)
     if (arguments := traced.prepare(found.inputs)) is None:
         raise UnsupportedError("cannot partition a write beside arguments that overlap or are misaligned")
     remote = [at for at, argument in enumerate(arguments) if is_dask_array(argument)]

@@ -11,7 +11,7 @@ from fuseir.dispatch import devices, gains, lazy
 from fuseir.dispatch.jitted import Jit, as_function, copied, unwrapped
 from fuseir.dispatch.shared import SharedState
 from fuseir.dispatch.variants import Variants
-from fuseir.errors import Location
+from fuseir.errors import Location, UnsupportedError
 from fuseir.frontend.capture import Capture, Failure
 from fuseir.frontend.entry import Signature
 from fuseir.frontend.model.budget import Budget
@@ -92,4 +92,6 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Module:
     outcome = lazy.capture_call(function, Signature(function).bind(*args, **kwargs), precautions=plain)
     if isinstance(outcome, Failure):
         raise outcome.error
+    if outcome.first_draw:
+        raise UnsupportedError("a module cannot hold a random draw", outcome.first_draw, "pass the numbers in")
     return Module(remove_dead_code(without_custom_rules(outcome.standalone())))

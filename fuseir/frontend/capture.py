@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fuseir.errors import FuseIRError, UnsupportedError
+from fuseir.errors import FuseIRError, Location, UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import DynamicValueError, Retrace, Trace, Traced
 from fuseir.frontend.arrays.parameters import LazyArray
@@ -51,6 +51,8 @@ class Capture:
     objection: UnsupportedError | None  # why a part is better left to Python, where `strict` allows that
     effort: int  # of building it; see `budget`
     with_retries: Callable[[Callable[..., Any]], Callable[..., Any]]  # wraps the compiled call; see `capacities`
+    holding: Callable[[Callable[..., Any]], Callable[..., Any]]  # wraps it and its recovery; see `generators`
+    first_draw: Location | None  # of a random number
     standalone: Callable[[], Function]  # a program that returns just what the function does
     hints: dict[str, int]  # the sizes of this call
     statements: int  # how many were evaluated
@@ -208,11 +210,13 @@ def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: Gu
         [origin for origin, _ in outside.leaves],
         [real for _, real in outside.leaves],
         results.recipe,
-        results.stores_to,
+        [*results.stores_to, *ev.generators.changed_in_python()],
         recovery,
         waiting_loop(ev) or recovery.objection or results.copied_items() or _replay_in_a_task(ev),
         ev.meter.building,
         ev.capacities.retrier(),
+        ev.generators.holder(),
+        ev.generators.first_draw,
         lambda: ev.trace.guarded(ev.graph.finish(traced.function.name, [x.value for x in plain_results(ev, result)])),
         ev.trace.hints,
         ev.statements,

@@ -168,7 +168,8 @@ class _Writer:
             self.code(capture.origins[each.index]) if each.from_input else f"{_RESULTS}[{each.index}]"
             for each in capture.traced.outputs
         ]
-        recovering, recipe = capture.recovery.wrap(capture.with_retries(call), can_replay), capture.recipe
+        recovering = capture.holding(capture.recovery.wrap(capture.with_retries(call), can_replay))
+        recipe = capture.recipe
         return [
             f"{_RESULTS} = {self.name(recovering)}({self.listed(capture.origins)})",
             f"if {_RESULTS} is None: {leave.format(replay)}",

@@ -108,6 +108,9 @@ def _plan_for_limits(ops: Sequence[Op]) -> tuple[bool, frozenset[limits.Limit], 
     ]
     from_data = depending_on_data(every) if any(written for _, _, written in late) else set()
     undone = {param for op, _, written in late if from_data.isdisjoint((*op.inputs, *op.symbols)) for param in written}
+    # A generator's state is small, and its draws are all data.
+    states = {op.operands[0] for op in every if op.is_commit and _is_a_state(op.operands[1])}
+    undone.update(param for _, _, written in late for param in written & states)
     return True, frozenset(limit for _, limit, written in late if not written <= undone), undone
 
 
@@ -146,6 +149,10 @@ def _is_retried(check: Op) -> bool:
 def _writes_a_part(commit: Op) -> bool:
     maker = commit.operands[1].op
     return maker is not None and maker.family is Family.WRITE
+
+
+def _is_a_state(value: Value) -> bool:
+    return value.op is not None and value.op.has(Trait.ADVANCES)
 
 
 def _param_of(standin: Any) -> Value | None:

@@ -53,6 +53,7 @@ class Trait(Flag):
     VARIANCE = auto()  # a reduction that follows from the count, the mean and the squares about it
     UNSPECIFIED = auto()  # the elements of its results may be anything, so none is worth keeping
     BILINEAR = auto()  # linear in each of its two operands
+    ADVANCES = auto()  # a library op whose first `states` results replace as many operands, in their memory
     DIFFERENTIATED_ONCE = auto()  # after one derivative, it is just its first operand
 
 
@@ -174,6 +175,11 @@ class Op:
     def has_known_trips(self) -> bool:
         """Whether it is a loop whose sizes alone say how often it runs."""
         return self.has(Trait.COUNTED) and self.attrs["until"] is None
+
+    @property
+    def overwrites(self) -> int:
+        """How many of its first operands it changes in place, to give as many results."""
+        return self.attrs["states"] if self.has(Trait.ADVANCES) else int(self.family is Family.WRITE)
 
     @property
     def is_commit(self) -> bool:

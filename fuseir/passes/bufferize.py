@@ -82,7 +82,7 @@ class _Bufferizer(Rewriter[Graph]):
         self.walk = outer or walk
 
     def rewrite(self, op: Op, operands: list[Value], attrs: dict[str, Any]) -> Sequence[Value]:
-        if op.family is Family.WRITE:
+        if op.overwrites:
             return self.write(op, attrs)
         if op.definition is control.commit:
             return self.commit(op)
@@ -136,17 +136,23 @@ class _Bufferizer(Rewriter[Graph]):
     # Ops
 
     def write(self, op: Op, attrs: dict[str, Any]) -> Sequence[Value]:
-        walk, (base, *others) = self.walk, op.operands
+        targets = [self.target(op, at) for at in range(op.overwrites)]
+        results = self.builder.emit(op.definition, [*targets, *(self[x] for x in op.operands[len(targets) :])], attrs)
+        self.homes.update(zip(results, [self.homes[target] for target in targets], strict=False))
+        for result in results if op.family is Family.LIBRARY else ():
+            self.give_home(result).settle()
+        return results
+
+    def target(self, op: Op, at: int) -> Value:
+        """What the op overwrites in place of this operand: the argument itself, if the result is to go there."""
+        walk, base, result = self.walk, op.operands[at], op.results[at]
+        others = (*op.operands[:at], *op.operands[at + 1 :])
         for param, contents in walk.contents.items():
             unread = base in contents and all(walk.is_dead(each) and each not in others for each in contents)
-            if unread and is_committed_next(walk.region.ops[walk.at :], param):
-                target, walk.contents[param] = self[base], [op.result]
-                break
-        else:
-            target = self.take(op, base)
-        (result,) = self.builder.emit(op.definition, [target, *(self[other] for other in others)], attrs)
-        self.homes[result] = self.homes[target]
-        return [result]
+            if unread and is_committed_next(result, walk.region.ops[walk.at + 1 :], param):
+                walk.contents[param] = [result]
+                return self[base]
+        return self.take(op, base)
 
     def commit(self, op: Op) -> Sequence[Value]:
         param, value = op.operands[0], self[op.operands[1]]

@@ -38,10 +38,9 @@ def written_arguments(region: Region) -> set[Value]:
     return {op.operands[0] for op in region.walk() if op.definition is control.commit}
 
 
-def is_committed_next(ops: Sequence[Op], param: Value) -> bool:
-    """Whether the first op's result goes into the argument before anything could see that it went early."""
-    value = ops[0].result
-    for op in ops[1:]:
+def is_committed_next(value: Value, ops: Sequence[Op], param: Value) -> bool:
+    """Whether these ops put the value into the argument before anything could see that it went early."""
+    for op in ops:
         if op.definition is control.commit:
             if op.operands[0] is param:
                 return op.operands[1] is value
@@ -88,7 +87,8 @@ def origin(branch: Op, slot: int) -> Value | None:
             if op.definition is control.if_:
                 value = origin(op, op.results.index(value))
             else:
-                value = op.operands[op.results.index(value)] if op.regions or op.family is Family.WRITE else None
+                at = op.results.index(value)
+                value = op.operands[at] if op.regions or at < op.overwrites else None
         if value:
             return value
     return None

@@ -24,9 +24,13 @@ def case(segments):
     return register
 
 
+class Unknown(np.random.Generator):
+    """A draw from a subclass is a break."""
+
+
 def observe(function):
     global COUNT
-    COUNT, x, log, rng, seen = 0, X.copy(), [], np.random.default_rng(0), []
+    COUNT, x, log, rng, seen = 0, X.copy(), [], Unknown(np.random.PCG64(0)), []
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         for _ in range(3):
             try:
@@ -212,8 +216,8 @@ def test_matches_python_as_sites_close(function, _, patience, monkeypatch):
 
 def test_strict_raises_before_anything_runs():
     x = X.copy()
-    with pytest.raises(fuseir.UnsupportedError, match=r"test_breaks.py:\d+:\d+: error: a call of normal|Generator"):
-        fuseir.jit(random_numbers_inside_an_expression, strict=True)(x, [], np.random.default_rng(0))
+    with pytest.raises(fuseir.UnsupportedError, match=r"test_breaks.py:\d+:\d+: error: a call of Unknown.normal"):
+        fuseir.jit(random_numbers_inside_an_expression, strict=True)(x, [], Unknown(np.random.PCG64(0)))
     with pytest.raises(fuseir.UnsupportedError, match=r"test_breaks.py:\d+"):
         fuseir.jit(prints, strict=True)(x, [], None)
     assert_same(x, X)
@@ -227,7 +231,7 @@ def test_a_plan_lists_each_break_once_and_changes_nothing():
     assert "log" in reason
     assert len(found.parts) == 2
     assert_same([x, log], [X, []])
-    ((place, _),) = plan(a_helper_that_breaks, (x, log, np.random.default_rng(0)), {}).breaks
+    ((place, _),) = plan(a_helper_that_breaks, (x, log, Unknown(np.random.PCG64(0))), {}).breaks
     assert "rng.random" in place.source_line()
 
 

@@ -131,7 +131,7 @@ def test_one_op_behind_many_breaks_needs_a_huge_array():
 
 
 def test_a_size_that_is_given_as_a_number():
-    jitted = fuseir.jit(lambda rng, count: rng.random(count) * 2)
+    jitted = fuseir.jit(lambda rng, count: rng.hypergeometric(3, 3, 2, count) * 2)
     for count, expected in ((8, 0), (gains.LARGE, 1)):
         jitted(np.random.default_rng(0), count)
         assert programs(jitted) == expected

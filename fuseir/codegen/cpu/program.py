@@ -14,7 +14,7 @@ from fuseir.codegen.cpu.nests import slot_address
 from fuseir.codegen.cpu.routines import emit_natively
 from fuseir.codegen.llvm.writer import ModuleWriter
 from fuseir.ir.convention import Convention, Holder
-from fuseir.ir.core import Op
+from fuseir.ir.core import Op, Trait
 from fuseir.ir.frame import RUNTIME_SLOTS, SHOWN_SLOTS, FrameLayout, Status
 from fuseir.loop_ir.buffers import Buffer
 from fuseir.loop_ir.nodes import (
@@ -143,6 +143,8 @@ class ProgramEmitter:
         op = step.op
         if op.definition is library.matmul:
             emit_matmul(self.host, *step.inputs, *step.outputs)
+        elif op.has(Trait.ADVANCES):
+            self.draw(step)
         elif op.results:
             self.routine(step)
         elif op.definition is control.bind:
@@ -157,6 +159,12 @@ class ProgramEmitter:
             self.routines.append(step.op)
             with self.out.when(is_left):
                 emit_routine(self.host, len(self.routines) - 1, step.inputs, step.outputs)
+
+    def draw(self, step: Call) -> None:
+        from fuseir.codegen.cpu.draws.methods import emit_draw  # few programs need it
+
+        if not emit_draw(self.host, step.op, step.inputs, step.outputs):
+            self.routine(step)
 
     def check(self, step: Call) -> None:
         host, out, op = self.host, self.out, step.op

@@ -19,6 +19,7 @@ from fuseir.errors import UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import Helper, StandIn, Trace
 from fuseir.frontend.evaluator import expressions, loops, statements
+from fuseir.frontend.model import generators
 from fuseir.frontend.model.budget import STEP, Budget
 from fuseir.frontend.model.constants import is_constant
 from fuseir.frontend.model.evaluation import Evaluation
@@ -128,6 +129,10 @@ class Evaluator(Evaluation):
             return containers.call_method(self, function, args, kwargs)
         if self.defines(function, "__call__"):
             return self.call_method(function, "__call__", *args, **kwargs)
+        if generators.is_random(function):
+            from fuseir.frontend.random import calls  # few functions need it
+
+            return calls.call(self, function, args, kwargs)
         if isinstance(function, type):
             return construction.construct(self, function, *args, **kwargs)
         if kind in (MethodType, functools.partial) or (kind is FunctionType and not is_foreign(function)):

@@ -13,6 +13,7 @@ from fuseir.frontend.arrays import Trace
 from fuseir.frontend.model.budget import Budget, Meter
 from fuseir.frontend.model.capacities import Capacities
 from fuseir.frontend.model.failures import ProgramError
+from fuseir.frontend.model.generators import Generators
 from fuseir.frontend.model.identity import Identities
 from fuseir.frontend.model.outside import Outside
 from fuseir.frontend.model.precautions import Precautions
@@ -43,6 +44,7 @@ class Evaluation(Operations):
         self.outside = Outside(trace, self.meter, self.call, earlier_variants)
         self.identities = Identities(trace)
         self.capacities = Capacities(trace, self.outside, may_grow=not precautions.fixes_capacities)
+        self.generators = Generators()
         self.state = State(trace, self.outside, self.identities, self.frames)
         self.errors: dict[str, ProgramError] = {}  # what the program raises, by the message of its `check`
         self.failing_tests: set[Location | None] = set()  # where a branch has raised if its test was false

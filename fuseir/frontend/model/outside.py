@@ -22,7 +22,7 @@ from fuseir.errors import UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import Array, Trace, is_input
 from fuseir.frontend.arrays.parameters import LazyArray
-from fuseir.frontend.model import number_lists
+from fuseir.frontend.model import generators, number_lists
 from fuseir.frontend.model.budget import STEP, Meter
 from fuseir.frontend.model.constants import is_constant
 from fuseir.frontend.model.dynamic_items import DynamicItems
@@ -245,6 +245,10 @@ class Outside:
         if cls is MethodType:
             function, receiver = (self.attribute(real, origin, name) for name in ("__func__", "__self__"))
             return self._note(real, origin, Partial(function, (receiver,)))
+        if generators.owner_of(real) is not None:
+            self.guard(origin.attribute("__name__"), Test.EQUALS, real.__name__, origin.label)
+            method = getattr(type(real.__self__), real.__name__)
+            return self._note(real, origin, Partial(method, (self.attribute(real, origin, "__self__"),)))
         if cls is functools.partial:
             bound = Partial(*(self.attribute(real, origin, name) for name in ("func", "args", "keywords")))
             return self._note(real, origin, bound)
@@ -427,6 +431,8 @@ def _is_fixed(real: Any) -> bool:
         return is_constant(real) or bool(hook_of(real))
     if cls is FunctionType:
         return bool(hook_of(real)) or is_foreign(real)
+    if generators.is_global_method(real):
+        return True
     if isinstance(real, BuiltinFunctionType):
         return isinstance(real.__self__, (type(None), ModuleType, np.ufunc, type))
     if is_constant(real) or hook_of(real) or library.lookup_subscript(real):

@@ -28,7 +28,7 @@ import numpy as np
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Helper, Method, StandIn
-from fuseir.frontend.model import namespaces
+from fuseir.frontend.model import generators, namespaces
 from fuseir.frontend.model.constants import as_constant, is_constant
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
@@ -273,6 +273,8 @@ def bind(ev: Evaluation, entry: Entry, receiver: Any, cls: type) -> Any:
 
 
 def _bind_unknown(ev: Evaluation, entry: Entry, receiver: Any, cls: type) -> Any:
+    if generators.is_random(entry.value):
+        return entry.value if receiver is None else Partial(entry.value, (receiver,))
     what = "a call of" if callable(entry.value) else "the attribute"
     raise UnsupportedError(f"{what} {cls.__name__}.{entry.name} cannot be compiled")
 

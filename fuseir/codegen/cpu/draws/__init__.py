@@ -1,0 +1,1 @@
+"""Native code for random draws. NumPy computes any other, as it does a library routine."""
