@@ -10,6 +10,8 @@ import numpy as np
 
 from fuseir.frontend.library import tables
 from fuseir.frontend.python import builtin, containers
+from fuseir.frontend.random import calls
+from fuseir.ops.random import states
 
 _INTRODUCTION = """\
 # Supported functions
@@ -51,6 +53,14 @@ def _section(title: str, names: Iterable[str]) -> str:
     return f"## {title}\n\n{textwrap.fill(listed, 100)}\n"
 
 
+def _random_names() -> list[str]:
+    """The methods of `RandomState` and `random.Random` are also the functions of `np.random` and `random`."""
+    makers = [f"np.random.{name}" for name in ("default_rng", states.MODERN, states.LEGACY, *states.BIT_GENERATORS)]
+    owners = {states.MODERN: "Generator", states.LEGACY: "np.random", states.PYTHON: "random"}
+    methods = [f"{owners[owner]}.{name}" for owner, names in calls.METHODS.items() for name in names]
+    return list({*makers, "random.Random", *methods, *(f"np.random.{name}" for name in calls.FUNCTIONS)})
+
+
 def page() -> str:
     methods = [
         f"{cls.__name__}.{name}"
@@ -62,6 +72,7 @@ def page() -> str:
         _INTRODUCTION,
         _section("Builtins and iteration", map(_name_of, builtin.FUNCTIONS)),
         _section("Methods of containers", methods),
+        _section("Random numbers", _random_names()),
         *(_section(table.title, map(_shown, table.entries)) for table in tables()),
     ]
     return "\n".join(sections)

@@ -27,6 +27,9 @@ def case(segments):
 class Unknown(np.random.Generator):
     """A draw from a subclass is a break."""
 
+    def __deepcopy__(self, memo):
+        return Unknown(np.random.PCG64(0))
+
 
 def observe(function):
     global COUNT
