@@ -226,6 +226,7 @@ ON_ARRAYS = [
     ("{f}(x.dtype, 'integral')", "np.isdtype"),
     ("{f}(x)", "len " + _of("np", "iscomplexobj isrealobj isscalar ndim shape size")),
     # Ufunc methods
+    ("scipy.special.i0e(x)", "ufunc.__call__"),
     ("np.maximum.{m}(x)", "ufunc.accumulate ufunc.reduce"),
     ("np.add.at(w, at, ones)", "ufunc.at"),
     ("np.subtract.outer(line, line)", "ufunc.outer"),

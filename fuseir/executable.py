@@ -17,7 +17,7 @@ from fuseir.ir.frame import inner_loop_symbol
 from fuseir.linking import routines_for
 from fuseir.ops.callbacks import CALLBACK, callbacks_of
 from fuseir.ops.foreign_ufuncs import ufunc, ufunc_named
-from fuseir.ops.library import bound_reference
+from fuseir.ops.library import bound_reference, method_in_place, on_numbers
 from fuseir.ops.random import builds, draws
 from fuseir.runtime import entry, inner_loops
 from fuseir.runtime.program import Fail
@@ -91,7 +91,9 @@ class Image:
 
         def routine(name: str, attrs: Mapping[str, Any], place: int) -> Routine:
             own = callbacks[attrs["name"]] if name == CALLBACK else draws.in_numpy if name == draws.draw.name else None
-            return _routine(name, partial(own, **attrs) if own else bound_reference(name, attrs), locations[place])
+            bound = partial(own, **attrs) if own else bound_reference(name, attrs)
+            made = _routine(name, bound, locations[place], method_in_place(name, attrs))
+            return made._replace(on_numbers=on_numbers(attrs["name"])) if name == "routine" else made
 
         library = Routines(tuple(routine(*each) for each in self.routines))
         loops = {
@@ -104,7 +106,9 @@ class Image:
         return entry.load(self.object_code, convention, fail=fail, library=library, imports=imports)
 
 
-def _routine(name: str, function: Callable[..., Any], location: Location | None) -> Routine:
+def _routine(
+    name: str, function: Callable[..., Any], location: Location | None, in_place: Callable[[Array], None] | None
+) -> Routine:
     def store(returned: Any, outputs: Sequence[Array]) -> None:
         results = list(map(np.asarray, returned if isinstance(returned, tuple) else (returned,)))
         found, declared = [(x.dtype, x.shape) for x in results], [(x.dtype, x.shape) for x in outputs]
@@ -114,4 +118,13 @@ def _routine(name: str, function: Callable[..., Any], location: Location | None)
         for output, result in zip(outputs, results, strict=True):
             output[...] = result
 
-    return Routine(function, store)
+    def fill(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        x, output = inputs[0], outputs[0]
+        if in_place and len(inputs) == len(outputs) == 1 and x.shape == output.shape and x.dtype == output.dtype:
+            output[...] = x
+            in_place(output)
+        else:
+            store(function(*inputs), outputs)
+
+    # Native code hands a list on to `fill`, since it is no result that it could copy.
+    return Routine(lambda *inputs: list(inputs), fill) if in_place else Routine(function, store)

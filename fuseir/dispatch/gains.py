@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from fuseir.codegen.cpu.routines.sorting import LONGEST_ROW
 from fuseir.frontend.capture import Capture
 from fuseir.frontend.model.guards import Computed, Guard, Guards, Known, Source, Test
 from fuseir.ir.core import Family, Op, Trait, Value
+from fuseir.ops import library
 
 # An op on `LARGE` elements pays for the call of its own part, and one on `HUGE` for all the calls that lead to it.
 LARGE, HUGE = 1 << 15, 1 << 20
@@ -31,6 +33,7 @@ _CROSSING = 900  # from residual Python to a part, and back
 _COLD_CROSSING = 3000  # once large arrays have passed through the caches
 _GUARD, _INPUT, _ITEM = 25, 40, 45  # the last for each item of a list that is compared or converted
 _ADAPTER, _RESULT_VIEW = 2000, 4000
+_CALL_BACK = 1900  # to NumPy
 _NEGLIGIBLE = 1000  # once in a call of a whole function
 
 _MOST_ITEMS, _MOST_GUARDS = 8, 12  # that are worth checking before a call of Python
@@ -48,9 +51,10 @@ def pays(capture: Capture, crossings: int) -> bool:
     """`crossings` counts the calls that residual Python would make only to reach it. A whole function has none."""
     largest = max((each.size for each in capture.inputs if type(each) is np.ndarray), default=1)
     sizes, body = defaultdict(lambda: largest, capture.hints), capture.traced.function.body
-    credit = capture.statements * _STATEMENT + (0 if crossings else _NEGLIGIBLE) - _items_read(capture) * _ITEM
+    credit: float = capture.statements * _STATEMENT + (0 if crossings else _NEGLIGIBLE) - _items_read(capture) * _ITEM
     if_small, if_large = crossings * _CROSSING + _cost_of_entry(capture), max(0, crossings - 1) * _COLD_CROSSING
     try:
+        credit -= sum(_lost_by(op, sizes) for op in body.ops if op.family is Family.LIBRARY)
         # Most programs have paid after their first few ops.
         for saved in itertools.accumulate(_savings(body.ops, sizes), initial=credit):
             if saved >= max(if_small, if_large):
@@ -92,6 +96,18 @@ def _saved_by_op(op: Op, sizes: Mapping[str, int]) -> float:
     elements = _elements(op, sizes)
     per_call = _REDUCTION if op.family in (Family.REDUCE, Family.SCAN) else _ARRAY_OP
     return per_call + (elements * _ELEMENT if elements >= LARGE else 0)
+
+
+def _lost_by(op: Op, sizes: Mapping[str, int]) -> float:
+    """NumPy sorts long rows so quickly that the way there, and a copy of the result, show."""
+    if op.definition in (library.sort, library.argsort):
+        length = op.result.shape[op.attrs["axis"]].evaluate(sizes)
+    elif op.definition is library.routine and op.attrs["name"] == "argpartition":
+        length = LARGE
+    else:
+        return 0
+    elements = _elements(op, sizes)
+    return _CALL_BACK + (elements * _ELEMENT if elements >= LARGE else 0) if length > LONGEST_ROW else 0
 
 
 def _trips(loop: Op, sizes: Mapping[str, int]) -> int:

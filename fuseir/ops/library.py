@@ -6,7 +6,7 @@ import ast
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import numpy as np
@@ -278,10 +278,15 @@ def _routine_type(
     return results
 
 
-def _bound_routine(name: str, options: str) -> Callable[..., Any]:
+def on_numbers(name: str) -> Callable[..., Any] | None:
+    """The routine of this name, if it is one of Python's own."""
     module, _, member = name.partition(".")
-    if module in ("math", "operator"):
-        return partial(_call_math, getattr(importlib.import_module(module), member))
+    return getattr(importlib.import_module(module), member) if module in ("math", "operator") else None
+
+
+def _bound_routine(name: str, options: str) -> Callable[..., Any]:
+    if python := on_numbers(name):
+        return partial(_call_math, python)
     function, keywords = _lstsq if name == "linalg.lstsq" else attrgetter(name)(np), ast.literal_eval(options)
     return partial(function, **keywords) if keywords else function
 
@@ -322,3 +327,13 @@ def bound_reference(name: str, attrs: Mapping[str, Any]) -> Callable[..., Any]:
         return _bound_routine(attrs["name"], attrs["options"])
     (reference,) = (each.reference for each in (sort, argsort, ufunc) if each.name == name and each.reference)
     return partial(reference, **attrs)
+
+
+def method_in_place(name: str, attrs: Mapping[str, Any]) -> Callable[[Any], None] | None:
+    """What makes a copy of the operand the result, if that is all that NumPy's function does."""
+    if name == sort.name:
+        return methodcaller("sort", **attrs)
+    if name == routine.name and attrs["name"] == "partition":
+        options = ast.literal_eval(attrs["options"])
+        return methodcaller("partition", **options) if options.get("axis", -1) is not None else None
+    return None

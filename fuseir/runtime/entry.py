@@ -21,7 +21,7 @@ from fuseir.runtime.program import Fail, Library, Program
 from fuseir.runtime.records import PASSING, SIGNATURE
 from fuseir.runtime.routines import Routines
 
-ENTRY_FILES = ("arguments", "entry", "binding", "sieves", "shortcut", "routines")
+ENTRY_FILES = ("arguments", "entry", "binding", "sieves", "shortcut", "numbers", "routines")
 _LIBRARY = sys.intern("library")  # the attribute of a `Program`
 
 

@@ -74,7 +74,7 @@ SIEVE = Record("type", "is_array", "least", "most")
 
 # The items of the tuples in `routines.py`.
 LIBRARY = Record("routines", "kinds", "quiet", "clear_frames")
-ROUTINE = Record("function", "store")
+ROUTINE = Record("function", "store", "on_numbers")
 KIND = Record("array_type", "dtype", "bytes", "scalar_type")
 # BLAS for one dtype, whose elements have `item` bytes.
 ROUTINES = Record("dtype", "item", "gemm", "gemv")

@@ -23,6 +23,7 @@ _QUIET.run(np.seterr, all="ignore")
 class Routine(NamedTuple):
     function: Callable[..., Any]  # of the inputs
     store: Callable[[Any, Sequence[Array]], None]  # checks what that returned, and copies it to the outputs
+    on_numbers: Callable[..., Any] | None = None  # does the same on Python's ints and floats, which is quicker
 
 
 class Routines(NamedTuple):
@@ -34,5 +35,5 @@ class Routines(NamedTuple):
     clear_frames: Callable[..., None] = traceback.clear_frames
 
     def __call__(self, number: int, inputs: list[Array], outputs: list[Array]) -> None:
-        function, store = self.routines[number]
+        function, store, _ = self.routines[number]
         store(self.quiet.copy().run(function, *inputs), outputs)

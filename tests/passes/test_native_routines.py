@@ -1,11 +1,13 @@
 """Routines with native code give NumPy's bits, and leave to NumPy whatever they cannot."""
 
+import math
 import sys
 
 import numpy as np
 import pytest
 
 import fuseir
+from fuseir.dispatch.shared import SharedState
 from fuseir.ir.convention import Convention
 from fuseir.pipeline import Compilation, Options
 from fuseir.runtime import host, objects
@@ -160,3 +162,26 @@ def test_they_compile_for_every_target(name):
     assert b"run" in objects.compile_object(
         Compilation(function, Convention.of(function), Options(), target).llvm, target
     )
+
+
+def test_pythons_math_in_a_loop():
+    def total(x, n):
+        found = 0.0
+        for k in range(n):
+            found += math.gamma(x[k]) + math.comb(k * n, k) + math.ldexp(x[k], k) + math.fsum(x[::-2])
+        return found
+
+    compiled, x = fuseir.jit(total), np.arange(1.5, 41)
+    assert compiled(x, 5) == total(x, 5) and compiled.shared.programs == 1
+    with pytest.raises(ValueError, match="math domain error"):
+        compiled(x * 0, 5)
+    with pytest.raises(OverflowError):
+        fuseir.jit(total, strict=True)(x, 40)
+
+
+def test_a_lone_sort_of_long_rows_is_left_to_numpy(monkeypatch):
+    monkeypatch.setattr(SharedState, "weighs_gains", True)
+    assert fuseir.explain(lambda x: x.sort(), np.ones((300, 300))).left_alone
+    assert fuseir.explain(lambda x: np.argpartition(x, 3), np.ones(90_000)).left_alone
+    assert not fuseir.explain(lambda x: np.sort(x), np.ones((30_000, 4))).left_alone
+    assert not fuseir.explain(lambda x: np.sort(x * 2) + 1, np.ones(90_000)).left_alone

@@ -230,7 +230,9 @@ class LoopWriter(StatementWriter):
                 self.hoisted.update([item.result] if isinstance(item, Definition) else [])
                 continue
             rest.append(item)
-            moving.update([item.symbol] if isinstance(item, Name) else [])
+            if isinstance(item, Name):
+                self.integers.compute_early(item.extent - 1, moving)
+                moving.add(item.symbol)
             for size in item.sizes:
                 self.hoist_parts(item, size, loop.var, moving)
         return rest

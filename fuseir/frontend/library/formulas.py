@@ -50,8 +50,8 @@ def _same(x: Term) -> Term:
     return x
 
 
-def _always(outcome: bool) -> Formula:
-    return lambda x: x.eq(x) if outcome else x.ne(x)
+def always(outcome: bool) -> Formula:
+    return lambda x, *_: x.emitter.number(outcome, DType.BOOL)
 
 
 def _ordering(name: str) -> Formula:
@@ -155,7 +155,9 @@ def _bit_count(x: Term) -> Term:
     bits = abs(x).cast(DType.of(f"u{x.dtype.bytes}")).cast(DType.U64)
     bits = bits - ((bits >> 1) & 0x5555555555555555)
     bits = (bits & 0x3333333333333333) + ((bits >> 2) & 0x3333333333333333)
-    return ((((bits + (bits >> 4)) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101) >> 56).cast(DType.U8)
+    bits = (bits + (bits >> 4)) & 0x0F0F0F0F0F0F0F0F
+    # Few CPUs multiply vectors of 64 bits.
+    return (((bits + (bits >> 32)).cast(DType.U32) * 0x01010101) >> 24).cast(DType.U8)
 
 
 def _complex_tan(z: Term) -> Term:
@@ -239,9 +241,9 @@ NUMPY: dict[str, Formula] = {
     "greater_equal": _ordering("ge"),
     "maximum": _extreme("maximum", "ge"),
     "minimum": _extreme("minimum", "le"),
-    "isnan": _by_kind(_op("isnan"), biu=_always(False)),
-    "isinf": _by_kind(_op("isinf"), biu=_always(False)),
-    "isfinite": _by_kind(_op("isfinite"), biu=_always(True)),
+    "isnan": _by_kind(_op("isnan"), biu=always(False)),
+    "isinf": _by_kind(_op("isinf"), biu=always(False)),
+    "isfinite": _by_kind(_op("isfinite"), biu=always(True)),
     "square": _square,
     "positive": _same,
     "conjugate": _by_kind(_same, c=_op("conj")),

@@ -11,7 +11,6 @@ import numpy as np
 
 from fuseir.frontend.arrays import Array, Trace, layout
 from fuseir.frontend.arrays.views import retype
-from fuseir.frontend.library.creation import counted
 from fuseir.frontend.library.indexing import checked_index, gather
 from fuseir.frontend.library.shapes import at_least
 from fuseir.frontend.library.table import (
@@ -306,8 +305,13 @@ def _resize(trace: Trace, a: Any, new_shape: Any) -> Array:
         count, elements = maximum(count, 1), graph.apply("pad", elements, 0, low=[ZERO], high=[ONE])
     elif is_empty:
         return trace.new_array(graph.full(dims, 0, flat.element))
-    sources = counted(trace, product(dims)) % trace.number(count)
-    return trace.new_array(graph.reshape(graph.apply("gather", elements, sources.value), dims))
+    length = product(dims)
+    rows, result = length // count, graph.apply("empty", shape=(length,), dtype=flat.element)
+    whole, rest = (graph.apply("slice", elements, starts=[ZERO], sizes=[n]) for n in (count, length - rows * count))
+    result = graph.apply(
+        "update", result, graph.reshape(graph.broadcast(whole, [rows, count]), [rows * count]), starts=[ZERO]
+    )
+    return trace.new_array(graph.reshape(graph.apply("update", result, rest, starts=[rows * count]), dims))
 
 
 @table("roll")

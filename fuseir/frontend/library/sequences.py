@@ -119,6 +119,9 @@ def _unwrap(trace: Trace, p: Any, discont: Any = None, axis: Any = -1, *, period
     return join([_cut(x, axis, None, 1), _cut(x, axis, 1) + corrections.cumsum(axis)], axis, DType.of(dtype))
 
 
+_FEW_TAPS, _MANY_TAPS = 16, 128
+
+
 def _sliding_product(flips: bool, trace: Trace, a: Any, v: Any, mode: Any) -> Any:
     signal, kernel = at_least(int(flips), trace, a, v)
     if signal.rank != 1 or kernel.rank != 1 or mode not in ("full", "same", "valid"):
@@ -130,7 +133,15 @@ def _sliding_product(flips: bool, trace: Trace, a: Any, v: Any, mode: Any) -> An
     reach = kernel.size - 1
     widths = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}[mode]
     windows = sliding_window_view(trace, np.pad(signal, widths), kernel.size)
-    result = np.einsum("ij,j", windows, kernel[::-1] if flips else kernel)
+    taps = kernel[::-1] if flips else kernel
+    if mode != "valid" and taps.element.kind in "fc":  # an infinite one times the padding would give NaN
+        is_inside: Any = np.pad(trace.new_array(trace.graph.full(signal.dims, True, DType.BOOL)), widths)
+        taps = np.where(sliding_window_view(trace, is_inside, kernel.size), taps, 0)
+    taps = np.broadcast_to(taps, windows.shape)
+    # The last axis takes the lanes. A sum that is known to be short also needs no second level.
+    count, length = windows.dims
+    is_across = trace.decide(_FEW_TAPS - length) or (trace.decide(_MANY_TAPS - length) and trace.decide(count - length))
+    result = np.einsum("ji,ji->i", windows.T, taps.T) if is_across else np.einsum("ij,ij->i", windows, taps)
     return result[::-1].copy() if swapped and not flips else result
 
 

@@ -175,10 +175,6 @@ def _adjusted(
     return formula, dtypes
 
 
-def _always(outcome: bool, *terms: Term) -> Term:
-    return terms[0].emitter.number(outcome, DType.BOOL)
-
-
 def _integer_comparison(ufunc: np.ufunc, operands: list[StandIn], dtypes: list[DType]) -> tuple[Formula, list[DType]]:
     """Integers compare by value, whatever their types."""
     formula = formula_of(ufunc)
@@ -188,7 +184,7 @@ def _integer_comparison(ufunc: np.ufunc, operands: list[StandIn], dtypes: list[D
         elif isinstance(x, Number) and not (limits := np.iinfo(dtypes[at].numpy)).min <= literal <= limits.max:
             sign = 1 if literal > 0 else -1
             operands[at] = Number(Trace.of(x), 0)
-            return partial(_always, bool(ufunc(0, sign) if at else ufunc(sign, 0))), dtypes
+            return formulas.always(bool(ufunc(0, sign) if at else ufunc(sign, 0))), dtypes
     if dtypes[0] is dtypes[1]:
         return formula, dtypes
 

@@ -92,9 +92,8 @@ class _NestBuilder:
         assert combiner
         depths = [depth for depth, branch in enumerate(path) if branch.var in stage.reduced]
         precise = combiner is elementwise.add and dtype.kind in "fc"
-        long = [
-            d for d in depths if (product(path[e].extent for e in depths if e >= d).constant or 1 << 30) > SHORT_SUM
-        ]
+        counts = {d: product(path[e].extent for e in depths if e >= d) for d in depths if precise}
+        long = [depth for depth, count in counts.items() if not stage.facts.proves(SHORT_SUM - count)]
 
         def make(depth: int, precise: bool) -> Accumulator:
             made = Accumulator(combiner, dtype, [b for b in path[depth:] if b.var not in stage.reduced], precise)

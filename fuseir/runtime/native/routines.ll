@@ -20,6 +20,15 @@ entry:
   %program = call ptr @pointer(ptr %frame, i64 $frame.program)
   %library = call ptr @PyObject_GetAttr(ptr %program, ptr @name_of_library)
   call void @Py_DecRef(ptr %library) ; the program keeps it
+  %routines = call ptr @item(ptr %library, i64 $library.routines)
+  %routine = call ptr @item(ptr %routines, i64 %number)
+  %on_numbers = call ptr @item(ptr %routine, i64 $routine.on_numbers)
+  %takes_arrays = icmp eq ptr %on_numbers, @_Py_NoneStruct
+  br i1 %takes_arrays, label %view, label %numbers
+numbers:
+  %is_done = call i1 @call_on_numbers(ptr %on_numbers, ptr %descriptors)
+  br i1 %is_done, label %done, label %view
+view:
   %kinds = call ptr @item(ptr %library, i64 $library.kinds)
   %input_count = call i64 @word(ptr %descriptors, i64 0)
   %output_count = call i64 @word(ptr %descriptors, i64 1)
@@ -29,8 +38,6 @@ entry:
   %no_inputs = icmp eq ptr %inputs, null
   br i1 %no_inputs, label %failed, label %call
 call:
-  %routines = call ptr @item(ptr %library, i64 $library.routines)
-  %routine = call ptr @item(ptr %routines, i64 %number)
   %function = call ptr @item(ptr %routine, i64 $routine.function)
   %quiet = call ptr @item(ptr %library, i64 $library.quiet)
   %returned = call ptr @call_in_copy_of(ptr %quiet, ptr %function, ptr %inputs)

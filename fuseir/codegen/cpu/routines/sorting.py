@@ -16,7 +16,7 @@ from fuseir.ops.reductions import reduced_shape
 from fuseir.ops.term import Term
 
 _LANES = 8
-_LONGEST_ROW = 128
+LONGEST_ROW = 128
 # Counting is quadratic. Each pair gives the longest row that it does faster than NumPy, and how many
 # more comparisons take the time of a call to NumPy.
 _SORT, _MEDIAN = (8, 1 << 12), (48, 1 << 15)
@@ -35,7 +35,9 @@ def sort(attempt: Attempt, x: View, result: View, axis: int) -> bool:
 
 def argsort(attempt: Attempt, x: View, result: View, axis: int, stable: bool) -> bool:
     source, target = _rows(x, [axis]), _rows(result, [axis])
-    if not (source and target and _is_worthwhile(attempt, source, *_SORT)):
+    # Among many rows of integers one will have a tie, and all the work would be lost.
+    limits = _SORT if stable or x.buffer.dtype.kind == "f" else (0, _SORT[1])
+    if not (source and target and _is_worthwhile(attempt, source, *limits)):
         return False
     with attempt.procedure(source.shape[0], _work(source)) as procedure:
         rows, orders = procedure.array(source), procedure.array(target)
@@ -61,7 +63,7 @@ def median(attempt: Attempt, x: View, result: View, axis: Any = None, keepdims: 
         return False
     with attempt.procedure(source.shape[0], _work(source)) as procedure:
         rows, medians = procedure.array(source), procedure.array(target)
-        ordered, length = procedure.scratch(dtype, _LONGEST_ROW), rows.shape[1]
+        ordered, length = procedure.scratch(dtype, LONGEST_ROW), rows.shape[1]
         with procedure.counting(procedure.start, procedure.stop) as at:
             _sort_row(rows.row(at), ordered)
             low, high = ordered[(length - 1) >> 1].cast(mean), ordered[length >> 1].cast(mean)
@@ -79,7 +81,7 @@ def _work(rows: View) -> Size:
 
 def _is_worthwhile(attempt: Attempt, rows: View, short: int, comparisons: int) -> bool:
     count, length = rows.shape
-    conditions = length - 1, _LONGEST_ROW - length, comparisons - count * length * (length - short)
+    conditions = length - 1, LONGEST_ROW - length, comparisons - count * length * (length - short)
     return rows.buffer.dtype.kind != "c" and attempt.require(*conditions)
 
 
