@@ -19,7 +19,11 @@ def walk(nodes: Iterable[ast.AST], skip: tuple[type, ...] = (*FUNCTIONS, ast.Cla
     while pending:
         yield (node := pending.pop())
         if not isinstance(node, skip):
-            pending.extend(ast.iter_child_nodes(node))
+            for field in node._fields:  # `ast.iter_child_nodes` takes twice as long
+                if type(child := getattr(node, field, None)) is list:
+                    pending += [each for each in child if isinstance(each, ast.AST)]
+                elif isinstance(child, ast.AST):
+                    pending.append(child)
 
 
 def parameters(arguments: ast.arguments) -> list[str]:
