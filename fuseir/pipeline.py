@@ -22,6 +22,7 @@ from fuseir.loop_ir.printer import program_to_text
 from fuseir.loop_ir.verifier import verify
 from fuseir.ops import library
 from fuseir.passes.bufferize import bufferize
+from fuseir.passes.cpu.bands import form_bands
 from fuseir.passes.cpu.lower import LOOP_PASSES, lower_launch
 from fuseir.passes.cpu.rows import skip_rows
 from fuseir.passes.cpu.tuning import TUNING
@@ -67,6 +68,7 @@ class Backend:
     loop_passes: Mapping[str, LoopPass]
     program_passes: Mapping[str, Callable[[Program, Convention], Program]]
     emit: Callable[[Program, Convention, Target, bool], Code]  # the last argument is `fast_math`
+    refine_plan: Callable[[Plan, Target], Plan] = lambda plan, _: plan
 
 
 CPU = Backend(
@@ -77,6 +79,7 @@ CPU = Backend(
     LOOP_PASSES,
     {"zeros": lambda program, _: allocate_zeros(program)},
     emit_program,
+    form_bands,
 )
 
 
@@ -179,7 +182,11 @@ class Compilation:
     def plan(self) -> Plan:
         function = self.prepared
         placement = self._run("bufferize", lambda: bufferize(function, self.convention), lambda p: to_text(p.function))
-        return self._run("fuse", lambda: fuse(placement, self.backend.tuning), lambda plan: to_text(with_kernels(plan)))
+
+        def fused() -> Plan:
+            return self.backend.refine_plan(fuse(placement, self.backend.tuning), self.target)
+
+        return self._run("fuse", fused, lambda plan: to_text(with_kernels(plan)))
 
     @cached_property
     def program(self) -> Program:

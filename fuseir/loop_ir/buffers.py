@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -89,6 +89,9 @@ class View:
     @staticmethod
     def of(buffer: Buffer) -> View:
         return View(buffer, ZERO, buffer.type.shape, buffer.strides)
+
+    def map_sizes(self, change: Callable[[Size], Size]) -> View:
+        return View(self.buffer, change(self.offset), tuple(map(change, self.shape)), tuple(map(change, self.strides)))
 
 
 @dataclass(frozen=True)

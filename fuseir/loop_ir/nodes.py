@@ -208,7 +208,7 @@ class Loop:
 
     @property
     def is_innermost(self) -> bool:
-        return Loop not in map(type, self.body)
+        return _LOOP_TYPES.isdisjoint(map(type, self.body))
 
     def map_sizes(self, change: SizeMap) -> Loop:
         return replace(
@@ -222,6 +222,21 @@ class Loop:
         return replace(self, body=body, before_run=before, after_run=after)
 
 
+@dataclass(eq=False, kw_only=True)
+class Product(Loop):
+    """A matrix product, which a routine computes. Its body says what it reads and writes, and no pass changes that."""
+
+    views: tuple[View, ...]  # the two operands and the result; any axes before the last two are a stack
+
+    def map_sizes(self, change: SizeMap) -> Loop:
+        views = tuple(view.map_sizes(change) for view in self.views)
+        return replace(self, stop=change(self.stop), body=map_sizes(self.body, change), views=views)
+
+    def map_items(self, change: Callable[[list[Item]], list[Item]]) -> Loop:
+        return self
+
+
+_LOOP_TYPES = frozenset([Loop, Product])
 Item = Statement | Loop
 
 
@@ -245,6 +260,8 @@ def walk(items: Iterable[Item]) -> Iterator[Item]:
 def sizes_in(items: Iterable[Item]) -> Iterator[Size]:
     for item in walk(items):
         yield from (item.start, item.stop) if isinstance(item, Loop) else item.sizes
+        if isinstance(item, Product):
+            yield from (size for view in item.views for size in (view.offset, *view.shape, *view.strides))
 
 
 def symbols_bound_in(items: Iterable[Item]) -> set[str]:

@@ -108,6 +108,10 @@ class Printer:
             if isinstance(item, ir.Statement):
                 yield tidy(self.statement(item))
                 continue
+            if isinstance(item, ir.Product):
+                a, b, c = (f"{self.name(v.buffer)}[{v.offset} by {', '.join(map(str, v.shape))}]" for v in item.views)
+                yield tidy(f"{c} = matmul {a}, {b}")
+                continue
             notes = " parallel" * (item.divided or item.subdivided) + " ordered" * item.ordered
             notes += " until settled" * item.stops
             notes += f" lanes {list(item.widths)}" if item.widths != (1,) else ""

@@ -25,10 +25,15 @@ def summarise(plan: Plan, program: Program) -> Summary:
     buffers = [step.buffer for step in steps if isinstance(step, Allocate) and step.buffer not in partials]
     return Summary(
         tuple(_kernel(plan, *launch, kernel) for launch, kernel in zip(launches, kernels, strict=True)),
-        tuple(op for op in plan.stages.survey.position if op.family is Family.LIBRARY),
+        tuple(op for op in plan.stages.survey.position if _is_called(plan, op)),
         tuple(buffer.type for buffer in buffers if buffer.role is Role.TEMPORARY and not buffer.is_scalar),
         tuple(_refusals(plan, {stage: launch for launch, _ in launches for stage in launch.stages()})),
     )
+
+
+def _is_called(plan: Plan, op: Op) -> bool:
+    """A product may be a stage of a kernel instead."""
+    return op.family is Family.LIBRARY and op not in plan.stages.by_op
 
 
 def _launches(plan: Plan, region: Region, in_loop: bool) -> Iterator[tuple[Launch, bool]]:
@@ -67,7 +72,7 @@ def _refusals(plan: Plan, launch_of: dict[Stage, Launch]) -> Iterator[Refusal]:
     stages = plan.stages
     makers = {result: op for op in stages.survey.position for result in op.results}
     for op in stages.survey.position:
-        if op.family is Family.LIBRARY:
+        if _is_called(plan, op):
             for source in dict.fromkeys(source.stored for source in stages.sources[op]):
                 if source in makers and not makers[source].regions:
                     yield Refusal(makers[source], op, f"{_place(op)} needs its input in memory")
@@ -99,7 +104,7 @@ def _producers(plan: Plan, stage: Stage, makers: dict[Value, Op], launch_of: dic
 
 
 def _reason(plan: Plan, producer: Op, consumer: Stage, launch_of: dict[Stage, Launch]) -> str | None:
-    if producer.family is Family.LIBRARY:
+    if _is_called(plan, producer):
         return f"{_place(producer)} is a library call, which leaves its result in memory"
     stage = plan.stages.by_op.get(producer)
     if stage not in launch_of or not stage or launch_of[stage] is launch_of.get(consumer):

@@ -47,11 +47,11 @@ ROWS = random(256, 128)
 @pytest.mark.parametrize(
     ("derivative", "args", "kernels", "library_calls"),
     [
-        (fuseir.value_and_grad(around_a_product), (ROWS, ROWS, ROWS, random(128, 128)), 3, 2),
+        (fuseir.value_and_grad(around_a_product), (ROWS, ROWS, ROWS, random(128, 128)), 1, 0),
         (fuseir.value_and_grad(softmax), (ROWS, ROWS), 1, 0),
         (fuseir.value_and_grad(layer_norm, (0, 1, 2)), (ROWS, random(128), random(128), ROWS), 1, 0),
         (fuseir.value_and_grad(lstm_gates, (0, 1)), (ROWS, random(256, 32)), 1, 0),
-        (fuseir.value_and_grad(lstm_cell, (0, 1, 2)), (random(128, 128), random(128), random(256, 32), ROWS), 1, 2),
+        (fuseir.value_and_grad(lstm_cell, (0, 1, 2)), (random(128, 128), random(128), random(256, 32), ROWS), 1, 1),
         (fuseir.grad(stencil), (ROWS,), 2, 0),
     ],
     ids=lambda each: getattr(each, "__name__", ""),

@@ -109,8 +109,8 @@ def test_opt(cli):
 
 def test_inspect_a_script(cli):
     out = cli("inspect", *LAYER, "--html", "page.html", "--dot", "graph.dot").out
-    assert "2 kernels, 1 library call" in out
-    assert "matmul at model.py:17" in out
+    assert "1 kernel, 0 library calls" in out
+    assert "model.py:17 matmul" in out
     assert "hidden = scaled @ w" in Path("page.html").read_text(encoding="utf-8")
     assert cli("inspect", *LAYER, "--dot", "-").out == Path("graph.dot").read_text()
 

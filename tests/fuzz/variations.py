@@ -7,13 +7,20 @@ from unittest import mock
 
 from fuseir.codegen.cpu import launches, nests
 from fuseir.codegen.cpu.routines import masks
-from fuseir.passes.cpu import bits, rows
+from fuseir.passes.cpu import band_widths, bands, bits, contractions, rows
 from fuseir.passes.cuda import geometry, scans
 from fuseir.runtime import objects
 from fuseir.runtime.locking import llvm
 from fuseir.target import Target
 
 _FLOAT_LOAD = re.compile(r"load (float|double),")
+_NARROW_BANDS = {
+    "_ROWS": 3,
+    "_ROWS_FOR_SMALL_MATRICES": 2,
+    "_TILE_ROWS": 1,
+    "_PACKING_COST": 0,
+    "_ELEMENTS_OF_STACKS": 40,
+}
 # On a GPU: small teams that span blocks, few blocks that take many turns, and scratch in the workspace.
 _SMALL_GRIDS = {
     "_BUSY_THREADS": 1,
@@ -53,6 +60,9 @@ def as_if_large():
     with (
         mock.patch.multiple(launches, _WORK_FOR_THREADS=16, _WORK_FOR_CHUNK=4, _STREAM_BYTES=256),
         mock.patch.multiple(nests, _STACK_SCRATCH_BYTES=256, _ELEMENTS_BETWEEN_POLLS=64),
+        mock.patch.multiple(bands, _FEWEST_ROWS=1),
+        mock.patch.multiple(band_widths, **_NARROW_BANDS),
+        mock.patch.multiple(contractions, _MANY_ROWS=3),
         mock.patch.multiple(masks, _SHORTEST_BLOCK=8),
         mock.patch.multiple(rows, _FEWEST_ROWS=1, _SHORTEST_ROW=1),
         mock.patch.multiple(bits, _SHORTEST_STOPPED=1),

@@ -72,7 +72,7 @@ TABLE = {
     "costly op on each column": (lambda x, row: x * np.exp(row), 2, 0, ROW),
     "product with a vector": (lambda x, row: np.tanh(x @ row), 1, 0, 0),
     "transposed product": (lambda x, y: x.T @ y, 0, 1, 0),
-    "chain around a product": (around_a_product, 2, 1, 2 * MATRIX),
+    "chain around a product": (around_a_product, 1, 0, 0),
     "sort": (lambda x: np.sort(x * x) + 1, 2, 1, 2 * MATRIX),
     "row cumsum": (lambda x: np.cumsum(np.exp(x), axis=1) * 2, 1, 0, 0),
     "independent sizes": (lambda row, column: (row * 2, column + 1), 1, 0, 0),

@@ -14,7 +14,7 @@ import fuseir
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 MARKUP = "</div></script><img src=x onerror=alert(1)> $style &amp;"
-TEXT = f"""func @f(%x: f32[N, 128], %w: f32[128, 128]) {{
+TEXT = f"""func @f(%x: f32[9, 128], %w: f32[128, 128]) {{
   %t = exp %x // {MARKUP}
   %p = matmul %t, %w
   %y = sqrt %p

@@ -15,7 +15,7 @@ from fuseir.testing import assert_kernels, assert_matches_numpy
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 X = np.ones((100, 128), np.float32)
-W = np.ones((128, 128), np.float32)
+W = np.ones((128, 128), np.complex64)  # a complex product is a library call
 
 
 def around_a_product(x, w):
@@ -40,7 +40,7 @@ def test_a_refusal_names_both_lines():
     assert (report.kernels, report.library_calls) == (2, 1)
     assert report.temporary_bytes >= X.nbytes
     pairs = {(each.producer.op, each.producer.line - first, each.consumer.op) for each in report.refusals}
-    assert pairs == {("add", 1, "matmul"), ("matmul", 2, "tanh")}
+    assert pairs == {("cast", 2, "matmul"), ("matmul", 2, "tanh")}
     assert f"matmul at test_report.py:{first + 2}" in str(report)
     as_json = json.loads(json.dumps(report.to_dict()))
     assert as_json["refusals"][0]["reason"] == report.refusals[0].reason

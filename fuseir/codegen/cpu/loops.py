@@ -9,14 +9,16 @@ from functools import reduce
 
 from fuseir.codegen.cpu.padding import PaddedTrip, first_lanes
 from fuseir.codegen.cpu.polling import Poller
+from fuseir.codegen.cpu.products.calls import emit_product
 from fuseir.codegen.cpu.statements import Lanes, StatementWriter, find_neighbours
 from fuseir.codegen.llvm.integers import known
 from fuseir.codegen.llvm.vectors import Vec
-from fuseir.ir.sizes import Size, split
+from fuseir.ir.sizes import Size, split, symbol
 from fuseir.ir.types import DType
 from fuseir.loop_ir.estimates import estimate
 from fuseir.loop_ir.nodes import (
     CHUNK,
+    CHUNKS,
     Compute,
     Definition,
     First,
@@ -25,6 +27,7 @@ from fuseir.loop_ir.nodes import (
     Loop,
     Name,
     OffsetAccess,
+    Product,
     Register,
     Statement,
     Store,
@@ -54,7 +57,10 @@ class LoopWriter(StatementWriter):
 
     def items(self, items: Iterable[Item]) -> None:
         for item in items:
-            if isinstance(item, Loop):
+            if isinstance(item, Product):
+                assert self.poller
+                emit_product(self, item.views, self.poller.frame(), 2 - symbol(CHUNKS), self.poller.pass_on)
+            elif isinstance(item, Loop):
                 self.loop(item)
             else:
                 self.statement(item)

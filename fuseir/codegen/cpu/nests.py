@@ -85,13 +85,16 @@ def emit_nest_function(module: ModuleWriter, items: Sequence[Item], context: Con
     if module.target.is_x86 and any(store.streams for store in stores):
         writer.stream_mask = read(ContextSlot.STREAM)
 
+    outcome = out.stack_slot("i32") if context.polls else None
+
     def leave_unless_ok(status: str) -> None:
+        out.do(f"store i32 {status}, ptr {outcome}")
         out.jump_if(out.value(f"icmp ne i32 {status}, {Status.OK}"), "leave")
 
     if context.stops:
         writer.stopped = slot_address(out, "%context", ContextSlot.STOPPED)
     if context.polls:
-        # A poll that fails also makes the launch fail, so the nest has only to stop.
+        out.do(f"store i32 {Status.OK}, ptr {outcome}")
         writer.poller = Poller(out, _ELEMENTS_BETWEEN_POLLS, lambda: read(ContextSlot.FRAME, "ptr"), leave_unless_ok)
     writer.items(items)
     out.do("br label %leave")
@@ -99,7 +102,7 @@ def emit_nest_function(module: ModuleWriter, items: Sequence[Item], context: Con
     if heap:
         with out.when(out.value(f"icmp ne ptr {heap}, null"), likely=False):
             storage.call_runtime(out, "fuseir_free", f"ptr {heap}")
-    out.do(f"ret i32 {Status.OK}")
+    out.do(f"ret i32 {out.value(f'load i32, ptr {outcome}') if outcome else Status.OK}")
     return out.finish("nest", "i32", ["ptr %context", "i64 %chunk"], HOT)
 
 

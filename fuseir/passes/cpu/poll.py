@@ -7,13 +7,14 @@ from dataclasses import replace
 
 from fuseir.ir.convention import Packing
 from fuseir.loop_ir.buffers import Role
-from fuseir.loop_ir.nodes import Item, Load, Loop, Nest, Store
+from fuseir.loop_ir.nodes import Item, Load, Loop, Nest, Product, Store, walk
 from fuseir.passes.cpu.tuning import SHORT_LOOP
 
 
 def mark_polls(nest: Nest) -> Nest:
     """The runtime polls between chunks. That is enough if each is a part of a few passes over memory."""
-    return replace(nest, polls=nest.most_chunks == 1 or not _is_bounded_by_memory(nest.body, frozenset()))
+    is_long = nest.most_chunks == 1 or Product in map(type, walk(nest.body))
+    return replace(nest, polls=is_long or not _is_bounded_by_memory(nest.body, frozenset()))
 
 
 def _is_bounded_by_memory(items: Sequence[Item], around: frozenset[str]) -> bool:

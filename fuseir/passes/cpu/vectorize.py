@@ -18,6 +18,7 @@ from fuseir.loop_ir.nodes import (
     Load,
     Loop,
     Name,
+    Product,
     Store,
     Tail,
     buffers_in,
@@ -94,6 +95,8 @@ def _lanes(loop: Loop, vector_bytes: int) -> int:
 
 def _is_worth_unrolling(loop: Loop, lanes: int) -> bool:
     inner = [item for item in walk(loop.body) if isinstance(item, Loop)]
+    if Product in map(type, [loop, *inner]):
+        return False
     trips = [each.trips for each in inner]
     if any(count is None or count > SHORT_LOOP for count in trips) or any(each.before_run for each in inner):
         return False

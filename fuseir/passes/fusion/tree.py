@@ -36,6 +36,10 @@ class Branch:
         return found
 
 
+class Contraction(Branch):
+    """The loops of a matrix product, one inside the other: any stack, then rows, columns and terms."""
+
+
 def build_tree(group: Group[Stage]) -> Branch:
     """Rewrites the stages in the variables of the loops that they end up in."""
     builder = _TreeBuilder()

@@ -23,7 +23,8 @@ from fuseir.loop_ir.nodes import (
 from fuseir.ops import elementwise
 from fuseir.passes.fusion.fuse import Plan
 from fuseir.passes.fusion.stage import Stage
-from fuseir.passes.fusion.tree import Branch
+from fuseir.passes.fusion.tree import Branch, Contraction
+from fuseir.passes.loops.products import product_of
 from fuseir.passes.loops.reductions import SHORT_SUM, Accumulator, Code
 from fuseir.passes.loops.storage import shrink_storage
 
@@ -69,6 +70,9 @@ class _NestBuilder:
         return nest
 
     def items(self, branch: Branch) -> list[Item]:
+        if isinstance(branch, Contraction):
+            ((stage, path),) = branch.paths().items()
+            return [product_of(path, self.bodies[stage])]
         loop = self.loops[branch]
         for child in branch.children:
             loop.body += self.items(child) if isinstance(child, Branch) else self.statements(child)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from fuseir.codegen.cpu.products.small import LONGEST_SIDE, multiply_small
 from fuseir.codegen.cpu.products.stacks import for_each_product
@@ -17,12 +17,12 @@ ROUTINE_NAMES = {dtype: f"fuseir_product_{dtype}" for dtype in OWN_DTYPES}
 
 def emit_product(
     writer: StatementWriter,
-    views: tuple[View, View, View],
+    views: Sequence[View],
     frame: str,
     has_threads: Size,
     pass_on: Callable[[str], None],
 ) -> None:
-    """`views` are the two operands and the result. `has_threads` is 1 if no other chunk runs beside this."""
+    """`views` are the two operands and the result. `has_threads` is above 0 if no other chunk runs beside this."""
     dtype, is_stack = views[2].buffer.dtype, len(views[2].shape) > 2
     code = MatrixWriter(writer.out, writer.integers, dtype)
 
@@ -38,4 +38,4 @@ def emit_product(
         writer.out.module.declare(f"declare i32 @{ROUTINE_NAMES[dtype]}({types}) nounwind")
         pass_on(code.status_of(f"@{ROUTINE_NAMES[dtype]}", *arguments))
 
-    for_each_product(writer.integers, *views, 2, emit_one)
+    for_each_product(writer.integers, views[0], views[1], views[2], 2, emit_one)
