@@ -227,10 +227,12 @@ class Product(Loop):
     """A matrix product, which a routine computes. Its body says what it reads and writes, and no pass changes that."""
 
     views: tuple[View, ...]  # the two operands and the result; any axes before the last two are a stack
+    all_rows: Size  # that meet one right operand, in this block of rows and the others
 
     def map_sizes(self, change: SizeMap) -> Loop:
         views = tuple(view.map_sizes(change) for view in self.views)
-        return replace(self, stop=change(self.stop), body=map_sizes(self.body, change), views=views)
+        stop, body, all_rows = change(self.stop), map_sizes(self.body, change), change(self.all_rows)
+        return replace(self, stop=stop, body=body, views=views, all_rows=all_rows)
 
     def map_items(self, change: Callable[[list[Item]], list[Item]]) -> Loop:
         return self
@@ -261,6 +263,7 @@ def sizes_in(items: Iterable[Item]) -> Iterator[Size]:
     for item in walk(items):
         yield from (item.start, item.stop) if isinstance(item, Loop) else item.sizes
         if isinstance(item, Product):
+            yield item.all_rows
             yield from (size for view in item.views for size in (view.offset, *view.shape, *view.strides))
 
 

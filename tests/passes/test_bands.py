@@ -35,7 +35,7 @@ def shifts_its_left_operand(x, w):
 
 def iterated(x, w, steps=40):
     for _ in range(steps):
-        x = np.minimum(x @ w, 3)
+        x = np.clip(x @ w, -3, 3)
     return x
 
 
@@ -50,7 +50,9 @@ TABLE = {
     "attention": (attention, ["3R9", "3N9", "3N5"], 1, 0, True),
     "nearest centre": (nearest, ["R9", "N9"], 1, 0, True),
     "total": (lambda x, w: np.square(x @ w).sum(), ["RK", "KN"], 1, 0, True),
-    "total of each matrix": (lambda x, w: (x @ w).max(axis=(1, 2)), ["3RK", "KN"], 1, 0, True),
+    "total of each matrix": (lambda x, w: (x @ w).max(axis=(1, 2)), ["3RK", "KN"], 1, 1, False),
+    "stack of tall matrices": (lambda x, w: abs(-x @ w), ["NRK", "KN"], 1, 0, True),
+    "heads": (lambda q, k: abs(q @ k.swapaxes(2, 3)).max(axis=3), ["23RK", "23NK"], 1, 0, True),
     "stack of rows": (lambda x, w: abs(x @ w), ["R1K", "KN"], 1, 0, True),
     "stack of short matrices": (lambda x, w: abs(-x @ w), ["R3K", "KN"], 1, 0, True),
     "strided stack": (lambda x, w: x[:, ::2] @ w, ["R5K", "KN"], 1, 0, True),
@@ -82,7 +84,7 @@ def test_program(name):
     report = fuseir.explain(compiled, *arguments(shapes, dtype, R=200, K=70, N=90))
     assert (report.kernels, report.library_calls) == (kernels, library_calls), report
     assert (report.temporary_bytes == 0) == is_bare, report
-    for rows, terms, columns in [(200, 70, 90), (1001, 67, 65), (66, 300, 500), (3, 2, 5)]:
+    for rows, terms, columns in [(200, 70, 90), (1001, 67, 65), (66, 300, 150), (3, 2, 5), (1, 40, 70)]:
         ours, numpys = (arguments(shapes, dtype, R=rows, K=terms, N=columns) for _ in range(2))
         got, expected = (each if isinstance(each, tuple) else (each,) for each in (compiled(*ours), fn(*numpys)))
         for a, b in zip(got, expected, strict=True):

@@ -9,7 +9,7 @@ from fuseir.codegen.cpu.host import Host
 from fuseir.codegen.cpu.products.calls import emit_product
 from fuseir.codegen.cpu.products.stacks import for_each_product
 from fuseir.ir.frame import DTYPE_CODES
-from fuseir.ir.sizes import ONE
+from fuseir.ir.sizes import ONE, product
 from fuseir.loop_ir.buffers import View
 from fuseir.loop_ir.products import is_left_to_blas
 
@@ -33,7 +33,8 @@ def emit_matmul(host: Host, a: View, b: View, c: View) -> None:
     if is_left_to_blas(c.buffer.dtype, host.module.target):
         for_each_product(host.integers, a, b, c, 2, emit_one)
     else:
-        emit_product(host.writer, (a, b, c), "%frame", ONE, pass_on)
+        rows = product(n for n, step in zip(c.shape[:-1], (*b.strides[:-2], 0), strict=True) if step == 0)
+        emit_product(host.writer, (a, b, c), rows, "%frame", ONE, pass_on)
 
 
 def emit_routine(host: Host, number: int, inputs: Sequence[View], outputs: Sequence[View]) -> None:

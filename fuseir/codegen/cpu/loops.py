@@ -59,7 +59,8 @@ class LoopWriter(StatementWriter):
         for item in items:
             if isinstance(item, Product):
                 assert self.poller
-                emit_product(self, item.views, self.poller.frame(), 2 - symbol(CHUNKS), self.poller.pass_on)
+                frame, has_threads = self.poller.frame(), 2 - symbol(CHUNKS)
+                emit_product(self, item.views, item.all_rows, frame, has_threads, self.poller.pass_on)
             elif isinstance(item, Loop):
                 self.loop(item)
             else:

@@ -1,10 +1,10 @@
-"""How many trips a band's block takes."""
+"""How many trips of each shared loop a band's block takes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from fuseir.ir.sizes import Size, ceil_div, maximum, minimum, product, size, symbol, total
+from fuseir.ir.sizes import ONE, Size, ceil_div, maximum, minimum, product, size, symbol, total
 from fuseir.loop_ir.estimates import estimate
 from fuseir.loop_ir.nodes import THREADS
 from fuseir.passes.cpu.contractions import ProductTree
@@ -18,20 +18,29 @@ _ELEMENTS_OF_STACKS = 512
 _THREADS_FOR_SUMS = 2
 
 
-def width_around_products(products: Sequence[ProductTree], depth: int, other_work: Size, is_summed: bool) -> Size:
-    """`is_summed` says that a reduction crosses the blocks. Their width must not follow the threads then."""
-    *outer, loop = products[0].loops[: depth + 1]
-    sharing = [each for each in products if each.shares_right(depth)]
-    if not sharing:
+def widths_around_products(
+    products: Sequence[ProductTree], depth: int, other_work: Size, is_summed: bool, named: Callable[[Size], Size]
+) -> list[Size]:
+    """`is_summed` says that a reduction crosses the blocks. Their widths must not follow the threads then.
+
+    `named` gives a symbol for a size of at least 1, which the host computes.
+    """
+    extents = [loop.extent for loop in products[0].loops[: depth + 1]]
+    first = next((at for at in range(depth + 1) if any(each.shares_right(at) for each in products)), None)
+    if first is None:
         results = max(estimate(product(inner.extent for inner in each.loops[depth + 1 : -1])) for each in products)
-        return size(max(1, _ELEMENTS_OF_STACKS // max(1, results)))
+        return [*[ONE] * depth, size(max(1, _ELEMENTS_OF_STACKS // max(1, results)))]
+    sharing = [each for each in products if each.shares_right(first)]
     packed = total(each.loops[-2].extent * each.loops[-1].extent for each in sharing)
-    rows = max(1, estimate(sharing[0].rows_in_trip(depth)))
-    most = max(1, (_ROWS if estimate(packed) > _SMALL_MATRIX else _ROWS_FOR_SMALL_MATRICES) // rows)
-    threads = size(1) if outer else size(_THREADS_FOR_SUMS) if is_summed else symbol(THREADS)
-    blocks, granule = ceil_div(loop.extent, threads * most) * threads, _TILE_ROWS if rows == 1 else 1
-    width = ceil_div(loop.extent, blocks * granule) * granule
-    if not outer:
-        # With few rows, one block is quicker: its products are then shared by columns, and pack each only once.
-        width = maximum(width, loop.extent * minimum(1, maximum(0, packed * _PACKING_COST - other_work)))
-    return maximum(1, width)
+    most = _ROWS if estimate(packed) > _SMALL_MATRIX else _ROWS_FOR_SMALL_MATRICES
+    rows = sharing[0].rows_in_trip(first) * extents[first]
+    threads = size(_THREADS_FOR_SUMS) if is_summed else symbol(THREADS)
+    sharers = named(ceil_div(threads, product(extents[:first]))) if first else threads
+    blocks = named(ceil_div(rows, sharers * most) * sharers)
+    # With few rows, one block is quicker: its products are then shared by columns, and pack each only once.
+    fewest = 1 if first else rows * minimum(1, packed * _PACKING_COST - other_work)
+    target = named(maximum(fewest, ceil_div(rows, blocks * _TILE_ROWS) * _TILE_ROWS))
+    if first == depth and sharing[0].rows_in_trip(depth) == 1:
+        return [*[ONE] * depth, target]
+    counts = {at: ceil_div(sharing[0].rows_in_trip(at) * extents[at], target) for at in range(first, depth + 1)}
+    return [*[ONE] * first, *(named(ceil_div(extents[at], maximum(1, count))) for at, count in counts.items())]

@@ -8,17 +8,17 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product as pairs
 from operator import methodcaller
 
 from fuseir.ir.core import Op
-from fuseir.ir.sizes import Size, ceil_div, minimum, product, symbol, total
+from fuseir.ir.sizes import Size, ceil_div, maximum, minimum, product, symbol, total
 from fuseir.loop_ir.buffers import Buffer, Role
 from fuseir.loop_ir.nodes import symbols_named_in
 from fuseir.loop_ir.products import is_left_to_blas
 from fuseir.ops import library
-from fuseir.passes.cpu.band_widths import width_around_products
+from fuseir.passes.cpu.band_widths import widths_around_products
 from fuseir.passes.cpu.contractions import ProductTree, as_tree
 from fuseir.passes.cpu.reorder import Task, around, batched, tasks_of
 from fuseir.passes.fusion.fuse import Launch, Plan, Unit
@@ -39,12 +39,11 @@ class _Member:
     product: ProductTree | None = None
 
     def can_share(self, depth: int) -> bool:
-        """A reduction may cross the blocks, but only if it keeps no shared loop inside one that it reduces."""
+        """A reduction may cross the blocks, but only if it reduces over all the shared loops."""
         shared = [loop.var for loop in self.loops[: depth + 1]]
         paths = self.loops[0].paths()
         for stage in paths:
-            reduces = [var in stage.reduced for var in shared]
-            if reduces != sorted(reduces) or not stage.ordered.isdisjoint(shared):
+            if len({var in stage.reduced for var in shared}) > 1 or not stage.ordered.isdisjoint(shared):
                 return False
         is_square = all(loop.extent.symbols.isdisjoint(shared) for path in paths.values() for loop in path)
         return len(shared) > depth and is_square
@@ -94,7 +93,7 @@ def _with_bands(units: list[Unit], products: dict[Op, ProductTree], plan: Plan) 
                 bands[task] = _Band([_Member(_outer_loops(task.work))], None)
             latest: Task | None = task
             while latest in bands and latest:
-                latest = _join_a_producer(tasks, bands, latest)
+                latest = _join_a_producer(tasks, bands, latest, plan)
     formed = [task for task in tasks if task in bands and _is_needed(bands[task])]
     for task in formed:
         task.work = Launch([_build(bands[task], plan)])
@@ -120,36 +119,43 @@ def _outer_loops(tree: Branch) -> list[Branch]:
     return loops
 
 
-def _join_a_producer(tasks: list[Task], bands: dict[Task, _Band], task: Task) -> Task | None:
+def _join_a_producer(tasks: list[Task], bands: dict[Task, _Band], task: Task, plan: Plan) -> Task | None:
     """Replaces both in `tasks` by what it returns."""
     end = tasks.index(task)
     for start in reversed(range(max(0, end - _FARTHEST), end)):
         other = tasks[start]
         if other not in bands or other.written.isdisjoint(task.touched):
             continue
-        if (band := _joined(bands[other], bands[task])) and (others := around(tasks[start : end + 1])):
+        if bands[other].depth is None and bands[task].depth is None:
+            continue
+        band, others = _joined(bands[other], bands[task]), around(tasks[start : end + 1])
+        if isinstance(band, _Band) and others:
             bands[both := Task(task.work, [*other.stages, *task.stages])] = band
             tasks[start : end + 1] = [*others[0], both, *others[1]]
             return both
+        for pair in pairs(other.stages, task.stages):
+            plan.refusals.setdefault(pair, band if isinstance(band, str) else "other work has to run between them")
     return None
 
 
-def _joined(first: _Band, second: _Band) -> _Band | None:
-    depths, members = {first.depth, second.depth} - {None}, [*first.members, *second.members]
-    depth = depths.pop() if len(depths) == 1 else None
-    if depth is None or len(members) > _MOST_MEMBERS or not all(member.can_share(depth) for member in members):
-        return None
+def _joined(first: _Band, second: _Band) -> _Band | str:
+    """Or the reason why they stay apart."""
+    (depth, *other_depths), members = {first.depth, second.depth} - {None}, [*first.members, *second.members]
+    assert depth is not None
+    if len(members) > _MOST_MEMBERS:
+        return "the kernel is already as large as can be compiled quickly"
     facts = second.members[0].loops[0].stages()[0].facts
     loops = zip(first.members[0].loops[: depth + 1], second.members[0].loops, strict=False)
-    if not all(facts.proves_equal(a.extent, b.extent) for a, b in loops):
-        return None
+    are_equal = all(facts.proves_equal(a.extent, b.extent) for a, b in loops)
+    if other_depths or not are_equal or not all(member.can_share(depth) for member in members):
+        return "they do not both work row by row, on the same rows"
     touches: dict[Buffer, tuple[list[tuple[bool, _Steps]], ...]] = defaultdict(lambda: ([], []))
     for side, band in enumerate((first, second)):
         for buffer, writes, steps in (access for member in band.members for access in member.accesses(depth)):
             touches[buffer][side].append((writes, steps))
     for (a_writes, a_steps), (b_writes, b_steps) in (pair for sides in touches.values() for pair in pairs(*sides)):
         if (a_writes or b_writes) and any(map(set.isdisjoint, a_steps, b_steps)):
-            return None
+            return "its reader needs more than the same rows"
     return _Band(members, depth)
 
 
@@ -159,33 +165,43 @@ def _build(band: _Band, plan: Plan) -> Branch:
     products = [member.product for member in members if member.product]
     others = [(member, stage) for member in members if not member.product for stage in member.loops[0].stages()]
     is_summed = any(member.loops[depth].var in stage.reduced for member, stage in others)
-    width = width_around_products(products, depth, total(plan.work[stage] for _, stage in others), is_summed)
-    *outer, cut = products[0].loops[: depth + 1]
-    widths = {name: value for member in members for name, value in member.loops[0].widths.items()}
-    if width.constant is None:
-        widths[f"{cut.var}.width"], width = width, symbol(f"{cut.var}.width")
-    block = f"{cut.var}.block"
-    first = symbol(block) * width
+    shared = products[0].loops[: depth + 1]
+    block, given = f"{shared[0].var}.block", {k: v for member in members for k, v in member.loops[0].widths.items()}
+
+    def named(value: Size) -> Size:
+        given[name := f"{shared[0].var}.width{len(given)}"] = maximum(1, value)
+        return symbol(name)
+
+    widths = widths_around_products(products, depth, total(plan.work[stage] for _, stage in others), is_summed, named)
+    # One loop runs over the blocks of all the shared ones, so that threads can share whichever is long.
+    counts = [ceil_div(loop.extent, width) for loop, width in zip(shared, widths, strict=True)]
+    firsts, rest = list[Size](), symbol(block)
+    for count, width in zip(counts[:0:-1], widths[:0:-1], strict=True):
+        step = count if count.constant is not None else named(count)
+        firsts, rest = [rest % step * width, *firsts], rest // step
+    firsts.insert(0, rest * widths[0])
     for each in products:
         stage = plan.stages.by_op[each.stage.op] = each.stage
         plan.work[stage] = product(stage.extents.values())
         plan.footprints[stage] = [(access, stage.span(access)) for access in stage.accesses()]
-    children: list[Branch] = []
-    for member in members:
-        own = member.loops[depth]
-        shared = {loop.var: each.var for loop, each in zip(member.loops, outer, strict=False)}
-        moved = {var: symbol(name) for var, name in shared.items()} | {own.var: first + symbol(own.var)}
-        for stage in own.stages():
-            stage.body = [statement.map_sizes(methodcaller("substitute", moved)) for statement in stage.body]
-            stage.reduced |= {name for var, name in (shared | {own.var: block}).items() if var in stage.reduced}
-        kind = Contraction if member.product else Branch
-        children.append(kind(own.var, minimum(width, cut.extent - first), width, own.children))
-    count = ceil_div(cut.extent, width)
-    root = Branch(block, count, count, [*children])
-    for loop in reversed(outer):
-        root = replace(loop, children=[root])
-    root.widths = widths
-    return root
+    children = [_in_block(member, block, firsts, widths) for member in members]
+    return Branch(block, product(counts), product(counts), [*children], given)
+
+
+def _in_block(member: _Member, block: str, firsts: Sequence[Size], widths: Sequence[Size]) -> Branch:
+    """The member's loops over one block. Any but the last vanishes if it has one trip."""
+    loops, moved = member.loops[: len(firsts)], dict[str, Size]()
+    children = loops[-1].children
+    for loop, first, width in reversed(list(zip(loops, firsts, widths, strict=True))):
+        is_kept = width != 1 or loop is loops[-1]
+        moved[loop.var] = first + symbol(loop.var) * is_kept
+        if is_kept:
+            children = [tree := Branch(loop.var, minimum(width, loop.extent - first), width, children)]
+    for stage in tree.stages():
+        stage.body = [statement.map_sizes(methodcaller("substitute", moved)) for statement in stage.body]
+        if loops[0].var in stage.reduced:
+            stage.reduced.add(block)
+    return Contraction(tree.var, tree.extent, tree.capacity, tree.children) if member.product else tree
 
 
 def _release_from_host(plan: Plan) -> None:

@@ -72,7 +72,7 @@ class _NestBuilder:
     def items(self, branch: Branch) -> list[Item]:
         if isinstance(branch, Contraction):
             ((stage, path),) = branch.paths().items()
-            return [product_of(path, self.bodies[stage])]
+            return [product_of(stage, path, self.bodies[stage])]
         loop = self.loops[branch]
         for child in branch.children:
             loop.body += self.items(child) if isinstance(child, Branch) else self.statements(child)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from fuseir.ir.sizes import ZERO
+from fuseir.ir.sizes import ZERO, product
 from fuseir.loop_ir.buffers import View
 from fuseir.loop_ir.nodes import IndexedAccess, Item, Loop, Product, Statement
 from fuseir.ops import elementwise
+from fuseir.passes.fusion.stage import Stage
 from fuseir.passes.fusion.tree import Branch
 from fuseir.passes.loops.reductions import Code
 
 
-def product_of(loops: Sequence[Branch], body: Sequence[Statement]) -> Product:
+def product_of(stage: Stage, loops: Sequence[Branch], body: Sequence[Statement]) -> Product:
     *stack, rows, columns, terms = loops
     a, b, c = (each for each in body if isinstance(each, IndexedAccess))
 
@@ -30,5 +31,7 @@ def product_of(loops: Sequence[Branch], body: Sequence[Statement]) -> Product:
     items: list[Item] = [*start.items, Loop(terms.var, terms.extent, step.items, ordered=True)]
     for loop in reversed(loops[1:-1]):
         items = [Loop(loop.var, loop.extent, items, ordered=True)]
+    moves_right = {name for at in b.index for name in at.symbols}
     views = view(a, *stack, rows, terms), view(b, *stack, terms, columns), view(c, *stack, rows, columns)
-    return Product(loops[0].var, loops[0].extent, items, ordered=True, views=views)
+    all_rows = product(stage.extents[loop.var] for loop in (*stack, rows) if loop.var not in moves_right)
+    return Product(loops[0].var, loops[0].extent, items, ordered=True, views=views, all_rows=all_rows)

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from fuseir.codegen.cpu import storage
 from fuseir.codegen.cpu.products.packing import define_packer
+from fuseir.codegen.cpu.products.thin import MOST_ROWS, define_by_rows
 from fuseir.codegen.cpu.products.tiles import ROWS, Geometry, define_edge, define_strip
 from fuseir.codegen.cpu.products.writer import Matrix, Routine, equal
 from fuseir.codegen.llvm.writer import ModuleWriter
 from fuseir.ir.frame import Status
-from fuseir.ir.sizes import ONE, Size, ceil_div, maximum, minimum, size
+from fuseir.ir.sizes import ONE, ceil_div, maximum, minimum, size
 
 DEPTH = 256  # the most terms in a block
 BLOCK_BYTES = 256 << 10
@@ -38,6 +39,14 @@ def define_blocks(module: ModuleWriter, geometry: Geometry) -> str:
     multiply_rows = _define_rows(module, geometry)
 
     most_depth = code.let(ceil_div(k, ceil_div(k, DEPTH)))
+    streamed = code.choose([MOST_ROWS - m, *equal(b.across, 1)], n // width * width, 0)
+    with code.when(streamed - 1), code.pieces(k, most_depth) as (term, depth):
+        code.call(
+            define_by_rows(module, geometry), m, streamed, depth, a.at(0, term), b.at(term, 0), c, minimum(term, 1)
+        )
+    out.return_if(code.integers.holds([streamed - n]), f"i32 {Status.OK}")
+    n, diagonal = code.let(n - streamed), code.let(diagonal - streamed)
+    b, c = code.rebased(b.at(0, streamed)), code.rebased(c.at(0, streamed))
     panels = code.let(ceil_div(n, width))
     most_panels = code.let(
         minimum(panels, size(BLOCK_BYTES // (width * dtype.bytes)) // maximum(most_depth, DEPTH // 4))
@@ -99,11 +108,8 @@ def _define_rows(module: ModuleWriter, geometry: Geometry) -> str:
     (height, columns, depth), a, b = code.sizes(3), code.matrix(), code.matrix(across=1)
     (panel_stride,), c, (adds,) = code.sizes(1), code.matrix(across=1), code.sizes(1)
 
-    def pick(limit: Size, small: str, large: str) -> str:
-        return code.out.value(f"select i1 {code.integers.holds([limit])}, ptr {small}, ptr {large}")
-
     short, tall = (define_strip(module, geometry, rows, geometry.vectors) for rows in (_SHORT_TILE, ROWS))
-    strip, whole = pick(_SHORT_TILE - height, short, tall), code.let(columns // width)
+    strip, whole = code.choose_function([_SHORT_TILE - height], short, tall), code.let(columns // width)
     with code.when(whole - 1):
         code.call(strip, height, whole, depth, a, b, panel_stride, c, adds)
     rest = code.let(columns - whole * width)
@@ -111,7 +117,7 @@ def _define_rows(module: ModuleWriter, geometry: Geometry) -> str:
         vectors, reach = geometry.vectors, size(width)
         while vectors := vectors // 2:
             room = vectors * geometry.lanes - rest
-            strip = pick(room, define_strip(module, geometry, ROWS, vectors), strip)
+            strip = code.choose_function([room], define_strip(module, geometry, ROWS, vectors), strip)
             reach = code.choose([room], vectors * geometry.lanes, reach)
         tile = Matrix(code.out.stack_slot(f"[{ROWS * width * geometry.dtype.bytes} x i8]", 64), size(width), ONE)
         last, fills = c.at(0, whole * width), [rest - reach]

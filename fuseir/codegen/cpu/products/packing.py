@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fuseir.codegen.cpu.products.writer import Matrix, MatrixWriter, Routine, equal
-from fuseir.codegen.llvm.vectors import Vec, constant
+from fuseir.codegen.llvm.vectors import Vec
 from fuseir.codegen.llvm.writer import ModuleWriter
 from fuseir.ir.sizes import ONE, Size, minimum, size
 from fuseir.ir.types import DType
@@ -65,7 +65,7 @@ def define_packer(module: ModuleWriter, dtype: DType, width: int, lanes: int | N
         count = code.let(minimum(width, columns - first))
         with code.counting(code.choose([count - width], done, 0), depth) as row:
             target, line = code.rebased(panel(first).at(row, 0)), code.rebased(source.at(row, first))
-            code.store(target, constant(0, dtype, width))
+            code.store(target, code.zeros(width))
             with code.counting(0, count, may_be_empty=False) as column:
                 code.store(target.at(0, column), code.load(line.at(0, column)))
     return code.finish("pack")

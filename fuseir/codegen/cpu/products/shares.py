@@ -7,15 +7,16 @@ from collections.abc import Sequence
 from fuseir.codegen.cpu import storage
 from fuseir.codegen.cpu.products.blocks import BLOCK_BYTES, DEPTH, NO_DIAGONAL, define_blocks
 from fuseir.codegen.cpu.products.packing import load_across, segment
+from fuseir.codegen.cpu.products.thin import define_by_columns
 from fuseir.codegen.cpu.products.tiles import ROWS, Geometry
 from fuseir.codegen.cpu.products.writer import Argument, Matrix, Routine, equal
-from fuseir.codegen.llvm.vectors import constant
 from fuseir.codegen.llvm.writer import HOT, ModuleWriter
 from fuseir.ir.frame import Status
 from fuseir.ir.sizes import ONE, Size, ceil_div, maximum, minimum
 from fuseir.ir.types import DType
 
-_LEAST_WORK = 1 << 17  # multiply-adds in a share
+_LEAST_WORK = 1 << 17  # multiply-adds of f32 in a share
+_PACKING_ROWS = 4  # reading `b` costs as much as multiplying it by this many rows
 _SHARES_FOR_THREAD = 4  # if they stay large: then a slow thread holds the others up less
 _LONG_SIDE = 256
 _LEAST_SYMMETRIC_SIDE = 32
@@ -24,26 +25,36 @@ _LEAST_MIRRORED_FOR_THREADS = 256
 
 
 def define_product(module: ModuleWriter, dtype: DType, name: str) -> None:
-    """`(frame, has threads, m, n, k, a, b, c) -> status`. The rows of `c` are dense."""
-    geometry = Geometry.of(dtype, module.target)
-    code, blocks = Routine(module, dtype), define_blocks(module, geometry)
-    out, frame, (has_threads, m, n, k) = code.out, code.take("ptr"), code.sizes(4)
+    """`(frame, has threads, all rows, m, n, k, a, b, c) -> status`. The rows of `c` are dense.
+
+    The `m` rows may be a part of `all rows`. Only the latter may decide the order of a sum.
+    """
+    geometry, code = Geometry.of(dtype, module.target), Routine(module, dtype)
+    out, frame, (has_threads, all_rows, m, n, k) = code.out, code.take("ptr"), code.sizes(5)
     a, b, c = code.matrix(), code.matrix(), code.matrix(across=1)
     with code.unless(m - 1, n - 1, k - 1):
         with code.counting(0, minimum(m, m * n)) as row, code.counting(0, n) as column:
-            code.store(c.at(row, column), constant(0, code.dtype, 1))
+            code.store(c.at(row, column), code.zeros(1))
         out.return_if("true", f"i32 {Status.OK}")
+    # A column is computed as the row that is its transpose.
+    is_column = (1 - n, *equal(c.down, 1))
+    a, b = code.choose_matrix(is_column, b.transposed, a), code.choose_matrix(is_column, a.transposed, b)
+    m, n, all_rows = code.choose(is_column, 1, m), code.choose(is_column, m, n), code.choose(is_column, 1, all_rows)
+    is_dotted = [1 - all_rows, *equal(a.across, 1), *equal(b.down, 1), k - 2 * geometry.lanes]
+    routines = define_by_columns(module, geometry), define_blocks(module, geometry)
+    routine = code.choose_function(is_dotted, *routines)
     starts = [code.named(out.value(f"ptrtoint ptr {each.pointer} to i64")) for each in (a, b)]
     pairs = (starts[0], starts[1]), (m, n), (a.down, b.across), (a.across, b.down)
     is_symmetric = code.choose([n - _LEAST_SYMMETRIC_SIDE, *(gap for pair in pairs for gap in equal(*pair))], 1, 0)
     diagonal = code.let(NO_DIAGONAL - is_symmetric * NO_DIAGONAL)
-    is_shared = (has_threads - 1, m * n * minimum(k, _LEAST_WORK) - 2 * _LEAST_WORK)
+    work = code.let(minimum((m + _PACKING_ROWS) * n, 1 << 31) * minimum(k, 1 << 31) * (dtype.bytes // 4))
+    is_shared = (has_threads - 1, work - 2 * _LEAST_WORK)
     with code.unless(*is_shared):
-        _pass_on(code, code.status_of(blocks, frame, m, n, k, a, b, c, diagonal))
+        _pass_on(code, code.status_of(routine, frame, m, n, k, a, b, c, diagonal))
     with code.when(*is_shared):
-        rows, columns = _share_shape(code, geometry, m, n, k, is_symmetric)
-        context: list[Argument] = [frame, m, n, k, a, b, c, diagonal, rows, columns]
-        _launch(code, _define_share(module, geometry, blocks), context, ceil_div(m, rows) * ceil_div(n, columns))
+        rows, columns = _share_shape(code, geometry, m, n, work, is_symmetric)
+        context: list[Argument] = [frame, routine, m, n, k, a, b, c, diagonal, rows, columns]
+        _launch(code, _define_share(module, geometry), context, ceil_div(m, rows) * ceil_div(n, columns))
     with code.when(is_symmetric - 1):
         mirror, strips = _define_mirror(module, geometry), code.let(ceil_div(n, _MIRRORED_ROWS))
         is_shared = (has_threads - 1, n - _LEAST_MIRRORED_FOR_THREADS)
@@ -57,11 +68,13 @@ def define_product(module: ModuleWriter, dtype: DType, name: str) -> None:
     module.declare(f"define i32 @{name}({', '.join(code.params)}) nounwind {HOT} {out.body()}")
 
 
-def _share_shape(code: Routine, geometry: Geometry, m: Size, n: Size, k: Size, is_symmetric: Size) -> tuple[Size, Size]:
+def _share_shape(
+    code: Routine, geometry: Geometry, m: Size, n: Size, work: Size, is_symmetric: Size
+) -> tuple[Size, Size]:
     """Each share packs its part of `b`, and reads its part of `a` once for each block. So wide ones gain nothing."""
     width = geometry.columns
     threads = code.named(storage.call_runtime(code.out, "fuseir_threads"))
-    most = code.let(maximum(1, m * n // ceil_div(_LEAST_WORK, k)))
+    most = code.let(work // _LEAST_WORK)
     fewest = code.let(minimum(most, threads + 3 * threads * is_symmetric))
     large = m * n // (_LONG_SIDE * BLOCK_BYTES // (DEPTH * code.dtype.bytes))
     wanted = code.let(maximum(1, minimum(_SHARES_FOR_THREAD, large // fewest)) * fewest)
@@ -116,16 +129,17 @@ class _Task(Routine):
         return self.out.value(f"load {type}, ptr {place}")
 
 
-def _define_share(module: ModuleWriter, geometry: Geometry, blocks: str) -> str:
+def _define_share(module: ModuleWriter, geometry: Geometry) -> str:
     code = _Task(module, geometry)
-    frame, (m, n, k), a, b, c = code.take("ptr"), code.sizes(3), code.matrix(), code.matrix(), code.matrix(across=1)
+    frame, routine, (m, n, k) = code.take("ptr"), code.take("ptr"), code.sizes(3)
+    a, b, c = code.matrix(), code.matrix(), code.matrix(across=1)
     diagonal, rows, columns = code.sizes(3)
     across = code.let(ceil_div(n, columns))
     row, column = code.let(code.chunk // across * rows), code.let(code.chunk % across * columns)
     extents = minimum(rows, m - row), minimum(columns, n - column), k
     code.out.return_if(code.integers.holds([diagonal + row - column - extents[1]]), f"i32 {Status.OK}")
     parts = a.at(row, 0), b.at(0, column), c.at(row, column)
-    return code.finish("share", code.status_of(blocks, frame, *extents, *parts, diagonal + row - column))
+    return code.finish("share", code.status_of(routine, frame, *extents, *parts, diagonal + row - column))
 
 
 def _define_mirror(module: ModuleWriter, geometry: Geometry) -> str:

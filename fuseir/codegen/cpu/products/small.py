@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from fuseir.codegen.cpu.products.packing import load_across, segment
 from fuseir.codegen.cpu.products.tiles import ROWS, Geometry, sum_tile
 from fuseir.codegen.cpu.products.writer import Matrix, MatrixWriter
@@ -10,8 +12,8 @@ from fuseir.ir.sizes import ONE, Size, size
 LONGEST_SIDE = 16
 
 
-def multiply_small(code: MatrixWriter, m: int, n: int, k: int, a: Matrix, b: Matrix, c: Matrix) -> None:
-    geometry = Geometry.of(code.dtype, code.out.module.target)
+def multiply_small(code: MatrixWriter, sides: Sequence[int], a: Matrix, b: Matrix, c: Matrix) -> None:
+    (m, n, k), geometry = sides, Geometry.of(code.dtype, code.out.module.target)
     widths = [geometry.lanes] * (n // geometry.lanes)
     widths += [1 << bit for bit in reversed(range(geometry.lanes.bit_length() - 1)) if n >> bit & 1]
     a, b, c = code.rebased(a), code.rebased(b) if b.across == 1 else _by_rows(code, b, k, widths), code.rebased(c)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from fuseir.codegen.llvm.integers import Integers
 from fuseir.ir.sizes import symbol
@@ -13,13 +14,23 @@ def for_each_product(
     integers: Integers, a: View, b: View, c: View, rank: int, emit: Callable[[View, View, View], None]
 ) -> None:
     """Loop over the leading axes, until what is left has at most `rank`."""
-    if len(c.shape) > 2 and b.strides[-3] == 0 and _has_even_rows(a) and _has_even_rows(c):
+    shares_right = len(c.shape) > 2 and b.strides[-3] == 0
+    gaps = [view.strides[-3] - view.strides[-2] * view.shape[-2] for view in (a, c)] if shares_right else []
+    if gaps == [0, 0]:
         # One matrix on the right for a whole stack on the left: that is one tall product.
         for_each_product(integers, _stacked(a), _without_axis(b, len(b.shape) - 3), _stacked(c), rank, emit)
     elif len(c.shape) <= rank:
         emit(a, b, c)
     else:
         name, count = f"batch.{len(c.shape)}", integers.value(c.shape[0])
+        if len(c.shape) == 3 and shares_right:
+            # The rows may yet prove evenly spaced.
+            are_even, rows = integers.holds([*gaps, *(-gap for gap in gaps)]), c.shape[1]
+            integers.symbols["rows."] = integers.select(
+                are_even, integers.value(c.shape[0] * rows), integers.value(rows)
+            )
+            count = integers.select(are_even, integers.op("min", count, "1"), count)
+            a, c = (replace(view, shape=(view.shape[0], symbol("rows."), view.shape[2])) for view in (a, c))
         with (
             integers.out.when(integers.op("icmp slt", "0", count)),
             integers.counting("0", count, 1) as integers.symbols[name],
@@ -27,10 +38,6 @@ def for_each_product(
             moved = (View(v.buffer, v.offset + v.strides[0] * symbol(name), v.shape, v.strides) for v in (a, b, c))
             a, b, c = (_without_axis(view, 0) for view in moved)
             for_each_product(integers, a, b, c, rank, emit)
-
-
-def _has_even_rows(view: View) -> bool:
-    return view.strides[-3] == view.strides[-2] * view.shape[-2]
 
 
 def _without_axis(view: View, axis: int) -> View:

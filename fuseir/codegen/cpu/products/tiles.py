@@ -10,8 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fuseir.codegen.cpu.products.writer import Matrix, MatrixWriter, Routine
-from fuseir.codegen.llvm.primitives import VectorEmitter
-from fuseir.codegen.llvm.vectors import Vec, constant
+from fuseir.codegen.llvm.vectors import Vec
 from fuseir.codegen.llvm.writer import ModuleWriter
 from fuseir.ir.sizes import ONE, Size, minimum, size
 from fuseir.ir.types import DType
@@ -41,12 +40,7 @@ def sum_tile(
     code: MatrixWriter, depth: Size, rows: Sequence[Matrix], b: Matrix, widths: Sequence[int]
 ) -> list[list[Vec]]:
     """The product of these rows with the first columns of `b`, in vectors of these widths. `depth` is not 0."""
-    out, emitter = code.out, VectorEmitter(code.out)
-    zeros = [constant(0, code.dtype, width) for width in widths]
-    slots = [[Matrix(out.stack_slot(zero.type), ONE, ONE) for zero in zeros] for _ in rows]
-    for row_slots in slots:
-        for slot, zero in zip(row_slots, zeros, strict=True):
-            code.store(slot, zero)
+    out, slots = code.out, [[code.variable(code.zeros(width)) for width in widths] for _ in rows]
     rows, b = [code.rebased(row) for row in rows], code.rebased(b)
     places = [out.stack_slot("i64") for _ in range(2)]
     for place in places:
@@ -62,9 +56,7 @@ def sum_tile(
         for row, row_slots in zip(rows, slots, strict=True):
             left = code.load(ahead(row, moved[0]))
             for slot, y in zip(row_slots, right, strict=True):
-                x, z = (emitter.term(each) for each in (emitter.splat(left, y.lanes), code.load(slot, y.lanes)))
-                fused = x.machine.attempt("fma", [x, emitter.term(y), z])
-                code.store(slot, (x * emitter.term(y) + z if fused is None else fused).value)
+                code.store(slot, code.multiply_add(code.splat(left, y.lanes), y, code.load(slot, y.lanes)))
         for place, distance, step in zip(places, moved, steps, strict=True):
             # Frozen, it stays one index for all the rows. LLVM would give each a pointer of its own to advance.
             stepped = out.value(f"add i64 {distance}, {step}")
@@ -88,9 +80,7 @@ def define_strip(module: ModuleWriter, geometry: Geometry, rows: int, vectors: i
         places = {
             start.at(0, at * lanes): x for start, row in zip(starts, sums, strict=True) for at, x in enumerate(row)
         }
-        slots = {place: Matrix(code.out.stack_slot(x.type), ONE, ONE) for place, x in places.items()}
-        for place, x in places.items():
-            code.store(slots[place], x)
+        slots = {place: code.variable(x) for place, x in places.items()}
         with code.when(adds - 1):
             for place, x in places.items():
                 code.store(slots[place], code.add(code.load(place, lanes), x))
@@ -107,8 +97,5 @@ def define_edge(module: ModuleWriter, geometry: Geometry) -> str:
     while piece := piece // 2:
         first = code.let(width // (2 * piece) * (2 * piece))
         with code.when(width - first - piece), code.counting(0, height, may_be_empty=False) as row:
-            source, target = tile.at(row, first), c.at(row, first)
-            with code.when(adds - 1):
-                code.store(source, code.add(code.load(target, piece), code.load(source, piece)))
-            code.store(target, code.load(source, piece))
+            code.deliver(tile.at(row, first), c.at(row, first), piece, adds)
     return code.finish("edge")

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 
 from fuseir.codegen.cpu.memory import Memory
 from fuseir.codegen.llvm.integers import Integers
+from fuseir.codegen.llvm.primitives import VectorEmitter
 from fuseir.codegen.llvm.vectors import Vec, register_type
 from fuseir.codegen.llvm.writer import HOT, FunctionWriter, ModuleWriter
-from fuseir.ir.sizes import ZERO, Size, SizeLike, minimum, size, symbol
+from fuseir.ir.sizes import ONE, ZERO, Size, SizeLike, minimum, size, symbol
 from fuseir.ir.types import DType
 
 
@@ -40,6 +41,7 @@ def equal(a: Size, b: SizeLike) -> tuple[Size, Size]:
 class MatrixWriter:
     def __init__(self, out: FunctionWriter, integers: Integers, dtype: DType) -> None:
         self.out, self.integers, self.memory, self.dtype = out, integers, Memory(out), dtype
+        self.vectors = VectorEmitter(out)
 
     def named(self, operand: str) -> Size:
         self.integers.symbols[name := self.out.fresh("n.")] = operand
@@ -65,6 +67,9 @@ class MatrixWriter:
         strides = ((chosen.down, otherwise.down), (chosen.across, otherwise.across))
         down, across = (a if a == b else self.choose(nonnegative, a, b) for a, b in strides)
         return Matrix(self.out.pure(f"select i1 {holds}, ptr {first}, ptr {second}"), down, across)
+
+    def choose_function(self, nonnegative: Sequence[Size], chosen: str, otherwise: str) -> str:
+        return self.out.pure(f"select i1 {self.integers.holds(nonnegative)}, ptr {chosen}, ptr {otherwise}")
 
     # Control flow
 
@@ -126,6 +131,34 @@ class MatrixWriter:
 
     def add(self, x: Vec, y: Vec) -> Vec:
         return x._replace(parts=(self.out.value(f"fadd {x.typed}, {y.parts[0]}"),))
+
+    def multiply_add(self, x: Vec, y: Vec, z: Vec) -> Vec:
+        terms = [self.vectors.term(each) for each in (x, y, z)]
+        fused = terms[0].machine.attempt("fma", terms)
+        result: Vec = (terms[0] * terms[1] + terms[2] if fused is None else fused).value
+        return result
+
+    def sum_of_lanes(self, x: Vec) -> Vec:
+        while x.lanes > 1:
+            x = self.add(*self.memory.halves(x))
+        return x
+
+    def zeros(self, lanes: int) -> Vec:
+        return self.vectors.constant(0, self.dtype, lanes)
+
+    def splat(self, x: Vec, lanes: int) -> Vec:
+        return self.vectors.splat(x, lanes)
+
+    def variable(self, initial: Vec) -> Matrix:
+        self.store(slot := Matrix(self.out.stack_slot(initial.type), ONE, ONE), initial)
+        return slot
+
+    def deliver(self, sums: Matrix, target: Matrix, lanes: int, adds: Size) -> None:
+        """Add the sums to the target if `adds` is 1, or else replace it."""
+        slot = self.variable(self.load(sums, lanes))
+        with self.when(adds - 1):
+            self.store(slot, self.add(self.load(target, lanes), self.load(slot, lanes)))
+        self.store(target, self.load(slot, lanes))
 
     def shuffle(self, x: Vec, y: Vec, positions: Sequence[int]) -> Vec:
         return Vec(self.dtype, len(positions), (self.memory.shuffle(x.type, x.parts[0], y.parts[0], positions),))
