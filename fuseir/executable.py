@@ -42,6 +42,7 @@ class Image:
     checks: list[tuple[str, str, int, int]]  # error, message, sizes shown, place
     routines: list[tuple[str, dict[str, Any], int]]  # op, attributes, place
     device: dict[str, Any] | None = None  # the fields of a `DeviceImage`
+    labels: dict[str, str] | None = None  # for `perf`. They name lines, so the disk cache does not hold them
 
     @staticmethod
     def places(function: Function) -> dict[Location | None, int]:
@@ -103,7 +104,7 @@ class Image:
         }
         fail, imports = self._failure(locations), {**routines_for(self.object_code), **loops}
         imports |= builds.imports_of(self.object_code)
-        return entry.load(self.object_code, convention, fail=fail, library=library, imports=imports)
+        return entry.load(self.object_code, convention, fail=fail, library=library, imports=imports, labels=self.labels)
 
 
 def _routine(

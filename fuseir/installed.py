@@ -2,6 +2,9 @@
 
 import ctypes
 import math
+import warnings
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -25,4 +28,49 @@ SUM_IS_KNOWN = sum([1e100, 1e50, 1.0, -1e50, -1e100]) == 0
 # Whether a real operand of a Python complex stays real, and so has no zero to multiply an infinity by.
 COMPLEX_FOLLOWS_C = (2.0 * complex(math.inf, 1)).imag == 2
 
+
+def _raises(error: type[Exception], function: Callable[..., Any], *args: Any) -> bool:
+    try:
+        function(*args)
+    except error:
+        return True
+    return False
+
+
+_BYTES, _HALF = np.zeros(1, np.int8), np.float16(0)
+
+WHERE_WRAPS_INTS = not _raises(OverflowError, np.where, True, _BYTES, 300)
+ROUND_RETURNS_INTS = np.round(_BYTES) is _BYTES  # themselves, and not a copy
+SPARSE_GRIDS = type(np.meshgrid(_BYTES, sparse=True, copy=False))
+HALF_NEXTAFTER_KEEPS_ZERO = not np.signbit(np.nextafter(_HALF, -_HALF))  # the first of two zeros, and not the second
+# Whether `array ** scalar` turns into another ufunc, and so takes that one's dtype, for a few values of any scalar.
+POWER_GOES_BY_VALUE = (_BYTES ** np.int64(2)).dtype == np.int8
+BOOL_POWER_IS_SQUARE = (np.zeros(1, bool) ** 2).dtype == np.int8  # for the Python int 2
 COUNT_IS_PYTHON_INT = not isinstance(np.count_nonzero(np.empty(0)), np.generic)
+
+
+# These take too long to ask at import.
+
+
+@cache
+def histogram_refuses_empty_bins() -> bool:
+    return _raises(ValueError, np.histogram, [1, math.nextafter(1, 2)])
+
+
+@cache
+def cov_turns_one_row() -> bool:
+    """Into columns, under `rowvar=False`."""
+    return np.cov(np.ones((1, 2)), rowvar=False, bias=True).ndim == 2
+
+
+@cache
+def norm_of_nothing() -> int | None:
+    """The `initial` of the maximum in a norm."""
+    return None if _raises(ValueError, np.linalg.norm, np.ones(0), math.inf) else 0
+
+
+@cache
+def converts_single_elements() -> bool:
+    """Whether `float` takes an array that has axes."""
+    with warnings.catch_warnings(action="ignore"):
+        return not _raises(TypeError, float, np.ones(1))

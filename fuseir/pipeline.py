@@ -17,6 +17,7 @@ from fuseir.ir.convention import Convention
 from fuseir.ir.core import Family, Function
 from fuseir.ir.cuda_frame import specialised
 from fuseir.ir.printer import to_text
+from fuseir.labels import labels_of
 from fuseir.loop_ir.nodes import Program
 from fuseir.loop_ir.printer import program_to_text
 from fuseir.loop_ir.verifier import verify
@@ -43,7 +44,7 @@ from fuseir.passes.simplify import simplify
 from fuseir.passes.sink_views import sink_views
 from fuseir.passes.summarise import summarise
 from fuseir.passes.summary import Summary
-from fuseir.runtime import cache, host, objects
+from fuseir.runtime import cache, host, objects, perf_map
 from fuseir.target import Target
 
 T = TypeVar("T")
@@ -231,6 +232,10 @@ class Compilation:
         code, places = self.code, Image.places(self.function)
         object_code = objects.compile_object(code.llvm, self.target.host or self.target)
         image = Image.of(object_code, code.checks, code.routines, places)
+        if perf_map.is_wanted() and not code.device:
+            return replace(
+                image, labels=labels_of(self.function.name, self.program, self.summary, code.kernel_functions)
+            )
         if not code.device:
             return image
         device = {
@@ -264,7 +269,7 @@ def build(function: Function, convention: Convention, options: Options) -> Execu
         str([places[op.location] for op in function.body.walk()]),
         repr((convention, options.fast_math, target)),
     ]
-    if payload := cache.load(key):
+    if payload := not perf_map.is_wanted() and cache.load(key):
         image = Image.from_bytes(payload)
     else:
         # Such a fault in tracing would compile without complaint, to code that reads unwritten memory.

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import sys
 from collections.abc import Iterable
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType
 
 import numpy as np
 
@@ -63,6 +64,11 @@ def to_python(signature: entry.Signature, guards: Guards, target: Function, long
         return None
     more = [(signature.function, "__code__", signature.code), (sys.modules, "dask.array")]
     return plain_shortcut(_route(signature, guards, long_way, more), target, [sieves[x] for x in signature.names])
+
+
+def unlisted(signature: entry.Signature, call: Function) -> Function:
+    """For the long way. cProfile gives a builtin a row of its own, and this leaves its time in the function's."""
+    return functools.partial(call) if isinstance(call, BuiltinFunctionType) and not _has_stars(signature) else call
 
 
 def _has_stars(signature: entry.Signature) -> bool:

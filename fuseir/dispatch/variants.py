@@ -229,7 +229,8 @@ class Variants:
         shared, is_resident = self.shared, devices.is_resident(outcome)
         call = devices.resident_call(outcome, call) if is_resident else outcome.traced.adapt(call)
         can_replay = devices.python_can_take(outcome.inputs)
-        variant = entry.compiled_entry(self.signature, outcome, call, can_replay)
+        variant = entry.compiled_entry(self.signature, outcome, shortcuts.unlisted(self.signature, call), can_replay)
+        entry.name_for_profilers(variant, self.function, len(self._chain) + 1)
         if (shared.check or environment.is_set("FUSEIR_CHECK")) and not (is_lazy or is_resident):
             checked = checking.Checked(self.signature, outcome, variant, shared.options.fast_math)
             return self._add(checked, functools.partial(setattr, checked, "otherwise"))

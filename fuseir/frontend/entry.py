@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import inspect
 import keyword
+import os
 import sys
 from collections.abc import Callable, Sequence
 from types import FunctionType
@@ -207,6 +208,15 @@ class _Writer:
         made = _define(_GIVEN, body, {**self.namespace, _OTHERWISE: None})
         made.__qualname__ = signature.function.__qualname__
         return made
+
+
+def name_for_profilers(entry: FunctionType, function: FunctionType, number: int) -> None:
+    """cProfile would keep only one of the variants that had the same file, line and name."""
+    code = function.__code__
+    file = f"<jit of {os.path.basename(code.co_filename)}:{code.co_firstlineno}, variant {number}>"
+    entry.__code__ = entry.__code__.replace(
+        co_name=function.__name__, co_qualname=function.__qualname__, co_filename=file
+    )
 
 
 def set_otherwise(entry: FunctionType, otherwise: Callable[..., Any]) -> None:

@@ -7,6 +7,7 @@ import importlib
 import struct
 import sys
 from ctypes import c_char_p, c_int32, c_int64, c_void_p, py_object
+from types import BuiltinFunctionType
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ _NUMPY_FUNCTIONS = {
     "PyArray_EquivTypes": 182,
 }
 _DEFAULT_HANDLER = 306
+_METH_NOARGS, _METH_O = 4, 8
+_NO_PROFILER = [].clear  # it gives None
 _WORD = 8
 
 
@@ -38,6 +41,21 @@ def numpy_extension() -> Any:
 def numpy_symbols() -> dict[str, int]:
     table = _numpy_table()
     return {name: _word(table, at) for name, at in _NUMPY_FUNCTIONS.items()} | {"numpy_scalar_type": id(np.generic)}
+
+
+def profiler_symbols() -> dict[str, int]:
+    """A C function of two objects that gives None unless cProfile is on. Python would take five times as long."""
+    query, argument = _profiler_query()
+    address = python_function("PyCFunction_GetFunction", c_void_p, py_object)(query)
+    return {"current_profiler": address, "profiler_module": id(query.__self__), "profiler_argument": id(argument)}
+
+
+def _profiler_query() -> tuple[Any, int | None]:
+    monitoring = getattr(sys, "monitoring", None)
+    query, argument = (monitoring.get_tool, monitoring.PROFILER_ID) if monitoring else (sys.getprofile, None)
+    get_flags = python_function("PyCFunction_GetFlags", c_int32, py_object)
+    is_plain = isinstance(query, BuiltinFunctionType) and get_flags(query) in (_METH_NOARGS, _METH_O)
+    return (query, argument) if is_plain else (_NO_PROFILER, None)
 
 
 def layouts_hold() -> bool:

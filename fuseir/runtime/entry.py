@@ -32,6 +32,7 @@ def load(
     fail: Fail,
     library: Library,
     imports: Mapping[str, int] | None = None,
+    labels: Mapping[str, str] | None = None,
 ) -> Callable[..., Any]:
     """The function gives a tuple of results, or NotImplemented for arguments that are not this program's.
 
@@ -41,7 +42,7 @@ def load(
     """
     if isinstance(library, Routines) and library.routines and (part := _native_entry()):
         imports = {**(imports or {}), "fuseir_library": part.addresses["fuseir_call_routine"]}
-    program = Program(object_code, fail, library, imports or {})
+    program = Program(object_code, fail, library, imports, labels)
     return builtin("fuseir_method", (_signature(program, convention), program)) or portable_entry(program, convention)
 
 
@@ -62,7 +63,12 @@ def _native_entry() -> NativePart | None:
     # Its reference is never given back: results hold the capsule until the process ends.
     new_capsule = capi.python_function("PyCapsule_New", c_void_p, c_void_p, c_void_p, c_void_p)
     capsule = new_capsule(offered["fuseir_memory_handler"], offered["fuseir_handler_capsule_name"], None)
-    imports = offered | capi.numpy_symbols() | {"handler_capsule": capsule, "name_of_library": id(_LIBRARY)}
+    imports = (
+        offered
+        | capi.numpy_symbols()
+        | capi.profiler_symbols()
+        | {"handler_capsule": capsule, "name_of_library": id(_LIBRARY)}
+    )
     return NativePart(ENTRY_FILES, imports)
 
 

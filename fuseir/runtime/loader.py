@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
+from fuseir.runtime import perf_map
 from fuseir.runtime.capi import python_function
 from fuseir.runtime.host import host_target
 from fuseir.runtime.locking import LLVM_LOCK, llvm
@@ -21,9 +22,18 @@ _serial_numbers = itertools.count()
 
 
 class LoadedCode:
-    """The code stays in memory for as long as this object lives. Symbols not in `imports` come from the process."""
+    """The code stays in memory for as long as this object lives. Symbols not in `imports` come from the process.
 
-    def __init__(self, object_code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> None:
+    `labels` are what `perf` calls its functions.
+    """
+
+    def __init__(
+        self,
+        object_code: bytes,
+        imports: Mapping[str, int],
+        exports: Iterable[str],
+        labels: Mapping[str, str] | None = None,
+    ) -> None:
         exports = list(exports)
         builder = llvm().JITLibraryBuilder().add_object_img(object_code).add_current_process()
         for name, address in {**system.c_library(), **imports}.items():
@@ -38,6 +48,9 @@ class LoadedCode:
         self._handles = [tracker, linker]
         self._unload = weakref.finalize(self, _unload, self._handles)
         self._unload.atexit = False  # a daemon thread may still be running it
+        if perf_map.is_wanted():
+            perf_map.add(object_code, self.addresses, labels or {})
+            self.keep_forever()  # the map cannot say that an address has changed hands
 
     def keep_forever(self) -> None:
         self._unload.detach()

@@ -30,7 +30,12 @@ _Words = ctypes.POINTER(ctypes.c_int64)
 
 class Program:
     def __init__(
-        self, object_code: bytes, fail: Fail, library: Library, imports: Mapping[str, int] | None = None
+        self,
+        object_code: bytes,
+        fail: Fail,
+        library: Library,
+        imports: Mapping[str, int] | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> None:
         offered = dict(core().addresses)
         if b"fuseir_matmul" in object_code:
@@ -38,7 +43,7 @@ class Program:
         if b"fuseir_solve" in object_code or b"fuseir_factorize" in object_code:
             offered |= blas.solvers().addresses
         imports = {name: offered[name] for name in RUNTIME_FUNCTIONS if name in offered} | dict(imports or {})
-        self._code = LoadedCode(object_code, imports, ["run"])
+        self._code = LoadedCode(object_code, imports, ["run"], labels)
         self._fail, self.library = fail, library
         self.run_address = self._code.addresses["run"]
 

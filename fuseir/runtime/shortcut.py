@@ -49,7 +49,7 @@ def shortcut(
     """A function that gives `pick(call(*args))`, or None if there is no `pick`. `call` refuses with NotImplemented.
 
     `is_lone` says that `pick` takes the only result. The call goes to `route.otherwise` if `variable` does not hold
-    `approved[0]`, or if `call` raises an error for which `retakes` is true.
+    `approved[0]`, if cProfile is on, or if `call` raises an error for which `retakes` is true.
     """
     lone = call.__self__ if is_lone and isinstance(call, BuiltinFunctionType) else None
     given = {"call": call, "pick": pick, "lone": lone, "variable": variable, "approved": approved, "retakes": retakes}

@@ -70,13 +70,13 @@ def test_a_mean_accumulates_in_the_type_of_out():
 
 
 def test_a_deprecation_is_reported_at_the_programs_line():
-    def area(a, b):
-        return np.cross(a, b)
+    def spectrum(a):
+        return np.fft.fftn(a, s=[2])
 
     with warnings.catch_warnings(record=True, action="always") as expected:
-        area(np.ones(2), np.arange(2.0))
+        spectrum(np.ones(2))
     with warnings.catch_warnings(record=True, action="always") as got:
-        assert fuseir.jit(area, strict=True)(np.ones(2), np.arange(2.0)) == 1
+        assert fuseir.jit(spectrum, strict=True)(np.ones(2))[0] == 2
     assert [(w.category, w.filename, w.lineno) for w in got] == [(w.category, w.filename, w.lineno) for w in expected]
 
 

@@ -1,7 +1,11 @@
-"""Each line in `cases/` does to stand-ins what it does to arrays. `# exact` and `# close` say how values compare."""
+"""Each line in `cases/` does to stand-ins what it does to arrays. `# exact` and `# close` say how values compare.
+
+A line may end in the oldest NumPy that it suits, as in `# from 2.2`.
+"""
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.arrays.differential import check
@@ -19,4 +23,7 @@ def cases():
 
 @pytest.mark.parametrize(("code", "exact"), list(cases()))
 def test_matches_numpy(code, exact):
+    oldest = code.partition("# from ")[2]
+    if oldest and np.lib.NumpyVersion(np.__version__) < f"{oldest}.0":
+        pytest.skip(f"needs NumPy {oldest}")
     check(code, exact)

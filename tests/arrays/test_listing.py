@@ -7,6 +7,7 @@ from functools import reduce
 from pathlib import Path
 
 import numpy as np
+import pytest
 import scipy.special
 
 from fuseir.frontend.library import tables
@@ -20,6 +21,7 @@ def test_the_page_of_supported_functions_is_current():
     assert runpy.run_path(str(ROOT / "scripts" / "supported_functions.py"))["page"]() == PAGE, "run: make docs"
 
 
+@pytest.mark.skipif(not hasattr(np, "matvec"), reason="the page lists functions of later versions too")
 def test_all_that_the_page_lists_exists():
     known = {**vars(builtins), "np": np, "ndarray": np.ndarray, "ufunc": np.ufunc, "scipy": scipy}
     for first, *rest in (name.split(".") for name in LISTED):

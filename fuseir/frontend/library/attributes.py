@@ -11,6 +11,7 @@ import numpy as np
 from fuseir.frontend.arrays import Array, Helper, Number, Scalar, StandIn, Trace, layout
 from fuseir.frontend.arrays.views import Reinterpret
 from fuseir.frontend.library.numbers import to_python
+from fuseir.frontend.library.rehearsal import warn_like
 from fuseir.frontend.library.shapes import cycled
 from fuseir.frontend.library.table import Table, axes_of
 from fuseir.ir.sizes import product
@@ -31,6 +32,8 @@ def _ndim(trace: Trace, a: Any) -> int:
 @table("size")
 def _size(trace: Trace, a: Any, axis: Any = None) -> Any:
     array = trace.array(a)
+    if isinstance(axis, tuple):
+        warn_like(trace, np.size, np.ones(1), (0,))
     return trace.number(product(array.dims[each] for each in axes_of(trace, axis, array.rank)))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fuseir import installed
 from fuseir.frontend.arrays import Array, Number, StandIn, Trace, layout
 from fuseir.frontend.arrays.views import Part
 from fuseir.frontend.library import indexing
@@ -36,8 +37,8 @@ def where(trace: Trace, condition: Any, /, *choices: Any) -> Any:
         raise trace.error("ValueError", "either both or neither of x and y should be given")
     operands = [trace.lift(x) for x in (condition, *choices)]
     element = DType.of(promoted(operands[1:]))
-    # A Python int that does not fit wraps around here, as an array of it would.
-    operands[1:] = [numpy_operand(trace, x) if element.kind in "iu" else x for x in operands[1:]]
+    if element.kind in "iu" and installed.WHERE_WRAPS_INTS:  # a Python int that does not fit, as an array of it would
+        operands[1:] = [numpy_operand(trace, x) for x in operands[1:]]
     return trace.array(elementwise(trace, "where", Term.where, operands, [DType.BOOL, element, element]))
 
 
@@ -117,7 +118,7 @@ def _round(trace: Trace, a: Any, decimals: Any = 0, out: Any = None) -> Any:
         parts = [_round(trace, part, places).value for part in (x.real, x.imag)]
         return deliver(trace, trace.result(trace.graph.apply("complex", *parts), trace.array(x).order), out)
     if x.element.kind in "iu" and places >= 0:
-        return deliver(trace, x.copy("K"), out)
+        return x if installed.ROUND_RETURNS_INTS and out is None else deliver(trace, x.copy("K"), out)
     if places == 0:
         return np.rint(x, out=out)
     if x.element is DType.BOOL or (x.element.kind == "f" and isinstance(out, Array) and out.element is not x.element):

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from fuseir import installed
 from fuseir.ir.types import DType
 from fuseir.ops import control, elementwise, views
 from fuseir.ops.graph import Graph
@@ -122,7 +123,7 @@ def _nextafter(x: Term, towards: Term) -> Term:
     bits = x.bitcast(DType.of(f"i{x.dtype.bytes}"))
     moved = (towards > x).eq(x > 0).where(bits + 1, bits - 1).bitcast(x.dtype)
     smallest = x.like(float(np.finfo(x.dtype.numpy).smallest_subnormal)).op("copysign", towards)
-    at_rest = x if x.dtype is DType.F16 else towards
+    at_rest = x if x.dtype is DType.F16 and installed.HALF_NEXTAFTER_KEEPS_ZERO else towards
     found = (x.op("isnan") | towards.op("isnan")).where(
         x + towards, x.eq(towards).where(at_rest, x.eq(0).where(smallest, moved))
     )

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fuseir import installed
 from fuseir.frontend.arrays import Array, Trace
 from fuseir.frontend.library.creation import arange, counted, linspace
 from fuseir.frontend.library.joining import column_stack, concatenate, stack
@@ -34,7 +35,7 @@ def _meshgrid(trace: Trace, *xi: Any, copy: Any = True, sparse: Any = False, ind
         raise trace.error("ValueError", "valid values for `indexing` are 'xy' and 'ij'")
     axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else None
     grids = _crossed([trace.array(x).reshape(-1) for x in xi], axes)
-    dense = grids if sparse else broadcast_arrays(trace, *grids)
+    dense = installed.SPARSE_GRIDS(grids) if sparse else broadcast_arrays(trace, *grids)
     return tuple(grid.copied() for grid in dense) if copy else dense
 
 

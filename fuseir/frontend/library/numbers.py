@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from fuseir import installed
 from fuseir.frontend.arrays import Array, Number, Scalar, StandIn, Trace
 from fuseir.frontend.library.limits import TOO_LARGE
+from fuseir.frontend.library.rehearsal import warn_like
 from fuseir.frontend.library.table import Implementation, Table, integer, is_concrete
 from fuseir.ir.core import Value
 from fuseir.ir.types import DType
@@ -38,6 +40,9 @@ def eagerly(function: Callable[..., Any]) -> Callable[[Implementation], Implemen
 
 def scalar_operand(trace: Trace, x: Any, allow_complex: bool = False) -> StandIn:
     operand = trace.lift(x)
+    if isinstance(operand, Array) and operand.rank and installed.converts_single_elements() and operand.size == 1:
+        warn_like(trace, float, np.ones(1))
+        operand = operand.reshape(())
     if operand.rank:
         raise trace.error("TypeError", "only 0-dimensional arrays can be converted to Python scalars")
     if operand.element.kind == "c" and not allow_complex and not isinstance(operand, Scalar):

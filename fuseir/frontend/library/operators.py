@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from fuseir import installed
 from fuseir.frontend.arrays import Array, Helper, Number, Scalar, StandIn, Trace
 from fuseir.frontend.arrays.standins import ELEMENT_TYPES
 from fuseir.frontend.library.arithmetic import python_operator
-from fuseir.frontend.library.table import Table, is_concrete
+from fuseir.frontend.library.table import Table, is_concrete, promoted
 from fuseir.frontend.library.ufuncs import apply_ufunc
 from fuseir.ir.types import DType
 
@@ -68,11 +69,27 @@ def operate(trace: Trace, function: Callable[..., Any], *operands: Any, out: Arr
         return trace.result(trace.graph.full(x.dims, function is operator.ne, DType.BOOL))
     if function is operator.matmul:
         return np.matmul(operands[0], operands[1], out=out)  # type: ignore[arg-type]
-    if function is operator.pow and isinstance(operands[0], Array) and operands[0].element is DType.BOOL:
-        exponent = trace.lift(operands[1])
-        if exponent.python_type is int and exponent == 2:
-            return apply_ufunc(np.square, trace, operands[0], out=out)
+    if function is operator.pow and isinstance(operands[0], Array):
+        operands = _power_operands(trace, operands[0], operands[1], out is not None)
     return apply_ufunc(UFUNCS[function], trace, *operands, out=out)
+
+
+def _power_operands(trace: Trace, base: Array, given: Any, in_place: bool) -> tuple[Any, Any]:
+    """For a few exponents, `**` is another ufunc than `np.power`. These give `np.power` that one's dtype."""
+    kind = base.element.kind
+    if not installed.POWER_GOES_BY_VALUE:
+        may_square = kind == "b" and installed.BOOL_POWER_IS_SQUARE and trace.lift(given).python_type is int
+        return (base.astype(np.int8), 2) if may_square and given == 2 else (base, given)
+    exponent = trace.lift(given)
+    if exponent.rank or exponent.element.kind not in "iuf":
+        return base, given
+    widens = kind in "iu" and exponent.element.kind == "f" and not in_place
+    dtype = np.dtype(np.int8 if kind == "b" else np.float64 if widens else base.element.numpy)
+    if dtype != promoted([base, exponent]):
+        for value in (2, 1, -1, 0, 0.5) if kind in "fc" else (2,):
+            if exponent == value:
+                return base.astype(dtype, copy=False), value
+    return base, given
 
 
 def _as_function(function: Callable[..., Any], trace: Trace, *operands: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fuseir import installed
 from fuseir.frontend.arrays import Array, Trace, layout
 from fuseir.frontend.arrays.views import retype
 from fuseir.frontend.library.contraction import Factor, contract
@@ -273,7 +274,7 @@ def _vector_norm_of(x: Any, ord: Any, axis: Any, keepdims: Any) -> Any:
     if isinstance(ord, str):
         raise x.trace.error("ValueError", f"invalid norm order '{ord}' for vectors")
     if ord in (math.inf, -math.inf):
-        return abs(x).max(initial=0, **options) if ord > 0 else abs(x).min(**options)
+        return _greatest(abs(x), **options) if ord > 0 else abs(x).min(**options)
     if ord in (0, 1):
         return (abs(x) if ord else (x != 0).astype(x.element.real.numpy)).sum(**options)
     total = (abs(x) ** ord).sum(**options)
@@ -283,6 +284,11 @@ def _vector_norm_of(x: Any, ord: Any, axis: Any, keepdims: Any) -> Any:
 def _inexact(trace: Trace, x: Any) -> Any:
     array = trace.array(x)
     return array if array.element.kind in "fc" else array.astype(float)
+
+
+def _greatest(sizes: Any, axis: Any, keepdims: Any = False) -> Any:
+    initial = installed.norm_of_nothing()
+    return sizes.max(axis, keepdims=keepdims, **({} if initial is None else {"initial": initial}))
 
 
 @table("numpy.linalg.norm")
@@ -297,12 +303,12 @@ def _norm(trace: Trace, x: Any, ord: Any = None, axis: Any = None, keepdims: Any
         return _vector_norm_of(array, None, axes, keepdims)
     if ord in (2, -2, "nuc"):
         singular: Any = np.linalg.svd(np.moveaxis(array, axes, (-2, -1)), compute_uv=False)
-        result = singular.sum(-1) if ord == "nuc" else singular.max(-1, initial=0) if ord > 0 else singular.min(-1)
+        result = singular.sum(-1) if ord == "nuc" else _greatest(singular, -1) if ord > 0 else singular.min(-1)
         return np.expand_dims(result, axes) if keepdims else result
     if ord not in (1, -1, math.inf, -math.inf):
         raise trace.error("ValueError", "invalid norm order for matrices")
     sums = abs(array).sum(axes[abs(ord) != 1], keepdims=True)
-    return sums.max(axes, keepdims=keepdims, initial=0) if ord > 0 else sums.min(axes, keepdims=keepdims)
+    return _greatest(sums, axes, keepdims) if ord > 0 else sums.min(axes, keepdims=keepdims)
 
 
 @table("numpy.linalg.vector_norm")

@@ -83,8 +83,11 @@ def rehearse(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str
 
 
 def warn_like(trace: Trace, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
-    """For a deprecated use that the call's own rehearsal would not show."""
-    _attempt(function, args, kwargs).report(trace)
+    """For a deprecated use that the call's own rehearsal would not show. A later NumPy may refuse it."""
+    (rehearsal := _attempt(function, args, kwargs)).report(trace)
+    if rehearsal.error:
+        with trace.asking_numpy():
+            raise rehearsal.error
 
 
 def _attempt(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Rehearsal:

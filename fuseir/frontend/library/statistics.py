@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fuseir import installed
 from fuseir.frontend.arrays import Trace
 from fuseir.frontend.library.creation import linspace
 from fuseir.frontend.library.picking import tally
@@ -51,7 +52,11 @@ def _cov(
     if any(each.rank > 2 for each in samples):
         raise trace.error("ValueError", "cov needs at most 2 dimensions")
     dtype = np.result_type(*(each.dtype for each in samples), np.float64) if dtype is None else dtype
-    rows = [at_least(2, trace, each if rowvar or each.rank < 2 else each.T).astype(dtype) for each in samples]
+
+    def is_turned(each: Any) -> bool:
+        return not rowvar and each.rank == 2 and (installed.cov_turns_one_row() or bool(each.shape[0] != 1))
+
+    rows = [at_least(2, trace, each.T if is_turned(each) else each).astype(dtype) for each in samples]
     x = np.concatenate(rows)
     freedom = trace.greatest(x.dims[1] - trace.size(int(bias == 0) if ddof is None else ddof), 0)  # type: ignore[attr-defined]
     centred = x - x.mean(1, keepdims=True)
@@ -135,7 +140,7 @@ def _histogram(
     ):
         trace.unsupported("this histogram")
     edges, which, inside = _binned(trace, x, bins, range)
-    if not is_sequence(bins):
+    if not is_sequence(bins) and installed.histogram_refuses_empty_bins():
         trace.check((edges[:-1] < edges[1:]).value, "ValueError", "Too many bins for data range")
     amounts = None if weights is None else trace.array(weights).flattened()
     counts = _counts(trace, which, inside, edges.dims[0] - 1, amounts)

@@ -8,7 +8,10 @@ declare ptr @PyList_GetItem(ptr, i64)
 declare i32 @PyContextVar_Get(ptr, ptr, ptr)
 declare void @PyErr_Clear()
 declare void @PyErr_NormalizeException(ptr, ptr, ptr)
+declare ptr @current_profiler(ptr, ptr)
 
+@profiler_module = external global i8
+@profiler_argument = external global i8
 @PyDict_Type = external global i8
 @PyFunction_Type = external global i8
 @_Py_NoneStruct = external global i8
@@ -30,7 +33,12 @@ entry:
   %approved = call ptr @item(ptr %self, i64 $shortcut.approved)
   %wanted = call ptr @PyList_GetItem(ptr %approved, i64 0)
   %is_approved = icmp eq ptr %state, %wanted
-  br i1 %is_approved, label %look, label %long_way
+  br i1 %is_approved, label %ask, label %long_way
+ask: ; a profiler sees only the long way, which has a frame
+  %profiler = call ptr @current_profiler(ptr @profiler_module, ptr @profiler_argument)
+  call void @Py_DecRef(ptr %profiler)
+  %is_unwatched = icmp eq ptr %profiler, @_Py_NoneStruct
+  br i1 %is_unwatched, label %look, label %long_way
 look:
   %holds = call i1 @are_unchanged(ptr %self)
   br i1 %holds, label %run, label %long_way
