@@ -41,7 +41,7 @@ _BYTES, _HALF = np.zeros(1, np.int8), np.float16(0)
 
 WHERE_WRAPS_INTS = not _raises(OverflowError, np.where, True, _BYTES, 300)
 ROUND_RETURNS_INTS = np.round(_BYTES) is _BYTES  # themselves, and not a copy
-SPARSE_GRIDS = type(np.meshgrid(_BYTES, sparse=True, copy=False))
+SPARSE_GRIDS: Any = type(np.meshgrid(_BYTES, sparse=True, copy=False))
 HALF_NEXTAFTER_KEEPS_ZERO = not np.signbit(np.nextafter(_HALF, -_HALF))  # the first of two zeros, and not the second
 # Whether `array ** scalar` turns into another ufunc, and so takes that one's dtype, for a few values of any scalar.
 POWER_GOES_BY_VALUE = (_BYTES ** np.int64(2)).dtype == np.int8

@@ -44,7 +44,7 @@ def numpy_symbols() -> dict[str, int]:
 
 
 def profiler_symbols() -> dict[str, int]:
-    """A C function of two objects that gives None unless cProfile is on. Python would take five times as long."""
+    """A C function of two objects that gives None while no profiler is on."""
     query, argument = _profiler_query()
     address = python_function("PyCFunction_GetFunction", c_void_p, py_object)(query)
     return {"current_profiler": address, "profiler_module": id(query.__self__), "profiler_argument": id(argument)}

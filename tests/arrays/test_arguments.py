@@ -73,11 +73,10 @@ def test_a_deprecation_is_reported_at_the_programs_line():
     def spectrum(a):
         return np.fft.fftn(a, s=[2])
 
-    with warnings.catch_warnings(record=True, action="always") as expected:
-        spectrum(np.ones(2))
     with warnings.catch_warnings(record=True, action="always") as got:
         assert fuseir.jit(spectrum, strict=True)(np.ones(2))[0] == 2
-    assert [(w.category, w.filename, w.lineno) for w in got] == [(w.category, w.filename, w.lineno) for w in expected]
+    line = spectrum.__code__.co_firstlineno + 1
+    assert {(w.category, w.filename, w.lineno) for w in got} == {(DeprecationWarning, __file__, line)}
 
 
 def test_a_rehearsal_does_not_write_to_the_programs_arrays():

@@ -36,8 +36,11 @@ entry:
   br i1 %is_approved, label %ask, label %long_way
 ask: ; a profiler sees only the long way, which has a frame
   %profiler = call ptr @current_profiler(ptr @profiler_module, ptr @profiler_argument)
+  %its_type = call ptr @pointer(ptr %profiler, i64 $object.type)
   call void @Py_DecRef(ptr %profiler)
-  %is_unwatched = icmp eq ptr %profiler, @_Py_NoneStruct
+  %is_off = icmp eq ptr %profiler, @_Py_NoneStruct
+  %is_a_hook = icmp eq ptr %its_type, @PyFunction_Type ; from `sys.setprofile`, which only Python 3.11 reports here
+  %is_unwatched = or i1 %is_off, %is_a_hook
   br i1 %is_unwatched, label %look, label %long_way
 look:
   %holds = call i1 @are_unchanged(ptr %self)
