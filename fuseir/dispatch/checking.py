@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -18,7 +19,7 @@ import numpy as np
 
 from fuseir import pipeline
 from fuseir.errors import MismatchError
-from fuseir.frontend import entry
+from fuseir.frontend import adapters, entry
 from fuseir.frontend.capture import Capture
 from fuseir.frontend.model.values import is_namedtuple
 from fuseir.ir.convention import is_writeable
@@ -112,7 +113,8 @@ class _Saved:
     def __init__(self, arrays: Sequence[Any], owners: Sequence[Any]) -> None:
         self.arrays = [(each, each.copy()) for each in arrays]
         self.owners: list[tuple[Any, Any]] = [
-            (each, copy.copy(each) if isinstance(each, (list, dict)) else _attributes(each)) for each in owners
+            (each, copy.copy(each) if isinstance(each, (list, dict)) or _is_frame(each) else _attributes(each))
+            for each in owners
         ]
 
     def restore(self) -> None:
@@ -121,6 +123,8 @@ class _Saved:
         for owner, contents in self.owners:
             if isinstance(owner, list):
                 owner[:] = contents
+            elif _is_frame(owner):  # its columns lie a level deeper than its attributes
+                vars(owner).update(vars(copy.copy(contents)))
             elif isinstance(owner, dict) or hasattr(owner, "__dict__"):
                 store = owner if isinstance(owner, dict) else vars(owner)
                 store.clear()
@@ -130,7 +134,13 @@ class _Saved:
                     object.__setattr__(owner, name, value)
 
 
+def _is_frame(value: Any) -> bool:
+    return type(value) is getattr(sys.modules.get("pandas"), "DataFrame", None)
+
+
 def _attributes(owner: Any) -> dict[str, Any]:
+    if _is_frame(owner):
+        return dict(owner.items())
     if hasattr(owner, "__dict__"):
         return dict(vars(owner))
     slots = (name for cls in type(owner).__mro__ for name in vars(cls).get("__slots__", ()))
@@ -144,8 +154,10 @@ def _observed(result: Any, arrays: dict[str, Any], owners: Sequence[Any]) -> Lea
 
 
 def _leaves(tree: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
-    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
+    if _is_frame(tree) or (dataclasses.is_dataclass(tree) and not isinstance(tree, type)):
         tree = _attributes(tree)
+    elif adapters.is_labelled_array(tree):
+        tree = tree.to_numpy()
     if isinstance(tree, (list, tuple, dict)) and depth < 16:
         yield f"the length of {path}", len(tree)
         for key, item in tree.items() if isinstance(tree, dict) else enumerate(tree):

@@ -123,6 +123,8 @@ def capture(
                 if not (untried and isinstance(error, _ASK_FOR_A_RETRACE)) and (plainer := _plainer(ev)):
                     precautions, tried, failures = plainer, [], []
                     continue
+                if not untried and ev.has_adapted and not ev.meter.budget:  # where there can be no break
+                    untried = [each for each in [replace(precautions, adapts=False)] if each not in tried]
                 if not untried and inexact:
                     return replace(inexact, objection=as_unsupported(failures[-1].error))
                 if not untried:

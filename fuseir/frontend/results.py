@@ -10,6 +10,7 @@ import numpy as np
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Number, StandIn
+from fuseir.frontend.model.adapted import Adapted
 from fuseir.frontend.model.constants import is_constant
 from fuseir.frontend.model.dynamic_items import dynamic_items, is_row
 from fuseir.frontend.model.evaluation import Evaluation
@@ -67,6 +68,8 @@ def plain_results(ev: Evaluation, value: Any) -> list[StandIn]:
         return [value.shared]
     if isinstance(value, Choice):
         raise UnsupportedError("a module cannot return a value whose type depends on the data")
+    if isinstance(value, Adapted):
+        raise UnsupportedError(f"a module cannot return {value.describe()}")
     if listed := dynamic_items(value):
         return [dynamic_lists.filled(ev, listed, listed.array)]
     inner = value.stored.values() if isinstance(value, Instance) else parts(value)
@@ -85,15 +88,21 @@ class Results:
         self._lists_arrays = False  # in a list of run-time length
         self._merged: list[tuple[Entry, Made]] = []  # the containers so far that may be one another
         self._views: dict[int, Node] = {}  # by the id of an array
+        self._absorbed: list[Array] = []  # their contents are copied into a result
+        self._kept: list[Any] = []  # so that the ids in `_made` are not used again
         groups = self._groups(result) if self.identities.next_number else []
         self._returned = {id(array) for group in groups for array in group}
         self._shown = in_order({entry for group in groups for entry in self.identities.before_escape(group)})
         returned = self._node(result)
         self.recipe = Recipe(self._objects, list(self._stores()), returned)
+        arrays = [leaf for leaf in self.leaves if isinstance(leaf, Array)]
+        if any(self.identities.may_overlap(x.buffer, y.buffer) for x in self._absorbed for y in arrays):
+            raise UnsupportedError("a new structured array cannot leave compiled code beside one of its fields")
 
     def _groups(self, result: Any) -> list[list[Array]]:
         outside = self.outside
         stored = [*(each.stored for each in outside.instances), *(each.copy for each in outside.containers.values())]
+        stored += [each.stores() for each in outside.adapted]
         roots = [result, *(item for each in stored for item in parts(each))]
         return arrays_in(roots, skips=lambda value: id(value) in outside.origins)
 
@@ -123,6 +132,10 @@ class Results:
                 if not isinstance(name, WasStored):
                     yield self._attribute_store(instance, name, value)
             self._guard_apart(instance.origin, [each.origin for each in outside.instances if each.cls is instance.cls])
+        for adapted in [each for each in outside.adapted if each.stores()]:
+            origin, items = outside.origins[id(adapted)], adapted.stores().items()
+            yield from (Apply(operator.setitem, [origin, Known(key), self._node(item)]) for key, item in items)
+            self._guard_apart(origin, [outside.origins[id(x)] for x in outside.adapted if type(x) is type(adapted)])
         for external in outside.containers.values():
             copy, old = external.copy, external.original
             keys = copy if isinstance(copy, dict) else range(len(copy))
@@ -162,6 +175,8 @@ class Results:
         if value is UNBOUND or is_constant(value) or self.outside.is_known(value):
             return Known(value)
         match value:
+            case Source():
+                return value
             case Array() if self._shown:
                 return self._array(value)
             case StandIn():
@@ -250,6 +265,11 @@ class Results:
             return items if type(value) is dict else Apply(type(value), [items])
         if isinstance(value, Instance) and value.cls.__module__ != "numpy":
             return Apply(real_instance, [Known(value.cls), self._mutable(value.stored)])
+        if isinstance(value, Adapted):
+            function, arguments = value.rebuilding()
+            self._absorbed += value.absorbed()
+            self._kept.append(arguments)
+            return Apply(function, self._nodes(arguments))
         if isinstance(value, Missing):
             raise branches.missing_error("the result", value)
         what = value.describe() if isinstance(value, Opaque) else f"a {type(value).__name__}"

@@ -16,7 +16,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 from fuseir.errors import UnsupportedError
-from fuseir.frontend import library
+from fuseir.frontend import adapters, library
 from fuseir.frontend.arrays import Helper, StandIn, Trace
 from fuseir.frontend.evaluator import expressions, loops, statements
 from fuseir.frontend.model import generators
@@ -61,6 +61,8 @@ class Evaluator(Evaluation):
         self.failed_in_callee = False
         self.refusal: UnsupportedError | None = None  # of a later pass; raised here, it becomes a break like any other
         self.statements = 0
+        if precautions.adapts:
+            self.outside.adapt = functools.partial(adapters.load, self)
 
     def evaluate(self, node: ast.expr) -> Any:
         try:
@@ -113,6 +115,8 @@ class Evaluator(Evaluation):
         kind = type(function)
         if isinstance(function, Opaque):
             return function.call(self, args, kwargs)
+        if self.precautions.adapts and (result := adapters.call(self, function, args, kwargs)) is not UNBOUND:
+            return result
         if isinstance(function, Helper) and callable(function):
             return library_calls.apply(self, function, args, kwargs)
         if hook := hook_of(function):

@@ -50,6 +50,7 @@ class Evaluation(Operations):
         self.failing_tests: set[Location | None] = set()  # where a branch has raised if its test was false
         self.stop_iterations = 0  # how many checks raise one
         self.derivatives: int | None = None  # how many are taken of the code under way; None outside any transform
+        self.has_adapted = False
         self.exit_tests: list[ExitTest] = []
 
     @property

@@ -110,6 +110,8 @@ class Outside:
     def __init__(self, trace: Trace, meter: Meter, call: Callable[..., Any], earlier_variants: int) -> None:
         self.trace, self.meter, self._call, self._earlier_variants = trace, meter, call, earlier_variants
         self.on_mutable: Callable[[Any], None] = lambda value: None  # told of each list, dict or instance found
+        self.adapt: Callable[[Any, Source], Any] = lambda real, origin: None  # see `adapters.load`
+        self.adapted: list[Any] = []
         self.steps: list[Read | Guard] = []
         self.leaves: list[tuple[Source, Any]] = []  # the compiled code's inputs, in order
         self.origins: dict[int, Source] = {}  # by the id of a value made here
@@ -180,6 +182,10 @@ class Outside:
         copy = self._seen[id(real)][2] if id(real) in self._seen else None
         return copy if isinstance(copy, dict) else None
 
+    def real_at(self, origin: Source) -> Any:
+        """What the source of an adapted object has found in this call."""
+        return next(real for real, source, _ in self._seen.values() if source == origin)
+
     def referent(self, proxy: Instance) -> Any:
         """What a weak proxy stands for."""
         assert proxy.origin
@@ -231,6 +237,9 @@ class Outside:
             _, first, value = self._seen[id(real)]
             self.guard_identity(origin, first, same=True)
             return value
+        if (adapted := self.adapt(real, origin)) is not None:
+            self.adapted.append(adapted)
+            return self._note(real, origin, adapted)
         if cls in (list, tuple):
             return self._sequence(real, origin, fixed)
         if is_namedtuple(cls):

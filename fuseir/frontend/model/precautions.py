@@ -23,6 +23,7 @@ class Precautions:
     fixes_capacities: bool = False  # a call starts again if one proves too small
     prefers_regions: bool = False  # a loop is unrolled only if it has to be
     is_exact: bool = False  # what compiles only with a known difference from NumPy is a break
+    adapts: bool = True  # else times are constants, and the objects of pandas and xarray are traced as any others
     tracked_iterators: frozenset[Location | None] = frozenset()  # where those that are used again are made
 
 

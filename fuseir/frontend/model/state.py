@@ -89,6 +89,7 @@ class State:
         if is_row(container):
             raise UnsupportedError("a change to a row of a nested list cannot be compiled")
         is_outside = id(container) in self.outside.containers or getattr(container, "origin", None)
+        is_outside = is_outside or any(container is each for each in self.outside.adapted)
         self.has_changed_outside_list |= bool(is_outside) and isinstance(container, list)
         if is_outside and self.first_outside_store is None:
             self.first_outside_store = len(self.trace.graph.scopes[0].ops)

@@ -13,6 +13,7 @@ import numpy as np
 from fuseir.errors import UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import Array, Number, StandIn
+from fuseir.frontend.model.adapted import Adapted
 from fuseir.frontend.model.constants import as_constant, is_constant
 from fuseir.frontend.model.dynamic_items import dynamic_items
 from fuseir.frontend.model.evaluation import Evaluation
@@ -156,5 +157,5 @@ for _function, _implementation in (iterators.IMPLEMENTATIONS | folds.IMPLEMENTAT
 
 @_for(abs)
 def _abs(ev: Evaluation, value: Any) -> Any:
-    is_object = isinstance(value, (Instance, Mixed)) or ev.defines(value, "__abs__")
+    is_object = isinstance(value, (Instance, Mixed, Adapted)) or ev.defines(value, "__abs__")
     return operators.unary(ev, "abs", value) if is_object else _in_library(ev, abs, value)

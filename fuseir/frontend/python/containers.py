@@ -12,6 +12,7 @@ import numpy as np
 from fuseir.errors import UnsupportedError
 from fuseir.frontend import library
 from fuseir.frontend.arrays import Array, DynamicValueError, Helper, Number, Scalar, StandIn
+from fuseir.frontend.model.adapted import as_data
 from fuseir.frontend.model.constants import as_constant, is_constant
 from fuseir.frontend.model.dynamic_items import dynamic_items
 from fuseir.frontend.model.evaluation import Evaluation
@@ -30,7 +31,7 @@ _KEYED = {"get", "pop", "setdefault", "add", "discard"}
 
 def get_item(ev: Evaluation, owner: Any, key: Any) -> Any:
     if isinstance(owner, (StandIn, Helper)):
-        return library_calls.apply(ev, operator.getitem, (owner, _index(key)), {})
+        return library_calls.apply(ev, operator.getitem, (owner, _index(as_data(key))), {})
     if isinstance(owner, Opaque):
         return owner.special(ev, "__getitem__", get_item, key)
     if ev.defines(owner, "__getitem__"):
@@ -87,7 +88,7 @@ def set_item(ev: Evaluation, owner: Any, key: Any, value: Any) -> None:
     if isinstance(owner, (StandIn, Helper)):
         if isinstance(value, Mixed) and isinstance(owner, Array) and owner.element.kind in "fc":
             value = value.shared
-        library_calls.apply(ev, operator.setitem, (owner, _index(key), value), {})
+        library_calls.apply(ev, operator.setitem, (owner, _index(as_data(key)), as_data(value)), {})
     elif isinstance(owner, Opaque):
         owner.special(ev, "__setitem__", set_item, key, value)
     elif isinstance(key := _index(key), Choice):

@@ -13,6 +13,7 @@ import numpy as np
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Helper, Number, Scalar, StandIn
+from fuseir.frontend.model.adapted import Adapted
 from fuseir.frontend.model.dynamic_items import dynamic_items
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import in_python
@@ -105,7 +106,7 @@ def plain(ev: Evaluation, value: Any, choices: list[Choice]) -> Any:
         return ev.call(np.arange, *parts(value))
     if isinstance(value, Choice):
         choices.append(value)
-    elif isinstance(value, (Instance, Stream)):
+    elif isinstance(value, (Instance, Stream, Adapted)):
         raise UnsupportedError(f"passing {value.describe()} to NumPy cannot be compiled")
     elif isinstance(value, Opaque):
         return ev.native(value)

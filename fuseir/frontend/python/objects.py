@@ -29,6 +29,7 @@ import numpy as np
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Helper, Method, StandIn
 from fuseir.frontend.model import generators, namespaces
+from fuseir.frontend.model.adapted import Adapted
 from fuseir.frontend.model.constants import as_constant, is_constant
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
@@ -436,6 +437,8 @@ def truth_of(ev: Evaluation, owner: Any) -> Any:
 
 
 def set_attribute(ev: Evaluation, owner: Any, name: str, value: Any) -> None:
+    if isinstance(owner, Adapted):
+        return owner.set_attribute(name, value)
     if type(owner) is Array and name == "shape":
         return _set_shape(ev, owner, value)
     if isinstance(owner, Array) and name in ("real", "imag", "flat"):

@@ -12,6 +12,7 @@ import numpy as np
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Number, Scalar, StandIn
+from fuseir.frontend.model.adapted import Adapted
 from fuseir.frontend.model.constants import as_constant, is_constant
 from fuseir.frontend.model.dynamic_items import dynamic_items, is_row
 from fuseir.frontend.model.evaluation import Evaluation
@@ -46,6 +47,8 @@ def binary(ev: Evaluation, name: str, left: Any, right: Any, in_place: bool = Fa
             are_constants = type(left) in NUMBER_TYPES and type(right) in NUMBER_TYPES
             raised.is_certain = are_constants and isinstance(raised.error, ArithmeticError)
             raise
+    if adapted := [x for x in (left, right) if isinstance(x, Adapted)]:
+        return max(adapted, key=lambda x: x.priority).operate(name, [left, right], in_place)
     left, right = _beside(left, right), _beside(right, left)
     if isinstance(left, Choice):
         return branches.split(ev, left, lambda x: binary(ev, name, x, x if right is left else right, in_place), right)

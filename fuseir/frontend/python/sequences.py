@@ -12,6 +12,7 @@ from typing import Any
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, DynamicValueError, Helper
 from fuseir.frontend.library.limits import POSITIVE_STEP
+from fuseir.frontend.model.adapted import Adapted
 from fuseir.frontend.model.budget import ITEM, Unrolling
 from fuseir.frontend.model.dynamic_items import dynamic_items
 from fuseir.frontend.model.evaluation import Evaluation
@@ -68,6 +69,8 @@ def items_of(ev: Evaluation, sequence: Any) -> Items:
         return _of_range(ev, sequence)
     if isinstance(sequence, Array):
         return counted(sequence.length(), lambda at: sequence[trace.number(at)])
+    if isinstance(sequence, Adapted):
+        return items_of(ev, sequence.items())
     if isinstance(sequence, list):
         return _of_list(ev, sequence)
     if isinstance(sequence, Helper) and hasattr(sequence, "as_array"):

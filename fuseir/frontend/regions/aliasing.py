@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, S
 from typing import Any, NamedTuple
 
 from fuseir.frontend.arrays import Array, Buffer
+from fuseir.frontend.model.adapted import Adapted
 from fuseir.frontend.model.dynamic_items import dynamic_items
 from fuseir.frontend.model.identity import Caveat, Entry, Identities, in_order
 from fuseir.frontend.model.state import Snapshot
@@ -124,8 +125,9 @@ def arrays_in(value: Any, skips: Callable[[Any], bool], around: Sequence[Any] = 
     if isinstance(value, Choice):
         return [group for option in value.options.values() for group in arrays_in(option, skips, around)]
     groups: list[list[Array]] = [[]]
-    for item in parts(value.stored if isinstance(value, Instance) else value):
-        if not isinstance(item, (Array, Choice, Instance, list, tuple, dict)):
+    held = value.stored if isinstance(value, Instance) else value
+    for item in value.references() if isinstance(value, Adapted) else parts(held):
+        if not isinstance(item, (Array, Choice, Instance, Adapted, list, tuple, dict)):
             continue
         groups = [[*group, *more] for more in arrays_in(item, skips, (*around, value)) for group in groups]
         if len(groups) > _MOST_GROUPS:

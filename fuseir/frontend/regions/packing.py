@@ -11,6 +11,7 @@ import numpy as np
 
 from fuseir.frontend.arrays import Array, Number, Scalar, Trace
 from fuseir.frontend.arrays.array import ViewFamily
+from fuseir.frontend.model.adapted import Adapted
 from fuseir.frontend.model.capacities import Capacities
 from fuseir.frontend.model.constants import is_constant, same_constant
 from fuseir.frontend.model.failures import IrregularError
@@ -294,6 +295,8 @@ class Container(Encoding):
 
     @property
     def has_identity(self) -> bool:
+        if isinstance(self.model, Adapted):
+            return self.model.has_identity
         return isinstance(self.model, (list, dict, Instance))
 
     def pack(self, value: Any, out: Packed) -> None:
