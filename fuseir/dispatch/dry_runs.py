@@ -17,6 +17,7 @@ from fuseir.frontend.recovery import depending_on_data
 from fuseir.ir.core import Function, Op, Region, Value
 from fuseir.ir.rewriter import Rewriter
 from fuseir.ops import control
+from fuseir.ops.callbacks import callbacks_of
 from fuseir.ops.graph import Graph
 from fuseir.passes.dead_code import backward_slice
 
@@ -43,7 +44,7 @@ def in_place_of_copies(capture: Capture, call: Call, options: pipeline.Options) 
 
 def _dry_run_of(function: Function) -> Function | None:
     every = list(function.body.walk())
-    if any(limits.of(op) and op.definition is not control.check for op in every):
+    if callbacks_of(function) or any(limits.of(op) and op.definition is not control.check for op in every):
         return None
     # A check may be all that ends a `while`.
     may_not_end = any(op.definition is control.while_ for op in every)

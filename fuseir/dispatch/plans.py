@@ -68,7 +68,8 @@ def plan(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any])
     is_strict = isinstance(owner := getattr(fn, "__func__", fn), Jit) and owner.shared.strict
     arguments = Signature(function).bind(*args, **kwargs)
     outcome = lazy.capture_call(function, arguments, budget=None if is_strict else Budget())
-    if isinstance(outcome, Capture) and (is_strict or not outcome.objection) and lazy.compiles_whole(outcome, options):
+    is_whole = isinstance(outcome, Capture) and not outcome.refusal and (is_strict or not outcome.objection)
+    if isinstance(outcome, Capture) and is_whole and lazy.compiles_whole(outcome, options):
         if is_strict or shared.is_worth_compiling(outcome, 0):
             record(outcome)
         else:
@@ -94,4 +95,6 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Module:
         raise outcome.error
     if outcome.first_draw:
         raise UnsupportedError("a module cannot hold a random draw", outcome.first_draw, "pass the numbers in")
+    if refusal := outcome.away_from_python():
+        raise refusal
     return Module(remove_dead_code(without_custom_rules(outcome.standalone())))

@@ -184,12 +184,20 @@ class Variants:
             return self._leave_alone(gains.TOO_LITTLE, guards, arguments)
         return self._compile(outcome, arguments, cause)
 
+    def _objection_to(self, outcome: Capture) -> UnsupportedError | None:
+        shared = self.shared
+        is_remote = lazy.is_lazy(outcome) or devices.is_resident(outcome)
+        # A check runs the function again, and would repeat its output.
+        is_rerun = outcome.output and not shared.strict and (shared.check or environment.is_set("FUSEIR_CHECK"))
+        refusal = outcome.refusal or (outcome.away_from_python() if is_remote or is_rerun else None)
+        return refusal or (None if shared.strict else outcome.objection)
+
     def _compile(self, outcome: Capture, arguments: dict[str, Any], cause: str | None) -> Callable[..., Any]:
         shared, function, is_lazy = self.shared, self.function, lazy.is_lazy(outcome)
         if shared.strict:
             outcome = replace(outcome, recovery=outcome.recovery.without_limits())
-        if outcome.objection and not shared.strict:
-            return self._split(lazy.failure(function, arguments, outcome, outcome.objection), arguments)
+        if objection := self._objection_to(outcome):
+            return self._split(lazy.failure(function, arguments, outcome, objection), arguments)
         try:
             options = devices.options_for(outcome, shared.options)
             chunked = lazy.chunked_call(outcome, options, shared.count, self._is_part) if is_lazy else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from types import FunctionType
@@ -29,8 +30,9 @@ from fuseir.frontend.model.failures import (
 )
 from fuseir.frontend.model.guards import Argument, Attribute, Guard, Guards, Known, Read, Source, Test
 from fuseir.frontend.model.precautions import NO_PRECAUTIONS, Precautions
+from fuseir.frontend.python import output
 from fuseir.frontend.recipes import Recipe
-from fuseir.frontend.recovery import Recovery, plan_recovery
+from fuseir.frontend.recovery import Recovery, plan_recovery, repeated_output
 from fuseir.frontend.results import Results, plain_results
 from fuseir.frontend.syntax import source
 from fuseir.ir.core import Function
@@ -49,6 +51,9 @@ class Capture:
     stores_to: list[Source]  # the objects from outside that the recipe assigns to
     recovery: Recovery
     objection: UnsupportedError | None  # why a part is better left to Python, where `strict` allows that
+    refusal: UnsupportedError | None  # likewise, whatever `strict` says
+    output: Location | None  # where it prints, warns or logs
+    catching: Location | None  # where it has a `try` that only a replay can follow
     effort: int  # of building it; see `budget`
     with_retries: Callable[[Callable[..., Any]], Callable[..., Any]]  # wraps the compiled call; see `capacities`
     holding: Callable[[Callable[..., Any]], Callable[..., Any]]  # wraps it and its recovery; see `generators`
@@ -57,6 +62,12 @@ class Capture:
     hints: dict[str, int]  # the sizes of this call
     statements: int  # how many were evaluated
     has_derivatives: bool  # if so, Python has nothing quicker than the interpreter to run in its place
+
+    def away_from_python(self) -> UnsupportedError | None:
+        """Why it cannot run where no replay or output is possible: in a task, on a GPU, or as a module."""
+        if not (place := self.output or self.catching):
+            return None
+        return UnsupportedError(f"{'output' if self.output else '`try`'} cannot be compiled here", place)
 
 
 @dataclass(frozen=True)
@@ -101,6 +112,9 @@ def capture(
             ev.outside.lengths = None if precautions.itemises_lists else lengths
             try:
                 values = {each.name: ev.outside.load(value, each) for each, value in sources_of(function, arguments)}
+                if function.__code__.co_flags & inspect.CO_VARKEYWORDS:  # each call has a dict of its own
+                    keywords = list(values)[-1]
+                    values[keywords] = dict(values[keywords])
                 on_arguments = [step for step in ev.outside.steps if _is_on_an_argument(step)]
                 found = _finish(ev, function, ev.run(ev.outside.adopt(function), values), on_arguments, is_part)
                 if ev.trace.has_approximated and ev.meter.budget:
@@ -205,6 +219,11 @@ def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: Gu
     name = "".join(each for each in function.__name__ if each.isascii() and (each.isalnum() or each == "_"))
     traced = ev.trace.finish(name if name.isidentifier() else "f", results.leaves, keeps_bases=is_part)
     recovery = plan_recovery(ev)
+    retrying, outputs = ev.capacities.retrier(), sorted(filter(None, (op.location for op in ev.outputs)), key=str)
+    refusal = repeated_output(ev, recovery, at_limits=False)
+    if outputs and retrying(len) is not len:
+        refusal = UnsupportedError("output cannot be compiled in a call that may start again", outputs[0])
+    objection = waiting_loop(ev) or recovery.objection or results.copied_items() or _replay_in_a_task(ev)
     return Capture(
         traced,
         outside.steps,
@@ -214,9 +233,12 @@ def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: Gu
         results.recipe,
         [*results.stores_to, *ev.generators.changed_in_python()],
         recovery,
-        waiting_loop(ev) or recovery.objection or results.copied_items() or _replay_in_a_task(ev),
+        objection or repeated_output(ev, recovery, at_limits=True),
+        refusal,
+        outputs[0] if outputs else None,
+        ev.catching,
         ev.meter.building,
-        ev.capacities.retrier(),
+        output.noting_context if outputs else retrying,
         ev.generators.holder(),
         ev.generators.first_draw,
         lambda: ev.trace.guarded(ev.graph.finish(traced.function.name, [x.value for x in plain_results(ev, result)])),

@@ -3,7 +3,7 @@
 It returns no values then, so it cannot make the stores to outside objects or the pending writes that came before, or
 give an exception the arguments that it has computed. Where those matter, the call is *replayed*: its writes are undone,
 and Python runs it.
-So is a call that meets a limit of compiled code, such as an int past 64 bits.
+So is a call that meets a limit of compiled code, such as an int past 64 bits, or that raises inside a `try`.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 from fuseir.errors import AllocationError, FuseIRError, UnsupportedError
@@ -72,7 +73,7 @@ def _is_the_programs(error: Exception) -> bool:
 
 def plan_recovery(ev: Evaluation) -> Recovery:
     """Call it once the trace has ended."""
-    firsts = (ev.state.first_outside_store, ev.identities.first_pending_write)
+    firsts = (ev.first_catch, ev.state.first_outside_store, ev.identities.first_pending_write)
     ops, first_store = ev.graph.scopes[0].ops, min((each for each in firsts if each is not None), default=None)
     after_store = {each for op in (() if first_store is None else ops[first_store:]) for each in (op, *op.nested())}
     has_early_stores, objection = False, None
@@ -89,6 +90,19 @@ def plan_recovery(ev: Evaluation) -> Recovery:
     has_limits, hard_limits, undone = _plan_for_limits(ops)
     saved, saved_for_limits = _positions(ev, overwritten), _positions(ev, undone)
     return Recovery(ev.errors, has_early_stores, saved, objection, has_limits, hard_limits, saved_for_limits)
+
+
+def repeated_output(ev: Evaluation, recovery: Recovery, at_limits: bool) -> UnsupportedError | None:
+    """If a replay may print, warn or log what compiled code has already."""
+
+    def replays(op: Op) -> bool:
+        own = ev.errors.get(op.attrs.get("message", ""))
+        return bool(limits.of(op) if at_limits else recovery.has_early_stores or (own and not own.is_whole))
+
+    failures = _failures(ev.graph.scopes[0].ops, (), ev.outputs.__contains__) if ev.outputs else ()
+    first = next((made[0] for op, made in failures if made and op not in ev.outputs and replays(op)), None)
+    message = "output cannot be compiled before code that Python may have to run again"
+    return UnsupportedError(message, first.location) if first else None
 
 
 def _positions(ev: Evaluation, params: set[Value]) -> tuple[int, ...]:
@@ -131,12 +145,14 @@ def depending_on_data(every: Sequence[Op]) -> set[Value | str]:
     return found
 
 
-def _failures(ops: Sequence[Op], commits: tuple[Op, ...]) -> Iterator[tuple[Op, tuple[Op, ...]]]:
-    """Each op that may raise, with the commits that may have run by then."""
+def _failures(
+    ops: Sequence[Op], commits: tuple[Op, ...], counts: Callable[[Op], bool] = attrgetter("is_commit")
+) -> Iterator[tuple[Op, tuple[Op, ...]]]:
+    """Each op that may raise, with the commits, or the other ops that count, that may have run by then."""
     for op in ops:
-        made = tuple(each for each in (op, *op.nested()) if each.is_commit)
+        made = tuple(each for each in (op, *op.nested()) if counts(each))
         for region in op.regions:
-            yield from _failures(region.ops, commits + made * op.has(Trait.LOOP))
+            yield from _failures(region.ops, commits + made * op.has(Trait.LOOP), counts)
         if not op.regions and (op.is_partial or (op.definition is control.check and not _is_retried(op))):
             yield op, commits
         commits += made

@@ -18,7 +18,7 @@ from typing import Any
 from fuseir.errors import UnsupportedError
 from fuseir.frontend import adapters, library
 from fuseir.frontend.arrays import Helper, StandIn, Trace
-from fuseir.frontend.evaluator import expressions, loops, statements
+from fuseir.frontend.evaluator import expressions, handling, loops, statements
 from fuseir.frontend.model import generators
 from fuseir.frontend.model.budget import STEP, Budget
 from fuseir.frontend.model.constants import is_constant
@@ -39,7 +39,7 @@ from fuseir.frontend.model.values import (
     Opaque,
     may_be_unbound,
 )
-from fuseir.frontend.python import builtin, construction, containers, iteration, library_calls, objects
+from fuseir.frontend.python import builtin, construction, containers, decorators, iteration, library_calls, objects
 from fuseir.frontend.regions import branches
 from fuseir.frontend.syntax.source import Definition
 
@@ -50,6 +50,7 @@ _MOST_STATEMENTS = 100_000
 
 _STATEMENTS: dict[type, Callable[[Evaluation, Any], object]] = {
     **statements.HANDLERS,
+    ast.Try: handling.try_,
     ast.For: loops.for_,
     ast.While: loops.while_,
 }
@@ -113,6 +114,8 @@ class Evaluator(Evaluation):
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Call a value of the trace, or a real function or object."""
         kind = type(function)
+        if wrapper := decorators.lookup(function):
+            return in_python(wrapper, self, function, *args, **kwargs)
         if isinstance(function, Opaque):
             return function.call(self, args, kwargs)
         if self.precautions.adapts and (result := adapters.call(self, function, args, kwargs)) is not UNBOUND:
@@ -171,7 +174,7 @@ class Evaluator(Evaluation):
     def run_frame(self, frame: Frame) -> Any:
         if len(self.frames) >= _DEEPEST_CALL:
             raise UnsupportedError(f"calls are nested more than {_DEEPEST_CALL} deep")
-        location = self.graph.location
+        location = frame.called_at = self.graph.location
         self.frames.append(frame)
         try:
             statements.block(self, frame.definition.body)

@@ -13,7 +13,7 @@ from fuseir.frontend.model.constants import as_constant
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.values import UNBOUND, LiveOut
-from fuseir.frontend.python import containers, iteration, iterators, objects, operators
+from fuseir.frontend.python import containers, iteration, iterators, objects, operators, output
 from fuseir.frontend.python.iteration import Consumer
 from fuseir.frontend.regions import branches
 
@@ -124,8 +124,11 @@ def _dict(ev: Evaluation, node: ast.Dict) -> dict[Any, Any]:
 
 
 def _call(ev: Evaluation, node: ast.Call) -> Any:
-    if (function := ev.evaluate(node.func)) is print and ev.derivatives is not None:
-        return printing.print_in_the_run(ev, node)
+    if output.is_silent(ev, function := ev.evaluate(node.func)):
+        printing.arguments_of(ev, node)
+        return None
+    if output.is_compiled(ev, function):
+        return output.emit(ev, function, *printing.arguments_of(ev, node))
     args = spread(ev, node.args)
     kwargs: dict[str, Any] = {}
     for keyword in node.keywords:

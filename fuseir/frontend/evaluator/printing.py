@@ -1,4 +1,4 @@
-"""`print` in a function that is differentiated or mapped. No break is possible there, so compiled code calls it."""
+"""The arguments of `print`, a warning or a log record in compiled code. Their strings are made when it runs."""
 
 from __future__ import annotations
 
@@ -11,27 +11,26 @@ from fuseir.frontend.arrays import StandIn
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.values import Mixed, Partial
 from fuseir.frontend.python import operators
-from fuseir.frontend.python.callbacks import Deferred, call_back
-from fuseir.ir.types import DType, TensorType
+from fuseir.frontend.python.callbacks import Deferred
 
 _CONVERSIONS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 _ON_STRINGS = {ast.Add: "add", ast.Mod: "mod"}
 
 
-def print_in_the_run(ev: Evaluation, node: ast.Call) -> None:
+def arguments_of(ev: Evaluation, node: ast.Call) -> tuple[list[Any], dict[str, Any]]:
     args: list[Any] = []
     for each in node.args:
         args += ev.call(list, ev.evaluate(each.value)) if isinstance(each, ast.Starred) else [_shown(ev, each)]
-    call = Partial(print, tuple(args), _keywords(ev, node))
+    kwargs = _keywords(ev, node)
     ev.locate(node)
-    call_back(ev, call, [TensorType(DType.BOOL)], lambda _: (True,))
+    return args, kwargs
 
 
 def has_to_wait(ev: Evaluation, value: Any) -> bool:
     """Whether an f-string that shows this can only be for `print`. One of an integer may be a key, and is made now."""
     number = value.shared if isinstance(value, Mixed) else value
     is_data = isinstance(number, StandIn) and (number.rank > 0 or number.element.kind in "fc")
-    return ev.derivatives is not None and (is_data or isinstance(value, Deferred))
+    return (ev.derivatives is not None or ev.is_in_a_loop) and (is_data or isinstance(value, Deferred))
 
 
 def formatted(ev: Evaluation, node: ast.FormattedValue, value: Any) -> Deferred:
@@ -47,7 +46,7 @@ def joined(parts: list[Any]) -> str | Deferred:
 def _keywords(ev: Evaluation, node: ast.Call) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for each in node.keywords:
-        found |= {each.arg: ev.evaluate(each.value)} if each.arg else ev.call(dict, ev.evaluate(each.value))
+        found |= {each.arg: _shown(ev, each.value)} if each.arg else ev.call(dict, ev.evaluate(each.value))
     return found
 
 

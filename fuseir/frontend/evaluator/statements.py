@@ -27,7 +27,7 @@ def block(ev: Evaluation, body: Sequence[ast.stmt]) -> None:
             return ev.execute(node, body[at + 1 :])
         ev.execute(node)
         if variables[SKIP] is not False:
-            return _unless_skipped(ev, body[at + 1 :])
+            return unless_skipped(ev, body[at + 1 :])
 
 
 def _jumps(arm: Sequence[ast.stmt]) -> bool:
@@ -36,7 +36,7 @@ def _jumps(arm: Sequence[ast.stmt]) -> bool:
     return names.always_leaves(arm) and any(isinstance(each, jumps) for each in names.walk(arm))
 
 
-def _unless_skipped(ev: Evaluation, rest: Sequence[ast.stmt]) -> None:
+def unless_skipped(ev: Evaluation, rest: Sequence[ast.stmt]) -> None:
     frame = ev.frame
 
     def skip() -> None:

@@ -21,7 +21,7 @@ from fuseir.frontend.model.state import State
 from fuseir.frontend.model.values import Closure, Frame, Operations
 from fuseir.frontend.syntax.source import Definition
 from fuseir.ir.builder import Scope
-from fuseir.ir.core import Value
+from fuseir.ir.core import Op, Value
 
 
 class ExitTest(NamedTuple):
@@ -51,11 +51,18 @@ class Evaluation(Operations):
         self.stop_iterations = 0  # how many checks raise one
         self.derivatives: int | None = None  # how many are taken of the code under way; None outside any transform
         self.has_adapted = False
+        self.outputs: set[Op] = set()  # those that print, warn or log
+        self.catching: Location | None = None  # of a `try` around code that may raise when it runs
+        self.first_catch: int | None = None  # how many of the function's own ops come before any such
         self.exit_tests: list[ExitTest] = []
 
     @property
     def frame(self) -> Frame:
         return self.frames[-1]
+
+    @property
+    def is_in_a_loop(self) -> bool:
+        return any(frame.loops for frame in self.frames)
 
     def locate(self, node: ast.expr | ast.stmt) -> None:
         self.graph.location = self.frames[-1].definition.location(node)

@@ -117,6 +117,7 @@ class Outside:
         self.origins: dict[int, Source] = {}  # by the id of a value made here
         self.arrays: list[Array] = []
         self.containers: dict[int, External] = {}
+        self.sets: dict[int, list[Any]] = {}  # the items in their order, by the id of a copy
         self.instances: list[Instance] = []
         self.example: Callable[[Any], Any] | None = None
         self.namespaces: dict[int, tuple[dict[str, Any], Source]] = {}  # each `__dict__`, by the id of its owner
@@ -246,6 +247,8 @@ class Outside:
             return self._named_tuple(real, origin, fixed)
         if cls in (dict, OrderedDict) and len(real) <= _LONGEST_CONTAINER and all(map(is_constant, real)):
             return self._dict(real, origin)
+        if cls is set and len(real) <= _LONGEST_LIST_OF_INPUTS and all(map(is_constant, real)):
+            return self._set(real, origin)
         if _is_fixed(real) and not (cls is str and origin in self.indices):
             return self._constant(real, origin)
         self.guard_type(origin, cls)
@@ -368,6 +371,13 @@ class Outside:
         for key, item in real.items():
             copy[key] = self.load(item, origin.item(key))
         return self._external(copy, origin)
+
+    def _set(self, real: set[Any], origin: Source) -> Any:
+        self.guard_type(origin, set)
+        self.guard(origin, Test.HAS_LENGTH, len(real), origin.label)
+        self.guard(Computed(list, (origin,)), Test.EQUALS, list(real), origin.label)
+        self.sets[id(copy := set(real))] = list(real)
+        return self._note(real, origin, copy)
 
     def _external(self, copy: Any, origin: Source) -> Any:
         self.containers[id(copy)] = External(copy, origin, copy.copy())

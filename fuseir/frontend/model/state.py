@@ -67,6 +67,7 @@ class State:
         self.trace, self.outside, self.identities, self.frames = trace, outside, identities, frames
         outside.on_mutable = self.admit
         self.open: list[Snapshot] = []
+        self.regions_opened = 0
         self.growth: list[Growth] = []  # for each loop region under way
         self.unrolled_trips = 1  # the product over the unrolled loops under way
         self.needs_an_item: Location | None = None  # where a list that turns out empty calls for a replay
@@ -86,6 +87,8 @@ class State:
     def before_change(self, container: Any, resized: bool = False) -> None:
         if self.identities.is_frozen(container):
             raise IrregularError("a container that was chosen at run time cannot be changed afterwards")
+        if id(container) in self.outside.sets:
+            raise UnsupportedError(f"a change to {self.outside.origins[id(container)].label} cannot be compiled")
         if is_row(container):
             raise UnsupportedError("a change to a row of a nested list cannot be compiled")
         is_outside = id(container) in self.outside.containers or getattr(container, "origin", None)
@@ -134,6 +137,7 @@ class Snapshot:
 
     def __enter__(self) -> Snapshot:
         self.state.open.append(self)
+        self.state.regions_opened += 1
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -160,6 +160,7 @@ class Frame:
     definition: Definition
     variables: dict[str, Any]
     loops: list[ast.stmt] = field(default_factory=list)
+    called_at: Location | None = None
 
 
 @dataclass(eq=False)

@@ -109,6 +109,11 @@ def _dict(ev: Evaluation, source: Any = (), /, **more: Any) -> dict[Any, Any]:
     return made | more
 
 
+@_for(set)
+def _set(ev: Evaluation, iterable: Any = (), /) -> Any:
+    return set(iterable) if type(iterable) is set else in_python(set, as_constant(iteration.unpack(ev, iterable)))
+
+
 @_for(sorted)
 def _sorted(ev: Evaluation, iterable: Any, /, key: Any = None, reverse: Any = False) -> Any:
     items = list(iterable) if isinstance(iterable, set) else iteration.unpack(ev, iterable)
@@ -144,7 +149,6 @@ def _deepcopy(ev: Evaluation, root: Any) -> Any:
 
 
 _for(tuple)(lambda ev, iterable=(): tuple(iteration.unpack(ev, iterable)))
-_for(set)(lambda ev, iterable=(): in_python(set, as_constant(iteration.unpack(ev, iterable))))
 _for(slice)(lambda ev, *bounds: in_python(slice, *bounds))
 _for(range)(lambda ev, *bounds: sequences.make_range(ev, *bounds))
 

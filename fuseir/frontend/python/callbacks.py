@@ -14,11 +14,12 @@ import numpy as np
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array, Number, StandIn
+from fuseir.frontend.model.adapted import Adapted
 from fuseir.frontend.model.dynamic_items import dynamic_items
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.guards import Known, Test
 from fuseir.frontend.model.real import real_instance
-from fuseir.frontend.model.values import Closure, Instance, Mixed, Opaque, Partial, rebuilt
+from fuseir.frontend.model.values import Choice, Closure, Instance, Opaque, Partial, rebuilt
 from fuseir.ir.core import Value
 from fuseir.ir.types import TensorType
 from fuseir.ops.callbacks import callback
@@ -57,8 +58,13 @@ class _Operands:
         match value:
             case StandIn():
                 return self._operand(value)
-            case Mixed():
-                return self._operand(value.shared)
+            case Choice():
+                tag = self._operand(Number(self.ev.trace, value.tag))
+                options = {key: self.builder(option) for key, option in value.options.items()}
+                return lambda arrays: options[tag(arrays)](arrays)
+            case Adapted(has_identity=False):
+                make, arguments = value.rebuilding()
+                return self.builder(Deferred(Partial(make, tuple(arguments))))
             case Deferred():
                 call = self.builder(value.making)
                 return lambda arrays: call(arrays)()

@@ -17,16 +17,21 @@ from fuseir.frontend.model.constants import as_constant, is_constant
 from fuseir.frontend.model.dynamic_items import dynamic_items
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
-from fuseir.frontend.model.values import Choice, Mixed, Opaque, as_index
+from fuseir.frontend.model.values import Choice, Mixed, Opaque, as_index, kind_of
 from fuseir.frontend.python import iteration, library_calls, objects
 from fuseir.frontend.regions import branches, dynamic_lists
 from fuseir.ir.types import DType
 
-READERS = {"copy", "index", "count", "keys", "values", "items", "get"}
-WRITERS = {"append", "extend", "insert", "pop", "reverse", "sort", "clear", "update", "setdefault", "add", "discard"}
+_SET_READERS = {"union", "intersection", "difference", "symmetric_difference", "issubset", "issuperset", "isdisjoint"}
+_SET_WRITERS = {"update", "intersection_update", "difference_update", "symmetric_difference_update"}
+READERS = {"copy", "index", "count", "keys", "values", "items", "get", *_SET_READERS}
+WRITERS = {
+    *("append", "extend", "insert", "pop", "remove", "reverse", "sort", "clear", "popitem", "setdefault"),
+    *("add", "discard", *_SET_WRITERS),
+}
 _VALUES = (frozenset, str, bytes, range, int, float, complex, np.dtype, np.generic)
 _MOST_KEYS = 8
-_KEYED = {"get", "pop", "setdefault", "add", "discard"}
+_KEYED = {"get", "pop", "setdefault", "add", "discard", "remove"}
 
 
 def get_item(ev: Evaluation, owner: Any, key: Any) -> Any:
@@ -161,7 +166,9 @@ def call_method(ev: Evaluation, method: Any, args: Sequence[Any], kwargs: dict[s
         raise UnsupportedError(f"the method {name} of a list of run-time length cannot be compiled")
     if name in _KEYED and args and not isinstance(owner, list):
         args = [as_constant(args[0]), *args[1:]]
-    if name == "update":
+    if name == "remove" and isinstance(owner, list) and not all(is_constant(x) or kind_of(x) for x in (*owner, *args)):
+        raise UnsupportedError("removing an item by its value compiles only in a list of numbers and constants")
+    if name in _SET_READERS or name in _SET_WRITERS:
         args = [ev.call(dict if isinstance(owner, dict) else set, x) for x in args]
     if kwargs.get("key") is not None and name == "sort":
         kwargs = {**kwargs, "key": ev.native(kwargs["key"])}

@@ -202,7 +202,9 @@ def contains(ev: Evaluation, container: Any, item: Any) -> Any:
     if isinstance(container, (list, tuple, set, frozenset, Range)) and (
         not is_constant(item) or any(ev.defines(x, "__eq__") for x in (item, *parts(container)))
     ):
-        tests = [lambda x=x: x is item or binary(ev, "eq", x, item) for x in iteration.unpack(ev, container)]
+        is_unordered = type(container) is set and (kind_of(item) or isinstance(item, Mixed))
+        members = sorted(container, key=repr) if is_unordered else iteration.unpack(ev, container)
+        tests = [lambda x=x: x is item or binary(ev, "eq", x, item) for x in members]
         return ev.call(bool, branches.connect(ev, False, tests)) if tests else False
     return in_python(operator.contains, container, as_constant(item))
 

@@ -25,6 +25,7 @@ from fuseir.ir.sizes import ZERO, Size, ceil_div, size
 MOST_TRIPS_TO_FIX = 128  # each other number of trips then needs a variant of its own
 _MOST_CONSTANT_TRIPS = 1024
 _MOST_ITEMS = 100_000
+_SMALLEST_SET = 8  # PySet_MINSIZE
 
 
 class CannotUnrollError(IrregularError):
@@ -78,12 +79,19 @@ def items_of(ev: Evaluation, sequence: Any) -> Items:
     if isinstance(sequence, (Opaque, Helper)):
         what = sequence.describe() if isinstance(sequence, Opaque) else "this object"
         raise UnsupportedError(f"a loop over {what} cannot be compiled")
-    if isinstance(sequence, set) and len(sequence) > 1:
+    if id(sequence) in ev.outside.sets:
+        return items_of(ev, tuple(ev.outside.sets[id(sequence)]))
+    if isinstance(sequence, set) and len(sequence) > 1 and not all(map(_has_its_own_slot, sequence)):
         raise UnsupportedError("a loop over a set cannot be compiled, since its order may vary")
     if isinstance(sequence, (dict, set, KeysView, ValuesView, ItemsView)):
         return _of_keyed(sequence)
     fixed = sequence if isinstance(sequence, tuple) else in_python(tuple, sequence)
     return Unrolled(fixed.__len__, fixed.__getitem__)
+
+
+def _has_its_own_slot(item: Any) -> bool:
+    """In any set, however it was built. Such items come in rising order."""
+    return type(item) is int and 0 <= item < _SMALLEST_SET
 
 
 def _is_huge(numbers: range | Range) -> bool:

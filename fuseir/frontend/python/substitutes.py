@@ -61,6 +61,25 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any
     return results.transpose([*range(before), *range(len(others), results.ndim), *range(before, len(others))])
 
 
+def first_types(function: Callable[..., Any], arrays: Sequence[Any]) -> list[Any]:
+    """`np.vectorize` finds them by a call of its own, on NumPy's scalars."""
+    for array in arrays:
+        if array.size == 0:
+            raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
+    return [np.asarray(each).dtype for each in function(*[array.flat[0] for array in arrays])]
+
+
+def vectorized(function: Callable[..., Any], arrays: Sequence[Any], dtypes: Sequence[Any]) -> Any:
+    spread = np.broadcast_arrays(*arrays)
+    shape, columns = spread[0].shape, [each.flatten() for each in spread]
+    results = [np.empty(len(columns[0]), dtype) for dtype in dtypes]
+    for at in range(len(columns[0])):
+        for result, item in zip(results, function(*[column[at].item() for column in columns]), strict=True):
+            result[at] = item
+    shaped = [each.reshape(shape) for each in results]
+    return shaped[0] if len(shaped) == 1 else tuple(shaped)
+
+
 def ndenumerate(arr: Any) -> Any:
     array = np.asarray(arr)
     return zip(np.ndindex(array.shape), array.flat, strict=False)
