@@ -8,10 +8,12 @@ a listed function has no case in `sweep_cases.py`, gives a wrong result, or lose
 
 import argparse
 import ast
+import copy
 import fnmatch
 import functools
 import json
 import os
+import random
 import re
 import runpy
 import statistics
@@ -33,8 +35,10 @@ SIZES = {"small": 1 << 12, "medium": 1 << 18, "large": 1 << 22}
 BAR = 0.8
 # Any wrapper costs something, which shows beside `x.T` or `len(x)`. A loss of no more than this is counted apart.
 CALL_SECONDS = 0.3e-6
-BATCH_SECONDS, ROUNDS, MORE_ROUNDS = 0.0005, 2, 12  # the last for what seems to lose
-MODULES = "cmath collections copy dataclasses functools itertools math operator scipy.special"
+BATCH_SECONDS, ROUNDS, MORE_ROUNDS = 0.0005, 2, 4  # the last for what seems to lose
+# After a product, the threads of NumPy's BLAS spin on the other cores for a while.
+SPIN_SECONDS, SHORTEST_THREADED = 0.15, 20e-6
+MODULES = "cmath collections copy dataclasses functools itertools math operator random scipy.special"
 
 
 class Case(NamedTuple):
@@ -89,7 +93,7 @@ def define(body: str, folder: Path) -> tuple[Callable[..., Any], list[str]]:
 
 
 def arguments(data: Data, parameters: list[str]) -> list[Any]:
-    return [getattr(data, name).copy() if name in Data.WRITTEN else getattr(data, name) for name in parameters]
+    return [copy.deepcopy(getattr(data, name)) if name in Data.WRITTEN else getattr(data, name) for name in parameters]
 
 
 def in_domain(case: Case, data: Data, folder: Path) -> tuple[Callable[..., Any], list[str]] | None:
@@ -107,6 +111,8 @@ def in_domain(case: Case, data: Data, folder: Path) -> tuple[Callable[..., Any],
 
 def agrees(found: Any, expected: Any) -> bool:
     """Roughly. The tests hold results to the last bits; this only keeps a wrong one from counting as fast."""
+    if isinstance(expected, np.random.Generator):
+        return found.random() == expected.random()
     if isinstance(expected, tuple | list):
         return len(found) == len(expected) and all(map(agrees, found, expected))
     if (kind := np.asarray(expected).dtype.kind) not in "fc":
@@ -115,9 +121,15 @@ def agrees(found: Any, expected: Any) -> bool:
     return np.allclose(found, expected, rtol=1e-3, atol=1e-4 * finite.max(initial=0), equal_nan=True)
 
 
+def seeded(function: Callable[..., Any], args: list[Any]) -> Any:
+    np.random.seed(0)
+    random.seed(0)
+    return function(*args)
+
+
 def is_right(name: str, plain: Callable[..., Any], compiled: Callable[..., Any], data: Data, names: list[str]) -> bool:
     theirs, ours = arguments(data, names), arguments(data, names)
-    expected, found = plain(*theirs), compiled(*ours)
+    expected, found = seeded(plain, theirs), seeded(compiled, ours)
     is_unset = name in ("np.empty", "np.empty_like", "np.ndarray")
     return (is_unset or agrees(found, expected)) and agrees(ours, theirs)
 
@@ -136,8 +148,10 @@ def race(functions: list[Callable[..., Any]], args: list[Any], clock: Callable[[
         if done >= ROUNDS and best[0] >= 1.1 * BAR * best[1]:
             break
         for side, timer in enumerate(timers):
+            if done >= ROUNDS and side and best[0] > SHORTEST_THREADED:
+                time.sleep(SPIN_SECONDS)
             number = 1 + int(BATCH_SECONDS / max(best[side], 1e-7))
-            best[side] = min(best[side], timer.timeit(number) / number)
+            best[side] = min(best[side], min(timer.repeat(1 if done < ROUNDS else 4, number)) / number)
     return best
 
 

@@ -13,26 +13,28 @@ import numpy as np
 class Data:
     """Arguments of one type, most of them with `n` elements. Those in `WRITTEN` are copied for each case."""
 
-    WRITTEN = ("w", "wm")
+    WRITTEN = ("w", "wm", "rng")
 
     def __init__(self, dtype: np.dtype, n: int) -> None:
-        self.dtype, self.n, self.side, self.rng = dtype, n, math.isqrt(n), np.random.default_rng(0)
+        self.dtype, self.n, self.side, self._random = dtype, n, math.isqrt(n), np.random.default_rng(0)
         self.few = max(n // 256, 4)  # trips of a loop in Python
 
     def _any(self, *shape: int) -> np.ndarray:
         if self.dtype.kind == "f":
-            return self.rng.standard_normal(shape, np.float32).astype(self.dtype)
-        return self.rng.integers(0, 100_000, shape).astype(self.dtype)
+            return self._random.standard_normal(shape, np.float32).astype(self.dtype)
+        return self._random.integers(0, 100_000, shape).astype(self.dtype)
 
     def _between(self, low: float, high: float) -> np.ndarray:
-        return self.rng.uniform(low, high, self.n).astype(self.dtype)
+        return self._random.uniform(low, high, self.n).astype(self.dtype)
 
     def _rows(self, x: np.ndarray, width: int) -> np.ndarray:
         return x[: self.n // width * width].reshape(-1, width)
 
     def _definite(self, *shape: int) -> np.ndarray:
-        noise = self.rng.integers(0, 3, (*shape, shape[-1]))
+        noise = self._random.integers(0, 3, (*shape, shape[-1]))
         return (noise + noise.mT + 4 * shape[-1] * np.eye(shape[-1])).astype(self.dtype)
+
+    rng = cached_property(lambda self: np.random.default_rng(1))
 
     # Vectors
     x = cached_property(lambda self: self._any(self.n))
@@ -46,10 +48,10 @@ class Data:
     zeros = cached_property(lambda self: np.full(self.n, 0, self.dtype))
     z = cached_property(lambda self: self.x + 1j * self.y)
     w = cached_property(lambda self: self.big)
-    mask = cached_property(lambda self: self.rng.random(self.n) < 0.5)
-    rare = cached_property(lambda self: self.rng.random(self.n) < 0.01)
-    at = cached_property(lambda self: self.rng.integers(0, self.n, self.n))
-    labels = cached_property(lambda self: self.rng.integers(0, 3, self.n))
+    mask = cached_property(lambda self: self._random.random(self.n) < 0.5)
+    rare = cached_property(lambda self: self._random.random(self.n) < 0.01)
+    at = cached_property(lambda self: self._random.integers(0, self.n, self.n))
+    labels = cached_property(lambda self: self._random.integers(0, 3, self.n))
     part = cached_property(lambda self: self.x[: self.n // 8])  # for what takes long
     part2 = cached_property(lambda self: self.y[: self.n // 8])
     line = cached_property(lambda self: self.x[: self.side])
@@ -82,6 +84,19 @@ UFUNCS = {
 
 _REDUCTIONS = "argmax argmin cumsum max mean min std sum var"
 _NAN_REDUCTIONS = " ".join(f"np.nan{name}" for name in _REDUCTIONS.split())
+_DISTRIBUTIONS = {
+    "": "exponential gumbel laplace logistic lognormal normal poisson random random_sample ranf rayleigh sample "
+    "uniform standard_cauchy standard_exponential standard_normal",
+    "3, ": "chisquare gamma integers pareto power randint standard_gamma standard_t weibull zipf",
+    "0.3, ": "geometric logseries",
+    "2, 3, ": "beta f noncentral_chisquare vonmises wald",
+    "9, 0.3, ": "binomial negative_binomial",
+    "0, 1, 3, ": "triangular",
+    "line, ": "choice",
+    "[1, 2, 3], ": "dirichlet",
+    "9, [0.2, 0.3, 0.5], ": "multinomial",
+    "[0, 1], [[2, 1], [1, 2]], ": "multivariate_normal",
+}
 
 
 def _of(owner: str, names: str) -> str:
@@ -275,6 +290,21 @@ ON_ARRAYS = [
     ("{f}(a, a[0])", "np.linalg.lstsq np.linalg.solve"),
     ("{f}(a, 3)", "np.linalg.matrix_power"),
     ("{f}(part, part2, 2)", "np.polyfit"),
+    # Random numbers
+    *(
+        (f"{call}({arguments}size=len(part))", " ".join(f"{owner}.{name}" for name in names.split()))
+        for arguments, names in _DISTRIBUTIONS.items()
+        for owner, call in (("Generator", "rng.{m}"), ("np.random", "{f}"))
+    ),
+    ("{f}(len(part))", "np.random.rand np.random.randn"),
+    ("rng.{m}(part)", "Generator.permutation"),
+    ("{f}(part)", "np.random.permutation"),
+    ("rng.{m}(w[: len(w) // 8])", "Generator.shuffle"),
+    ("{f}(w[: len(w) // 8])", "np.random.shuffle"),
+    ("{f}(1).random(len(part))", "np.random.default_rng np.random.RandomState"),
+    ("np.random.Generator({f}(1)).random(len(part))", _of("np.random", "MT19937 PCG64 PCG64DXSM Philox SFC64")),
+    ("{f}(np.random.PCG64(2)).random(len(part))", "np.random.Generator"),
+    ("({f}(1), np.random.random(len(part)))", "np.random.seed"),
 ]
 
 # What takes single numbers or Python's containers is called once in each trip of `LOOP`.
@@ -347,6 +377,11 @@ IN_A_LOOP = [
     ("keys = {{1}}; keys.{m}(2); v * len(keys)", "set.add set.discard"),
     ("keys = {{1}}; keys.update((2, 3)); v * len(keys)", "set.update"),
     ("(1, v).{m}(1)", "tuple.count tuple.index"),
+    ("{f}()", "random.random"),
+    ("{f}(1, k + 2)", _of("random", "gauss randint randrange uniform")),
+    ("{f}([v, 1.0])", "random.choice"),
+    ("{f}(k).random()", "random.Random"),
+    ("{f}(k); random.random()", "random.seed"),
 ]
 ON_ARRAYS += [
     ("sum(at[0] * u for at, u in {f}(s))", "np.ndenumerate"),

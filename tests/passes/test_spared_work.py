@@ -144,3 +144,22 @@ def test_large_zeros_are_zeros_whatever_the_block_held():
         assert np.flatnonzero(table).tolist() == [0, 1, 2]
         table[dirtied] = 5
         del table
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_rows_abreast(dtype):
+    def product(m, v, out):
+        out += m @ v  # it cannot repeat a row
+        return m @ v[::-1].copy() - 1
+
+    def shifted(m, v):
+        return m @ v + m[:, 0]
+
+    shapes = [(2, 70), (3, 2), (5, 1000), (9, 129), (403, 517)]
+    calls = [[RANDOM.integers(-9, 9, shape).astype(dtype) for shape in ((n, k), k)] for n, k in shapes]
+    agrees(shifted, *calls)
+    assert "(M0 + 3) // 4" in loops(shifted, *calls[-1])
+    compiled = fuseir.jit(product, strict=True)
+    for m, v in calls:
+        ours, theirs = np.ones((2, len(m)), dtype)
+        assert np.array_equal(compiled(m, v, ours), product(m, v, theirs)) and np.array_equal(ours, theirs)

@@ -238,7 +238,8 @@ class LoopWriter(StatementWriter):
                 continue
             rest.append(item)
             if isinstance(item, Name):
-                self.integers.compute_early(item.extent - 1, moving)
+                if item.extent.symbols.isdisjoint(moving):
+                    self.integers.value(item.extent - 1)
                 moving.add(item.symbol)
             for size in item.sizes:
                 self.hoist_parts(item, size, loop.var, moving)

@@ -149,7 +149,8 @@ def _reduceat(trace: Trace, ufunc: np.ufunc, array: Any, indices: Any, axis: Any
     empty = trace.new_array(graph.apply("empty", shape=(count, *rows.dims[1:]), dtype=element))
 
     def reduce_segment(result: Array, at: Any) -> None:
-        result[at] = _reduce(trace, ufunc, rows[starts[at] : stops[at]], 0, element.numpy)
+        segment = rows.narrowed(0, trace.size(starts[at]), trace.size(stops[at] - starts[at]))
+        result[at] = _reduce(trace, ufunc, segment, 0, element.numpy)
 
     weights = tuple(0 if each == axis else weight for each, weight in enumerate(x.telling_weights))
     return _stepped(empty, count, reduce_segment).moved(0, axis).copied(layout.common_order([weights], x.rank))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fuseir.loop_ir.nodes import Kernel
+from fuseir.passes.cpu.abreast import reduce_rows_abreast
 from fuseir.passes.cpu.bits import reduce_masks
 from fuseir.passes.cpu.carry import carry_in_registers
 from fuseir.passes.cpu.defer import defer_epilogues
@@ -29,6 +30,7 @@ LOOP_PASSES: dict[str, LoopPass] = {
     "merge": on_each_nest(merge_neighbours),
     "jam": on_each_nest(jam_rows),
     "defer": on_each_nest(defer_epilogues),
+    "abreast": on_each_nest(reduce_rows_abreast),
     "split": on_each_nest(split_at_borders),
     "carry": on_each_nest(carry_in_registers),
     "mask": on_each_nest(mask_stores),

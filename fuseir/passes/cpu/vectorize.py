@@ -106,10 +106,12 @@ def _is_worth_unrolling(loop: Loop, lanes: int) -> bool:
 
 
 def _widths(loop: Loop, body: list[Item], lanes: int, target: Target) -> tuple[int, ...]:
-    combiners = {s.combiner for s in body if isinstance(s, Store) and loop.var not in s.offset.symbols}
+    totals = [s.combiner for s in body if isinstance(s, Store) and loop.var not in s.offset.symbols]
+    combiners = set(totals)
     # Two of the widest vectors add as fast as the second-level cache delivers, and compile sooner.
     accumulators = 2 if combiners == {elementwise.add} and target.vector_bytes == 64 else _ACCUMULATORS
-    widths = [lanes * accumulators] * (bool(combiners) and cost_of(body) <= _LIGHT_BODY) + [lanes]
+    accumulators //= 2 if len(totals) >= _ACCUMULATORS else 1  # or they would not fit in the registers
+    widths = [lanes * accumulators] * (bool(combiners) and accumulators > 1 and cost_of(body) <= _LIGHT_BODY) + [lanes]
     if (
         not target.has_masks
         and cost_of(body) <= _LIGHT_BODY
