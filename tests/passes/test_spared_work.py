@@ -163,3 +163,14 @@ def test_rows_abreast(dtype):
     for m, v in calls:
         ours, theirs = np.ones((2, len(m)), dtype)
         assert np.array_equal(compiled(m, v, ours), product(m, v, theirs)) and np.array_equal(ours, theirs)
+
+
+def test_a_scatter_into_a_large_array_looks_ahead():
+    def tally(at, n):
+        counts = np.zeros(n)
+        np.add.at(counts, at, 1.5)
+        return counts
+
+    calls = [(RANDOM.integers(-n, n, count), n) for n in (50, 600_000) for count in (2, 32, 33, 5000)]
+    agrees(tally, *calls)
+    assert "prefetch" in loops(tally, *calls[-1])

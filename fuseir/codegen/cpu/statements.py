@@ -113,7 +113,8 @@ class StatementWriter:
                 self.reduce_bits(statement, operands[0])
             case Store():
                 self.store(statement, operands[0])
-            case Prefetch() if lanes > 1 and not self.lanes.mask:
+            # A row's last, short trips need none.
+            case Prefetch() if not self.lanes.mask and (lanes > 1 or self.stride(statement.offset) != 1):
                 self.memory.prefetch(
                     self.pointer(statement.buffer, statement.offset), lanes * statement.buffer.dtype.bytes
                 )

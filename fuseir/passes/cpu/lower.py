@@ -12,6 +12,7 @@ from fuseir.passes.cpu.jam import jam_rows
 from fuseir.passes.cpu.poll import mark_polls
 from fuseir.passes.cpu.prefetch import add_prefetches
 from fuseir.passes.cpu.rebase import rebase
+from fuseir.passes.cpu.scatters import look_ahead
 from fuseir.passes.cpu.stream import stream_results
 from fuseir.passes.cpu.subdivide import subdivide
 from fuseir.passes.cpu.tiles import tile_transposes
@@ -40,6 +41,7 @@ LOOP_PASSES: dict[str, LoopPass] = {
     "divide": on_each_nest(divide_by_invariants),
     "stream": on_each_nest(stream_results),
     "prefetch": on_each_nest(add_prefetches),
+    "ahead": on_each_nest(look_ahead),
     "subdivide": on_each_nest(subdivide),
     "rebase": lambda kernel, _: rebase(kernel),
     "poll": on_each_nest(mark_polls),

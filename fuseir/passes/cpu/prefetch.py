@@ -15,11 +15,10 @@ from typing import NamedTuple
 from fuseir.ir.sizes import Size, maximum, minimum, product
 from fuseir.loop_ir.buffers import Buffer, Role
 from fuseir.loop_ir.nodes import Item, Load, Loop, Nest, Prefetch, cost_of
+from fuseir.passes.cpu.tuning import CACHED_BYTES
 
 # More than this would be evicted before its turn.
 _MOST_BYTES_AHEAD = 128 * 1024
-# A smaller array is likely in the cache already.
-_CACHED_BYTES = 4 * 1024 * 1024
 _MOST_STREAMS = 8
 
 
@@ -82,7 +81,7 @@ def _prefetch(buffer: Buffer, read: _Read, depth: int) -> list[Prefetch]:
     if stride is None or stride == 0:
         return []
     ahead = product(loop.stop for loop in inside if loop.var in read.offset.symbols) * buffer.dtype.bytes
-    pays = minimum(1, maximum(0, minimum(_MOST_BYTES_AHEAD - ahead, buffer.type.bytes - _CACHED_BYTES)))  # 0 or 1
+    pays = minimum(1, maximum(0, minimum(_MOST_BYTES_AHEAD - ahead, buffer.type.bytes - CACHED_BYTES)))  # 0 or 1
     if pays == 0 or not pays.symbols.isdisjoint(loop.var for loop in inside):
         return []
     return [Prefetch(buffer, read.offset + stride * pays)]

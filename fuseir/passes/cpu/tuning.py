@@ -8,6 +8,7 @@ from fuseir.passes.fusion.tuning import Tuning
 
 TILE = 64  # the lines that a transpose crosses stay in L1
 SHORT_LOOP = 16  # a loop of no more trips may be unrolled
+CACHED_BYTES = 4 * 1024 * 1024  # a smaller array is likely in the cache already
 _CACHE_LINE = 16  # elements, if they are f32
 
 
