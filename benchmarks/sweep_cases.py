@@ -84,6 +84,10 @@ UFUNCS = {
 
 _REDUCTIONS = "argmax argmin cumsum max mean min std sum var"
 _NAN_REDUCTIONS = " ".join(f"np.nan{name}" for name in _REDUCTIONS.split())
+_ON_TWO_SETS = (
+    "difference difference_update intersection intersection_update isdisjoint issubset issuperset union "
+    "symmetric_difference symmetric_difference_update"
+)
 _DISTRIBUTIONS = {
     "": "exponential gumbel laplace logistic lognormal normal poisson random random_sample ranf rayleigh sample "
     "uniform standard_cauchy standard_exponential standard_normal",
@@ -376,6 +380,10 @@ IN_A_LOOP = [
     ("keys = {{1}}; keys.{m}(); v * len(keys)", "set.clear set.copy set.pop"),
     ("keys = {{1}}; keys.{m}(2); v * len(keys)", "set.add set.discard"),
     ("keys = {{1}}; keys.update((2, 3)); v * len(keys)", "set.update"),
+    ("keys = {{1, 2}}; keys.{m}({{2, 3}}); v * len(keys)", _of("set", _ON_TWO_SETS)),
+    ("keys = {{1, 2}}; keys.remove(2); v * len(keys)", "set.remove"),
+    ("{{'a': v}}.popitem()[1]", "dict.popitem"),
+    ("items = [1, v]; items.remove(1); items[-1]", "list.remove"),
     ("(1, v).{m}(1)", "tuple.count tuple.index"),
     ("{f}()", "random.random"),
     ("{f}(1, k + 2)", _of("random", "gauss randint randrange uniform")),
