@@ -91,8 +91,9 @@ class Image:
         callbacks = callbacks_of(function)
 
         def routine(name: str, attrs: Mapping[str, Any], place: int) -> Routine:
-            own = callbacks[attrs["name"]] if name == CALLBACK else draws.in_numpy if name == draws.draw.name else None
-            bound = partial(own, **attrs) if own else bound_reference(name, attrs)
+            if name == draws.draw.name:
+                return _routine(name, draws.in_numpy(**attrs), locations[place], None)
+            bound = partial(callbacks[attrs["name"]], **attrs) if name == CALLBACK else bound_reference(name, attrs)
             made = _routine(name, bound, locations[place], method_in_place(name, attrs))
             return made._replace(on_numbers=on_numbers(attrs["name"])) if name == "routine" else made
 

@@ -17,6 +17,7 @@ from fuseir.frontend.capture import Capture
 from fuseir.frontend.model.guards import Computed, Guard, Guards, Known, Source, Test
 from fuseir.ir.core import Family, Op, Trait, Value
 from fuseir.ops import library
+from fuseir.ops.random.states import PYTHON
 
 # An op on `LARGE` elements pays for the call of its own part, and one on `HUGE` for all the calls that lead to it.
 LARGE, HUGE = 1 << 15, 1 << 20
@@ -33,6 +34,7 @@ _CROSSING = 900  # from residual Python to a part, and back
 _COLD_CROSSING = 3000  # once large arrays have passed through the caches
 _GUARD, _INPUT, _ITEM = 25, 40, 45  # the last for each item of a list that is compared or converted
 _ADAPTER, _RESULT_VIEW = 2000, 4000
+_GENERATORS = 800  # finding their states, and taking their locks
 _CALL_BACK = 1900  # to NumPy
 _NEGLIGIBLE = 1000  # once in a call of a whole function
 
@@ -71,7 +73,7 @@ def pays(capture: Capture, crossings: int) -> bool:
 def _computed_by(op: Op) -> Sequence[Value]:
     if op.family in (Family.VIEW, Family.EFFECT) and not (op.has(Trait.JOINS) or op.has(Trait.PADS)):
         return ()
-    return op.operands[1:] if op.family is Family.WRITE else (*op.operands, *op.results)
+    return (*op.operands[op.overwrites :], *op.results[op.overwrites :])
 
 
 def _elements(op: Op, sizes: Mapping[str, int]) -> int:
@@ -89,7 +91,9 @@ def _saved_by_op(op: Op, sizes: Mapping[str, int]) -> float:
     if op.regions:
         inside = sum(saved for region in op.regions for saved in _savings(region.ops, sizes))
         return inside * _trips(op, sizes) if op.has(Trait.LOOP) else inside / len(op.regions)
-    if not any(value.shape for value in _computed_by(op)):
+    if op.has(Trait.ADVANCES) and op.attrs["name"].startswith(f"{PYTHON}."):
+        return _STATEMENT
+    if not (op.has(Trait.ADVANCES) or any(value.shape for value in _computed_by(op))):
         return _VIEW if any(value.type.count != 1 for value in op.results) else _SCALAR_OP
     if op.family is Family.LIBRARY:  # it does the same work either way
         return _ARRAY_OP
@@ -121,7 +125,7 @@ def _cost_of_entry(capture: Capture) -> int:
     """A guard with a basis repeats a lookup that Python would make too."""
     guards, adapter = sum(step.basis is None for step in capture.guards), capture.traced.adapter
     adapting = _ADAPTER + len(adapter.views) * _RESULT_VIEW if adapter else 0
-    return guards * _GUARD + len(capture.inputs) * _INPUT + adapting
+    return guards * _GUARD + len(capture.inputs) * _INPUT + adapting + _GENERATORS * bool(capture.first_draw)
 
 
 def _items_read(capture: Capture) -> int:

@@ -10,7 +10,9 @@ import fuseir
 from fuseir.dispatch.interpreted import run_interpreted
 from fuseir.frontend.random.calls import METHODS
 from fuseir.frontend.random.distributions import DISTRIBUTIONS
+from fuseir.ir.types import DType
 from fuseir.ops.random import builds, states
+from fuseir.ops.random.ziggurats import ziggurat
 from tests.random_numbers.streams import assert_repeats, assert_same, legacy, modern, pythons, state_of
 
 MAKERS = [modern, *[legacy] * (ctypes.sizeof(ctypes.c_long) == 8)]
@@ -181,6 +183,21 @@ def test_choice(make):
 
 
 @both
+def test_distinct_picks(make):
+    def draw(g, count, wanted):
+        unshuffled = g.choice(count, wanted, False, shuffle=False) if make is modern else None
+        return g.choice(count, wanted, replace=False), unshuffled, g.choice(count, replace=False)
+
+    assert_repeats(make, draw, (9, 3), (9, 9), (70, 64), (70, 65), (20_000, 64), (20_000, 500), (9, 0), (9, 10), (0, 0))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_layer_of_the_ziggurat_and_its_tail(dtype):
+    assert np.count_nonzero(ziggurat(DType.of(dtype)).limits) > 250
+    assert_repeats(modern, lambda g: g.standard_normal(1_000_000, dtype))
+
+
+@both
 def test_shuffle_and_permutation(make):
     def draw(g, x, rows):
         g.shuffle(x[1:])
@@ -202,13 +219,29 @@ def test_along_an_axis():
 def test_vectors(make):
     def draw(g, p):
         normal = g.multivariate_normal(p, np.eye(len(p)), 2)
-        return normal, g.multinomial(9, p), g.multinomial(9, p, (2, 1)), g.dirichlet(p), g.dirichlet([1, 2], 3)
+        return (
+            normal,
+            g.multinomial(9, p),
+            g.multinomial(900, p, (200, 1)),
+            g.multinomial(9, p[::-1]),
+            g.dirichlet(p),
+            g.dirichlet([1, 2], 30),
+        )
 
-    assert_repeats(make, draw, (np.array([0.2, 0.3, 0.5]),), (np.array([0.9, 0.9, 0.1]),))
+    others = [0.9, 0.9, 0.1], [0.5, 0.5, 0.0], [0.01, 0.02, 0.03], [0.5, -0.1, 0.1], [1.0], [0.5, 0.5 + 2e-12, 0.1]
+    assert_repeats(make, draw, (np.array([0.2, 0.3, 0.5]),), *[(np.array(p),) for p in others])
 
 
 def draw_in_python(g, n):
-    reals = g.random(), g.gauss(1, 2.5), g.uniform(1, n), g.gauss(sigma=2), g.gauss()
+    reals = (
+        g.random(),
+        g.gauss(1, 2.5),
+        g.uniform(1, n),
+        g.gauss(sigma=2),
+        g.gauss(),
+        g.normalvariate(1, 3),
+        g.expovariate(n),
+    )
     return reals, g.randint(-3, n), g.randrange(2**40), g.randrange(2**32), g.choice([1.5, 2.5, 3.5]), g.randrange(n)
 
 

@@ -143,8 +143,6 @@ class ProgramEmitter:
         op = step.op
         if op.definition is library.matmul:
             emit_matmul(self.host, *step.inputs, *step.outputs)
-        elif op.has(Trait.ADVANCES):
-            self.draw(step)
         elif op.results:
             self.routine(step)
         elif op.definition is control.bind:
@@ -154,17 +152,14 @@ class ProgramEmitter:
             self.check(step)
 
     def routine(self, step: Call) -> None:
-        is_left = emit_natively(self.host, step.op, step.inputs, step.outputs)
+        emit = emit_natively
+        if step.op.has(Trait.ADVANCES):
+            from fuseir.codegen.cpu.draws.methods import emit_draw as emit  # few programs need it
+        is_left = emit(self.host, step.op, step.inputs, step.outputs)
         if is_left != "false":
             self.routines.append(step.op)
             with self.out.when(is_left):
                 emit_routine(self.host, len(self.routines) - 1, step.inputs, step.outputs)
-
-    def draw(self, step: Call) -> None:
-        from fuseir.codegen.cpu.draws.methods import emit_draw  # few programs need it
-
-        if not emit_draw(self.host, step.op, step.inputs, step.outputs):
-            self.routine(step)
 
     def check(self, step: Call) -> None:
         host, out, op = self.host, self.out, step.op

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import BuiltinFunctionType, MethodType
 from typing import Any
@@ -51,7 +50,7 @@ def is_random(function: Any) -> bool:
 @functools.lru_cache(maxsize=32)
 def spare_of(generator: Any) -> states.Array:
     """Where a `random.Random` has its spare Gaussian during a call."""
-    return states.packed_spare(None)
+    return states.new_spare()
 
 
 @dataclass
@@ -69,50 +68,52 @@ class Generators:
 
     def holder(self) -> Callable[[Call], Call]:
         """What wraps the compiled call, and any restart of it. It keeps nothing of the trace alive."""
-        positions, reseeded, spares = list(self.engines), self.reseeded, self.spares
-
-        def hold_all(call: Call, /, *inputs: Any) -> Any:
-            with ExitStack() as stack:
-                # In one order, whichever thread asks.
-                for at in sorted(positions, key=lambda at: id(inputs[at].base.lock)):
-                    memory = inputs[at].base
-                    stack.enter_context(memory.lock)
-                    if at in reseeded:
-                        _forget_seed_sequence(memory.owner)
-                    if at in spares:
-                        stack.enter_context(_lending_spare(memory.owner, inputs[spares[at]]))
-                return call(*inputs)
-
-        if len(positions) == 1 and not spares:
-            return functools.partial(_holding_one, positions[0], bool(reseeded))
-        return (lambda call: functools.partial(hold_all, call)) if positions else (lambda call: call)
+        layers = [
+            *(functools.partial(_lending_spare, *positions) for positions in self.spares.items()),
+            *(functools.partial(_without_seed_sequence, at) for at in self.reseeded),
+            *([functools.partial(_locking, list(self.engines))] if self.engines else ()),
+        ]
+        return lambda call: functools.reduce(lambda inner, layer: layer(inner), layers, call)
 
 
-def _holding_one(position: int, is_reseeded: bool, call: Call) -> Call:
-    def holding(*inputs: Any) -> Any:
-        memory = inputs[position].base
-        with memory.lock:
-            if is_reseeded and memory.owner._seed_seq is not None:
-                _forget_seed_sequence(memory.owner)
+def _locking(positions: list[int], call: Call) -> Call:
+    def with_one(*inputs: Any) -> Any:
+        with inputs[positions[0]].base.lock:
             return call(*inputs)
 
-    return holding
+    def with_several(*inputs: Any) -> Any:
+        # In one order, whichever thread asks.
+        return holding(sorted([inputs[at].base.lock for at in positions], key=id), inputs)
+
+    def holding(locks: list[Any], inputs: tuple[Any, ...]) -> Any:
+        with locks.pop():
+            return holding(locks, inputs) if locks else call(*inputs)
+
+    return with_one if len(positions) == 1 else with_several
 
 
-def _forget_seed_sequence(engine: Any) -> None:
-    """As seeding does. Only seeding can."""
-    if engine._seed_seq is not None:
-        view = states.view_of(engine)
-        state = view.copy()
-        engine._legacy_seeding(0)
-        view[...] = state
+def _without_seed_sequence(position: int, call: Call) -> Call:
+    """Seeding clears it, and nothing else can."""
+
+    def forgetting(*inputs: Any) -> Any:
+        state = inputs[position]
+        if state.base.owner._seed_seq is not None:
+            before = state.copy()
+            state.base.owner._legacy_seeding(0)
+            state[...] = before
+        return call(*inputs)
+
+    return forgetting
 
 
-@contextmanager
-def _lending_spare(generator: Any, spare: states.Array) -> Iterator[None]:
-    spare[...] = states.packed_spare(generator.gauss_next)
-    try:
-        yield
-    finally:
-        generator.gauss_next = states.unpacked_spare(spare)
-        spare[...] = 0
+def _lending_spare(position: int, spare_position: int, call: Call) -> Call:
+    def lending(*inputs: Any) -> Any:
+        generator, spare = inputs[position].base.owner, inputs[spare_position]
+        states.pack_spare(spare, generator.gauss_next)
+        try:
+            return call(*inputs)
+        finally:
+            generator.gauss_next = states.unpack_spare(spare)
+            states.pack_spare(spare, None)
+
+    return lending

@@ -84,7 +84,9 @@ def choice(
     axis = 0 if population is None else axis_of(trace, axis, population.rank)
     count = trace.size(a) if population is None else population.dims[axis]
     dims, weights = arguments.shape_of(trace, size, []), None if p is None else trace.array(p)
-    if not replace:
+    if not replace and stream.is_legacy and weights is None:
+        picks = _first_of_a_permutation(stream, count, dims)
+    elif not replace:
         given = [trace.graph.size(count), *([] if weights is None else [weights.value])]
         options = {} if stream.is_legacy else {"shuffle": shuffle}
         picks = stream.draw("choice", I64, dims, given, options, is_checked=False)
@@ -98,6 +100,13 @@ def choice(
         return np.take(population, trace.new_array(picks), axis)
     taken = trace.graph.apply("gather", population.value, picks)
     return trace.new_array(taken, dtype=population.dtype) if taken.shape else Scalar(trace, taken)
+
+
+def _first_of_a_permutation(stream: Stream, count: Size, dims: Shape) -> Value:
+    trace, wanted = stream.trace, product(dims)
+    message = "Cannot take a larger sample than population when 'replace=False'"
+    trace.ensure([count - wanted], "ValueError", message)
+    return trace.graph.reshape(trace.graph.apply("slice", _order(stream, count), starts=[0], sizes=[wanted]), dims)
 
 
 def _weighted(stream: Stream, weights: Array, count: Size, dims: Shape) -> Value:

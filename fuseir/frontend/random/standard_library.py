@@ -29,9 +29,22 @@ def uniform(stream: Stream, a: Any, b: Any) -> Any:
     )
 
 
-def gauss(stream: Stream, mu: Any = 0.0, sigma: Any = 1.0) -> Any:
-    ev, standard = stream.ev, Number(stream.trace, stream.draw("standard_normal", DType.F64, ()))
+def _shifted_and_scaled(stream: Stream, method: str, mu: Any, sigma: Any) -> Any:
+    ev, standard = stream.ev, Number(stream.trace, stream.draw(method, DType.F64, ()))
     return operators.binary(ev, "add", mu, operators.binary(ev, "mul", standard, sigma))
+
+
+def gauss(stream: Stream, mu: Any = 0.0, sigma: Any = 1.0) -> Any:
+    return _shifted_and_scaled(stream, "standard_normal", mu, sigma)
+
+
+def normalvariate(stream: Stream, mu: Any = 0.0, sigma: Any = 1.0) -> Any:
+    return _shifted_and_scaled(stream, "normalvariate", mu, sigma)
+
+
+def expovariate(stream: Stream, lambd: Any) -> Any:
+    standard = Number(stream.trace, stream.draw("standard_exponential", DType.F64, ()))
+    return operators.binary(stream.ev, "truediv", standard, lambd)
 
 
 def _between(stream: Stream, low: Any, high: Any, endpoint: bool, error: str, message: str) -> Number:
@@ -66,5 +79,5 @@ def choice(stream: Stream, seq: Any) -> Any:
 
 
 METHODS: dict[str, Callable[..., Any]] = {
-    each.__name__: each for each in (random, uniform, gauss, randrange, randint, choice)
+    each.__name__: each for each in (random, uniform, gauss, normalvariate, expovariate, randrange, randint, choice)
 }

@@ -24,7 +24,9 @@ from fuseir.ops.random.draws import draw
 from fuseir.ops.random.states import BIT_GENERATORS, LEGACY, MODERN, PYTHON
 
 # These never touch the spare Gaussian.
-_WITHOUT_GAUSSIANS = frozenset({"random", "bounded", "permutation", "uniform", "standard_exponential", "poisson"})
+_WITHOUT_GAUSSIANS = frozenset(
+    {"random", "bounded", "permutation", "uniform", "standard_exponential", "poisson", "normalvariate", "choice"}
+)
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,11 @@ def imports_of(object_code: bytes) -> dict[str, int]:
     return {name: exported(name) for name in names if exported(name)}
 
 
+def has_known_algorithms() -> bool:
+    """`Generator` may change them in any release. The tests have compared those that we repeat with these releases."""
+    return bool(np.lib.NumpyVersion(np.__version__) < "2.6.0.dev0")
+
+
 class Rounding(Enum):
     """Of `a * b + c`. Compilers for ARM fuse it."""
 

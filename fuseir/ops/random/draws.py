@@ -8,27 +8,15 @@ from __future__ import annotations
 import ast
 import functools
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from fuseir.ir.attributes import Attribute, Kind
 from fuseir.ir.core import Family, Op, OpDef, Trait
 from fuseir.ops.cotangents import Missing
-from fuseir.ops.random.states import LEGACY, MODERN, PYTHON, Array, class_named, packed_spare, unpacked_spare, view_of
-
-T = TypeVar("T")
-
-
-class Operands(NamedTuple, Generic[T]):
-    states: Sequence[T]  # the engine's, and the spare Gaussian if the method may use it
-    extents: Sequence[T]  # the method's `size`
-    parameters: Sequence[T]
-
-    @staticmethod
-    def of(operands: Sequence[T], states: int, axes: int, **_: Any) -> Operands[T]:
-        return Operands(operands[:states], operands[states : states + axes], operands[states + axes :])
+from fuseir.ops.random.states import LEGACY, MODERN, PYTHON, Array, class_named, new_spare, unpack_spare, view_of
 
 
 def _bounded(generator: Any, low: Any, high: Any, size: Any, dtype: str) -> Any:
@@ -50,41 +38,47 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "seed": _seed,
     "Random.random": lambda generator, size: generator.random(),
     "Random.standard_normal": lambda generator, size: generator.gauss(-0.0, 1.0),
+    "Random.normalvariate": lambda generator, size: generator.normalvariate(-0.0, 1.0),
+    "Random.standard_exponential": lambda generator, size: generator.expovariate(1.0),
     "choice": lambda generator, count, p=None, **options: generator.choice(count, replace=False, p=p, **options),
 }
 
 
 class _Scratch(threading.local):
-    """A generator of each kind for each thread, with views of its states."""
+    """A generator for each thread, with views of its states."""
 
-    def __init__(self) -> None:
-        self.get = functools.cache(self._make)
-
-    @staticmethod
-    def _make(owner: str, engine: str) -> tuple[Any, list[Array]]:
+    def __init__(self, owner: str, engine: str) -> None:
         bits = class_named(engine)(0)
-        generator = bits if owner == PYTHON else class_named(owner)(bits)
-        return generator, [view_of.__wrapped__(each) for each in (bits, generator)[: 1 + (owner == LEGACY)]]
+        self.generator = bits if owner == PYTHON else class_named(owner)(bits)
+        self.views = [view_of.__wrapped__(each) for each in (bits, self.generator)[: 1 + (owner == LEGACY)]]
 
 
-_scratch = _Scratch()
-_parsed = functools.lru_cache(maxsize=256)(ast.literal_eval)
+_scratch = functools.cache(_Scratch)
 
 
-def in_numpy(*arrays: Array, name: str, engine: str, options: str, **attrs: Any) -> tuple[Any, ...]:
-    """Gives the states to a generator of our own, and calls its method."""
-    (states, extents, parameters), (owner, _, method) = Operands.of(arrays, **attrs), name.partition(".")
-    generator, views = _scratch.get(owner, engine)
-    for view, state in zip(views, states, strict=False):
-        view[...] = state
-    has_attribute = len(states) > len(views)
-    if has_attribute:
-        generator.gauss_next = unpacked_spare(states[1])
-    call = _METHODS.get(name) or _METHODS.get(method) or getattr(type(generator), method)
-    drawn = call(generator, *parameters, size=tuple(map(int, extents)), **_parsed(options))
-    after = [view.copy() for view in views[: len(states)]]
-    after += [packed_spare(generator.gauss_next)] if has_attribute else []
-    return (*after,) if drawn is None else (*after, drawn)
+@functools.lru_cache(maxsize=256)
+def _bound(name: str, engine: str, options: str, states: int, axes: int) -> Callable[..., tuple[Any, ...]]:
+    owner, _, method = name.partition(".")
+    scratch, has_attribute = _scratch(owner, engine), owner == PYTHON and states > 1
+    call = _METHODS.get(name) or _METHODS.get(method) or getattr(class_named(owner), method)
+    keywords = ast.literal_eval(options)
+
+    def drawing(*arrays: Array) -> tuple[Any, ...]:
+        generator, views = scratch.generator, scratch.views[:states]
+        for at, view in enumerate(views):
+            view[...] = arrays[at]
+        if has_attribute:
+            generator.gauss_next = unpack_spare(arrays[1])
+        drawn = call(generator, *arrays[states + axes :], size=(*map(int, arrays[states : states + axes]),), **keywords)
+        after = [*map(np.ndarray.copy, views), *([new_spare(generator.gauss_next)] if has_attribute else ())]
+        return (*after,) if drawn is None else (*after, drawn)
+
+    return drawing
+
+
+def in_numpy(name: str, engine: str, options: str, states: int, axes: int, **_: Any) -> Callable[..., tuple[Any, ...]]:
+    """The op as a function of its operands. It gives the states to a generator of our own, and calls its method."""
+    return _bound(name, engine, options, states, axes)
 
 
 def _vjp(graph: Any, op: Op, *cotangents: Any) -> list[Missing]:
@@ -98,7 +92,7 @@ draw = OpDef(
     "Calls a method of a random generator. The first operands are its `states`, and the first results replace them. "
     "The next `axes` operands are its `size`.",
     infer=lambda *operands, states, results, **_: (*operands[:states], *results),
-    reference=in_numpy,
+    reference=lambda *arrays, **attrs: in_numpy(**attrs)(*arrays),
     attributes={
         "name": Attribute(Kind.STRING),  # of the generator's class and of the method
         "engine": Attribute(Kind.STRING),

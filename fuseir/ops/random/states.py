@@ -24,6 +24,7 @@ Array = np.ndarray[Any, Any]
 PYTHON, MODERN, LEGACY = "Random", "Generator", "RandomState"
 BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 TWISTER_WORDS = 624
+_SPARE = struct.Struct("qd")
 _CACHED_VIEWS = 32  # making one takes far longer than a short call
 
 
@@ -58,7 +59,7 @@ def _sample(name: str) -> tuple[Any, dict[str, bytes]]:
         return sample, {"key": packed_key, "position": struct.pack("i", 555)}
     if name == LEGACY:
         sample.set_state({**sample.get_state(legacy=False), "has_gauss": 1, "gauss": 0.1})
-        return sample, {"spare": struct.pack("qd", 1, 0.1)}
+        return sample, {"spare": _SPARE.pack(1, 0.1)}
     if name == "MT19937":
         sample.state = {**sample.state, "state": {"key": np.array(key, np.uint32), "pos": 555}}
         return sample, {"key": packed_key, "position": struct.pack("i", 555)}
@@ -134,11 +135,18 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_locks)
 
 
-def packed_spare(number: float | None) -> Array:
-    """A `random.Random` keeps its spare Gaussian in an attribute. This is it in the layout of NumPy's."""
-    return np.frombuffer(bytearray(struct.pack("qd", number is not None, number or 0.0)), np.uint32)
+# A `random.Random` keeps its spare Gaussian in an attribute. These convert between that and the layout of NumPy's.
 
 
-def unpacked_spare(words: Array) -> float | None:
-    is_there, number = struct.unpack("i4xd", words.tobytes())
+def new_spare(number: float | None = None) -> Array:
+    pack_spare(words := np.empty(_SPARE.size // 4, np.uint32), number)
+    return words
+
+
+def pack_spare(words: Array, number: float | None) -> None:
+    _SPARE.pack_into(words.data, 0, number is not None, 0.0 if number is None else number)
+
+
+def unpack_spare(words: Array) -> float | None:
+    is_there, number = _SPARE.unpack(words.data)
     return number if is_there else None

@@ -82,13 +82,17 @@ class Engine:
 
     def for_numpy(self) -> str:
         """A pointer to a `bitgen_t`, which NumPy's samplers take."""
-        cls, out = type(self), self.code.out
-        methods = (cls.bits64, cls.bits32, cls.double)
+        methods = (type(self).bits64, type(self).bits32, type(self).double)
         functions = [define(self.code, self._as_function(method), [self.state])[0] for method in methods]
-        record = out.stack_slot("[5 x ptr]")
-        for slot, pointer in enumerate([self.state, *functions, "null"]):
-            out.do(f"store ptr {pointer}, ptr {slot_address(out, record, slot)}")
-        return record
+        return bitgen_record(self.code, self.state, functions)
+
+
+def bitgen_record(code: Procedure, state: str, functions: list[str]) -> str:
+    """The functions give 64 bits, 32 bits and a double."""
+    record = code.out.stack_slot("[5 x ptr]")
+    for slot, pointer in enumerate([state, *functions, "null"]):
+        code.out.do(f"store ptr {pointer}, ptr {slot_address(code.out, record, slot)}")
+    return record
 
 
 class Wide(NamedTuple):

@@ -23,7 +23,7 @@ from fuseir.ops.term import Term
 F64, I64 = DType.F64, DType.I64
 Sampler = Callable[..., Term]
 _PAIRS = 128  # in a block of Gaussians
-_BINOMIAL_CACHE = 256  # bytes; more than a `binomial_t`
+_TRIALS, _CHANCE, _CHANCE_OF_NONE = range(32, 35)  # words of a `binomial_cache`
 
 
 @dataclass(frozen=True)
@@ -67,10 +67,10 @@ class Source:
 
 
 def binomial_cache(code: Procedure) -> str:
-    """An empty `binomial_t`."""
-    slot = code.out.stack_slot(f"[{_BINOMIAL_CACHE} x i8]")
-    code.out.do(f"store i64 0, ptr {slot}")
-    return slot
+    """An empty `binomial_t`, which keeps what follows from `n` and `p`. Our own such words come after it."""
+    words = code.scratch(I64, _CHANCE_OF_NONE + 1)
+    words[code.size(0)], words[code.size(_TRIALS)] = code.size(0), code.size(-1)
+    return words.pointer
 
 
 def _multiply_add(a: Term, b: Term, c: Term) -> Term:
@@ -244,12 +244,16 @@ def _geometric(source: Source, p: Term) -> Term:
     return either(source.code, p >= 1 / 3, lambda: source.numpys("random_geometric_search", I64, p), by_inversion)
 
 
-def _binomial(source: Source, n: Term, p: Term) -> Term:
+def _binomial(source: Source, n: Term, p: Term, cache: str) -> Term:
     code, trials, chance = source.code, n.cast(F64), (p <= 0.5).where(p, 1.0 - p)
 
     def by_inversion() -> Term:
         other, mean = 1.0 - chance, trials * chance
-        of_none = source.c("exp", trials * source.c("log", other))
+        words, reals = (elements(code, cache, dtype) for dtype in (I64, F64))
+        with code.when(words[code.size(_TRIALS)].ne(n) | reals[code.size(_CHANCE)].ne(chance)):
+            words[code.size(_TRIALS)], reals[code.size(_CHANCE)] = n, chance
+            reals[code.size(_CHANCE_OF_NONE)] = source.c("exp", trials * source.c("log", other))
+        of_none = reals[code.size(_CHANCE_OF_NONE)]
         bound = trials.op("minimum", mean + 10.0 * (mean * other + 1.0).op("sqrt")).cast(I64)
         with trying(code) as reject_if:
             count, mass, left = code.variable(code.size(0)), code.variable(of_none), code.variable(source.uniform())
@@ -261,7 +265,7 @@ def _binomial(source: Source, n: Term, p: Term) -> Term:
         return count.get()
 
     def by_rejection() -> Term:
-        return source.numpys("random_binomial_btpe", I64, n, chance, binomial_cache(code))
+        return source.numpys("random_binomial_btpe", I64, n, chance, cache)
 
     found = either(code, chance * trials <= 30.0, by_inversion, by_rejection)
     return (p <= 0.5).where(found, n - found)
@@ -298,7 +302,21 @@ def _by_rejecting_bits(source: Source, low: Term, high: Term) -> Term:
     return low + drawn.cast(I64)
 
 
-_PYTHONS: dict[str, Sampler] = {"standard_normal": _box_muller, "bounded": _by_rejecting_bits}
+def _ratio_of_uniforms(source: Source) -> Term:
+    """Kinderman and Monahan's method for a Gaussian."""
+    with trying(source.code) as reject_if:
+        u, v = source.uniform(), 1.0 - source.uniform()
+        z = 4 * math.exp(-0.5) / math.sqrt(2.0) * (u - 0.5) / v
+        reject_if(~(z * z / 4.0 <= -source.c("log", v)))
+    return z
+
+
+_PYTHONS: dict[str, Sampler] = {
+    "standard_normal": _box_muller,
+    "normalvariate": _ratio_of_uniforms,
+    "standard_exponential": _exponential,
+    "bounded": _by_rejecting_bits,
+}
 
 # The products and sums of these are spelled out as either rounding has them.
 _WITH_EITHER_ROUNDING: dict[str, Sampler] = {

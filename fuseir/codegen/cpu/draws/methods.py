@@ -5,36 +5,39 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fuseir.codegen.cpu import storage
-from fuseir.codegen.cpu.draws import legacy
+from fuseir.codegen.cpu.draws import declining, legacy
 from fuseir.codegen.cpu.draws.engines import ENGINES, PCG64, to_single
 from fuseir.codegen.cpu.draws.fragments import Fragment, call_c, elements, number
 from fuseir.codegen.cpu.draws.jumps import fill_in_threads
 from fuseir.codegen.cpu.draws.legacy import Sampler, Source
+from fuseir.codegen.cpu.draws.ziggurat import standard_normal
 from fuseir.codegen.cpu.host import Host
 from fuseir.codegen.cpu.routines.procedure import Array, Attempt, Procedure
 from fuseir.ir.core import Op
 from fuseir.ir.sizes import ONE, product
 from fuseir.ir.types import DType
 from fuseir.loop_ir.buffers import Buffer, View
-from fuseir.ops.random.builds import exported
-from fuseir.ops.random.draws import Operands, in_numpy
+from fuseir.ops.random.builds import exported, has_known_algorithms
+from fuseir.ops.random.draws import in_numpy
 from fuseir.ops.random.states import LEGACY, MODERN, PYTHON, layout_of
+from fuseir.ops.random.ziggurats import ziggurat
 from fuseir.ops.term import Term
 
-# (source, the result's elements, their number, *parameters): for parameters that are the same for all.
+# (source, the result's elements, their number, *parameters)
 Filler = Callable[..., None]
 
 _COST = 64  # of a draw, in additions
 _UNCHANGED_SINCE_LEGACY = {"uniform", "laplace", "gumbel", "logistic", "triangular", "poisson"}
-# Those whose arguments are not the method's parameters, in order.
+# The exported samplers whose arguments are not the method's parameters, in order.
 _ARGUMENTS: dict[str, Callable[..., Sequence[Any]]] = {
-    "uniform": lambda code, low, high: (low, high - low),
-    "binomial": lambda code, n, p: (p, n, legacy.binomial_cache(code)),
+    "uniform": lambda low, high: (low, high - low),
+    "binomial": lambda n, p, cache: (p, n, cache),
 }
 
 
@@ -57,28 +60,38 @@ class _Draw:
         state, *spare = (code.take("ptr", self.host.start_of(each)) for each in self.states)
         return Source(ENGINES[self.engine](code, self.engine, state), spare[0] if spare else "null")
 
-    def scalar(self, code: Procedure, view: View) -> Term:
-        return elements(code, code.take("ptr", self.host.start_of(view)), view.buffer.dtype)[code.size(0)]
+    def arguments(self, code: Procedure) -> list[Term | Array | str]:
+        """The host reads the scalars, which can stay in registers only if no procedure takes their address."""
+        found = [code.array(each) if each.shape else self._scalar(code, each) for each in self.parameters]
+        return [*found, legacy.binomial_cache(code)] if self.method == "binomial" else [*found]
+
+    def _scalar(self, code: Procedure, view: View) -> Term:
+        inline = Fragment(self.host, self.host.out)
+        value = elements(inline, self.host.start_of(view), view.buffer.dtype)[inline.size(0)].value
+        return code.vectors.term(value._replace(parts=(code.take(value.type, value.parts[0]),)))
 
 
-def emit_draw(host: Host, op: Op, inputs: Sequence[View], outputs: Sequence[View]) -> bool:
-    """Returns whether there is native code. The states are updated in place."""
+def emit_draw(host: Host, op: Op, inputs: Sequence[View], outputs: Sequence[View]) -> str:
+    """Returns an i1 that tells whether NumPy still has to draw. The states are updated in place."""
     owner, _, method = op.attrs["name"].partition(".")
-    options, (states, _, parameters) = ast.literal_eval(op.attrs["options"]), Operands.of(inputs, **op.attrs)
+    states, parameters = inputs[: op.overwrites], inputs[op.overwrites + op.attrs["axes"] :]
+    draw = _Draw(
+        host, owner, method, op.attrs["engine"], ast.literal_eval(op.attrs["options"]), states, parameters, outputs[-1]
+    )
     if not op.attrs["is_checked"]:
-        return False
+        return _draw_many(draw, None, filler) if (filler := _declining_filler(draw)) else "true"
+    sampler, filler, cls = _sampler(draw), _filler(draw), ENGINES[draw.engine]
     if method == "seed":
         _copy_seeded_states(host, op, states)
-        return True
-    draw = _Draw(host, owner, method, op.attrs["engine"], options, states, parameters, outputs[-1])
-    sampler, filler, cls = _sampler(draw), _filler(draw), ENGINES[draw.engine]
-    if not draw.result.shape and (sampler or filler):
+    elif not (sampler or filler):
+        return "true"
+    elif not draw.result.shape:
         _draw_one(draw, sampler, filler)
     elif method == "random" and issubclass(cls, PCG64):
         fill_in_threads(Attempt(host), cls, draw.engine, states[0], draw.result)
-    elif sampler or filler:
+    else:
         _draw_many(draw, sampler, filler)
-    return bool(sampler or filler)
+    return "false"
 
 
 def _copy_seeded_states(host: Host, op: Op, states: Sequence[View]) -> None:
@@ -86,7 +99,7 @@ def _copy_seeded_states(host: Host, op: Op, states: Sequence[View]) -> None:
     layout = layout_of(op.attrs["engine"])
     assert layout
     blank = [np.zeros(length // 4, np.uint32) for length in (layout.length, 16)]
-    for state, seeded in zip(states, in_numpy(*blank, **op.attrs), strict=True):
+    for state, seeded in zip(states, in_numpy(**op.attrs)(*blank), strict=True):
         table = storage.table(host.module, Buffer.holding(seeded))
         host.copy_memory(host.start_of(state), table, str(seeded.nbytes))
 
@@ -97,16 +110,21 @@ def _copy_seeded_states(host: Host, op: Op, states: Sequence[View]) -> None:
 def _sampler(draw: _Draw) -> Sampler | None:
     if draw.method == "random":
         return Source.uniform if draw.dtype is DType.F64 else lambda source: to_single(source.engine.bits32())
-    if draw.owner != MODERN and draw.method not in _UNCHANGED_SINCE_LEGACY:
-        return legacy.sampler(draw.owner, draw.method)
-    name = f"random_{draw.method}{'_f' * (draw.dtype is DType.F32)}"
-    arguments = _ARGUMENTS.get(draw.method, _in_order)
+    return _sampler_of(draw.owner, draw.method, draw.dtype)
+
+
+def _sampler_of(owner: str, method: str, dtype: DType) -> Sampler | None:
+    if owner != MODERN and method not in _UNCHANGED_SINCE_LEGACY:
+        return legacy.sampler(owner, method)
+    name, arguments = f"random_{method}{'_f' * (dtype is DType.F32)}", _ARGUMENTS.get(method, _in_order)
     if not exported(name):
         return None
-    return lambda source, *parameters: source.numpys(name, draw.dtype, *arguments(source.code, *parameters))
+    if method == "standard_normal" and (tables := ziggurat(dtype)):
+        return lambda source: standard_normal(source.engine, tables, name)
+    return lambda source, *parameters: source.numpys(name, dtype, *arguments(*parameters))
 
 
-def _in_order(code: Procedure, *parameters: Term) -> Sequence[Term]:
+def _in_order(*parameters: Term) -> Sequence[Term]:
     return parameters
 
 
@@ -117,14 +135,24 @@ def _filler(draw: _Draw) -> Filler | None:
         return _permutation if exported("random_interval") else None
     if draw.method == "random" and draw.dtype is DType.F64:
         return lambda source, target, count: source.engine.fill(target, count)
-    if draw.method == "standard_normal" and draw.owner == LEGACY and legacy.sampler(LEGACY, draw.method):
+    if (draw.owner, draw.method) == (LEGACY, "standard_normal") and legacy.sampler(LEGACY, draw.method):
         return legacy.fill_with_gaussians
-    name = f"random_{draw.method}_fill{'_f' * (draw.dtype is DType.F32)}"
-    if draw.owner != MODERN or not exported(name):
+    return None
+
+
+def _declining_filler(draw: _Draw) -> Filler | None:
+    is_modern, is_double = draw.owner == MODERN, draw.parameters[-1].buffer.dtype is DType.F64
+    if (draw.owner, draw.method) == (LEGACY, "seed"):
+        return lambda source, target, count, given: declining.seed(source, given)
+    if not has_known_algorithms():
         return None
-    return lambda source, target, count: call_c(
-        source.code, name, None, source.engine.for_numpy(), count, target.pointer
-    )
+    if draw.method == "dirichlet" and (gamma := _sampler_of(draw.owner, "standard_gamma", DType.F64)):
+        return partial(declining.dirichlet, gamma)
+    if draw.method == "multinomial" and is_double and (is_modern or legacy.sampler(LEGACY, "binomial")):
+        return declining.multinomial if exported("random_multinomial") else None
+    if draw.method == "choice" and is_modern and len(draw.parameters) == 1 and exported("random_bounded_uint64"):
+        return partial(declining.distinct_picks, draw.options["shuffle"])
+    return None
 
 
 def _bounded(draw: _Draw) -> Filler | None:
@@ -140,14 +168,10 @@ def _bounded(draw: _Draw) -> Filler | None:
 
 
 def _permutation(source: Source, target: Array, count: Term) -> None:
-    """Fisher and Yates's shuffle, from the end."""
     code, bits = source.code, source.engine.for_numpy()
     with code.counting(0, count) as at:
         target[at] = at
-    with code.counting(1, count) as step:
-        last = count - step
-        other = call_c(code, "random_interval", DType.I64, bits, last)
-        target[last], target[other] = target[other], target[last]
+    declining.shuffle(target, count, lambda last: call_c(code, "random_interval", DType.I64, bits, last))
 
 
 # Emitting
@@ -155,7 +179,7 @@ def _permutation(source: Source, target: Array, count: Term) -> None:
 
 def _draw_one(draw: _Draw, sampler: Sampler | None, filler: Filler | None) -> None:
     code = Fragment(draw.host, draw.host.out)
-    source, parameters = draw.source(code), [draw.scalar(code, each) for each in draw.parameters]
+    source, parameters = draw.source(code), list[Any](draw.arguments(code))
     if sampler:
         drawn = sampler(source) if draw.method == "random" else source.apart(sampler, *parameters)
     else:
@@ -166,30 +190,21 @@ def _draw_one(draw: _Draw, sampler: Sampler | None, filler: Filler | None) -> No
     elements(code, draw.host.start_of(draw.result), draw.dtype)[code.size(0)] = drawn
 
 
-def _draw_many(draw: _Draw, sampler: Sampler | None, filler: Filler | None) -> None:
-    count = product(draw.result.shape)
-    # A scalar can stay in a register only if no procedure takes its address.
-    host_code = Fragment(draw.host, draw.host.out)
-    scalars = {at: draw.scalar(host_code, each) for at, each in enumerate(draw.parameters) if not each.shape}
-    with Attempt(draw.host).procedure(ONE, count * _COST) as code:
-        source = draw.source(code)
-        parameters = [
-            _taken(code, scalars[at]) if at in scalars else code.array(x) for at, x in enumerate(draw.parameters)
-        ]
+def _draw_many(draw: _Draw, sampler: Sampler | None, filler: Filler | None) -> str:
+    """Returns an i1 that tells whether it has declined."""
+    attempt, count = Attempt(draw.host), product(draw.result.shape)
+    with attempt.procedure(ONE, count * _COST) as code:
+        source, parameters = draw.source(code), draw.arguments(code)
         if filler:
             target = elements(code, code.take("ptr", draw.host.start_of(draw.result)), draw.dtype)
             filler(source, target, code.size(count), *parameters)
         else:
             assert sampler
             _sample_each(source, sampler, code.array(draw.result), parameters)
+    return attempt.declined()
 
 
-def _taken(code: Procedure, scalar: Term) -> Term:
-    vector = scalar.value
-    return code.vectors.term(vector._replace(parts=(code.take(vector.type, vector.parts[0]),)))
-
-
-def _sample_each(source: Source, sampler: Sampler, target: Array, parameters: Sequence[Term | Array]) -> None:
+def _sample_each(source: Source, sampler: Sampler, target: Array, parameters: Sequence[Term | Array | str]) -> None:
     """In C order."""
     with source.code.counting(0, target.shape[0]) as at:
         if len(target.shape) == 1:

@@ -1,0 +1,89 @@
+"""Draws whose parameters NumPy has to check. This code takes the plainly valid ones, and declines before it draws."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from fuseir.codegen.cpu.draws import legacy
+from fuseir.codegen.cpu.draws.engines import Twister
+from fuseir.codegen.cpu.draws.fragments import call_c, number
+from fuseir.codegen.cpu.draws.legacy import Source
+from fuseir.codegen.cpu.routines.procedure import Array
+from fuseir.ir.types import DType
+from fuseir.ops.random.states import TWISTER_WORDS
+from fuseir.ops.term import Term
+
+_MOST_PICKS = 64  # each is compared with those before it
+
+
+def multinomial(source: Source, target: Array, count: Term, trials: Term, chances: Array) -> None:
+    code, length = source.code, chances.shape[0]
+    total = code.variable(number(code, 0))
+    code.decline_if((trials < 0) | (length < 1) | chances.strides[0].ne(1))
+    with code.counting(0, length) as at:
+        code.decline_if(~((chances[at] >= 0.0) & (chances[at] <= 1.0)))
+        total.set(total.get() + (at < length - 1).where(chances[at], 0.0))
+    code.decline_if(total.get() + length.cast(DType.F64) * 2.0**-52 > 1.0 + 1e-12)
+    with code.counting(0, count) as at:
+        target[at] = code.size(0)
+    bits, cache = source.engine.for_numpy(), legacy.binomial_cache(code)
+    with code.counting(0, count.op("quotient", length)) as row:
+        counts = target.from_(row * length).pointer
+        call_c(code, "random_multinomial", None, bits, trials, counts, chances.pointer, length, cache)
+
+
+def dirichlet(gamma: Callable[[Source, Term], Term], source: Source, target: Array, count: Term, alpha: Array) -> None:
+    code, length = source.code, alpha.shape[0]
+    largest = code.variable(number(code, 0))
+    with code.counting(0, length) as at:
+        code.decline_if(~(alpha[at] > 0.0))
+        largest.set(largest.get().op("maximum", alpha[at]))
+    code.decline_if(largest.get() < 0.1)  # `Generator` then breaks a stick
+    with code.counting(0, count.op("quotient", length)) as row:
+        shares, total = target.from_(row * length), code.variable(number(code, 0))
+        with code.counting(0, length) as at:
+            shares[at] = gamma(source, alpha[at])
+            total.set(total.get() + shares[at])
+        with code.counting(0, length) as at:
+            shares[at] = shares[at] * (1.0 / total.get())
+
+
+def distinct_picks(shuffles: bool, source: Source, target: Array, count: Term, population: Term) -> None:
+    """`Generator.choice` without replacement, by Floyd's method."""
+    code = source.code
+    code.decline_if((count > population) | (count > _MOST_PICKS) | (population < 1))
+    bits, zero, no = source.engine.for_numpy(), code.size(0), number(code, False, DType.BOOL)
+
+    def up_to(last: Term) -> Term:
+        found: Term = call_c(code, "random_bounded_uint64", DType.I64, bits, zero, last, zero, no)
+        return found
+
+    with code.counting(0, count) as at:
+        last = population - count + at
+        pick = code.variable(drawn := up_to(last))
+        with code.counting(0, at) as earlier:
+            pick.set(target[earlier].eq(drawn).where(last, pick.get()))
+        target[at] = pick.get()
+    if shuffles:
+        shuffle(target, count, up_to)
+
+
+def shuffle(target: Array, count: Term, up_to: Callable[[Term], Term]) -> None:
+    """Fisher and Yates's method, from the end."""
+    with target.procedure.counting(1, count) as step:
+        last = count - step
+        other = up_to(last)
+        target[last], target[other] = target[other], target[last]
+
+
+def seed(source: Source, given: Term) -> None:
+    """`RandomState.seed`."""
+    code, engine = source.code, source.engine
+    assert isinstance(engine, Twister)
+    code.decline_if((given < 0) | (given >= 2**32))
+    word, key = code.variable(given.cast(DType.U32)), engine.field("key", DType.U32)
+    with code.counting(0, code.size(TWISTER_WORDS)) as at:
+        key[at] = word.get()
+        word.set((word.get() ^ word.get() >> 30) * 1812433253 + (at + 1).cast(DType.U32))
+    engine.write("position", number(code, TWISTER_WORDS, DType.U32))
+    source.keep(None)
