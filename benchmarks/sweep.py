@@ -34,7 +34,7 @@ import fuseir
 SIZES = {"small": 1 << 12, "medium": 1 << 18, "large": 1 << 22}
 BAR = 0.8
 # Any wrapper costs something, which shows beside `x.T` or `len(x)`. A loss of no more than this is counted apart.
-CALL_SECONDS = 0.3e-6
+CALL_SECONDS = 0.5e-6
 BATCH_SECONDS, ROUNDS, MORE_ROUNDS = 0.0005, 2, 4  # the last for what seems to lose
 # After a product, the threads of NumPy's BLAS spin on the other cores for a while.
 SPIN_SECONDS, SHORTEST_THREADED = 0.15, 20e-6

@@ -90,17 +90,18 @@ long_way:
   ret ptr %outcome
 }
 
+; Passing a call on is always safe, so the watches can wait until the arguments fit.
 define internal ptr @take_plain_shortcut(ptr %self, ptr %arguments, i64 %count, ptr %keywords) {
 entry:
-  %holds = call i1 @are_unchanged(ptr %self)
-  br i1 %holds, label %sift, label %long_way
-sift:
   %answer = call ptr @bind_and_call(ptr %self, ptr %arguments, i64 %count, ptr %keywords)
   %is_unbound = icmp eq ptr %answer, @unbound
   br i1 %is_unbound, label %long_way, label %sifted
 sifted:
   %is_taken = icmp eq ptr %answer, @_Py_TrueStruct
-  br i1 %is_taken, label %run, label %refused
+  br i1 %is_taken, label %look, label %refused
+look:
+  %holds = call i1 @are_unchanged(ptr %self)
+  br i1 %holds, label %run, label %long_way
 run:
   %call = call ptr @item(ptr %self, i64 $shortcut.call)
   %result = call ptr @PyObject_Vectorcall(ptr %call, ptr %arguments, i64 %count, ptr %keywords)
