@@ -25,6 +25,7 @@ from fuseir.ops import library
 from fuseir.passes.bufferize import bufferize
 from fuseir.passes.cpu.bands import form_bands
 from fuseir.passes.cpu.lower import LOOP_PASSES, lower_launch
+from fuseir.passes.cpu.rolling import roll_stencils
 from fuseir.passes.cpu.rows import skip_rows
 from fuseir.passes.cpu.tuning import TUNING
 from fuseir.passes.cpu.zeros import allocate_zeros
@@ -80,7 +81,7 @@ CPU = Backend(
     LOOP_PASSES,
     {"zeros": lambda program, _: allocate_zeros(program)},
     emit_program,
-    form_bands,
+    lambda plan, target: roll_stencils(form_bands(plan, target)),
 )
 
 

@@ -67,7 +67,7 @@ TABLE = {
     "long concatenation": (lambda x: np.concatenate([x[: k + 2] * k for k in range(20)]), 1, 0, 0),
     "cheap stencil of a stencil": (lambda x: np.diff(np.diff(x)), 1, 0, 0),
     "costly op under a stencil": (lambda x: np.diff(np.exp(x)), 1, 0, 0),
-    "costly op under a stencil of rows": (lambda x: np.diff(np.exp(x), axis=0), 2, 0, MATRIX),
+    "costly op under a stencil of rows": (lambda x: np.diff(np.exp(x), axis=0), 1, 0, 0),
     "costly op on each row": (lambda x, column: x * np.exp(column)[:, None], 1, 0, 0),
     "costly op on each column": (lambda x, row: x * np.exp(row), 2, 0, ROW),
     "product with a vector": (lambda x, row: np.tanh(x @ row), 1, 0, 0),

@@ -179,14 +179,15 @@ class LoopWriter(StatementWriter):
             self.widened(register, width)
         makers = {each.result: each for each in body if isinstance(each, Compute)} if sums and width > 1 else {}
         neighbours = find_neighbours(body, var, symbols_named_in(loop.body), self.widest_stride) if width > 1 else {}
-        for counter, active in self.counters(loop, start, stop, width):
-            self.lanes = Lanes(var, width, neighbours)
-            self.lanes.mask = first_lanes(self, active) if active else None
-            integers.symbols[var] = counter
-            integers.varying = {var: None} if width > 1 else {}
-            trip = PaddedTrip(self, stop) if loop.tail is Tail.PADDED else None
-            self.lanes.busy = trip.busy_lanes if trip else None
-            with trip.redirect(body) if trip else nullcontext():
+        trip = PaddedTrip(self, var, width) if loop.tail is Tail.PADDED else None
+        with trip.entries(body, start, stop) if trip else nullcontext((start, stop)) as (first, last):
+            for counter, active in self.counters(loop, first, last, width):
+                self.lanes = Lanes(var, width, neighbours)
+                self.lanes.mask = first_lanes(self, active) if active else None
+                integers.symbols[var] = counter
+                integers.varying = {var: None} if width > 1 else {}
+                if trip:
+                    trip.redirect(counter)
                 self.items(each for each in body if each not in sums)
                 for store, slots in sums.items():
                     with self.unless_idle(store, makers, width):
@@ -213,7 +214,7 @@ class LoopWriter(StatementWriter):
         if trips is not None and (len(trips) == 1 or len(trips) * cost_of(loop.body) <= _UNROLLED_COST):
             yield from map(str, trips)
         else:
-            with self.integers.counting(start, stop, width, exact=loop.tail is not Tail.PADDED) as counter:
+            with self.integers.counting(start, stop, width) as counter:
                 yield counter
 
     def hoist_sizes(self, loop: Loop) -> list[Item]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from fuseir.codegen.cpu.statements import StatementWriter
+from fuseir.codegen.cpu.statements import Lanes, StatementWriter
 from fuseir.codegen.llvm.vectors import Vec
 from fuseir.ir.sizes import Size
 from fuseir.ir.types import DType
@@ -27,12 +27,15 @@ def first_lanes(writer: StatementWriter, count: str) -> Vec:
 
 
 class PaddedTrip:
-    """Lets one copy of a costly body run the short trip too: that trip works on copies on the stack."""
+    """Lets one copy of a costly body run the short trip too: that trip works on copies on the stack.
 
-    def __init__(self, writer: StatementWriter, stop: str) -> None:
-        self.writer = writer
-        self.left = writer.integers.op("sub", stop, writer.integers.symbols[writer.lanes.var])
-        self.is_short = writer.integers.op("icmp slt", self.left, str(writer.lanes.count))
+    The loop is entered twice, for the whole trips and for the short one, so its trips choose no address.
+    """
+
+    def __init__(self, writer: StatementWriter, var: str, width: int) -> None:
+        self.writer, self.var, self.width = writer, var, width
+        self.left, self.is_short = "", ""  # of this entry
+        self._bases: dict[tuple[Buffer, Size], str] = {}
 
     def active_lanes(self) -> Vec:
         """Of a short trip."""
@@ -40,28 +43,49 @@ class PaddedTrip:
 
     def busy_lanes(self) -> Vec:
         """Of any trip."""
-        return first_lanes(self.writer, self.writer.integers.op("min", self.left, str(self.writer.lanes.count)))
+        return first_lanes(self.writer, self.writer.integers.op("min", self.left, str(self.width)))
 
     @contextmanager
-    def redirect(self, body: Sequence[Statement]) -> Iterator[None]:
-        writer, out, lanes = self.writer, self.writer.out, self.writer.lanes
-        accesses = [each for each in body if isinstance(each, Load | Store) and lanes.var in each.offset.symbols]
+    def entries(self, body: Sequence[Statement], start: str, stop: str) -> Iterator[tuple[str, str]]:
+        """Yields the start and the stop of each, which are whole vectors apart."""
+        writer, out, op, advance = self.writer, self.writer.out, self.writer.integers.op, self.writer.memory.advance
+        accesses = [each for each in body if isinstance(each, Load | Store) and self.var in each.offset.symbols]
+        writer.lanes, writer.integers.symbols[self.var] = Lanes(self.var, self.width), "0"
         real = {(each.buffer, each.offset): writer.pointer(each.buffer, each.offset) for each in accesses}
-        copies = {place: out.stack_slot(f"[{lanes.count * place[0].dtype.bytes} x i8]", 64) for place in real}
+        copies = {place: out.stack_slot(f"[{self.width * place[0].dtype.bytes} x i8]", 64) for place in real}
 
         def places(wanted: Sequence[Load | Store]) -> dict[tuple[Buffer, Size], None]:
             return dict.fromkeys((each.buffer, each.offset) for each in wanted)
 
-        with out.when(self.is_short, likely=False):
-            for place in places([each for each in accesses if isinstance(each, Load) or each.combiner]):
-                self._copy_in(copies[place], real[place], place[0].dtype)
-        for place in real:
-            lanes.pointers[place] = out.pure(f"select i1 {self.is_short}, ptr {copies[place]}, ptr {real[place]}")
-        yield
-        if stored := places([each for each in accesses if isinstance(each, Store)]):
+        position, head, done = out.stack_slot("i64"), out.fresh("entry"), out.fresh("done")
+        out.do(f"store i64 {start}, ptr {position}")
+        out.do(f"br label %{head}")
+        out.start_block(head)
+        with out.scope():
+            first = out.value(f"load i64, ptr {position}")
+            self.left = op("sub", stop, first)
+            self.is_short = op("icmp slt", self.left, str(self.width))
+            last = op("add", first, op("max", op("and", self.left, str(-self.width)), str(self.width)))
             with out.when(self.is_short, likely=False):
-                for place in stored:
-                    self._copy_out(real[place], copies[place], place[0].dtype)
+                for place in places([each for each in accesses if isinstance(each, Load) or each.combiner]):
+                    self._copy_in(copies[place], advance(real[place], place[0].dtype, first), place[0].dtype)
+            for place, pointer in real.items():
+                moved_back = advance(copies[place], place[0].dtype, op("sub", "0", first))
+                self._bases[place] = out.pure(f"select i1 {self.is_short}, ptr {moved_back}, ptr {pointer}")
+            yield first, last
+            if stored := places([each for each in accesses if isinstance(each, Store)]):
+                with out.when(self.is_short, likely=False):
+                    for place in stored:
+                        self._copy_out(advance(real[place], place[0].dtype, first), copies[place], place[0].dtype)
+            out.do(f"store i64 {last}, ptr {position}")
+            out.branch(op("icmp slt", last, stop), head, done)
+        out.start_block(done)
+
+    def redirect(self, counter: str) -> None:
+        """Call it at the start of a trip."""
+        lanes, advance = self.writer.lanes, self.writer.memory.advance
+        lanes.pointers = {place: advance(base, place[0].dtype, counter) for place, base in self._bases.items()}
+        lanes.busy = self.busy_lanes
 
     def _copy_in(self, copy: str, real: str, dtype: DType) -> None:
         memory = self.writer.memory

@@ -21,6 +21,7 @@ class Branch:
     capacity: Size  # the most that the extent can be; it mentions no loop variable
     children: list[Branch | Stage]
     widths: dict[str, Size] = field(default_factory=dict)  # at the root: the symbols for the widths of blocks
+    ordered: bool = False  # whatever its stages say
 
     def stages(self) -> list[Stage]:
         return [

@@ -57,7 +57,7 @@ class _NestBuilder:
         self.paths = root.paths()
         self.bodies, private = shrink_storage(self.paths, internal)
         branches = (branch for path in self.paths.values() for branch in path)
-        self.loops = {branch: Loop(branch.var, branch.extent, [], private=private[branch]) for branch in branches}
+        self.loops = {b: Loop(b.var, b.extent, [], ordered=b.ordered, private=private[b]) for b in branches}
         self.before: dict[Branch, list[Item]] = defaultdict(list)
         self.after: dict[Branch, list[Item]] = defaultdict(list)
 

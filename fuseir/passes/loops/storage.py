@@ -32,7 +32,7 @@ def shrink_storage(
                 readers[statement.buffer].append(stage)
     for writer, path in paths.items():
         whole = writer.store.buffer
-        if whole not in internal or not readers[whole]:
+        if whole not in internal or whole.role is Role.SCRATCH or not readers[whole]:
             continue
         users = list(dict.fromkeys([writer, *readers[whole]]))
         shared = [b for at, b in enumerate(path) if all(paths[user][at : at + 1] == [b] for user in users)]
