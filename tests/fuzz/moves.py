@@ -142,6 +142,16 @@ def stencil(draft):
     draft.add(draft.apply("sum", *parts))
 
 
+def stencil_of_rows(draft):
+    """What it reads is too costly to compute again, so it has to be kept, and may be kept in a rolling buffer."""
+    x, reach = compute(draft, draft.tensor(2), "sqrt"), draft.random.randint(1, 3)
+    rest = x.shape[0] - reach
+    sizes = [rest if draft.graph.facts.proves(rest) else maximum(rest, 0), *x.shape[1:]]
+    shifts = draft.random.sample(range(reach + 1), 2)
+    parts = [draft.apply("slice", x, starts=[shift, *[0] * (x.type.rank - 1)], sizes=sizes) for shift in shifts]
+    draft.add(draft.apply("sub", *parts))
+
+
 def transposition(draft):
     x = draft.tensor(2)
     draft.add(draft.apply("transpose", x, axes=draft.random.sample(range(x.type.rank), x.type.rank)))
@@ -351,6 +361,7 @@ STRAIGHT_MOVES = {
     scan: 3,
     slicing: 6,
     stencil: 4,
+    stencil_of_rows: 2,
     transposition: 6,
     reshaping: 5,
     broadcasting: 2,
