@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # Without bytecode files, each process that a test starts would compile the whole package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-gpu bench-gpu lint check-install fuzz numpy-tests bench sweep docs clean
+.PHONY: demo test test-newest test-versions test-platforms test-gpu bench-gpu lint check-install fuzz numpy-tests bench sweep docs clean
 
 demo: $(VENV)/.installed
 	$(BIN)/fuseir dump examples/chain.fuse
@@ -15,6 +15,25 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto --dist worksteal
+
+# These three install other Pythons under build/, with micromamba. The last also needs apt on x86-64 Debian.
+IN := PYTHON=$(PYTHON) scripts/in_environment.sh
+PYTEST := -m pytest -n auto --dist worksteal
+# What a version or a system is most likely to change.
+QUICK := tests/runtime tests/arrays $(addprefix tests/python/test_,versions.py source.py shortcuts.py python.py)
+
+test-newest:
+	$(IN) newest $(PYTEST) $(QUICK)
+
+test-versions:
+	for name in oldest newest; do $(IN) $$name $(PYTEST) || exit; done
+	for name in 3.12 3.13 3.14 3.14t; do $(IN) $$name $(PYTEST) $(QUICK) || exit; done
+	for name in mkl openmp; do $(IN) $$name $(PYTEST) tests/runtime || exit; done
+
+test-platforms:
+	for name in aarch64 windows; do \
+	  $(IN) $$name -m fuseir run examples/chain.fuse --check && \
+	  $(IN) $$name -m pytest tests/runtime tests/python/test_versions.py || exit; done
 
 # These two need an NVIDIA GPU. CuPy and torch are used if they are installed, and the benchmark needs CuPy.
 test-gpu: $(VENV)/.installed-dev
