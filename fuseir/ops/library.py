@@ -16,7 +16,7 @@ from fuseir.ir.attributes import Attribute, Kind
 from fuseir.ir.core import Family, Op, OpDef, Trait, Value
 from fuseir.ir.sizes import Size, maximum, product, symbol
 from fuseir.ir.types import DType, TensorType
-from fuseir.ops import control
+from fuseir.ops import control, scipy_routines
 from fuseir.ops.builder import OpBuilder
 from fuseir.ops.cotangents import Cotangent, Scattered, indices_along, sum_to, swap_last_axes
 from fuseir.ops.foreign_ufuncs import ufunc
@@ -257,7 +257,7 @@ _PLAIN = (
     "quantile searchsorted"
 )
 _MATH = "comb factorial fsum gamma lcm ldexp lgamma perm remainder"
-ROUTINES = frozenset(
+ROUTINES = scipy_routines.NAMES | frozenset(
     prefix + name
     for prefix, names in {"linalg.": _LINALG, "fft.": _FFT, "math.": _MATH, "operator.": "truediv", "": _PLAIN}.items()
     for name in names.split()
@@ -287,6 +287,8 @@ def on_numbers(name: str) -> Callable[..., Any] | None:
 def _bound_routine(name: str, options: str) -> Callable[..., Any]:
     if python := on_numbers(name):
         return partial(_call_math, python)
+    if name in scipy_routines.NAMES:
+        return scipy_routines.bound(name, ast.literal_eval(options))
     function, keywords = _lstsq if name == "linalg.lstsq" else attrgetter(name)(np), ast.literal_eval(options)
     return partial(function, **keywords) if keywords else function
 
@@ -305,7 +307,7 @@ def _lstsq(*arrays: Any, **options: Any) -> Any:
 routine: OpDef = OpDef(
     "routine",
     Family.LIBRARY,
-    "Calls a pure NumPy routine such as `linalg.solve` or `fft.rfft`, with `options` as its keyword arguments.",
+    "Calls a pure routine such as `linalg.solve` or `scipy.fft.rfft`, with `options` as its keyword arguments.",
     infer=_routine_type,
     reference=lambda *arrays, name, results, options: _bound_routine(name, options)(*arrays),
     attributes={

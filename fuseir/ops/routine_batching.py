@@ -9,6 +9,7 @@ from typing import Any
 from fuseir.ir.core import OpDef, Value
 from fuseir.ir.sizes import ONE
 from fuseir.ir.types import TensorType
+from fuseir.ops import scipy_routines
 from fuseir.ops.lanes import Batched, Lanes
 
 _ON_STACKS = {
@@ -31,13 +32,17 @@ def batch_routine(
 
     if name == "linalg.solve":
         return [_solve(lanes, call, stacked[0], *operands)]
+    if name in scipy_routines.SOLVERS:
+        *matrices, b = operands
+        is_shared = len(b.shape) == 1 and not any(each.varies for each in matrices)
+        return [_as_columns(lanes, call, stacked[0], matrices, b)] if is_shared else None
     if name in _POINTS:
         only_points_vary = all(each.varies == (at == _POINTS[name]) for at, each in enumerate(operands))
         return call([each.value for each in operands]) if only_points_vary else None
     if name in _ON_STACKS:
         return call([operands[0].value])
-    key = "axes" if name.startswith("fft.") else "axis"
-    if len(operands) == 1 and keywords.get(key) is not None and (key == "axes" or name.endswith(_ALONG_AXES)):
+    key = "axes" if "axes" in keywords else "axis"
+    if len(operands) == 1 and keywords.get(key) is not None and ("fft." in name or name.endswith(_ALONG_AXES)):
         if isinstance(keywords.get("q"), tuple | list):
             return None
         rank, axes = len(operands[0].shape), keywords[key]
@@ -46,12 +51,19 @@ def batch_routine(
     return None
 
 
+def _as_columns(
+    lanes: Lanes, call: Callable[..., Sequence[Value]], result: TensorType, matrices: Sequence[Batched], b: Batched
+) -> Value:
+    """One factorization serves all lanes, as the columns of one right-hand side."""
+    operands = [*(each.value for each in matrices), lanes.graph.transpose(b.value, [1, 0])]
+    (solved,) = call(operands, [TensorType(result.dtype, result.shape[::-1])])
+    return lanes.graph.transpose(solved, [1, 0])
+
+
 def _solve(lanes: Lanes, call: Callable[..., Sequence[Value]], result: TensorType, a: Batched, b: Batched) -> Value:
     graph, shape = lanes.graph, result.shape
     if len(a.shape) == 2 and len(b.shape) == 1 and not a.varies:
-        # One factorization serves all lanes, as the columns of one right-hand side.
-        (solved,) = call([a.value, graph.transpose(b.value, [1, 0])], [TensorType(result.dtype, shape[::-1])])
-        return graph.transpose(solved, [1, 0])
+        return _as_columns(lanes, call, result, [a], b)
     if len(b.shape) == 1:
         b, shape = Batched(lanes, graph.reshape(b.value, (*graph.shape(b.value), ONE)), b.varies), (*shape, ONE)
     (solved,) = call([each.with_rank(len(shape) - 1) for each in (a, b)], [TensorType(result.dtype, shape)])

@@ -1,90 +1,27 @@
-"""The derivatives of NumPy's routines. Each rule maps a call and its results' cotangents to its operands'."""
+"""The derivatives of library routines. Each rule maps a call and its results' cotangents to its operands'."""
 
 from __future__ import annotations
 
-import ast
 import math
-from collections.abc import Callable, Sequence
-from functools import reduce
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from fuseir.ir.core import Op, Value
 from fuseir.ir.sizes import Size, product, symbol
-from fuseir.ir.types import DType, TensorType, tensor
-from fuseir.ops import control
+from fuseir.ir.types import DType, tensor
+from fuseir.ops import control, scipy_derivatives
 from fuseir.ops.builder import OpBuilder
 from fuseir.ops.cotangents import (
     Cotangent,
     Missing,
     indices_along,
     inverse_permutation,
-    pad_along,
-    slice_along,
     sum_to,
-    swap_last_axes,
     zeros_like,
 )
+from fuseir.ops.routine_call import Call, Cotangents
 from fuseir.ops.term import Term
-
-Cotangents = Sequence[Cotangent | Term]
-
-
-class Call:
-    """One `routine` op, and a small matrix algebra to write its derivative in."""
-
-    def __init__(self, graph: OpBuilder, op: Op) -> None:
-        self.graph, self.definition, self.name = graph, op.definition, op.attrs["name"]
-        self.options: dict[str, Any] = ast.literal_eval(op.attrs["options"])
-        self.operands, self.results = ([graph.term(value) for value in side] for side in (op.operands, op.results))
-
-    def shape(self, x: Term) -> tuple[Size, ...]:
-        return self.graph.shape(x.value)
-
-    def type(self, x: Term) -> TensorType:
-        return self.graph.type_of(x.value)
-
-    def routine(self, name: str, operands: Sequence[Term], results: Sequence[TensorType], **options: Any) -> list[Term]:
-        attrs = {"name": name, "results": results, "options": repr(options)}
-        return list(map(self.graph.term, self.graph.emit(self.definition, [x.value for x in operands], attrs)))
-
-    def t(self, x: Term) -> Term:
-        return self.graph.term(swap_last_axes(self.graph, x.value))
-
-    def dot(self, *factors: Term) -> Term:
-        return reduce(lambda a, b: a.op("matmul", b), factors)
-
-    def inverse(self, x: Term) -> Term:
-        return self.routine("linalg.inv", [x], [self.type(x)])[0]
-
-    def as_column(self, x: Term) -> Term:
-        return x.op("reshape", shape=(*self.shape(x), 1))
-
-    def as_row(self, x: Term) -> Term:
-        return self.t(self.as_column(x))
-
-    def below_diagonal(self, order: Size) -> Term:
-        """Row minus column."""
-        rows, columns = (self.graph.term(self.graph.iota((order, order), axis)) for axis in (0, 1))
-        return rows - columns
-
-    def diagonal(self, x: Term) -> Term:
-        return self.below_diagonal(self.shape(x)[-1]).eq(0).where(self.as_row(x), 0)
-
-    def lower(self, x: Term) -> Term:
-        """The lower triangle, with half the diagonal."""
-        depth = self.below_diagonal(self.shape(x)[-1])
-        return (depth > 0).where(x, depth.eq(0).where(0.5 * x, 0))
-
-    def over_gaps(self, x: Term, values: Term) -> Term:
-        """`x[i, j] / (values[j] - values[i])`, and zero on the diagonal."""
-        off_diagonal = self.below_diagonal(self.shape(values)[-1]).ne(0).where(x, 0)
-        return off_diagonal.op("scale", 1 / (self.as_row(values) - self.as_column(values)))
-
-    def is_zero(self, x: Term) -> bool:
-        return bool(self.graph.scalar_constant(x.value) == 0)
-
 
 # Linear algebra
 
@@ -112,7 +49,7 @@ def _log_determinant(call: Call, g: Term) -> Cotangents:
 def _determinant(call: Call, g: Term) -> Cotangents:
     """The adjugate is `det(a) * inv(a)`, unless a matrix of the stack is close to singular."""
     graph, (a,), (det,) = call.graph, call.operands, call.results
-    det = call.as_column(call.as_column(det))
+    det, g = call.as_column(call.as_column(det)).cast(a.dtype), g.cast(a.dtype)  # SciPy's is always in f64
     inverse = call.inverse(det.eq(0).where(call.below_diagonal(call.shape(a)[-1]).eq(0).cast(a.dtype), a))
     tolerance, last = math.sqrt(np.finfo(a.dtype.numpy).eps), [len(call.shape(a)) - 2, len(call.shape(a)) - 1]
     size, inverse_size = (abs(each).op("square").op("reduce_sum", axes=last, keepdims=True) for each in (a, inverse))
@@ -159,38 +96,35 @@ def _adjugate_by_shifts(call: Call, a: Term, tolerance: float) -> Term:
     return (graph.term(found) / count).cast(a.dtype)
 
 
-def _one_triangle(call: Call, by_symmetric: Term) -> Cotangents:
-    """NumPy reads one triangle of a symmetric matrix, so that triangle takes the whole cotangent."""
-    triangle = call.lower(by_symmetric + call.t(by_symmetric))
-    is_upper = call.options.get("upper") or call.options.get("UPLO", "L").upper() == "U"
-    return [call.t(triangle) if is_upper else triangle]
-
-
 def _cholesky(call: Call, g: Term) -> Cotangents:
     (factor,) = call.results
-    if call.options.get("upper"):
+    if call.is_upper:
         factor, g = call.t(factor), call.t(g)
     inverse = call.inverse(factor)
-    return _one_triangle(call, call.dot(call.t(inverse), call.lower(call.dot(call.t(factor), g)), inverse))
+    return [call.one_triangle(call.dot(call.t(inverse), call.lower(call.dot(call.t(factor), g)), inverse))]
 
 
 def _eigh(call: Call, by_values: Term, by_vectors: Term | None = None) -> Cotangents:
+    if len(call.operands) > 1:
+        return [Missing("a generalised eigenvalue problem")] * 2
     (a,), middle = call.operands, call.diagonal(by_values)
-    values, vectors = call.routine("linalg.eigh", [a], [call.type(by_values), call.type(a)], **call.options)
+    types, uplo = [call.type(by_values), call.type(a)], "U" if call.is_upper else "L"
+    values, vectors = call.routine("linalg.eigh", [a], types, UPLO=uplo) if by_vectors is None else call.results
     if by_vectors is not None and not call.is_zero(by_vectors):
         middle += call.over_gaps(call.dot(call.t(vectors), by_vectors), values)
-    return _one_triangle(call, call.dot(vectors, middle, call.t(vectors)))
+    return [call.one_triangle(call.dot(vectors, middle, call.t(vectors)))]
 
 
 def _svd(call: Call, *cotangents: Term) -> Cotangents:
     (a,), by_values = call.operands, cotangents[len(cotangents) // 2]
     (*batch, rows, columns), rank = call.shape(a), call.shape(by_values)[-1]
     types = [tensor(a.dtype, (*batch, rows, rank)), call.type(by_values), tensor(a.dtype, (*batch, rank, columns))]
-    u, values, vt = call.routine("linalg.svd", [a], types, full_matrices=False)
+    is_thin = [call.type(each) for each in cotangents] == types  # another call might choose other signs
+    u, values, vt = call.results if is_thin else call.routine("linalg.svd", [a], types, full_matrices=False)
     total = call.dot(u * call.as_row(by_values), vt)
     if len(cotangents) == 1 or (call.is_zero(cotangents[0]) and call.is_zero(cotangents[2])):
         return [total]
-    if [call.type(each) for each in cotangents] != types or call.options.get("hermitian"):
+    if not is_thin or call.options.get("hermitian"):
         return [Missing("the singular vectors of a full or Hermitian linalg.svd", "pass full_matrices=False")]
 
     def through(left: Term, g: Term, right: Term) -> Term:
@@ -204,8 +138,9 @@ def _svd(call: Call, *cotangents: Term) -> Cotangents:
 def _qr(call: Call, *cotangents: Term) -> Cotangents:
     columns = call.shape(call.operands[0])[-1]
     if call.shape(call.results[-1])[-2] != columns:
-        return [Missing("np.linalg.qr where R is not square")]
-    q, r = call.routine("linalg.qr", call.operands, [call.type(call.operands[0]), call.type(call.results[-1])])
+        return [Missing("a QR decomposition whose R is not square")]
+    types = [call.type(call.operands[0]), call.type(call.results[-1])]
+    q, r = call.results if len(cotangents) == 2 else call.routine("linalg.qr", call.operands, types)
     by_q, by_r = cotangents if len(cotangents) == 2 else (q.like(0).op("broadcast", shape=call.shape(q)), *cotangents)
     half = call.lower(call.dot(r, call.t(by_r)) - call.dot(call.t(by_q), q))
     return [call.dot(by_q + call.dot(q, half + call.t(half)), call.t(call.inverse(r)))]
@@ -221,19 +156,9 @@ def _pinv(call: Call, g: Term) -> Cotangents:
 # Fourier transforms. Each is a symmetric matrix, so it is its own transpose, up to what is cut off or implied.
 
 
-def _resized(call: Call, x: Term, axis: int, length: Size) -> Term:
-    """Cut off, or filled up with zeros."""
-    graph, extent = call.graph, call.shape(x)[axis]
-    if graph.facts.proves(extent - length):
-        return graph.term(slice_along(graph, x.value, axis, 0, length))
-    if graph.facts.proves(length - extent):
-        return graph.term(pad_along(graph, x.value, axis, 0, length - extent))
-    return graph.term(slice_along(graph, pad_along(graph, x.value, axis, 0, length), axis, 0, length))
-
-
 def _fourier(call: Call, g: Term) -> Cotangents:
     x, options, rank = call.operands[0], call.options, len(call.shape(g))
-    kind = call.name.removeprefix("fft.").rstrip("2n")
+    library, _, kind = call.name.rstrip("2n").rpartition(".")
     if call.name[-1] == "t":
         axes = [options.get("axis", -1)]
     else:
@@ -243,18 +168,18 @@ def _fourier(call: Call, g: Term) -> Cotangents:
     last = axes[-1]
     if kind in ("rfft", "ihfft"):
         length = options.get("n") or (options.get("s") or [None])[-1]
-        g = _resized(call, g, last, call.shape(x)[last] if length in (None, -1) else Size({(): length}))
+        g = call.resized(g, last, call.shape(x)[last] if length in (None, -1) else Size({(): length}))
     length = call.shape(g)[last]
     g = g.cast(DType.C128 if g.dtype.real is DType.F64 else DType.C64)
-    name = "fft.ifftn" if kind in ("ifft", "irfft", "ihfft") else "fft.fftn"
+    name = f"{library}.{'ifftn' if kind in ('ifft', 'irfft', 'ihfft') else 'fftn'}"
     (g,) = call.routine(name, [g], [call.type(g)], axes=axes, norm=norm)
     if kind in ("irfft", "hfft"):
         # Each frequency but zero and Nyquist's stands for its mirror image too.
-        g = _resized(call, g, last, length // 2 + 1)
+        g = call.resized(g, last, length // 2 + 1)
         at = call.graph.term(call.graph.iota(call.shape(g), last))
         g = (at.eq(0) | (2 * at).eq(call.graph.term(call.graph.size(length)))).where(g, 2 * g)
     for axis in axes:
-        g = _resized(call, g, axis, call.shape(x)[axis])
+        g = call.resized(g, axis, call.shape(x)[axis])
     return [g]
 
 
@@ -323,18 +248,22 @@ def _interp(call: Call, g: Term) -> Cotangents:
 
 _ANY_NUMBERS: dict[str, Callable[..., Cotangents]] = {
     "linalg.solve": _solve,
-    "linalg.inv": _inv,
-    "linalg.det": _determinant,
+    **dict.fromkeys(["linalg.inv", "scipy.linalg.inv"], _inv),
+    **dict.fromkeys(["linalg.det", "scipy.linalg.det"], _determinant),
+}
+_FACTORISATIONS: dict[str, Callable[..., Cotangents]] = {
+    "cholesky": _cholesky,
+    "eigh": _eigh,
+    "eigvalsh": _eigh,
+    "svd": _svd,
+    "svdvals": _svd,
+    "qr": _qr,
+    "pinv": _pinv,
 }
 _REAL_NUMBERS: dict[str, Callable[..., Cotangents]] = {
     "linalg.slogdet": lambda call, by_sign, g: _log_determinant(call, g),
-    "linalg.cholesky": _cholesky,
-    "linalg.eigh": _eigh,
-    "linalg.eigvalsh": _eigh,
-    "linalg.svd": _svd,
-    "linalg.svdvals": _svd,
-    "linalg.qr": _qr,
-    "linalg.pinv": _pinv,
+    **{f"{library}linalg.{name}": rule for library in ("", "scipy.") for name, rule in _FACTORISATIONS.items()},
+    **scipy_derivatives.RULES,
     "partition": _partition,
     **dict.fromkeys(
         ["median", "nanmedian", "quantile", "nanquantile", "percentile", "nanpercentile"], _order_statistic
@@ -346,7 +275,7 @@ _REAL_NUMBERS: dict[str, Callable[..., Cotangents]] = {
 def routine_vjp(graph: OpBuilder, op: Op, *cotangents: Value) -> list[Cotangent]:
     call = Call(graph, op)
     is_real = all(operand.dtype.kind != "c" for operand in call.operands)
-    rule = _fourier if call.name.startswith("fft.") else _ANY_NUMBERS.get(call.name)
+    rule = _fourier if "fft" in call.name.rpartition(".")[2] else _ANY_NUMBERS.get(call.name)
     rule = rule or (_REAL_NUMBERS.get(call.name) if is_real else None)
     if not rule:
         return [Missing(f"{call.name}{'' if is_real else ' of complex numbers'}")] * len(op.operands)

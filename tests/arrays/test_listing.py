@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.fft
+import scipy.linalg
 import scipy.special
 
 from fuseir.frontend.library import tables

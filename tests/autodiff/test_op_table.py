@@ -12,6 +12,7 @@ from fuseir.ir.types import DType, tensor
 from fuseir.ops import OPS
 from fuseir.ops.graph import Graph
 from fuseir.ops.library import ROUTINES
+from fuseir.ops.scipy_routines import NAMES as SCIPYS
 from tests.autodiff.differences import check_forward_mode, check_function
 
 rng = np.random.default_rng(4)
@@ -170,7 +171,7 @@ def test_forward_mode(function, args):
 
 
 def test_each_routine_is_covered():
-    assert {attrs["name"] for _, attrs in CALLS["routine"]} == ROUTINES - ROUTINES_WITHOUT_DERIVATIVE
+    assert {attrs["name"] for _, attrs in CALLS["routine"]} == ROUTINES - ROUTINES_WITHOUT_DERIVATIVE - SCIPYS
 
 
 def test_a_missing_derivative_is_an_error():

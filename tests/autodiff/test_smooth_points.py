@@ -35,6 +35,8 @@ MATRICES = [
 POINTS = {0: [np.array(each, float) for each in SWITCHES], 1: VECTORS, 2: MATRICES}
 # Their results are unspecified, or depend on the signs that LAPACK chooses.
 LEFT_OUT = ("empty", "empty_like", "ndarray", "linalg.qr", "linalg.svd", "linalg.eigh")
+# The derivatives of these need a matrix of full rank, too.
+LEFT_OUT += tuple(f"scipy.linalg.{name}" for name in ("qr", "svd", "eigh", "lu", "lu_factor"))
 COMPOSITES = {
     "logaddexp.reduce": lambda x: np.logaddexp.reduce(x),
     "logaddexp2.reduce": lambda x: np.logaddexp2.reduce(x),

@@ -25,7 +25,7 @@ from fuseir.frontend.model.constants import is_constant
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.namespaces import is_object
-from fuseir.frontend.model.outside import hook_of, is_foreign, is_open
+from fuseir.frontend.model.outside import hook_of, is_foreign, is_open, is_scipys
 from fuseir.frontend.model.precautions import Precautions
 from fuseir.frontend.model.values import (
     DONE,
@@ -37,9 +37,19 @@ from fuseir.frontend.model.values import (
     Frame,
     Missing,
     Opaque,
+    class_attribute,
     may_be_unbound,
 )
-from fuseir.frontend.python import builtin, construction, containers, decorators, iteration, library_calls, objects
+from fuseir.frontend.python import (
+    builtin,
+    construction,
+    containers,
+    decorators,
+    iteration,
+    library_calls,
+    objects,
+    scipy_code,
+)
 from fuseir.frontend.regions import branches
 from fuseir.frontend.syntax.source import Definition
 
@@ -144,6 +154,10 @@ class Evaluator(Evaluation):
             return construction.construct(self, function, *args, **kwargs)
         if kind in (MethodType, functools.partial) or (kind is FunctionType and not is_foreign(function)):
             return self.call(self.outside.adopt(function), *args, **kwargs)
+        if is_scipys(function):
+            return scipy_code.call(self, function, args, kwargs)
+        if is_scipys(class_attribute(kind, "__call__")):
+            return self.call_method(self.outside.adopt(function), "__call__", *args, **kwargs)
         name = "an array or a number" if isinstance(function, StandIn) else getattr(function, "__name__", kind.__name__)
         raise UnsupportedError(f"a call of {name} cannot be compiled")
 

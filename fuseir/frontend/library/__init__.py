@@ -38,6 +38,8 @@ FAMILIES = (
     "sequences",
     "statistics",
     "routines",
+    "scipy_linalg",
+    "scipy_fft",
 )
 # None of these is imported here: a function can only come from a module that is loaded already.
 _MODULES = (
@@ -51,6 +53,8 @@ _MODULES = (
     "cmath",
     "copy",
     "scipy.special",
+    "scipy.linalg",
+    "scipy.fft",
 )
 _SUBSCRIPTED = ("mgrid", "ogrid", "r_", "c_", "s_")
 

@@ -52,6 +52,13 @@ def _isscalar(trace: Trace, element: Any) -> bool:
     return not isinstance(element, Array) if isinstance(element, StandIn) else np.isscalar(element)
 
 
+@table("iterable")
+def _iterable(trace: Trace, y: Any) -> bool:
+    if isinstance(y, Helper) or callable(y):
+        trace.unsupported("iterable of this value")
+    return y.rank > 0 if isinstance(y, StandIn) else np.iterable(y)
+
+
 @table("iscomplexobj")
 def _iscomplexobj(trace: Trace, x: Any) -> bool:
     return trace.lift(x).element.kind == "c"

@@ -128,6 +128,14 @@ def _asarray(trace: Trace, a: Any, dtype: Any = None, order: Any = None, *, copy
     return _array(trace, a, dtype, copy=copy, order=order)
 
 
+@table("asarray_chkfinite")
+def finite_array(trace: Trace, a: Any, dtype: Any = None, order: Any = None) -> Array:
+    array = _asarray(trace, a, dtype, order)
+    if array.element.kind in "fc":
+        trace.check(trace.graph.apply("isfinite", array.value), "ValueError", "array must not contain infs or NaNs")
+    return array
+
+
 @table("ascontiguousarray")
 def _ascontiguousarray(trace: Trace, a: Any, dtype: Any = None) -> Array:
     return _array(trace, a, dtype, copy=None, order="C", ndmin=1)

@@ -25,11 +25,11 @@ table = Table("Library calls")
 _MOST_COMPARISONS = 32
 
 
-def _literal(trace: Trace, option: Any) -> Any:
+def literal_option(trace: Trace, option: Any) -> Any:
     option = trace.concrete(option)
     option = option.tolist() if isinstance(option, np.ndarray | np.generic) else option
     if isinstance(option, list | tuple):
-        return tuple(_literal(trace, each) for each in option)
+        return tuple(literal_option(trace, each) for each in option)
     if not isinstance(option, str | int | None) and not (isinstance(option, float) and math.isfinite(option)):
         trace.unsupported(f"a library call with the option {option!r}")
     return option
@@ -39,7 +39,7 @@ def routine(
     trace: Trace, name: str, arrays: Sequence[Array], shapes: Sequence[Shape], sample: Any = None, **options: Any
 ) -> Any:
     """NumPy runs once on tiny arrays, with the options in `sample`, to tell the results' types."""
-    options = {key: _literal(trace, value) for key, value in options.items()}
+    options = {key: literal_option(trace, value) for key, value in options.items()}
     with trace.asking_numpy():
         tiny = [np.ones((1,) * x.rank, x.element.numpy) for x in arrays]
         model = attrgetter(name)(np)(*tiny, **options | (sample or {}))
@@ -97,7 +97,7 @@ def _lexsort(trace: Trace, keys: Any) -> Any:
 
 def _partition(name: str, trace: Trace, a: Any, kth: Any, axis: Any = -1) -> Any:
     array, axis = along(trace, a, axis)
-    extent, kth = array.dims[axis], _literal(trace, kth)
+    extent, kth = array.dims[axis], literal_option(trace, kth)
     if not all(type(each) is int for each in items_of(kth)):
         trace.unsupported(f"{name} at positions that are not integers")
     for each in items_of(kth):

@@ -44,6 +44,9 @@ _FOLLOWS: dict[str, Callable[[Any], bool]] = {
 }
 
 
+_COPY_MODES = {"ALWAYS": True, "IF_NEEDED": None, "NEVER": False}  # as the array API's wrappers spell them
+
+
 @dataclass(frozen=True)
 class Entry:
     """An implementation, behind the checks of its arguments that all functions share."""
@@ -71,6 +74,8 @@ class Entry:
     def __call__(self, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs:
             kwargs = {key: value for key, value in kwargs.items() if value is not np._NoValue}
+            if self.name == "numpy.array" and isinstance(mode := kwargs.get("copy"), np._CopyMode):
+                kwargs["copy"] = _COPY_MODES[mode.name]
         rehearsal = None
         if self._original and not is_ordinary(args, kwargs):
             self._require_known_options(trace, args, kwargs)

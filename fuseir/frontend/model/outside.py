@@ -46,6 +46,7 @@ _LONGEST_LIST_OF_INPUTS = 64
 _LONGEST_RECORD = 8  # a tuple in a list; its length is then fixed, so that it can be read
 _LONGEST_CONTAINER = 10_000
 _LIBRARIES = frozenset({"numpy", "scipy", "dask"})
+_CACHED = type(functools.cache(id))
 _IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _READERS = ("__len__", "__getitem__")  # what the guards of a sequence call
 _ALL = slice(None)
@@ -68,7 +69,7 @@ class External:
 
 
 def is_foreign(owner: Any) -> bool:
-    """Whether a module, function or class is NumPy's, SciPy's, Dask's or Python's. Their insides are not traced."""
+    """Whether a module, function or class is NumPy's, SciPy's, Dask's or Python's. Their insides never change."""
     kind = type(owner)
     if kind is FunctionType:
         name = owner.__code__.co_filename != "<string>" and owner.__globals__.get("__name__")
@@ -84,6 +85,13 @@ def is_foreign(owner: Any) -> bool:
         holder = getattr(sys.modules.get(str(name)), "__dict__", {}).get(owner.__qualname__.partition(".")[0])
         return holder is owner or (holder is not None and "." in owner.__qualname__)
     return True
+
+
+def is_scipys(function: Any) -> bool:
+    """Whether it is a Python function of SciPy's, or a cache around any of its functions."""
+    if type(function) is FunctionType:
+        return str(function.__globals__.get("__name__")).startswith("scipy.")
+    return type(function) is _CACHED and str(function.__module__).startswith("scipy.")
 
 
 def is_open(cls: type) -> bool:

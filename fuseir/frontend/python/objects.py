@@ -34,7 +34,7 @@ from fuseir.frontend.model.constants import as_constant, is_constant
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import ProgramError, in_python
 from fuseir.frontend.model.namespaces import Entry, find, is_data_descriptor, is_object, value_of
-from fuseir.frontend.model.outside import hook_of, is_foreign, is_open
+from fuseir.frontend.model.outside import hook_of, is_foreign, is_open, is_scipys
 from fuseir.frontend.model.values import (
     UNBOUND,
     Builtin,
@@ -375,7 +375,7 @@ class Super(Opaque):
 
 
 def call_entry(ev: Evaluation, owner: Any, entry: Entry, /, *args: Any, **kwargs: Any) -> Any:
-    if entry.value is None or not is_programs(entry):
+    if entry.value is None or not (is_programs(entry) or is_scipys(entry.value)):
         raise _refusal("this use of", owner)
     return ev.call(bind(ev, entry, owner, class_of(owner)), *args, **kwargs)
 

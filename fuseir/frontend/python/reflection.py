@@ -166,6 +166,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     hasattr: _hasattr,
     setattr: lambda ev, owner, name, value: objects.set_attribute(ev, owner, _name(name), value),
     super: _super,
+    typing.cast: lambda ev, typ, val: val,
     dataclasses.replace: _replace,
     functools.wraps: lambda ev, wrapped: Partial(Builtin(_update_wrapper), (wrapped,)),
     object.__new__: construction.new_object,
