@@ -55,6 +55,12 @@ def _is_called_from_deep() -> bool:
     return sum(1 for _ in traceback.walk_stack(sys._getframe())) > sys.getrecursionlimit() // 2
 
 
+def _is_caught_alike(ours: FuseIRError, real: Exception) -> bool:
+    public = next(cls for cls in type(real).__mro__ if not cls.__module__.startswith("numpy._core"))
+    built_in = (cls for cls in type(ours).__mro__ if cls.__module__ == "builtins")
+    return isinstance(ours, public) and all(isinstance(real, cls) for cls in built_in)
+
+
 class Variants:
     # Calling an instance goes straight to the function in this slot, with no frame in between.
     __slots__ = ("__call__", "__dict__", "__weakref__")
@@ -287,8 +293,7 @@ class Variants:
         try:
             result = with_numpy_rules(self.function, self.function)(*args, **kwargs)
         except Exception as real:
-            public = next(cls for cls in type(real).__mro__ if not cls.__module__.startswith("numpy._core"))
-            if isinstance(failure.error, FuseIRError) and isinstance(failure.error, public):
+            if isinstance(failure.error, FuseIRError) and _is_caught_alike(failure.error, real):
                 raise failure.error.with_traceback(real.__traceback__) from None
             raise
         if failure.is_fault:

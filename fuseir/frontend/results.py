@@ -256,6 +256,7 @@ class Results:
             if listed.fields:
                 return Apply(_as_tuples, [array, Known([kind.python_type for kind in listed.fields])])
             self._lists_arrays |= not listed.kinds
+            dynamic_lists.show_order(self.ev, listed)
             return Apply(_as_list, [array, Known(listed.kinds), tags])
         if isinstance(value, (list, set)):
             items = Display(list, self._nodes(value))

@@ -155,6 +155,19 @@ def test_an_empty_view_has_numpys_address():
         assert [x.ctypes.data for x in jitted(a, *bounds)] == [x.ctypes.data for x in trimmed(a, *bounds)]
 
 
+@pytest.mark.parametrize("use", [list, np.stack, lambda items: items[-1] * 2])
+def test_the_arrays_of_a_growing_list_keep_their_order(use):
+    def scaled(a, n):
+        items = []
+        for i in range(n):
+            items.append(a.T * i)
+        return use(items)[-1:][0].strides, use(items)
+
+    a = noise(3, 2)
+    (strides, found), (expected, wanted) = fuseir.jit(scaled)(a, 20), scaled(a, 20)
+    assert (strides, found[0].strides) == (expected, wanted[0].strides)
+
+
 def test_more_index_arrays_than_numpy_takes():
     agrees(lambda a, at: a[(at,) * 64], (np.ones((1,) * 64), np.array([0])), strict=False, raises=True)
 

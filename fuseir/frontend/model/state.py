@@ -72,6 +72,7 @@ class State:
         self.unrolled_trips = 1  # the product over the unrolled loops under way
         self.needs_an_item: Location | None = None  # where a list that turns out empty calls for a replay
         self.has_dynamic_lists = False  # a loop has made a list of run-time length
+        self.has_reordered_items = False  # such a list holds in C order an array that had another
         self.has_unrolled = False
         self.has_carried_views = False  # by their bounds, where no precaution asked for that
         self.has_changed_outside_list = False

@@ -157,6 +157,7 @@ def _put(ev: Evaluation, listed: DynamicItems, at: Size, item: Any) -> None:
         table.record_item(buffer, is_shared=bool(is_old or table.is_stored(buffer) or table.overlaps(buffer)))
         if listed.views:
             return _put_bounds(ev, listed.array.buffer, at, item.bounds)
+        ev.state.has_reordered_items |= list(item.order) != sorted(item.order)
         values = [item.value]
     else:
         packing.Numbers(listed.kinds, listed.array.element).pack(item, packed := packing.Packed(ev.trace))
@@ -190,6 +191,12 @@ def filled(ev: Evaluation, listed: DynamicItems, array: Array) -> Array:
     return array.narrowed(0, ZERO, _count(ev, listed))
 
 
+def show_order(ev: Evaluation, listed: DynamicItems) -> None:
+    """What is about to be made of the list has the memory order of its items."""
+    if ev.state.has_reordered_items and listed.array.rank > 2:
+        ev.trace.approximate("a list of run-time length whose arrays are not in C order")
+
+
 def stacked(ev: Evaluation, listed: DynamicItems) -> Any:
     """As `np.array` of the list. An empty list gives a vector of floats, so this may be a `Choice`."""
     count = _count(ev, listed)
@@ -213,6 +220,7 @@ def join(ev: Evaluation, function: Any, listed: DynamicItems, args: Sequence[Any
     if kwargs.keys() - {"axis"} or len(args) > 1:
         raise UnsupportedError("these arguments cannot be compiled for a list of run-time length")
     ev.trace.ensure([_count(ev, listed) - 1], "ValueError", "need at least one array to join")
+    show_order(ev, listed)
     array, axis = filled(ev, listed, listed.array).copied(), as_constant(args[0] if args else kwargs.get("axis", 0))
     rank = array.rank - 1
     if function is np.concatenate and rank == 0:
@@ -263,6 +271,7 @@ def get_item(ev: Evaluation, listed: DynamicItems, key: Any) -> Any:
     if listed.kinds:
         tag = item.value if listed.tags is None else filled(ev, listed, listed.tags)[at].value_as(DType.I64)
         return packing.numbers(ev.trace, listed.kinds, item.value, tag)
+    show_order(ev, listed)
     item = ev.trace.new_array(item.value)
     ev.identities.record_item(item.buffer)
     return item
