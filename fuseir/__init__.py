@@ -3,6 +3,7 @@
 from fuseir.api import clear_caches, compile, explain, interpret, parse
 from fuseir.dispatch import FallbackWarning, jit, trace
 from fuseir.errors import DeviceError, DTypeError, FuseIRError, MismatchError, ParseError, ShapeError, UnsupportedError
+from fuseir.frontend.python.prange import prange
 from fuseir.ir.printer import Module
 from fuseir.program import Program
 from fuseir.runtime.threads import set_num_threads
@@ -49,6 +50,7 @@ __all__ = [
     "jit",
     "jvp",
     "parse",
+    "prange",
     "pure_callback",
     "set_num_threads",
     "stop_gradient",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TypeVar
 
@@ -18,13 +18,15 @@ from fuseir.ir.core import Family, Function
 from fuseir.ir.cuda_frame import specialised
 from fuseir.ir.printer import to_text
 from fuseir.labels import labels_of
-from fuseir.loop_ir.nodes import Program
+from fuseir.loop_ir.nodes import Program, walk_steps
 from fuseir.loop_ir.printer import program_to_text
+from fuseir.loop_ir.steps import is_loop
 from fuseir.loop_ir.verifier import verify
 from fuseir.ops import library
 from fuseir.passes.bufferize import bufferize
 from fuseir.passes.cpu.bands import form_bands
-from fuseir.passes.cpu.lower import LOOP_PASSES, lower_launch
+from fuseir.passes.cpu.interchange import interchange_loops
+from fuseir.passes.cpu.lower import LOOP_PASSES, STEP_PASSES, lower_launch
 from fuseir.passes.cpu.rolling import roll_stencils
 from fuseir.passes.cpu.rows import skip_rows
 from fuseir.passes.cpu.tuning import TUNING
@@ -71,17 +73,25 @@ class Backend:
     program_passes: Mapping[str, Callable[[Program, Convention], Program]]
     emit: Callable[[Program, Convention, Target, bool], Code]  # the last argument is `fast_math`
     refine_plan: Callable[[Plan, Target], Plan] = lambda plan, _: plan
+    # For the loops that the host runs. They follow `loop_passes`.
+    step_passes: Mapping[str, Callable[[Program, Target], Program]] = field(default_factory=dict)
 
 
 CPU = Backend(
     host.current_target,
-    {**PREPARATION, "decompose": partial(decompose, kept=[library.positions]), "rows": skip_rows},
+    {
+        **PREPARATION,
+        "decompose": partial(decompose, kept=[library.positions]),
+        "rows": skip_rows,
+        "interchange": interchange_loops,
+    },
     TUNING,
     lower_launch,
     LOOP_PASSES,
     {"zeros": lambda program, _: allocate_zeros(program)},
     emit_program,
     lambda plan, target: roll_stencils(form_bands(plan, target)),
+    STEP_PASSES,
 )
 
 
@@ -195,6 +205,8 @@ class Compilation:
         program = self._run_on_loops("nests", partial(lower, self.plan, self.backend.lower_launch))
         for name, loop_pass in self.backend.loop_passes.items():
             program = self._run_on_loops(name, partial(self._on_each_kernel, loop_pass, program))
+        for name, step_pass in self.backend.step_passes.items() if any(map(is_loop, walk_steps(program.steps))) else ():
+            program = self._run_on_loops(name, partial(step_pass, program, self.target))
         for name, program_pass in self.backend.program_passes.items():
             program = self._run_on_loops(name, partial(program_pass, program, self.convention))
         return self._run_on_loops("allocate", partial(allocate, program))
@@ -292,6 +304,7 @@ def tensor_passes(options: Options) -> dict[str, Callable[[Function], Function]]
         "dce": remove_dead_code,
         **PREPARATION,
         "rows": skip_rows,
+        "interchange": interchange_loops,
         "bufferize": lambda function: compiled(function).plan.stages.placement.function,
         "fuse": lambda function: compiled(function).fused,
     }

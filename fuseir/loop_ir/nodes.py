@@ -348,6 +348,40 @@ class Call:
     outputs: Sequence[View] = ()
 
 
+@dataclass(frozen=True)
+class Independence:
+    """The trips of a loop may run in any order."""
+
+    shared: Set[Buffer]  # those that outlive a trip. Any other that it stores to is its own
+    totals: Mapping[Buffer, OpDef]  # the scalars that each trip only joins a term to
+
+
+@dataclass(frozen=True)
+class Interior:
+    """A copy of a counted loop's body for the trips on which all `guards` are nonnegative."""
+
+    var: str  # numbers the trips from 0. Each guard changes by a constant from one to the next
+    guards: tuple[Size, ...]
+    steps: list[Step]
+    widths: tuple[int, ...] = (1,)  # as for `Loop`. With more than one lane, each runs a trip of its own
+    rows: int = 1  # how many trips the steps do side by side, without lanes
+    repeats_last: bool = False  # the lanes or rows past the last trip run that trip too
+
+    @property
+    def granule(self) -> int:
+        return self.widths[0] * self.rows
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Threads take chunks of a loop's trips."""
+
+    work: Size  # in additions
+    inputs: Sequence[Buffer]
+    saved: Sequence[Buffer]  # restored if a check fails, so that the trips can run again in order
+    has_kernels: bool
+
+
 @dataclass(eq=False)
 class Control:
     """A `for`, `while` or `if`."""
@@ -356,6 +390,13 @@ class Control:
     slots: Sequence[Buffer]  # where its results are
     condition: Buffer | None  # of `if`, of `while` after its test, or of `until`
     regions: list[list[Step]]
+    independence: Independence | None = None
+    interior: Interior | None = None
+    spread: Spread | None = None
+    # For `explain`: what ties its trips together or, if nothing does, why it gets no vectors or no threads.
+    dependence: str | None = None
+    why_scalar: str | None = None
+    why_serial: str | None = None
 
 
 @dataclass(eq=False)

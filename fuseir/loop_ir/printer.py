@@ -90,6 +90,12 @@ class Printer:
             head += f" {attrs['index']} in range({attrs['start']}, {attrs['stop']}, {attrs['step']})"
         if step.condition:
             head += f" {'until ' * bool(attrs)}{self.name(step.condition)}"
+        head += " parallel" * bool(step.spread)
+        if interior := step.interior:
+            lanes = f" lanes {list(interior.widths)}" * (interior.widths != (1,))
+            guards = f" if {_conditions(interior.guards)}" * bool(interior.guards)
+            yield from braced(f"{head} interior{lanes}{guards}", self.steps(interior.steps))
+            head = ""
         for label, region in zip(step.op.definition.region_labels, step.regions, strict=True):
             yield from braced(f"{head} {label}".lstrip(), self.steps(region))
             head = ""

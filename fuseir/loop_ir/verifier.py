@@ -45,6 +45,10 @@ def _check_steps(steps: Iterable[ir.Step], outer: Set[str]) -> None:
             case ir.Control():
                 for region in step.regions:
                     _check_steps(region, symbols.union(step.op.bound_symbols))
+                if interior := step.interior:
+                    _check_bound(interior.guards, symbols | {interior.var}, "a guard")
+                    _check_steps(interior.steps, symbols | {interior.var})
+                _check_bound([step.spread.work] if step.spread else [], symbols, "the work of a loop")
 
 
 def _check_nest(nest: ir.Nest, outer: Set[str]) -> None:

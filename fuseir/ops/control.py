@@ -49,7 +49,8 @@ for_ = OpDef(
     "for",
     Family.REGION,
     "Runs its body for each `index` in `range(start, stop, step)`, carrying the operands from one trip to the next. "
-    "With `until = k`, it stops before any trip where carried value `k` is true.",
+    "With `until = k`, it stops before any trip where carried value `k` is true. "
+    "`independent` promises that no trip touches an element that another writes, where the indices do not show it.",
     infer=_for_type,
     reference=None,
     attributes={
@@ -58,6 +59,7 @@ for_ = OpDef(
         "stop": Attribute(Kind.SIZE),
         "step": Attribute(Kind.INT, 1),
         "until": Attribute(Kind.INT, None),
+        "independent": Attribute(Kind.BOOL, False),
     },
     region_labels=("do",),
     traits=Trait.LOOP | Trait.COUNTED,

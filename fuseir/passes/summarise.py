@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from fuseir.ir.core import Family, Op, Region, Value
 from fuseir.ir.sizes import product
 from fuseir.ir.types import TensorType
 from fuseir.loop_ir.buffers import Buffer, Role
 from fuseir.loop_ir.estimates import estimate
-from fuseir.loop_ir.nodes import Allocate, Kernel, Loop, Program, buffers_in, walk, walk_steps
+from fuseir.loop_ir.nodes import Allocate, Control, Kernel, Loop, Program, Step, buffers_in, walk, walk_steps
+from fuseir.loop_ir.steps import is_loop
 from fuseir.ops import control
 from fuseir.passes.fusion.display import ops_of
 from fuseir.passes.fusion.fuse import Launch, Plan
 from fuseir.passes.fusion.stage import Stage
-from fuseir.passes.summary import KernelSummary, Refusal, Summary
+from fuseir.passes.summary import KernelSummary, LoopSummary, Refusal, Summary
 
 
 def summarise(plan: Plan, program: Program) -> Summary:
@@ -28,12 +29,26 @@ def summarise(plan: Plan, program: Program) -> Summary:
         tuple(op for op in plan.stages.survey.position if _is_called(plan, op)),
         tuple(buffer.type for buffer in buffers if buffer.role is Role.TEMPORARY and not buffer.is_scalar),
         tuple(_refusals(plan, {stage: launch for launch, _ in launches for stage in launch.stages()})),
+        tuple(_loops(program.steps, in_lanes=False, on_threads=False)),
     )
 
 
 def _is_called(plan: Plan, op: Op) -> bool:
     """A product may be a stage of a kernel instead."""
     return op.family is Family.LIBRARY and op not in plan.stages.by_op
+
+
+def _loops(steps: Sequence[Step], in_lanes: bool, on_threads: bool) -> Iterator[LoopSummary]:
+    for step in (step for step in steps if isinstance(step, Control)):
+        interior, threaded = step.interior, step.spread is not None
+        lanes = interior.widths[0] if interior else 1
+        if is_loop(step):
+            why_scalar = "a loop around it has the lanes" if in_lanes else step.why_scalar
+            why_serial = "a loop around it has the threads" if on_threads else step.why_serial
+            reasons = [step.dependence] if step.dependence else [why_scalar, why_serial]
+            yield LoopSummary(step.op, lanes, threaded, tuple(filter(None, reasons)))
+        for region in [interior.steps] if interior else step.regions:
+            yield from _loops(region, in_lanes or lanes > 1, on_threads or threaded)
 
 
 def _launches(plan: Plan, region: Region, in_loop: bool) -> Iterator[tuple[Launch, bool]]:

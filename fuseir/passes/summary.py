@@ -19,6 +19,16 @@ class KernelSummary:
 
 
 @dataclass(frozen=True)
+class LoopSummary:
+    """A `for` or `while` of the program's own."""
+
+    op: Op
+    lanes: int  # how many of its trips run at once in vectors; 1 if none do
+    threaded: bool
+    reasons: tuple[str, ...]  # why it has no vectors, or no threads
+
+
+@dataclass(frozen=True)
 class Refusal:
     """Why `consumer` is not in the same kernel as `producer`."""
 
@@ -33,3 +43,4 @@ class Summary:
     library_calls: tuple[Op, ...]
     temporaries: tuple[TensorType, ...]  # whole arrays between kernels; not results, scalars or scratch rows
     refusals: tuple[Refusal, ...]
+    loops: tuple[LoopSummary, ...]

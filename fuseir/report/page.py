@@ -17,7 +17,7 @@ from fuseir.errors import Location
 from fuseir.report.dataflow import Box, Node, dataflow, hue
 from fuseir.report.layout import LONGEST_LABEL, Layout
 from fuseir.report.listing import TOKENS, listing
-from fuseir.report.records import Break, Findings, SourceOp, headline, in_bytes, passages, place, traffic
+from fuseir.report.records import Break, Findings, Loop, SourceOp, headline, in_bytes, passages, place, traffic
 from fuseir.report.segments import Segment
 
 _CONTEXT_LINES = 4
@@ -102,15 +102,16 @@ class _Page:
         head = "".join(f"<th>{heading}</th>" for heading in headings)
         return f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>" if rows else ""
 
-    def in_python(self, part: Break) -> str:
+    def at_line(self, part: Break | Loop) -> str:
         return f"<a{self.link(part.file, part.line)}>{escape(str(part))}</a>"
 
     def notes(self) -> Iterator[str]:
         report = self.report
         sections = {
-            "Runs in Python": [self.in_python(each) for each in report.breaks],
-            "Left in Python, which is quicker": [self.in_python(each) for each in report.left_alone],
+            "Runs in Python": [self.at_line(each) for each in report.breaks],
+            "Left in Python, which is quicker": [self.at_line(each) for each in report.left_alone],
             "Compiled again because": [escape(cause) for cause in report.recompilations],
+            "Loops": [self.at_line(each) for each in report.loops],
             "Not fused": [
                 f"{self.mention(each.producer)} &rarr; {self.mention(each.consumer)}: {escape(each.reason)}"
                 for each in report.refusals

@@ -33,6 +33,23 @@ class Kernel:
 
 
 @dataclass(frozen=True)
+class Loop:
+    """A `for` or `while` that is compiled as a loop."""
+
+    file: str | None
+    line: int | None
+    vector_width: int  # the trips that run at once in vectors; 1 if none do
+    threads: int  # that may share its trips on large inputs; 0 on a GPU
+    reasons: tuple[str, ...]  # why it has no vectors, or no threads
+
+    def __str__(self) -> str:
+        ways = [f"in vectors of {self.vector_width}"] * (self.vector_width > 1)
+        ways += [f"on up to {self.threads} threads" if self.threads else "as one kernel"] * (self.threads != 1)
+        text = ": ".join(filter(None, [" and ".join(ways) or "one trip after another", "; ".join(self.reasons)]))
+        return f"{place(self.file, self.line)}: {text}" if self.file else text
+
+
+@dataclass(frozen=True)
 class Temporary:
     type: str
     bytes: int
@@ -80,6 +97,7 @@ class Findings:
     breaks: tuple[Break, ...]
     recompilations: tuple[str, ...]
     left_alone: tuple[Break, ...] = field(default=(), kw_only=True)  # what could be compiled, and would gain nothing
+    loops: tuple[Loop, ...] = field(default=(), kw_only=True)
 
 
 def place(file: str | None, line: int | str | None) -> str:

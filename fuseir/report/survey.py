@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from fuseir.ir.core import Family, Op, Trait
-from fuseir.passes.summary import KernelSummary
-from fuseir.report.records import Break, Kernel, Refusal, SourceOp, Temporary
+from fuseir.passes.summary import KernelSummary, LoopSummary
+from fuseir.report.records import Break, Kernel, Loop, Refusal, SourceOp, Temporary
 from fuseir.report.report import Report
 from fuseir.report.segments import Segment
 from fuseir.runtime.threads import get_num_threads
@@ -51,6 +51,7 @@ def survey(
         breaks=tuple(dict.fromkeys(breaks)),
         recompilations=tuple(recompilations),
         left_alone=tuple(dict.fromkeys(left_alone)),
+        loops=tuple(_loop(loop, segment) for segment in segments for loop in segment.compilation.summary.loops),
         _segments=tuple(segments),
     )
 
@@ -67,6 +68,12 @@ def _kernel(kernel: KernelSummary, segment: Segment) -> Kernel:
         threads=0 if segment.options.gpu is not None else get_num_threads() if kernel.threaded else 1,
         in_loop=kernel.in_loop,
     )
+
+
+def _loop(loop: LoopSummary, segment: Segment) -> Loop:
+    threads = 1 if not loop.threaded else get_num_threads() if segment.options.gpu is None else 0
+    source = _source_op(loop.op)
+    return Loop(source.file, source.line, loop.lanes, threads, loop.reasons)
 
 
 def _source_op(op: Op) -> SourceOp:

@@ -51,6 +51,7 @@ def _parts(report: Findings) -> Iterator[RenderableType]:
         "Runs in Python": report.breaks,
         "Left in Python, which is quicker": report.left_alone,
         "Compiled again because": report.recompilations,
+        "Loops": report.loops,
         "Not fused": [f"{each.producer} -> {each.consumer}\n  {each.reason}" for each in report.refusals],
         "Library calls": report.library_details,
         "Temporaries": [f"{each.type}, {in_bytes(each.bytes)}" for each in report.temporaries],

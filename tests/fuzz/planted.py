@@ -8,11 +8,14 @@ import sys
 from unittest import mock
 
 from fuseir.codegen.cpu.loops import LoopWriter
+from fuseir.ops.elementwise import add
+from fuseir.passes.cpu import lanes
 from fuseir.passes.fusion import inline
 from fuseir.passes.fusion.share import Sharing
 from fuseir.passes.liveness import Liveness
+from fuseir.passes.loops import independence
+from tests.fuzz import nests, programs
 from tests.fuzz.prober import Prober
-from tests.fuzz.programs import random_case
 from tests.fuzz.variations import unoptimised
 
 _MOST_PROGRAMS = 2000
@@ -62,6 +65,33 @@ def a_buffer_is_reused_while_it_is_live():
     return mock.patch.object(Liveness, "is_read_after", lambda *_: False)
 
 
+def trips_are_independent_despite_an_offset():
+    are_apart = independence._Trips._are_apart
+
+    def without_offsets(self, *touches):
+        a, b = (each._replace(at=tuple(at - at.terms.get((), 0) for at in each.at)) for each in touches)
+        return are_apart(self, a, b)
+
+    return mock.patch.object(independence._Trips, "_are_apart", without_offsets)
+
+
+def any_carried_integer_is_a_sum():
+    return mock.patch.object(independence, "combiner_of", lambda loop, at: None if _is_float(loop, at) else add)
+
+
+def _is_float(loop, at):
+    return loop.results[at].type.dtype.kind == "f"
+
+
+def lanes_give_up_after_they_have_written():
+    return mock.patch.object(lanes, "_may_fail_after_a_store", lambda *_: False)
+
+
+BUGS_IN_NESTS = [
+    trips_are_independent_despite_an_offset,
+    any_carried_integer_is_a_sum,
+    lanes_give_up_after_they_have_written,
+]
 BUGS = [
     loops_are_shared_across_dependences,
     loops_are_shared_despite_an_offset,
@@ -69,6 +99,7 @@ BUGS = [
     tails_are_skipped,
     tails_run_on_to_a_whole_vector,
     a_buffer_is_reused_while_it_is_live,
+    *BUGS_IN_NESTS,
 ]
 
 
@@ -77,7 +108,7 @@ def hunt(bug):
     planted, sound = Prober([unoptimised, bug]), Prober([unoptimised])
     try:
         for seed in range(_MOST_PROGRAMS):
-            text = random_case(random.Random(seed)).text()
+            text = (nests if bug in BUGS_IN_NESTS else programs).random_case(random.Random(seed)).text()
             if (finding := planted(text)) and "raised" not in finding.kind and not sound(text):
                 return f"caught by program {seed + 1}: {finding}"
     finally:

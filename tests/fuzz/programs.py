@@ -19,8 +19,10 @@ def random_case(random):
     written = written_params(function)
     is_plain = random.random() < 0.5
     convention = Convention(
-        tuple(_argument(random, param.type, at in written, is_plain) for at, param in enumerate(function.params)),
-        tuple(_result(random, value.type, is_plain) for value in function.results),
+        tuple(
+            argument_passing(random, param.type, at in written, is_plain) for at, param in enumerate(function.params)
+        ),
+        tuple(result_passing(random, value.type, is_plain) for value in function.results),
     )
     dims = choose_dims(random, function, draft.least)
     return Case(function, convention, dims, draft.has_loose_zeros, len(draft.approximate))
@@ -132,7 +134,7 @@ def _scalar_holders(dtype):
     return [Holder.SCALAR, *[Holder.PYTHON] * (dtype in (DType.BOOL, DType.I64, DType.F64, DType.C128))]
 
 
-def _argument(random, type, written, is_plain):
+def argument_passing(random, type, written, is_plain):
     if not type.rank:
         holder = Holder.ARRAY if written else random.choice([Holder.ARRAY, *_scalar_holders(type.dtype)])
         return Passing(type.dtype, holder=holder, written=written)
@@ -140,7 +142,7 @@ def _argument(random, type, written, is_plain):
     return Passing(type.dtype, _order(random, type.rank, is_plain), packing, written=written)
 
 
-def _result(random, type, is_plain):
+def result_passing(random, type, is_plain):
     if not type.rank:
         return Passing(type.dtype, holder=random.choice([Holder.ARRAY, *_scalar_holders(type.dtype)]))
     return Passing(type.dtype, _order(random, type.rank, is_plain))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fuseir import pipeline
 from fuseir.ops import OPS
 from fuseir.runtime import host, objects
-from tests.fuzz import numpy_oracle, numpy_programs, oracle, programs
+from tests.fuzz import nests, numpy_oracle, numpy_programs, oracle, programs, variations
 from tests.fuzz.cases import Case
 
 FINDS = sorted(Path(__file__).with_name("finds").iterdir())
@@ -30,6 +30,16 @@ def test_native_code_and_each_pass_agree_with_the_interpreter(random):
     case = programs.random_case(random)
     note(case.text())
     oracle.check(Case.read(case.text()))
+
+
+@pytest.mark.fuzz
+@examples(20)
+@given(randoms)
+def test_loop_nests_agree_with_the_interpreter(random):
+    case = nests.random_case(random)
+    note(case.text())
+    with variations.as_if_large():
+        oracle.check(Case.read(case.text()), each_pass=False)
 
 
 @pytest.mark.fuzz

@@ -34,7 +34,7 @@ class Host:
         self.status = out.stack_slot("i32")
         module.declare("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
         out.do(f"call void @llvm.memset.p0.i64(ptr {self.heap}, i8 0, i64 {16 * heap_slots}, i1 false)")
-        self.spend = Poller(out, _TRIPS_BETWEEN_POLLS, lambda: "%frame", self.pass_on).spend
+        self.spend = Poller(out, _TRIPS_BETWEEN_POLLS, lambda: "%frame", self.after_poll).spend
 
     def value(self, size: Size) -> str:
         return self.integers.value(size)
@@ -136,13 +136,23 @@ class Host:
     def pass_on(self, status: str) -> None:
         self.fail_if(self.out.value(f"icmp ne i32 {status}, {Status.OK}"), status)
 
+    def after_poll(self, status: str) -> None:
+        self.pass_on(status)
+
+    def free_all(self) -> None:
+        if self.on_heap:
+            with self.integers.counting("0", str(2 * len(self.on_heap)), 2) as slot:
+                place = self.out.value(f"getelementptr i64, ptr {self.heap}, i64 {slot}")
+                self.free_memory(self.out.value(f"load ptr, ptr {place}"))
+
+    def start_failure(self) -> str:
+        """Starts the way out that `fail_if` takes, and gives the status there."""
+        self.out.start_block("failed")
+        self.free_all()
+        return self.out.value(f"load i32, ptr {self.status}")
+
     def finish(self) -> None:
         out = self.out
         out.do(f"ret i32 {Status.OK}")
-        out.start_block("failed")
-        if self.on_heap:
-            with self.integers.counting("0", str(2 * len(self.on_heap)), 2) as slot:
-                block = out.value(f"load ptr, ptr {out.value(f'getelementptr i64, ptr {self.heap}, i64 {slot}')}")
-                self.free_memory(block)
-        out.do(f"ret i32 {out.value(f'load i32, ptr {self.status}')}")
+        out.do(f"ret i32 {self.start_failure()}")
         self.module.declare(f"define i32 @run(ptr %frame) nounwind {HOT if self.has_loops else COLD} {out.body()}")

@@ -9,7 +9,7 @@ from fuseir.codegen.cpu import storage
 from fuseir.codegen.cpu.host import Host
 from fuseir.codegen.cpu.nests import Context, emit_nest_function, slot_address
 from fuseir.ir.frame import ContextSlot
-from fuseir.ir.sizes import Size, total
+from fuseir.ir.sizes import ZERO, Size, total
 from fuseir.loop_ir.buffers import Role
 from fuseir.loop_ir.nodes import CHUNKS, Kernel, Loop, Nest, Store, buffers_in, walk
 
@@ -55,6 +55,15 @@ def run_function(host: Host, function: str, context: str, extent: Size, work: Si
     _run(host, [_Job(function, context, extent, work)])
 
 
+def work_for_threads() -> int:
+    return _WORK_FOR_THREADS
+
+
+def launch_function(host: Host, function: str, context: str, trips: str, work: Size, granule: int) -> str:
+    """Likewise, for a caller that has something to do before it passes the status on."""
+    return _launch(host, [_Job(function, context, ZERO, work, granule)], [trips])
+
+
 def emit_kernel(host: Host, kernel: Kernel) -> list[str]:
     """Returns the names of the functions that hold its loops."""
     functions = []
@@ -93,15 +102,19 @@ def _run_alone(host: Host, jobs: Sequence[_Job]) -> None:
 
 
 def _run_by_size(host: Host, jobs: Sequence[_Job]) -> None:
+    host.pass_on(_launch(host, jobs, [host.value(job.extent) for job in jobs]))
+
+
+def _launch(host: Host, jobs: Sequence[_Job], trips: Sequence[str]) -> str:
     table = host.out.stack_slot(f"[{_TASK_SLOTS * len(jobs)} x i64]")
     for position, job in enumerate(jobs):
-        _fill(host, job, trips=host.value(job.extent), work=host.value(job.work), granule=job.granule)
+        _fill(host, job, trips=trips[position], work=host.value(job.work), granule=job.granule)
         _fill(host, job, chunks=job.most_chunks.bit_length() - 1, parts=_MOST_PARTS_LOG2 * job.is_subdivided)
         host.write(table, _TASK_SLOTS * position, f"ptr {job.function}")
         host.write(table, _TASK_SLOTS * position + 1, f"ptr {job.memory}")
     numbers = (f"i64 {each}" for each in (len(jobs), _WORK_FOR_THREADS, _WORK_FOR_CHUNK.bit_length() - 1))
     runner = "fuseir_run_until_settled" if len(jobs) == 1 and jobs[0].stops else "fuseir_run_nests"
-    host.pass_on(storage.call_runtime(host.out, runner, "ptr %frame", f"ptr {table}", *numbers))
+    return storage.call_runtime(host.out, runner, "ptr %frame", f"ptr {table}", *numbers)
 
 
 def _prepare(host: Host, nest: Nest) -> _Task:

@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from fuseir.codegen.cpu.storage import call_runtime
+from fuseir.codegen.llvm.integers import Integers
 from fuseir.codegen.llvm.writer import FunctionWriter
+
+LONGEST_STRIP = 1 << 16  # of the trips that a flat loop makes without spending
+
+
+def effort_of(integers: Integers, first: str, stop: str) -> str:
+    """Of a strip. Its trips are cheaper than those that spend one by one."""
+    return integers.op("add", integers.op("lshr", integers.op("sub", stop, first), "4"), "1")
 
 
 class Poller:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fuseir.codegen.cpu import storage
 from fuseir.codegen.cpu.growth import Capacities
@@ -12,6 +12,8 @@ from fuseir.codegen.cpu.launches import emit_kernel
 from fuseir.codegen.cpu.library_calls import emit_matmul, emit_routine
 from fuseir.codegen.cpu.nests import slot_address
 from fuseir.codegen.cpu.routines import emit_natively
+from fuseir.codegen.cpu.spread import emit_spread
+from fuseir.codegen.cpu.trips import count_trips, emit_trips
 from fuseir.codegen.llvm.writer import ModuleWriter
 from fuseir.ir.convention import Convention, Holder
 from fuseir.ir.core import Op, Trait
@@ -136,8 +138,18 @@ class ProgramEmitter:
                 self.host.swap(*step.buffers)
             case Call():
                 self.call(step)
+            case Control() if step.spread:
+                emit_spread(self.host, self.program, step, lambda host: self.for_chunk(host, step).steps)
+            case Control() if step.interior:
+                emit_trips(self.host, step, "0", count_trips(self.host, step), self.steps)
             case Control():
                 (self.branch if step.op.definition is control.if_ else self.loop)(step)
+
+    def for_chunk(self, host: Host, loop: Control) -> ProgramEmitter:
+        """Writes the loop's steps into another function, and numbers their checks with these."""
+        inner = ProgramEmitter(replace(self.program, steps=[loop]), self.convention, host)
+        inner.checks, inner.routines, inner.kernel_functions = self.checks, self.routines, self.kernel_functions
+        return inner
 
     def call(self, step: Call) -> None:
         op = step.op

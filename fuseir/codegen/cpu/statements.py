@@ -86,7 +86,7 @@ class StatementWriter:
         return self.splat(Vec(number.dtype, 1, (loaded,)), lanes)
 
     def splat(self, vec: Vec, lanes: int) -> Vec:
-        if vec.dtype is not DType.BOOL or lanes == 1:
+        if vec.dtype is not DType.BOOL or lanes == vec.lanes:
             return self.vectors.splat(vec, lanes)
         # A vector of i1 that crosses blocks is packed and unpacked on each trip; a comparison is not.
         wide = self.out.pure(f"sext {vec.typed} to {register_type(self.mask_type, 1)}")

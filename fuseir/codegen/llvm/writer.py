@@ -84,6 +84,12 @@ class FunctionWriter:
         self._stack_slots.append(f"  {name} = alloca {type}, align {align}")
         return name
 
+    def on_entry(self, instruction: str) -> str:
+        """As `value`, but before all other code of the function."""
+        name = f"%{self.fresh()}"
+        self._stack_slots.append(f"  {name} = {instruction}")
+        return name
+
     def start_block(self, label: str) -> None:
         self.block, self._block_start = label, len(self._lines)
         self._lines.append(f"{label}:")

@@ -245,6 +245,7 @@ class Range(Opaque):
     start: Any
     stop: Any
     step: Any
+    is_independent: bool = False  # it is a `prange`
 
     def describe(self) -> str:
         return "a range of run-time length"
@@ -393,6 +394,7 @@ class Span:
     stop: Size
     step: int
     at: Callable[[Size], Any]
+    is_independent: bool = False  # a loop over it is promised to have independent trips
 
     @property
     def trips(self) -> Size:

@@ -31,6 +31,7 @@ from fuseir.frontend.python import (
     sequences,
     substitutes,
 )
+from fuseir.frontend.python.prange import is_numbas_prange, traced_prange
 from fuseir.frontend.regions import branches
 
 FUNCTIONS: list[Any] = []  # those that are implemented here
@@ -38,6 +39,8 @@ _TABLE: dict[int, Callable[..., Any]] = {}
 
 
 def lookup(function: Any) -> Callable[..., Any] | None:
+    if is_numbas_prange(function):
+        return lambda ev, *bounds: traced_prange(ev.call, *bounds)
     return _TABLE.get(id(function))
 
 

@@ -107,8 +107,9 @@ def _of_range(ev: Evaluation, numbers: range | Range) -> Span:
     if _is_huge(numbers):
         raise UnsupportedError("a range past 64 bits cannot be compiled")
     first, stop = trace.size(numbers.start), trace.size(numbers.stop)
+    is_independent = isinstance(numbers, Range) and numbers.is_independent
     try:
-        return Span(first, stop, operator.index(numbers.step), trace.number)
+        return Span(first, stop, operator.index(numbers.step), trace.number, is_independent)
     except DynamicValueError:
         step = trace.size(numbers.step)
         ev.graph.require([step - 1], "ValueError", POSITIVE_STEP)
@@ -226,7 +227,8 @@ def make_range(ev: Evaluation, *bounds: Any) -> Any:
     bounds = tuple(ev.trace.number(ev.trace.size(as_index(each))) for each in bounds)
     if all(type(each) is int for each in bounds) or not 1 <= len(bounds) <= 3:
         return in_python(range, *bounds)
-    made = Range(*(0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3])
+    start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    made = Range(start, stop, step)
     if type(made.step) is int:
         in_python(range, 0, 0, *parts(made)[2:])  # raises for a step of 0
     return made

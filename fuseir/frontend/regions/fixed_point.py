@@ -148,6 +148,7 @@ class _Pass:
             target = getattr(getattr(self.loop.node, "target", None), "id", "i")
             index = graph.fresh_symbol(target if target.isascii() and target.isidentifier() else "i")
             self.attrs = {"index": index, "start": span.start, "stop": span.stop, "step": span.step}
+            self.attrs["independent"] = span.is_independent
             ev.trace.loop_index(index, span.start, span.stop, span.step)
         self.scope = graph.new_scope(control.for_ if span else None, **self.attrs)
         # A loop that may stop early often has a bound far above its real number of trips.

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from fuseir.loop_ir.nodes import Kernel
+from collections.abc import Callable
+from dataclasses import replace
+
+from fuseir.loop_ir.nodes import Kernel, Program
 from fuseir.passes.cpu.abreast import reduce_rows_abreast
 from fuseir.passes.cpu.bits import reduce_masks
 from fuseir.passes.cpu.carry import carry_in_registers
 from fuseir.passes.cpu.defer import defer_epilogues
 from fuseir.passes.cpu.divide import divide_by_invariants
 from fuseir.passes.cpu.jam import jam_rows
+from fuseir.passes.cpu.lanes import choose_lanes
 from fuseir.passes.cpu.poll import mark_polls
 from fuseir.passes.cpu.prefetch import add_prefetches
 from fuseir.passes.cpu.rebase import rebase
+from fuseir.passes.cpu.registers import keep_in_registers
 from fuseir.passes.cpu.scatters import look_ahead
+from fuseir.passes.cpu.spread import spread_loops
 from fuseir.passes.cpu.stream import stream_results
 from fuseir.passes.cpu.subdivide import subdivide
 from fuseir.passes.cpu.tiles import tile_transposes
@@ -24,6 +30,7 @@ from fuseir.passes.loops.loop_pass import LoopPass, on_each_nest
 from fuseir.passes.loops.masks import drop_blends, mask_stores
 from fuseir.passes.loops.merge import merge_neighbours
 from fuseir.passes.loops.nests import build_nest
+from fuseir.target import Target
 
 LOOP_PASSES: dict[str, LoopPass] = {
     "collapse": on_each_nest(collapse),
@@ -45,6 +52,13 @@ LOOP_PASSES: dict[str, LoopPass] = {
     "subdivide": on_each_nest(subdivide),
     "rebase": lambda kernel, _: rebase(kernel),
     "poll": on_each_nest(mark_polls),
+}
+
+# They work on the loops that the host runs, which are the user's own.
+STEP_PASSES: dict[str, Callable[[Program, Target], Program]] = {
+    "registers": lambda program, _: replace(program, steps=keep_in_registers(program.steps)),
+    "lanes": choose_lanes,
+    "spread": lambda program, _: spread_loops(program),
 }
 
 

@@ -9,6 +9,8 @@ from fuseir.passes.fusion.tuning import Tuning
 TILE = 64  # the lines that a transpose crosses stay in L1
 SHORT_LOOP = 16  # a loop of no more trips may be unrolled
 CACHED_BYTES = 4 * 1024 * 1024  # a smaller array is likely in the cache already
+LONG_CHAIN = 20  # an op of this cost, such as `exp`, is a long chain of dependent steps
+TYPICAL_TRIPS = 16  # of a loop whose length only the data tells
 _CACHE_LINE = 16  # elements, if they are f32
 
 

@@ -26,7 +26,7 @@ from fuseir.loop_ir.nodes import (
     walk,
 )
 from fuseir.ops import elementwise
-from fuseir.passes.cpu.tuning import SHORT_LOOP
+from fuseir.passes.cpu.tuning import LONG_CHAIN, SHORT_LOOP
 from fuseir.passes.loops.unroll import unrolled, unrolled_cost
 from fuseir.target import Target
 
@@ -34,7 +34,7 @@ _MOST_UNROLLED_COST = 700
 # A step waits about four cycles for the last, so a light reduction needs as many independent vectors.
 _ACCUMULATORS, _LIGHT_BODY = 4, 16
 # Costs in additions. A costly body is emitted only once, since each copy takes LLVM milliseconds.
-_LONG_CHAIN, _COSTLY_BODY, _BUSY_BODY = 20, 21, 100
+_COSTLY_BODY, _BUSY_BODY = 21, 100
 
 
 def vectorize(kernel: Kernel, target: Target) -> Kernel:
@@ -58,7 +58,7 @@ def _loop(loop: Loop, target: Target) -> Loop:
         return replace(inner, body=body) if loop.is_innermost else inner
     cost, trips = cost_of(body), loop.trips
     # A long chain of dependent steps, as in `exp`, leaves the CPU idle unless another runs beside it.
-    has_chain = any(isinstance(item, Compute) and item.op.cost >= _LONG_CHAIN for item in body)
+    has_chain = any(isinstance(item, Compute) and item.op.cost >= LONG_CHAIN for item in body)
     wide = lanes * 2 if has_chain and cost <= _BUSY_BODY else lanes
     is_contiguous = all(_moves_by_one(item, loop.var) for item in body)
     can_mask = target.has_masks and is_contiguous

@@ -10,7 +10,7 @@ from fuseir.ir.frame import FRESH_ZERO_BYTES
 from fuseir.ir.sizes import product, symbol
 from fuseir.loop_ir.buffers import Buffer, Role
 from fuseir.loop_ir.nodes import Allocate, Constant, Kernel, Loop, Nest, Program, Step, Store, walk, walk_steps
-from fuseir.passes.loops.allocate import touched
+from fuseir.loop_ir.steps import touched
 
 
 def allocate_zeros(program: Program) -> Program:

@@ -28,8 +28,8 @@ from fuseir.loop_ir.nodes import (
     walk,
     walk_steps,
 )
+from fuseir.loop_ir.steps import touched
 from fuseir.ops import control
-from fuseir.passes.loops.allocate import touched
 
 
 def place_scalars(program: Program, convention: Convention) -> Program:

@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from fuseir.loop_ir.buffers import Buffer, Role
 from fuseir.loop_ir.nodes import (
     Allocate,
-    Call,
     Control,
-    Fetch,
-    Kernel,
     Program,
     Release,
-    Scalars,
     Step,
-    Swap,
-    buffers_in,
     walk_steps,
 )
+from fuseir.loop_ir.steps import touched
 
 
 def allocate(program: Program) -> Program:
@@ -27,24 +21,6 @@ def allocate(program: Program) -> Program:
     steps = _with_allocations(program.steps, allocated, repeated=False)
     steps += [Allocate(output.buffer, False) for output in program.outputs if output.buffer not in allocated]
     return replace(program, steps=_with_releases(steps))
-
-
-def touched(step: Step) -> Iterable[Buffer]:
-    """By the step itself, not by those inside it."""
-    match step:
-        case Kernel():
-            return [buffer for nest in step.nests for buffer in (*nest.partials, *buffers_in(nest.items))]
-        case Scalars():
-            return buffers_in(step.body)
-        case Call():
-            return [view.buffer for view in (*step.inputs, *step.outputs)]
-        case Control():
-            return [*step.slots, *([step.condition] if step.condition else [])]
-        case Swap():
-            return step.buffers
-        case Fetch():
-            return step.source, step.target
-    return [step.buffer]
 
 
 def _with_allocations(steps: list[Step], allocated: set[Buffer], repeated: bool) -> list[Step]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
-from fuseir.ir.core import Family, Op, Region
+from fuseir.ir.core import Family, Op, Region, Trait
 from fuseir.ir.sizes import ZERO, Size
 from fuseir.loop_ir.buffers import View
 from fuseir.loop_ir.nodes import Call, Control, Kernel, Program, Scalars, Step, Swap
@@ -12,6 +13,7 @@ from fuseir.ops import control
 from fuseir.passes.fusion.fuse import Launch, Plan, Unit
 from fuseir.passes.fusion.inline import Source
 from fuseir.passes.fusion.stage import Stage
+from fuseir.passes.loops.independence import Dependences
 from fuseir.passes.loops.nests import flatten
 from fuseir.passes.loops.straight_line import resolve
 
@@ -29,6 +31,7 @@ def lower(plan: Plan, lower_launch: LowerLaunch) -> Program:
 class _Lowering:
     def __init__(self, plan: Plan, lower_launch: LowerLaunch) -> None:
         self.plan, self.lower_launch, self.buffers = plan, lower_launch, plan.stages.buffers
+        self.dependences = Dependences(plan)
 
     def region(self, region: Region) -> list[Step]:
         return [self.step(unit) for unit in self.plan.units[region]]
@@ -55,7 +58,11 @@ class _Lowering:
             condition = None if op.attrs["until"] is None else slots[op.attrs["until"]]
         else:
             condition = self.buffers[op.operands[0] if op.definition is control.if_ else op.regions[0].results[0]]
-        return Control(op, slots, condition, [self.region(region) for region in op.regions])
+        step = Control(op, slots, condition, [self.region(region) for region in op.regions])
+        if not op.has(Trait.LOOP):
+            return step
+        found = self.dependences.of(op)
+        return replace(step, dependence=found) if isinstance(found, str) else replace(step, independence=found)
 
     def view(self, source: Source, shape: tuple[Size, ...]) -> View:
         buffer = self.buffers[source.stored]

@@ -1,0 +1,168 @@
+"""Emits a loop whose trips threads share: a function for a chunk of them, and the host code that launches it.
+
+Trips then run out of order, so a check that fails in one chunk cannot raise. The host undoes the writes instead, and
+runs all trips again in order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from fuseir.codegen.cpu import storage
+from fuseir.codegen.cpu.host import Host
+from fuseir.codegen.cpu.launches import launch_function, work_for_threads
+from fuseir.codegen.cpu.nests import slot_address
+from fuseir.codegen.cpu.trips import EmitSteps, count_trips, emit_trips
+from fuseir.codegen.llvm.writer import HOT
+from fuseir.ir.core import OpDef
+from fuseir.ir.frame import ContextSlot, Status
+from fuseir.ir.sizes import total
+from fuseir.ir.types import DType
+from fuseir.loop_ir.buffers import Buffer
+from fuseir.loop_ir.nodes import Control, Program
+from fuseir.ops import elementwise
+from fuseir.ops.reductions import identity_of
+
+_WORK_TO_SAVE = 16  # an element is saved only if the loop does at least this many additions for it
+_TRIPS_PER_THREAD = 4  # with fewer, the threads are better left to the kernels inside
+
+
+class _Imported(dict[str, str]):
+    """The symbols of a chunk. One that it does not bind gets a slot in the context, when it is first used."""
+
+    def __init__(self, chunk: _Chunk) -> None:
+        super().__init__()
+        self.chunk = chunk
+
+    def __missing__(self, name: str) -> str:
+        slot = self.chunk.symbols[name] = self.chunk.new_slot()
+        out = self.chunk.out
+        self[name] = out.on_entry(f"load i64, ptr {out.on_entry(f'getelementptr i64, ptr %context, i64 {slot}')}")
+        return self[name]
+
+
+class _Chunk(Host):
+    """The function `i32 (ptr context, i64 chunk)`, which is a host to the steps of its trips."""
+
+    def __init__(self, host: Host, program: Program, loop: Control) -> None:
+        assert loop.spread and loop.independence
+        super().__init__(host.module, replace(program, steps=[replace(loop, spread=None)]))
+        self.loop, self.totals = loop, loop.independence.totals
+        self.slots, self.symbols = len(ContextSlot), dict[str, int]()
+        self.integers.symbols = _Imported(self)
+        self.out.do(f"%frame = load ptr, ptr {self.place(ContextSlot.FRAME)}")
+        self.stopped = self.place(ContextSlot.STOPPED)
+        self.buffers = {buffer: self.new_slot(1 + buffer.is_scalar) for buffer in loop.spread.inputs}
+        for buffer, slot in self.buffers.items():
+            self.take(buffer, slot)
+
+    def new_slot(self, count: int = 1) -> int:
+        self.slots += count
+        return self.slots - count
+
+    def place(self, slot: int) -> str:
+        return slot_address(self.out, "%context", slot)
+
+    def take(self, buffer: Buffer, slot: int) -> None:
+        if not buffer.is_scalar:
+            self.fixed[buffer] = self.read("%context", slot, "ptr")
+            return
+        self.allocate(buffer, repeated=False, movable=False)
+        if combiner := self.totals.get(buffer):
+            identity = self.writer.vectors.constant(identity_of(combiner.name, buffer.dtype), buffer.dtype, 1)
+            self.writer.memory.store_each(identity, [self.address(buffer)])
+        else:
+            self.copy_scalar(buffer, self.place(slot), self.address(buffer))
+
+    def after_poll(self, status: str) -> None:
+        """Python might never have reached this trip, and it might never end."""
+        super().after_poll(status)
+        stopped = self.out.value(f"load atomic i64, ptr {self.stopped} monotonic, align 8")
+        self.fail_if(self.integers.op("icmp ne", stopped, "-1"), str(Status.OK))
+
+    def emit(self, emit_steps: EmitSteps) -> str:
+        out, op = self.out, self.integers.op
+        trips, count = self.read("%context", ContextSlot.TRIPS), count_trips(self, self.loop)
+        first = op("mul", "%chunk", trips)
+        emit_trips(self, self.loop, first, op("add", first, op("min", trips, op("sub", count, first))), emit_steps)
+        for buffer, combiner in self.totals.items():
+            self.join(buffer, combiner)
+        self.free_all()
+        out.do(f"ret i32 {Status.OK}")
+        status = self.start_failure()
+        is_one_of_many = op("icmp sgt", self.read("%context", ContextSlot.CHUNKS), "1")
+        is_out_of_order = out.value(f"and i1 {is_one_of_many}, {out.value(f'icmp sgt i32 {status}, 0')}")
+        with out.when(is_out_of_order):
+            out.do(f"store atomic i64 %chunk, ptr {self.stopped} monotonic, align 8")
+        out.do(f"ret i32 {out.value(f'select i1 {is_out_of_order}, i32 {Status.OK}, i32 {status}')}")
+        return out.finish("trips", "i32", ["ptr %context", "i64 %chunk"], HOT)
+
+    def join(self, buffer: Buffer, combiner: OpDef) -> None:
+        """A bool is a byte that holds 0 or 1, and `+` is its `or`."""
+        sign, word = "" if buffer.dtype.kind == "i" else "u", f"i{8 * buffer.dtype.bytes}"
+        names = {elementwise.minimum: f"{sign}min", elementwise.maximum: f"{sign}max"}
+        names |= {elementwise.add: "or"} if buffer.dtype is DType.BOOL else {}
+        name = names.get(combiner, combiner.name)
+        own = self.out.value(f"load {word}, ptr {self.address(buffer)}")
+        self.out.value(f"atomicrmw {name} ptr {self.place(self.buffers[buffer])}, {word} {own} monotonic")
+
+
+def emit_spread(host: Host, program: Program, loop: Control, steps_of: Callable[[Host], EmitSteps]) -> None:
+    assert loop.spread
+    out, op, spread, chunk = host.out, host.integers.op, loop.spread, _Chunk(host, program, loop)
+    function = chunk.emit(steps_of(chunk))
+    context, trips, work = out.stack_slot(f"[{chunk.slots} x i64]"), count_trips(host, loop), host.value(spread.work)
+
+    def fill(buffers: list[Buffer]) -> None:
+        host.write(context, ContextSlot.STOPPED, "i64 -1")
+        for buffer in buffers:
+            if buffer.is_scalar:
+                host.copy_scalar(buffer, host.address(buffer), slot_address(out, context, chunk.buffers[buffer]))
+            else:
+                host.write(context, chunk.buffers[buffer], f"ptr {host.address(buffer)}")
+
+    host.write(context, ContextSlot.FRAME, "ptr %frame")
+    for name, slot in chunk.symbols.items():
+        host.write(context, slot, f"i64 {host.integers.symbols[name]}")
+    fill(list(chunk.buffers))
+    done = out.fresh("done")
+    least_work = host.value(total(buffer.type.count for buffer in spread.saved) * _WORK_TO_SAVE + work_for_threads())
+    with out.when(op("icmp sge", work, least_work)):
+        threads = storage.call_runtime(out, "fuseir_threads")
+        least_trips = op("mul", threads, str(_TRIPS_PER_THREAD)) if spread.has_kernels else "2"
+        with out.when(out.value(f"and i1 {op('icmp sgt', threads, '1')}, {op('icmp sge', trips, least_trips)}")):
+            _launch(host, loop, function, context, trips, done)
+            fill(list(chunk.totals))
+    host.write(context, ContextSlot.TRIPS, f"i64 {trips}")
+    host.write(context, ContextSlot.CHUNKS, "i64 1")
+    host.pass_on(out.value(f"call i32 {function}(ptr {context}, i64 0)"))
+    out.do(f"br label %{done}")
+    out.start_block(done)
+    for buffer in chunk.totals:
+        host.copy_scalar(buffer, slot_address(out, context, chunk.buffers[buffer]), host.address(buffer))
+
+
+def _launch(host: Host, loop: Control, function: str, context: str, trips: str, done: str) -> None:
+    """Jumps to `done` if all went well. Otherwise the arrays are as they were."""
+    assert loop.spread
+    out, op, saved = host.out, host.integers.op, loop.spread.saved
+    sizes, ends = [host.value(buffer.type.bytes) for buffer in saved], ["0"]
+    for size in sizes:
+        ends.append(op("add", ends[-1], size))
+    block = host.take_memory(ends[-1]) if saved else ""
+    with out.when(out.value(f"icmp ne ptr {block}, null") if saved else "true"):
+        copies = [out.value(f"getelementptr i8, ptr {block}, i64 {start}") for start in ends[:-1]]
+        for buffer, copy, size in zip(saved, copies, sizes, strict=True):
+            host.copy_memory(copy, host.address(buffer), size)
+        granule = loop.interior.granule if loop.interior else 1
+        status = launch_function(host, function, context, trips, loop.spread.work, granule)
+        is_whole = op("icmp eq", host.read(context, ContextSlot.STOPPED), "-1")
+        if saved:
+            with out.when(out.value(f"xor i1 {is_whole}, true"), likely=False):
+                for buffer, copy, size in zip(saved, copies, sizes, strict=True):
+                    host.copy_memory(host.address(buffer), copy, size)
+            host.free_memory(block)
+        host.pass_on(status)
+        with out.when(is_whole):
+            out.jump_if("true", done)

@@ -1,0 +1,76 @@
+"""Finds the integers that a loop only joins its trips' terms to. Any order of the trips gives the same total."""
+
+from __future__ import annotations
+
+from fuseir.ir.core import Op, OpDef, Region, Trait, Value
+from fuseir.ops import elementwise as ops
+
+_JOINS = {op: op for op in (ops.add, ops.minimum, ops.maximum, ops.or_, ops.xor)} | {ops.sub: ops.add}
+_IS_LARGER = {ops.gt: True, ops.ge: True, ops.lt: False, ops.le: False}
+
+
+def combiner_of(loop: Op, slot: int) -> OpDef | None:
+    """The op that joins the totals of two runs of trips, if the carried value is such a total."""
+    body = loop.regions[-1]
+    if body.params[slot].shape or body.params[slot].type.dtype.kind not in "biu":
+        return None
+    chain = _Chain(body.params[slot])
+    is_total = chain.follow(body) and chain.slots(body.results) == [slot] and len(chain.combiners) == 1
+    return chain.combiners.pop() if is_total and not chain.tests.intersection(body.results) else None
+
+
+class _Chain:
+    """The values that are the total so far. Nothing but the next of them may depend on one."""
+
+    def __init__(self, first: Value) -> None:
+        self.members = {first}
+        self.tests: set[Value] = set()  # comparisons of a member with a term
+        self.combiners: set[OpDef] = set()
+
+    def slots(self, values: tuple[Value, ...]) -> list[int]:
+        return [at for at, value in enumerate(values) if value in self.members]
+
+    def follow(self, region: Region) -> bool:
+        return all(map(self._passes_on, region.ops))
+
+    def _passes_on(self, op: Op) -> bool:
+        if self.members.isdisjoint(op.inputs) and self.tests.isdisjoint(op.inputs):
+            return True
+        if op.regions:
+            return self.tests.isdisjoint(op.inputs) and self._through_regions(op)
+        definition, slots = op.definition, self.slots(op.operands)
+        if definition in _IS_LARGER and len(slots) == 1:
+            self.tests.add(op.result)
+            return True
+        if not self.tests.isdisjoint(op.operands):
+            return self._chooses_extreme(op)
+        if definition in _JOINS and (slots == [0] or (slots == [1] and definition is not ops.sub)):
+            self.combiners.add(_JOINS[definition])
+        elif not (definition is ops.copy or (definition is ops.where and slots == [1, 2])):
+            return False
+        self.members.add(op.result)
+        return True
+
+    def _chooses_extreme(self, op: Op) -> bool:
+        test, *arms = op.operands
+        if op.definition is not ops.where or test not in self.tests or not test.op:
+            return False
+        if tuple(arms) not in (test.op.operands, test.op.operands[::-1]):
+            return False
+        takes_larger = _IS_LARGER[test.op.definition] == (arms[0] is test.op.operands[0])
+        self.combiners.add(ops.maximum if takes_larger else ops.minimum)
+        self.members.add(op.result)
+        return True
+
+    def _through_regions(self, op: Op) -> bool:
+        carried = self.slots(op.operands)
+        if (carried and not op.has(Trait.LOOP)) or op.attrs.get("until") in carried:
+            return False
+        if op.has(Trait.LOOP) and any(not self.members.isdisjoint(region.captures) for region in op.regions):
+            return False
+        self.members.update(region.params[at] for region in op.regions for at in carried)
+        if not all(self.follow(region) and self.tests.isdisjoint(region.results) for region in op.regions):
+            return False
+        *others, last = (self.slots(region.results) for region in op.regions)
+        self.members.update(op.results[at] for at in last)
+        return (last == carried and not any(others)) if op.has(Trait.LOOP) else others == [last]
