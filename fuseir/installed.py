@@ -74,3 +74,9 @@ def converts_single_elements() -> bool:
     """Whether `float` takes an array that has axes."""
     with warnings.catch_warnings(action="ignore"):
         return not _raises(TypeError, float, np.ones(1))
+
+
+@cache
+def median_swaps_axes() -> bool:
+    """Whether it swaps the axes that it keeps to the front, which reorders the others. That decides its layout."""
+    return not np.median(np.ones((2, 2, 2, 2)).transpose(3, 1, 2, 0), (0, 2)).flags.c_contiguous

@@ -96,7 +96,10 @@ class Signature:
 
 def _define(parameters: str, lines: Sequence[str], namespace: dict[str, Any]) -> FunctionType:
     body, namespace["__name__"] = "\n ".join(lines), __name__
-    exec(compile(f"def {PREFIX}entry({parameters}):\n {body}", "<fuseir entry>", "exec"), namespace)
+    try:
+        exec(compile(f"def {PREFIX}entry({parameters}):\n {body}", "<fuseir entry>", "exec"), namespace)
+    except SyntaxError as error:
+        raise RecursionError(error.msg) if "too many nested" in error.msg else error from None
     return namespace.pop(f"{PREFIX}entry")  # type: ignore[no-any-return]
 
 

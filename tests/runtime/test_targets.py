@@ -1,3 +1,7 @@
+import re
+from dataclasses import replace
+from pathlib import Path
+
 import pytest
 
 from fuseir.errors import FuseIRError
@@ -45,6 +49,13 @@ def test_nothing_is_contracted_and_variables_are_in_registers(name):
 
 
 @pytest.mark.parametrize("files", [CORE_FILES, ENTRY_FILES, PRODUCT_FILES, SOLVER_FILES])
-def test_the_runtime_compiles_for_aarch64(files):
-    target = host.named_target("aarch64")
+@pytest.mark.parametrize("triple", ["aarch64-unknown-linux-gnu", "arm64-apple-darwin"])
+def test_the_runtime_compiles_for_aarch64(files, triple):
+    target = replace(host.named_target("aarch64"), triple=triple)
     assert b"fuseir_" in native.compile_text(native.source(files, target), target)
+
+
+def test_each_system_defines_the_same_functions():
+    texts = (Path(native.__file__).with_name(f"{name}.ll").read_text() for name in ("posix", "windows"))
+    posix, windows = (re.findall(r"^define internal (.*\))", text, re.MULTILINE) for text in texts)
+    assert posix == windows

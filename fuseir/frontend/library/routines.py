@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fuseir import installed
 from fuseir.frontend.arrays import Array, Number, Trace, layout
 from fuseir.frontend.library.creation import counted
 from fuseir.frontend.library.joining import concatenate
@@ -191,15 +192,21 @@ def _median(name: str, trace: Trace, a: Any, axis: Any = None, out: Any = None, 
     axes = axes_of(trace, axis, array.rank)
     dims = reduced_shape(array.dims, axes, bool(keepdims))
     result = routine(trace, name, [array], [dims], axis=axis, keepdims=bool(keepdims))
-    if isinstance(result, Array) and axes and name == "median" and _lie_together(array.order, sorted(axes)):
+    if isinstance(result, Array) and axes and name == "median" and _lie_together(array.order, axes):
         kept = [each for each in range(array.rank) if keepdims or each not in axes]
         result = trace.result(result.value, tuple(kept.index(each) for each in array.order if each in kept))
     return deliver(trace, result, out)
 
 
-def _lie_together(order: Sequence[int], axes: list[int]) -> bool:
+def _lie_together(order: Sequence[int], axes: Sequence[int]) -> bool:
     """If not, NumPy joins them by a copy in C order."""
-    return list(order[order.index(axes[0]) :][: len(axes)]) == axes
+    joined = sorted(axes)
+    if installed.median_swaps_axes():
+        moved = sorted(order)
+        for at, kept in enumerate(sorted(set(order) - set(axes))):
+            moved[at], moved[kept] = moved[kept], moved[at]
+        joined = moved[-len(axes) :]
+    return list(order[order.index(joined[0]) :][: len(axes)]) == joined
 
 
 def _quantile(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+import os
 import re
 from array import array
 
@@ -92,6 +93,8 @@ class Fibers:
     """Only one thread may use these at a time."""
 
     def __init__(self) -> None:
+        if os.name == "nt":
+            raise DeviceError("the GPU simulator does not run on Windows", help="unset FUSEIR_CUDA_SIMULATOR")
         self._shared = FencedMemory(MOST_SHARED_BYTES, RESIDENT_BLOCKS)
         self._renew()
 
