@@ -36,6 +36,6 @@ def _loaded(dtype: DType, target: Target) -> int:
         object_code = objects.compile_object(product_text(dtype, target), target)
         disk.store(key, object_code)
     imports = {each: address for each, address in core().addresses.items() if each in RUNTIME_FUNCTIONS}
-    code = LoadedCode(object_code, imports, [name])
+    code = LoadedCode(object_code, imports, [name], {"run": "matrix product"})
     code.keep_forever()
     return code.addresses[name]

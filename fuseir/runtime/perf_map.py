@@ -20,7 +20,10 @@ def is_wanted() -> bool:
 
 
 def add(object_code: bytes, addresses: Mapping[str, int], labels: Mapping[str, str]) -> None:
-    """The linker gives only the `addresses` of exports. Other functions lie at fixed distances from those."""
+    """The linker gives only the `addresses` of exports. Other functions lie at fixed distances from those.
+
+    The label of `run` also stands before the name of each function that has none.
+    """
     functions = list(_functions(object_code))
     starts = {section: addresses[name] - offset for name, section, offset, _ in functions if name in addresses}
     program = labels.get("run", "fuseir")
