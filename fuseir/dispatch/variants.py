@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import gc
 import sys
@@ -181,6 +182,8 @@ class Variants:
                 raise outcome.error
             if isinstance(outcome.error, UnsupportedError):
                 return self._split(outcome, arguments)
+            if not outcome.is_fault:  # its frames would keep the caller's variables alive until a collection
+                outcome.error.__traceback__ = outcome.error.__context__ = outcome.error.__cause__ = None
             return functools.partial(self._raise_for_real, outcome)
         # In Python, even `np.asarray(x)` would gather a Dask array.
         if part and not (lazy.is_lazy(outcome) or devices.is_resident(outcome) or gains.has_array_work(outcome)):
@@ -294,7 +297,7 @@ class Variants:
             result = with_numpy_rules(self.function, self.function)(*args, **kwargs)
         except Exception as real:
             if isinstance(failure.error, FuseIRError) and _is_caught_alike(failure.error, real):
-                raise failure.error.with_traceback(real.__traceback__) from None
+                raise copy.copy(failure.error).with_traceback(real.__traceback__) from None
             raise
         if failure.is_fault:
             self._report_fault(failure.error, f"some or all of {self.function.__qualname__}")
