@@ -99,7 +99,7 @@ CPU = Backend(
 def cuda() -> Backend:
     """Loaded on first use, so that `import fuseir` stays quick."""
     from fuseir.codegen.cuda import program
-    from fuseir.passes.cuda import coverage, lower, residence, scans, sorting
+    from fuseir.passes.cuda import coverage, lower, residence, scans, sorting, spread
 
     return Backend(
         host.gpu_target,
@@ -108,12 +108,14 @@ def cuda() -> Backend:
             "sorts": sorting.expand_sorts,
             "coverage": coverage.require_device_code,
             "scans": scans.split_scans,
+            "interchange": interchange_loops,
         },
         lower.TUNING,
         lower.lower_launch,
         lower.LOOP_PASSES,
         {"residence": residence.place_scalars},
         program.emit_program,
+        step_passes={"spread": lambda program, _: spread.spread_loops(program)},
     )
 
 

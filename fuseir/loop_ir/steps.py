@@ -24,6 +24,7 @@ from fuseir.loop_ir.nodes import (
     Swap,
     buffers_in,
     map_sizes,
+    symbols_named_in,
     walk,
     walk_steps,
 )
@@ -61,11 +62,31 @@ def inside(control: Control) -> Iterator[Step]:
     return (step for region in control.regions for step in walk_steps(region))
 
 
+def perfect_nest(loop: Control) -> list[Control]:
+    """An independent loop and, while each holds only another such with a range of its own, those inside it."""
+    nest = [loop]
+    while len(body := nest[-1].regions[-1]) == 1 and isinstance(inner := body[0], Control) and inner.independence:
+        bounds = inner.op.attrs["start"].symbols | inner.op.attrs["stop"].symbols
+        if any(each.op.attrs["index"] in bounds for each in nest):
+            break
+        nest.append(inner)
+    return nest
+
+
 def items_of(step: Step) -> Iterable[Item]:
     """Of the step itself, not of those inside it."""
     if isinstance(step, Kernel):
         return walk(item for nest in step.nests for item in nest.items)
     return step.body if isinstance(step, Scalars) else ()
+
+
+def symbols_bound_by(steps: Iterable[Step]) -> set[str]:
+    """By these steps themselves, to indices or to data."""
+    return {
+        name
+        for step in steps
+        for name in (step.op.bound_symbols if isinstance(step, Call | Control) else symbols_named_in(items_of(step)))
+    }
 
 
 def touched(step: Step) -> Iterable[Buffer]:

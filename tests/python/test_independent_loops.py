@@ -218,3 +218,17 @@ def test_prange_promises_what_cannot_be_proved(whose, monkeypatch):
     loops = agrees(permute, lambda: [numbers(50), np.arange(50) * 7 % 50 - 50])
     assert (loops[0].threads > 1) == bool(whose)
     assert prange(1, 9, 2) == range(1, 9, 2)
+
+
+@pytest.mark.parametrize("singular", [[], [30, 11]])
+def test_library_calls_go_to_threads_until_one_needs_python(singular):
+    def solve_each(stack, sides, out):
+        for i in range(len(stack)):
+            out[i] += np.sort(np.linalg.solve(stack[i], sides[i]))
+
+    def make():
+        stack = numbers(40, 3, 3)
+        stack[singular] = 0
+        return [stack, numbers(40, 3), numbers(40, 3)]
+
+    assert ways(agrees(solve_each, make)) == ["threads"]

@@ -17,12 +17,14 @@ _TRIPS_BETWEEN_POLLS = 4096
 
 
 class Host:
-    def __init__(self, module: ModuleWriter, program: Program, more_buffers: int = 0) -> None:
+    def __init__(
+        self, module: ModuleWriter, program: Program, more_buffers: int = 0, out: FunctionWriter | None = None
+    ) -> None:
         """`more_buffers` may be on the heap beside the program's own."""
         steps = list(walk_steps(program.steps))
         heap_slots = more_buffers + sum(isinstance(step, Allocate) and not step.buffer.is_scalar for step in steps)
         has_loops = any(isinstance(step, Control) for step in steps)
-        self.module, self.out = module, FunctionWriter(module)
+        self.module, self.out = module, out or FunctionWriter(module)
         self.writer = LoopWriter(self.out, self.address)
         self.integers = self.writer.integers
         self.has_loops, self.writer.memory.volatile = has_loops, not has_loops
@@ -135,6 +137,9 @@ class Host:
 
     def pass_on(self, status: str) -> None:
         self.fail_if(self.out.value(f"icmp ne i32 {status}, {Status.OK}"), status)
+
+    def before_python(self) -> None:
+        """Precedes each call of a routine that Python runs."""
 
     def after_poll(self, status: str) -> None:
         self.pass_on(status)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable, Sequence, Set
 
 from fuseir.codegen.cpu.host import Host
 from fuseir.codegen.cpu.statements import Lanes, StatementWriter
@@ -12,14 +13,22 @@ from fuseir.ir.sizes import Size, split
 from fuseir.ir.types import DType
 from fuseir.loop_ir.buffers import Buffer
 from fuseir.loop_ir.divergence import Divergence
-from fuseir.loop_ir.nodes import Load, Statement, Store
+from fuseir.loop_ir.nodes import Compute, Item, Load, Statement, Store
 from fuseir.ops import elementwise
+from fuseir.ops.term import Term
+
+_LOGIC: dict[OpDef, Callable[..., Term]] = {
+    elementwise.and_: operator.and_,
+    elementwise.or_: operator.or_,
+    elementwise.not_: operator.invert,
+    elementwise.where: lambda condition, a, b: (condition & a) | (~condition & b),
+}
 
 
 class Variable:
     """A value that changes from block to block. A vector of bools is kept as wide as the values that it chooses."""
 
-    def __init__(self, writer: StatementWriter, dtype: DType, lanes: int) -> None:
+    def __init__(self, writer: LaneWriter, dtype: DType, lanes: int) -> None:
         self.writer, self.dtype, self.lanes = writer, dtype, lanes
         self.is_mask = dtype is DType.BOOL and lanes > 1
         self.type = register_type(writer.mask_type if self.is_mask else dtype, lanes)
@@ -27,7 +36,7 @@ class Variable:
 
     def set(self, value: Vec) -> Variable:
         out, value = self.writer.out, self.writer.splat(value, self.lanes)
-        parts = [out.value(f"sext {value.typed} to {self.type}")] if self.is_mask else value.parts
+        parts = [self.writer.wide(value)] if self.is_mask else value.parts
         for part, slot in zip(parts, self.slots, strict=True):
             out.do(f"store {self.type} {part}, ptr {slot}, align 8")
         return self
@@ -35,8 +44,7 @@ class Variable:
     def get(self) -> Vec:
         out = self.writer.out
         parts = [out.value(f"load {self.type}, ptr {slot}, align 8") for slot in self.slots]
-        parts = [out.value(f"icmp slt {self.type} {parts[0]}, zeroinitializer")] if self.is_mask else parts
-        return Vec(self.dtype, self.lanes, tuple(parts))
+        return self.writer.narrow(parts[0]) if self.is_mask else Vec(self.dtype, self.lanes, tuple(parts))
 
 
 class LaneWriter(StatementWriter):
@@ -45,8 +53,10 @@ class LaneWriter(StatementWriter):
     def __init__(self, host: Host, divergence: Divergence, var: str, width: int, mask_type: DType) -> None:
         super().__init__(host.out, host.address)
         self.divergence, self.var, self.width, self.mask_type = divergence, var, width, mask_type
-        self.integers.symbols = host.integers.symbols
+        self.integers.symbols, self.lanes = host.integers.symbols, Lanes(var, width)
         self.variables: dict[Buffer, Variable] = {}
+        self.moving: Set[str] = {var}  # the symbols that the innermost loop around this statement binds
+        self.wides: dict[str, str] = {}  # for a vector of bools: the integers whose signs it is
         self.trips: list[str] = []  # each lane's, unless they count up from the first
         self.mask: Variable | None = None  # of the lanes that are not idle, of which there is at least one
         self.idle_may_stray = False  # whether an idle lane's index may be out of bounds
@@ -71,7 +81,23 @@ class LaneWriter(StatementWriter):
 
     def apply(self, op: OpDef, *operands: Vec) -> Vec:
         lanes = max(each.lanes for each in operands)
-        return self.vectors.apply(op, [self.splat(each, lanes) for each in operands], {})
+        operands = tuple(self.splat(each, lanes) for each in operands)
+        if lanes > 1 and op in _LOGIC and operands[-1].dtype is DType.BOOL:
+            terms = (self.vectors.term(Vec(self.mask_type, lanes, (self.wide(each),))) for each in operands)
+            return self.narrow(_LOGIC[op](*terms).value.parts[0])
+        return self.vectors.apply(op, operands, {})
+
+    def wide(self, flag: Vec) -> str:
+        """Left to itself, LLVM packs bools into narrow lanes to combine them, and unpacks them again."""
+        type = register_type(self.mask_type, self.width)
+        if flag.parts[0] in self.wides:
+            return self.wides[flag.parts[0]]
+        return self.out.value(f"freeze {type} {self.out.value(f'sext {flag.typed} to {type}')}")
+
+    def narrow(self, wide: str) -> Vec:
+        flag = self.out.value(f"icmp slt {register_type(self.mask_type, self.width)} {wide}, zeroinitializer")
+        self.wides[flag] = wide
+        return Vec(DType.BOOL, self.width, (flag,))
 
     def among_active(self, flag: Vec) -> Vec:
         return self.apply(elementwise.and_, self.mask.get(), flag) if self.mask else flag
@@ -91,6 +117,8 @@ class LaneWriter(StatementWriter):
             self.assign(statement)
         elif isinstance(statement, Store):
             self.store_active(statement)
+        elif isinstance(statement, Compute) and statement.op in _LOGIC and statement.result.dtype is DType.BOOL:
+            self.values[statement.result] = self.apply(statement.op, *(self.values[x] for x in statement.operands))
         else:
             super().statement(statement)
 
@@ -134,6 +162,26 @@ class LaneWriter(StatementWriter):
         each = (self.memory.lane(Vec(DType.I64, lanes, (offsets,)), lane).parts[0] for lane in range(lanes))
         return self.memory.load_each(buffer.dtype, [self.memory.advance(start, buffer.dtype, at) for at in each])
 
+    def hoist(self, items: Sequence[Item], moving: Set[str]) -> None:
+        """Before a flat loop that binds `moving`, finds the parts of its addresses that it does not change."""
+        self.moving, unknown = moving, {*moving, *self.integers.varying.keys() - {self.var}}
+        for access in (item for item in items if isinstance(item, Load | Store) and not item.buffer.is_scalar):
+            fixed, slope = _fixed_part(access.offset, moving), access.offset.coefficient(self.var)
+            if slope is None or not unknown.isdisjoint(fixed.symbols | slope.symbols):
+                continue
+            if slope == 0 or (self.lanes.var and slope.constant is not None):
+                self.pointer(access.buffer, fixed)
+            elif self.var not in moving:
+                self.rows(access.buffer, slope)
+
+    def pointer(self, buffer: Buffer, offset: Size) -> str:
+        fixed = _fixed_part(offset, self.moving)
+        start = self.memory.advance(self.address(buffer), buffer.dtype, self.integers.value(fixed))
+        rest = offset - fixed
+        constant = rest.terms.get((), 0)
+        start = self.memory.advance(start, buffer.dtype, self.integers.value(rest - constant))
+        return self.memory.advance(start, buffer.dtype, constant)
+
     def pointers(self, buffer: Buffer, offset: Size, lanes: int) -> list[str]:
         """Each lane's row is found apart from the place in it, so that an inner loop need not find it again."""
         slope = offset.coefficient(self.var)
@@ -147,3 +195,8 @@ class LaneWriter(StatementWriter):
         op, step = self.integers.op, self.integers.value(slope)
         trips = self.trips or [op("add", self.integers.symbols[self.var], str(lane)) for lane in range(self.width)]
         return [self.memory.advance(self.address(buffer), buffer.dtype, op("mul", trip, step)) for trip in trips]
+
+
+def _fixed_part(offset: Size, moving: Set[str]) -> Size:
+    """Without its constant, which costs nothing in an address."""
+    return Size({term: c for term, c in offset.terms.items() if term and moving.isdisjoint(Size({term: 1}).symbols)})

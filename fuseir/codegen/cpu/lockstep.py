@@ -18,7 +18,7 @@ from fuseir.ir.sizes import Size
 from fuseir.ir.types import DType
 from fuseir.loop_ir.divergence import Divergence
 from fuseir.loop_ir.nodes import Call, Control, Definition, Scalars, Statement, Step, Store, cost_of, walk_steps
-from fuseir.loop_ir.steps import is_flat, items_of
+from fuseir.loop_ir.steps import is_flat, items_of, symbols_bound_by
 from fuseir.ops import elementwise
 from fuseir.ops.reductions import identity_of
 
@@ -29,7 +29,7 @@ class Lockstep:
     def __init__(self, host: Host, loop: Control, width: int, failed: str) -> None:
         assert loop.interior and loop.independence
         self.host, self.out, self.width, self.failed = host, host.out, width, failed
-        self.interior, self.combiners = loop.interior, loop.independence.totals
+        self.loop, self.interior, self.combiners = loop, loop.interior, loop.independence.totals
         self.divergence = Divergence(self.interior.steps, self.interior.var, self.combiners)
         items = [item for step in walk_steps(self.interior.steps) for item in items_of(step)]
         made = (item.result for item in items if isinstance(item, Definition))
@@ -42,18 +42,24 @@ class Lockstep:
         self.blended = dict.fromkeys(store.buffer for store in stores if store in self.divergence.blended)
 
     @contextmanager
-    def totals(self) -> Iterator[None]:
-        """Each lane keeps its own, and they join the host's at the end."""
+    def run(self) -> Iterator[None]:
+        """Stands around the loop over vectors. Each lane keeps its own totals, which join the host's at the end."""
         writer = self.writer
         for buffer, combiner in self.combiners.items():
             identity = identity_of(combiner.name, buffer.dtype)
             writer.variables[buffer].set(writer.vectors.constant(identity, buffer.dtype, self.width))
+        if is_flat(self.loop):
+            self.hoist(self.interior.steps, self.interior.var)
         yield
         for buffer, combiner in self.combiners.items():
             total, place = writer.variables[buffer].get(), [self.host.address(buffer)]
             while total.lanes > 1:
                 total = writer.apply(combiner, *writer.memory.halves(total))
             writer.memory.store_each(writer.apply(combiner, writer.memory.load_each(buffer.dtype, place), total), place)
+
+    def hoist(self, steps: Sequence[Step], index: str) -> None:
+        items = [item for step in walk_steps(steps) for item in items_of(step)]
+        self.writer.hoist(items, {index, *symbols_bound_by(walk_steps(steps))})
 
     def trip(self, first: str, stop: str) -> None:
         writer = self.writer
@@ -126,6 +132,7 @@ class Lockstep:
             return self.open_loop(loop)
         counter, head, done = self.out.stack_slot("i64"), self.out.fresh("strip"), self.out.fresh("done")
         self.out.do(f"store i64 {start}, ptr {counter}")
+        self.hoist(loop.regions[-1], attrs["index"])
         self.out.branch(op("icmp slt", start, stop), head, done)
         self.out.start_block(head)
         with self.out.scope(), self.masked(self.writer.mask):

@@ -171,6 +171,7 @@ class ProgramEmitter:
         if is_left != "false":
             self.routines.append(step.op)
             with self.out.when(is_left):
+                self.host.before_python()
                 emit_routine(self.host, len(self.routines) - 1, step.inputs, step.outputs)
 
     def check(self, step: Call) -> None:

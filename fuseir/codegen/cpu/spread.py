@@ -7,14 +7,14 @@ runs all trips again in order.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from fuseir.codegen.cpu import storage
 from fuseir.codegen.cpu.host import Host
 from fuseir.codegen.cpu.launches import launch_function, work_for_threads
 from fuseir.codegen.cpu.nests import slot_address
+from fuseir.codegen.cpu.outlined import Backup, Outlined
 from fuseir.codegen.cpu.trips import EmitSteps, count_trips, emit_trips
-from fuseir.codegen.llvm.writer import HOT
+from fuseir.codegen.llvm.writer import HOT, FunctionWriter
 from fuseir.ir.core import OpDef
 from fuseir.ir.frame import ContextSlot, Status
 from fuseir.ir.sizes import total
@@ -28,52 +28,31 @@ _WORK_TO_SAVE = 16  # an element is saved only if the loop does at least this ma
 _TRIPS_PER_THREAD = 4  # with fewer, the threads are better left to the kernels inside
 
 
-class _Imported(dict[str, str]):
-    """The symbols of a chunk. One that it does not bind gets a slot in the context, when it is first used."""
-
-    def __init__(self, chunk: _Chunk) -> None:
-        super().__init__()
-        self.chunk = chunk
-
-    def __missing__(self, name: str) -> str:
-        slot = self.chunk.symbols[name] = self.chunk.new_slot()
-        out = self.chunk.out
-        self[name] = out.on_entry(f"load i64, ptr {out.on_entry(f'getelementptr i64, ptr %context, i64 {slot}')}")
-        return self[name]
-
-
-class _Chunk(Host):
+class _Chunk(Outlined):
     """The function `i32 (ptr context, i64 chunk)`, which is a host to the steps of its trips."""
 
     def __init__(self, host: Host, program: Program, loop: Control) -> None:
         assert loop.spread and loop.independence
-        super().__init__(host.module, replace(program, steps=[replace(loop, spread=None)]))
-        self.loop, self.totals = loop, loop.independence.totals
-        self.slots, self.symbols = len(ContextSlot), dict[str, int]()
-        self.integers.symbols = _Imported(self)
+        super().__init__(FunctionWriter(host.module), program, loop, "%context", len(ContextSlot))
         self.out.do(f"%frame = load ptr, ptr {self.place(ContextSlot.FRAME)}")
         self.stopped = self.place(ContextSlot.STOPPED)
-        self.buffers = {buffer: self.new_slot(1 + buffer.is_scalar) for buffer in loop.spread.inputs}
-        for buffer, slot in self.buffers.items():
-            self.take(buffer, slot)
-
-    def new_slot(self, count: int = 1) -> int:
-        self.slots += count
-        return self.slots - count
-
-    def place(self, slot: int) -> str:
-        return slot_address(self.out, "%context", slot)
-
-    def take(self, buffer: Buffer, slot: int) -> None:
-        if not buffer.is_scalar:
-            self.fixed[buffer] = self.read("%context", slot, "ptr")
-            return
-        self.allocate(buffer, repeated=False, movable=False)
-        if combiner := self.totals.get(buffer):
+        for buffer in loop.spread.inputs:
+            if buffer.is_scalar:
+                self.take_scalar(buffer)
+            else:
+                self.pointers[buffer] = self.new_slot()
+                self.fixed[buffer] = self.read(self.context, self.pointers[buffer], "ptr")
+        self.totals = {each: join for each, join in loop.independence.totals.items() if each in self.scalars}
+        for buffer, combiner in self.totals.items():
             identity = self.writer.vectors.constant(identity_of(combiner.name, buffer.dtype), buffer.dtype, 1)
             self.writer.memory.store_each(identity, [self.address(buffer)])
-        else:
-            self.copy_scalar(buffer, self.place(slot), self.address(buffer))
+
+    def is_one_of_many(self) -> str:
+        return self.integers.op("icmp sgt", self.read(self.context, ContextSlot.CHUNKS), "1")
+
+    def before_python(self) -> None:
+        """It may raise, and only the calling thread may run it. So it counts as a check that fails."""
+        self.fail_if(self.is_one_of_many(), "1")
 
     def after_poll(self, status: str) -> None:
         """Python might never have reached this trip, and it might never end."""
@@ -91,8 +70,7 @@ class _Chunk(Host):
         self.free_all()
         out.do(f"ret i32 {Status.OK}")
         status = self.start_failure()
-        is_one_of_many = op("icmp sgt", self.read("%context", ContextSlot.CHUNKS), "1")
-        is_out_of_order = out.value(f"and i1 {is_one_of_many}, {out.value(f'icmp sgt i32 {status}, 0')}")
+        is_out_of_order = out.value(f"and i1 {self.is_one_of_many()}, {out.value(f'icmp sgt i32 {status}, 0')}")
         with out.when(is_out_of_order):
             out.do(f"store atomic i64 %chunk, ptr {self.stopped} monotonic, align 8")
         out.do(f"ret i32 {out.value(f'select i1 {is_out_of_order}, i32 {Status.OK}, i32 {status}')}")
@@ -105,7 +83,7 @@ class _Chunk(Host):
         names |= {elementwise.add: "or"} if buffer.dtype is DType.BOOL else {}
         name = names.get(combiner, combiner.name)
         own = self.out.value(f"load {word}, ptr {self.address(buffer)}")
-        self.out.value(f"atomicrmw {name} ptr {self.place(self.buffers[buffer])}, {word} {own} monotonic")
+        self.out.value(f"atomicrmw {name} ptr {self.place(self.scalars[buffer])}, {word} {own} monotonic")
 
 
 def emit_spread(host: Host, program: Program, loop: Control, steps_of: Callable[[Host], EmitSteps]) -> None:
@@ -114,55 +92,43 @@ def emit_spread(host: Host, program: Program, loop: Control, steps_of: Callable[
     function = chunk.emit(steps_of(chunk))
     context, trips, work = out.stack_slot(f"[{chunk.slots} x i64]"), count_trips(host, loop), host.value(spread.work)
 
-    def fill(buffers: list[Buffer]) -> None:
+    def fill() -> None:
+        host.write(context, ContextSlot.FRAME, "ptr %frame")
         host.write(context, ContextSlot.STOPPED, "i64 -1")
-        for buffer in buffers:
-            if buffer.is_scalar:
-                host.copy_scalar(buffer, host.address(buffer), slot_address(out, context, chunk.buffers[buffer]))
-            else:
-                host.write(context, chunk.buffers[buffer], f"ptr {host.address(buffer)}")
+        chunk.fill_context(host, context)
 
-    host.write(context, ContextSlot.FRAME, "ptr %frame")
-    for name, slot in chunk.symbols.items():
-        host.write(context, slot, f"i64 {host.integers.symbols[name]}")
-    fill(list(chunk.buffers))
     done = out.fresh("done")
     least_work = host.value(total(buffer.type.count for buffer in spread.saved) * _WORK_TO_SAVE + work_for_threads())
     with out.when(op("icmp sge", work, least_work)):
         threads = storage.call_runtime(out, "fuseir_threads")
         least_trips = op("mul", threads, str(_TRIPS_PER_THREAD)) if spread.has_kernels else "2"
         with out.when(out.value(f"and i1 {op('icmp sgt', threads, '1')}, {op('icmp sge', trips, least_trips)}")):
+            fill()
             _launch(host, loop, function, context, trips, done)
-            fill(list(chunk.totals))
-    host.write(context, ContextSlot.TRIPS, f"i64 {trips}")
-    host.write(context, ContextSlot.CHUNKS, "i64 1")
-    host.pass_on(out.value(f"call i32 {function}(ptr {context}, i64 0)"))
+    with out.scope():
+        fill()
+        host.write(context, ContextSlot.TRIPS, f"i64 {trips}")
+        host.write(context, ContextSlot.CHUNKS, "i64 1")
+        host.pass_on(out.value(f"call i32 {function}(ptr {context}, i64 0)"))
     out.do(f"br label %{done}")
     out.start_block(done)
     for buffer in chunk.totals:
-        host.copy_scalar(buffer, slot_address(out, context, chunk.buffers[buffer]), host.address(buffer))
+        host.copy_scalar(buffer, slot_address(out, context, chunk.scalars[buffer]), host.address(buffer))
 
 
 def _launch(host: Host, loop: Control, function: str, context: str, trips: str, done: str) -> None:
     """Jumps to `done` if all went well. Otherwise the arrays are as they were."""
     assert loop.spread
-    out, op, saved = host.out, host.integers.op, loop.spread.saved
-    sizes, ends = [host.value(buffer.type.bytes) for buffer in saved], ["0"]
-    for size in sizes:
-        ends.append(op("add", ends[-1], size))
-    block = host.take_memory(ends[-1]) if saved else ""
+    out, saved, backup = host.out, loop.spread.saved, Backup(host, loop.spread.saved)
+    block = host.take_memory(backup.size) if saved else ""
     with out.when(out.value(f"icmp ne ptr {block}, null") if saved else "true"):
-        copies = [out.value(f"getelementptr i8, ptr {block}, i64 {start}") for start in ends[:-1]]
-        for buffer, copy, size in zip(saved, copies, sizes, strict=True):
-            host.copy_memory(copy, host.address(buffer), size)
+        backup.copy(block, back=False)
         granule = loop.interior.granule if loop.interior else 1
         status = launch_function(host, function, context, trips, loop.spread.work, granule)
-        is_whole = op("icmp eq", host.read(context, ContextSlot.STOPPED), "-1")
+        has_failed = host.integers.op("icmp ne", host.read(context, ContextSlot.STOPPED), "-1")
         if saved:
-            with out.when(out.value(f"xor i1 {is_whole}, true"), likely=False):
-                for buffer, copy, size in zip(saved, copies, sizes, strict=True):
-                    host.copy_memory(host.address(buffer), copy, size)
+            with out.when(has_failed, likely=False):
+                backup.copy(block, back=True)
             host.free_memory(block)
         host.pass_on(status)
-        with out.when(is_whole):
-            out.jump_if("true", done)
+        out.jump_if(out.value(f"xor i1 {has_failed}, true"), done)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from fuseir.codegen.cpu.host import Host
 from fuseir.codegen.cpu.lockstep import Lockstep
 from fuseir.codegen.cpu.polling import LONGEST_STRIP, effort_of
 from fuseir.codegen.cpu.statements import Lanes
-from fuseir.loop_ir.nodes import Control, Interior, Step, Store, walk_steps
-from fuseir.loop_ir.steps import is_check, is_flat, items_of
+from fuseir.loop_ir.nodes import Control, Interior, Load, Step, Store, walk_steps
+from fuseir.loop_ir.steps import is_check, is_flat, items_of, symbols_bound_by
 
 EmitSteps = Callable[[Sequence[Step]], None]
 
@@ -97,11 +97,12 @@ def _emit_run(
         lockstep = Lockstep(host, loop, width, failed) if width > 1 else None
         with (
             host.writer.unless_empty(start, end),
-            lockstep.totals() if lockstep else nullcontext(),
+            lockstep.run() if lockstep else _scalar_run(host, interior),
             integers.counting(start, end, width * interior.rows, exact=not interior.repeats_last) as trip,
         ):
             if not lockstep:
-                _scalar_trip(host, interior, trip, emit_steps)
+                integers.symbols[interior.var] = trip
+                emit_steps(interior.steps)
             else:
                 if counter:
                     host.out.do(f"store i64 {trip}, ptr {counter}")
@@ -113,11 +114,16 @@ def _emit_run(
     return start
 
 
-def _scalar_trip(host: Host, interior: Interior, trip: str, emit_steps: EmitSteps) -> None:
-    stores = (item for step in walk_steps(interior.steps) for item in items_of(step) if isinstance(item, Store))
-    for buffer in (store.buffer for store in stores if store.buffer.is_scalar):
-        host.allocate(buffer, repeated=True, movable=False)
-    host.integers.symbols[interior.var] = trip
-    outer, host.writer.lanes = host.writer.lanes, Lanes(interior.var)
-    emit_steps(interior.steps)
-    host.writer.lanes = outer
+@contextmanager
+def _scalar_run(host: Host, interior: Interior) -> Iterator[None]:
+    """Finds beforehand the parts of addresses that the run does not change."""
+    steps, writer = list(walk_steps(interior.steps)), host.writer
+    moving = {interior.var, *symbols_bound_by(steps)}
+    outer, writer.lanes = writer.lanes, Lanes(interior.var)
+    for access in (item for step in steps for item in items_of(step) if isinstance(item, Load | Store)):
+        if not access.buffer.is_scalar:
+            writer.hoist_parts(access, access.offset, interior.var, moving)
+        elif isinstance(access, Store):
+            host.allocate(access.buffer, repeated=True, movable=False)
+    yield
+    writer.lanes = outer

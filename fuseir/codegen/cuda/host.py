@@ -11,7 +11,7 @@ from fuseir.codegen.llvm.writer import ModuleWriter
 from fuseir.ir.cuda_frame import BLOCK, BLOCKS_PER_MULTIPROCESSOR, VARIANTS, LaunchSlot
 from fuseir.ir.types import DType, tensor
 from fuseir.loop_ir.buffers import Buffer, Role
-from fuseir.loop_ir.nodes import Program
+from fuseir.loop_ir.nodes import Control, Program, walk_steps
 
 _SMALL_BYTES, _ALIGNMENT = 4096, 16
 _LAUNCH_EFFORT = 16  # against the budget between polls
@@ -22,7 +22,8 @@ class DeviceHost(Host):
     handles: str
 
     def __init__(self, module: ModuleWriter, device: ModuleWriter, program: Program) -> None:
-        super().__init__(module, program, more_buffers=1 + len(program.outputs))
+        loops = sum(isinstance(step, Control) for step in walk_steps(program.steps))
+        super().__init__(module, program, more_buffers=1 + len(program.outputs) + loops)
         self.device, self.on_device = device, program.on_device
         self.offered: dict[Buffer, str] = {}  # memory for results, or null
         self.kernels: dict[str, int] = {}  # by their text
@@ -62,6 +63,12 @@ class DeviceHost(Host):
             start = self.address(block)
             self.fixed |= {buffer: self.writer.memory.advance(start, DType.U8, at) for buffer, at in offsets.items()}
         return block
+
+    def scratch(self, size: str) -> Buffer:
+        """Memory for one loop, which releases it."""
+        self.on_heap[buffer := Buffer(tensor(DType.U8, [0]))] = (slot := 2 * len(self.on_heap))
+        self.fill(slot, size)
+        return buffer
 
     def allocate(self, buffer: Buffer, repeated: bool, movable: bool) -> None:
         if buffer not in self.on_device:

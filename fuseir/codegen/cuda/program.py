@@ -9,10 +9,11 @@ from fuseir.codegen.cuda.function import prelude
 from fuseir.codegen.cuda.host import DeviceHost
 from fuseir.codegen.cuda.launches import emit_kernel
 from fuseir.codegen.cuda.products import emit_matmul
+from fuseir.codegen.cuda.spread import emit_spread
 from fuseir.codegen.llvm.writer import ModuleWriter
 from fuseir.ir.convention import Convention
 from fuseir.ir.cuda_frame import host_convention, is_on_device
-from fuseir.loop_ir.nodes import Allocate, Call, Fetch, Kernel, Program, Step, walk_steps
+from fuseir.loop_ir.nodes import Allocate, Call, Control, Fetch, Kernel, Program, Step, walk_steps
 from fuseir.ops import library
 from fuseir.target import Target
 
@@ -65,6 +66,8 @@ class _DeviceProgramEmitter(ProgramEmitter):
         match step:
             case Kernel():
                 self.kernel_functions.append(emit_kernel(host, step))
+            case Control() if step.spread:
+                emit_spread(host, self.program, step, lambda thread: self.for_chunk(thread, step).steps)
             case Fetch():
                 target, source = (f"ptr {host.address(buffer)}" for buffer in (step.target, step.source))
                 host.pass_on(host.call("fuseir_cuda_fetch", target, source, f"i64 {step.source.dtype.bytes}"))

@@ -18,7 +18,7 @@ from fuseir.passes.cpu.prefetch import add_prefetches
 from fuseir.passes.cpu.rebase import rebase
 from fuseir.passes.cpu.registers import keep_in_registers
 from fuseir.passes.cpu.scatters import look_ahead
-from fuseir.passes.cpu.spread import spread_loops
+from fuseir.passes.cpu.spread import spread_over_cores
 from fuseir.passes.cpu.stream import stream_results
 from fuseir.passes.cpu.subdivide import subdivide
 from fuseir.passes.cpu.tiles import tile_transposes
@@ -58,7 +58,7 @@ LOOP_PASSES: dict[str, LoopPass] = {
 STEP_PASSES: dict[str, Callable[[Program, Target], Program]] = {
     "registers": lambda program, _: replace(program, steps=keep_in_registers(program.steps)),
     "lanes": choose_lanes,
-    "spread": lambda program, _: spread_loops(program),
+    "spread": spread_over_cores,
 }
 
 

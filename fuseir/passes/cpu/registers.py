@@ -11,8 +11,17 @@ from fuseir.ir.core import Trait
 from fuseir.ir.sizes import ZERO, Size, symbol
 from fuseir.ir.types import DType, TensorType
 from fuseir.loop_ir.buffers import Buffer, Role
-from fuseir.loop_ir.nodes import Call, Constant, Control, Item, Load, Register, Scalars, Step, Store, symbols_named_in
-from fuseir.loop_ir.steps import inside, is_loop, is_scalar_code, items_of, map_regions, map_scalars, trips_of
+from fuseir.loop_ir.nodes import Call, Constant, Control, Item, Load, Register, Scalars, Step, Store
+from fuseir.loop_ir.steps import (
+    inside,
+    is_loop,
+    is_scalar_code,
+    items_of,
+    map_regions,
+    map_scalars,
+    symbols_bound_by,
+    trips_of,
+)
 
 
 class _Access(NamedTuple):
@@ -41,7 +50,7 @@ def keep_in_registers(steps: Sequence[Step], is_speculative: bool = False) -> li
 class _Promotion:
     def __init__(self, loop: Control, is_speculative: bool) -> None:
         self.original, self.is_speculative = loop, is_speculative
-        self.moving = {name for step in (loop, *inside(loop)) for name in _symbols_bound_by(step)}
+        self.moving = symbols_bound_by([loop, *inside(loop)])
         self.before: list[Item] = []
         self.after: list[Item] = []
         self.replacements: dict[Item, list[Item]] = {}
@@ -140,10 +149,6 @@ def _validity(loads: Sequence[_Access], offset: Size | None = None) -> tuple[Siz
         return tuple(each for each in weakest if each.constant is None or each.constant < 0)
     offset = item.offset if offset is None else offset
     return (offset, item.buffer.type.count - 1 - offset) if item.buffer.packing is Packing.DENSE else None
-
-
-def _symbols_bound_by(step: Step) -> Sequence[str] | Set[str]:
-    return step.op.bound_symbols if isinstance(step, Call | Control) else symbols_named_in(items_of(step))
 
 
 def _is_plain(item: Load | Store) -> bool:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fuseir.ir.convention import Packing
 from fuseir.ir.core import Trait
-from fuseir.ir.sizes import Size, maximum, size, total
+from fuseir.ir.sizes import Size, maximum, product, size, total
 from fuseir.loop_ir.buffers import Role
 from fuseir.loop_ir.nodes import Call, Control, Kernel, Program, Spread, Step, cost_of
+from fuseir.loop_ir.products import is_left_to_blas
 from fuseir.loop_ir.steps import (
     inside,
     is_check,
+    is_flat,
     is_loop,
     items_of,
     loaded_by,
@@ -21,32 +23,51 @@ from fuseir.loop_ir.steps import (
     touched,
     trips_of,
 )
+from fuseir.ops import library
 from fuseir.passes.cpu.tuning import TYPICAL_TRIPS
+from fuseir.target import Target
 
 # A kernel's work counts the additions that vectors do.
 _SCALAR_WORK, _LAUNCH_WORK = 2, 64
 
 
-def spread_loops(program: Program) -> Program:
-    return replace(program, steps=_steps(program.steps))
+# The ops and routines that have native code, which seldom leaves them to Python.
+_NATIVE = {"positions", "sort", "argsort", "median", "searchsorted", "interp"}
+_NATIVE |= {"linalg.solve", "linalg.inv", "linalg.det"}
+
+Refusal = Callable[[Control], str | None]  # why a machine cannot spread an independent loop
 
 
-def _steps(steps: Sequence[Step]) -> list[Step]:
-    return [_control(step) if isinstance(step, Control) else step for step in steps]
+def spread_over_cores(program: Program, target: Target) -> Program:
+    def needs_python(loop: Control) -> str | None:
+        for call in (step for step in inside(loop) if isinstance(step, Call) and step.outputs):
+            name = call.op.attrs["name"] if call.op.definition is library.routine else call.op.name
+            is_product = call.op.definition is library.matmul
+            if is_left_to_blas(call.outputs[0].buffer.dtype, target) if is_product else name not in _NATIVE:
+                return f"it calls {name}, which needs the calling thread"
+        return None
+
+    return spread_loops(program, needs_python)
 
 
-def _control(loop: Control) -> Control:
-    found = _spread(loop) if loop.independence else None
-    if isinstance(found, Spread):
-        return replace(loop, spread=found)
-    return replace(map_regions(loop, _steps), why_serial=found)
+def spread_loops(program: Program, refusal: Refusal) -> Program:
+    def visit(steps: Sequence[Step]) -> list[Step]:
+        return [control(step) if isinstance(step, Control) else step for step in steps]
+
+    def control(loop: Control) -> Control:
+        found = (refusal(loop) or _spread(loop)) if loop.independence else None
+        if isinstance(found, Spread):
+            return replace(loop, spread=found)
+        return replace(map_regions(loop, visit), why_serial=found)
+
+    return replace(program, steps=visit(program.steps))
 
 
 def _spread(loop: Control) -> Spread | str:
     assert loop.independence
     steps = list(inside(loop))
-    if routine := next((step.op for step in steps if isinstance(step, Call) and step.outputs), None):
-        return f"it calls {routine.name}, which may need the calling thread"
+    calls = [step.op for step in steps if isinstance(step, Call) and step.outputs]
+    may_fail = any(map(is_check, steps)) or any(op.definition is not library.matmul for op in calls)
     shared, stored, loaded = loop.independence.shared, stored_by(steps), loaded_by(steps)
     used = dict.fromkeys(buffer for step in steps for buffer in touched(step))
     inputs = [
@@ -55,16 +76,19 @@ def _spread(loop: Control) -> Spread | str:
         if buffer.role not in (Role.CONSTANT, Role.SCRATCH) and (buffer in shared or buffer not in stored)
     ]
     written = [buffer for buffer in inputs if buffer in stored and not buffer.is_scalar]
-    saved = [each for each in written if each in loaded or each.role is Role.ARGUMENT] * any(map(is_check, steps))
+    saved = [each for each in written if each in loaded or each.role is Role.ARGUMENT] * may_fail
     if any(buffer.packing is not Packing.DENSE for buffer in saved):
         return "a trip may raise, and the writes of later trips to a strided argument could not be undone"
-    return Spread(_work(loop), inputs, saved, any(isinstance(step, Kernel) for step in steps))
+    return Spread(_work(loop), inputs, saved, bool(calls) or any(isinstance(step, Kernel) for step in steps))
 
 
 def _work(step: Step) -> Size:
     """An estimate, in the symbols that are bound outside the step."""
     if isinstance(step, Kernel):
         return total(nest.work for nest in step.nests) + _LAUNCH_WORK
+    if isinstance(step, Call) and step.outputs:
+        depth = step.inputs[0].shape[-1] if step.inputs and step.inputs[0].shape else 1
+        return product(step.outputs[0].shape) * depth + _LAUNCH_WORK
     if not isinstance(step, Control):
         return size(_SCALAR_WORK * (cost_of(items_of(step)) + is_check(step)))
     work = total(map(_region_work, step.regions))
@@ -74,7 +98,9 @@ def _work(step: Step) -> Size:
         return work * TYPICAL_TRIPS
     attrs = step.op.attrs
     work = work.substitute({attrs["index"]: (attrs["start"] + attrs["stop"]) // 2}) * maximum(trips_of(step.op), 0)
-    return work // 2 if step.interior and step.interior.widths != (1,) else work
+    if not step.interior or step.interior.granule == 1:
+        return work
+    return work // (2 if is_flat(step) or step.interior.repeats_last else 4)  # the last accumulates in registers
 
 
 def _region_work(steps: Sequence[Step]) -> Size:

@@ -94,7 +94,7 @@ class _Placer:
             fetches = [self.fetch(view.buffer) for view in step.inputs]
             inputs = [View.of(buffer) for buffer, _ in fetches]
             return [*(each for _, steps in fetches for each in steps), replace(step, inputs=inputs)]
-        if not isinstance(step, Control):
+        if not isinstance(step, Control) or step.spread:
             return [step]
         regions = [list(self.region(region)) for region in step.regions]
         condition, fetch = self.fetch(step.condition) if step.condition else (None, [])
