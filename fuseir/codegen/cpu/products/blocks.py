@@ -20,6 +20,7 @@ BLOCK_BYTES = 256 << 10
 _STACK_BYTES = 32 << 10
 _PACKED_ROWS = 8 * ROWS  # of an `a` that is stored by columns
 _FEW_ROWS = 2 * ROWS  # too few to pay for packing a `b` that is in the cache
+_ROWS_IN_CACHE = 160
 _CACHED_BYTES = 1 << 20
 _SHORT_TILE = 4
 _WORK_BETWEEN_POLLS = 1 << 22
@@ -48,18 +49,20 @@ def define_blocks(module: ModuleWriter, geometry: Geometry) -> str:
     n, diagonal = code.let(n - streamed), code.let(diagonal - streamed)
     b, c = code.rebased(b.at(0, streamed)), code.rebased(c.at(0, streamed))
     panels = code.let(ceil_div(n, width))
-    most_panels = code.let(
-        minimum(panels, size(BLOCK_BYTES // (width * dtype.bytes)) // maximum(most_depth, DEPTH // 4))
-    )
+    is_a_packed = (*equal(a.down, 1), a.across - 4 * ROWS, panels - 3)
+    is_b_cached = code.let(_CACHED_BYTES // dtype.bytes - n * k)
+    # While both operands stay in the second-level cache, the block of `b` is better kept in the first.
+    room = code.choose([is_b_cached, _ROWS_IN_CACHE - m, -code.choose(is_a_packed, 1, 0)], _STACK_BYTES, BLOCK_BYTES)
+    panel_bytes = width * dtype.bytes * maximum(most_depth, DEPTH // 4)
+    most_panels = code.let(minimum(panels, maximum(1, room // panel_bytes)))
     most_columns = code.let(ceil_div(panels, ceil_div(panels, most_panels)) * width)
     is_in_place = (
         *equal(b.across, 1),
         n - panels * width,
         code.choose([b.down, width - b.down], 0, _FEW_ROWS - m),
-        _CACHED_BYTES // dtype.bytes - n * k,
+        is_b_cached,
     )
     b_count = code.choose(is_in_place, 0, most_columns * most_depth)
-    is_a_packed = (*equal(a.down, 1), a.across - 4 * ROWS, panels - 3)
     count = code.let(b_count + code.choose(is_a_packed, most_depth * _PACKED_ROWS, 0))
     too_many = count - 1 - _STACK_BYTES // dtype.bytes
     heap_slot, status = out.stack_slot("ptr"), out.stack_slot("i32")

@@ -8,6 +8,7 @@ from fuseir.codegen.llvm.writer import ModuleWriter
 from fuseir.ir.sizes import ONE, Size, minimum, size
 from fuseir.ir.types import DType
 
+_ROWS_AT_ONCE = 8
 _SEGMENT_BYTES = 16  # the quick shuffles of x86 stay within one
 
 
@@ -46,8 +47,11 @@ def define_packer(module: ModuleWriter, dtype: DType, width: int, lanes: int | N
         return Matrix(pointer, size(width), ONE, first * depth)
 
     has_rows = equal(source.across, 1)
-    with code.when(*has_rows), code.counting(0, depth) as row, code.counting(0, whole, width) as first:
-        code.store(panel(first).at(row, 0), code.load(source.at(row, first), width))
+    # A few rows at a time: panels lie a power of two apart, so one row of each would fall in a single cache set.
+    with code.when(*has_rows), code.counting(0, depth, _ROWS_AT_ONCE) as top, code.counting(0, whole, width) as first:
+        origin, target = code.rebased(Matrix(source.pointer, source.down, ONE).at(0, first)), code.rebased(panel(first))
+        with code.counting(top, minimum(depth, top + _ROWS_AT_ONCE), may_be_empty=False) as row:
+            code.store(target.at(row, 0), code.load(origin.at(row, 0), width))
     done = code.choose(has_rows, depth, 0)
     if lanes:
         has_columns, step = (*equal(source.down, 1), -done), segment(dtype)

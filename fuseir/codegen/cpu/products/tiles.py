@@ -76,6 +76,9 @@ def define_strip(module: ModuleWriter, geometry: Geometry, rows: int, vectors: i
     left, targets = ([code.rebased(matrix.at(row, 0)) for row in numbers] for matrix in (a, c))
     with code.counting(0, panels, may_be_empty=False) as panel:
         starts = [code.rebased(target.at(0, panel * lanes * vectors)) for target in targets]
+        for start, row in zip(starts, left, strict=True):
+            code.prefetch(start.at(0, lanes * vectors - 1))
+            code.prefetch(row.at(ROWS, panel * lanes * vectors))  # for the next strip
         sums = sum_tile(code, depth, left, b.at(0, panel * panel_stride), [lanes] * vectors)
         places = {
             start.at(0, at * lanes): x for start, row in zip(starts, sums, strict=True) for at, x in enumerate(row)

@@ -129,6 +129,9 @@ class MatrixWriter:
     def store(self, first: Matrix, value: Vec) -> None:
         self.out.do(f"store {value.typed}, ptr {self.address(first)}, align {self.dtype.bytes}")
 
+    def prefetch(self, element: Matrix) -> None:
+        self.memory.prefetch(self.address(element), self.dtype.bytes)
+
     def add(self, x: Vec, y: Vec) -> Vec:
         return x._replace(parts=(self.out.value(f"fadd {x.typed}, {y.parts[0]}"),))
 
