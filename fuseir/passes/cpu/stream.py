@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from fuseir.ir.sizes import product, total
+from fuseir.ir.sizes import ONE, Size, minimum, product, total
 from fuseir.loop_ir.buffers import Buffer, Role
 from fuseir.loop_ir.nodes import Item, Load, Loop, Nest, Store, walk
+
+_VECTOR_BYTES = 32
 
 
 def stream_results(nest: Nest) -> Nest:
@@ -22,8 +24,20 @@ def stream_results(nest: Nest) -> Nest:
             return item.map_items(lambda items: list(map(mark, items)))
         return replace(item, streams=True) if isinstance(item, Store) and item.buffer in streamed else item
 
-    size = total(product(span) * buffer.dtype.bytes for buffer, span in nest.written if buffer in streamed)
+    has_rows = any(isinstance(item, Loop) and not item.is_innermost for item in nest.body)
+    size = total(
+        product(span) * buffer.dtype.bytes * (_are_rows_aligned(buffer) if has_rows else 1)
+        for buffer, span in nest.written
+        if buffer in streamed
+    )
     return replace(nest, body=list(map(mark, nest.body)), streamed_bytes=size)
+
+
+def _are_rows_aligned(buffer: Buffer) -> Size:
+    """1 or 0. Only a row that starts on a whole vector can stream, and a mix of both kinds is slower than neither."""
+    if buffer.type.rank < 2 or (row := buffer.type.shape[buffer.settle()[-1]]).constant is not None:
+        return ONE
+    return 1 - minimum(1, row * buffer.dtype.bytes % _VECTOR_BYTES)
 
 
 def _overwritten(nest: Nest) -> set[Buffer]:

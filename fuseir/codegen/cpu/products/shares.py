@@ -75,7 +75,7 @@ def _share_shape(
     width = geometry.columns
     threads = code.named(storage.call_runtime(code.out, "fuseir_threads"))
     most = code.let(work // _LEAST_WORK)
-    fewest = code.let(minimum(most, threads + 3 * threads * is_symmetric))
+    fewest = code.let(minimum(most, threads + threads * is_symmetric))
     large = m * n // (_LONG_SIDE * BLOCK_BYTES // (DEPTH * code.dtype.bytes))
     wanted = code.let(maximum(1, minimum(_SHARES_FOR_THREAD, large // fewest)) * fewest)
     out, (across, down) = code.out, (slots := [code.out.stack_slot("i64") for _ in range(2)])
@@ -88,7 +88,7 @@ def _share_shape(
     with code.counting(0, wanted):
         row_count, column_count = counts()
         with code.when(wanted - 1 - row_count * column_count):
-            is_wide = [2 * n * row_count - m * column_count, n - 2 * width * column_count]
+            is_wide = [(2 - is_symmetric) * n * row_count - m * column_count, n - 2 * width * column_count]
             new_rows = code.choose(is_wide, row_count, minimum(2 * row_count, ceil_div(wanted, column_count)))
             new_columns = code.choose(is_wide, 2 * column_count, column_count)
             for slot, count in ((down, new_rows), (across, new_columns)):
