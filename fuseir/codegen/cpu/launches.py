@@ -123,7 +123,7 @@ def _prepare(host: Host, nest: Nest) -> _Task:
         host.integers.symbols[name] = host.value(size)
     memory = host.out.stack_slot(f"[{context.slots} x i64]")
     stored = {item.buffer for item in walk(nest.finish) if isinstance(item, Store)}
-    if context.polls:
+    if context.takes_frame:
         host.write(memory, ContextSlot.FRAME, "ptr %frame")
     if context.stops:
         host.write(memory, ContextSlot.STOPPED, "i64 -1")

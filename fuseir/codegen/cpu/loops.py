@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
 
@@ -53,14 +53,14 @@ class LoopWriter(StatementWriter):
     chunk: tuple[str, str]  # the range of a divided loop that this call runs
     part_of: tuple[str, str]  # which part of a subdivided loop it runs, and the log2 of the number of parts
     stopped: str  # the address of `ContextSlot.STOPPED`
+    frame: Callable[[], str]
+    pass_on: Callable[[str], None]  # leaves the function unless the status is OK
     poller: Poller | None = None
 
     def items(self, items: Iterable[Item]) -> None:
         for item in items:
             if isinstance(item, Product):
-                assert self.poller
-                frame, has_threads = self.poller.frame(), 2 - symbol(CHUNKS)
-                emit_product(self, item.views, item.all_rows, frame, has_threads, self.poller.pass_on)
+                emit_product(self, item.views, item.all_rows, self.frame(), 2 - symbol(CHUNKS), self.pass_on)
             elif isinstance(item, Loop):
                 self.loop(item)
             else:

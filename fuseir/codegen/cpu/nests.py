@@ -11,7 +11,19 @@ from fuseir.codegen.cpu.polling import Poller
 from fuseir.codegen.llvm.writer import HOT, FunctionWriter, ModuleWriter
 from fuseir.ir.frame import ContextSlot, Status
 from fuseir.loop_ir.buffers import Buffer, Role
-from fuseir.loop_ir.nodes import CHUNK, CHUNKS, Item, Loop, Nest, Store, buffers_in, sizes_in, symbols_bound_in, walk
+from fuseir.loop_ir.nodes import (
+    CHUNK,
+    CHUNKS,
+    Item,
+    Loop,
+    Nest,
+    Product,
+    Store,
+    buffers_in,
+    sizes_in,
+    symbols_bound_in,
+    walk,
+)
 
 _ELEMENTS_BETWEEN_POLLS = 1 << 21
 _STACK_SCRATCH_BYTES = 32 * 1024
@@ -26,6 +38,7 @@ class Context:
     slots: int
     streams: bool
     polls: bool
+    takes_frame: bool
     stops: bool
 
     @staticmethod
@@ -45,7 +58,8 @@ class Context:
                 slots[buffer], slot = slot, slot + 1 + buffer.is_scalar
         streams = any(isinstance(item, Store) and item.streams for item in walk(items))
         stops = any(isinstance(item, Loop) and item.divided and item.stops for item in walk(items))
-        return Context(symbols, slots, slot, streams, nest.polls, stops)
+        takes_frame = nest.polls or Product in map(type, walk(items))
+        return Context(symbols, slots, slot, streams, nest.polls, takes_frame, stops)
 
 
 def slot_address(out: FunctionWriter, array: str, slot: int) -> str:
@@ -85,7 +99,7 @@ def emit_nest_function(module: ModuleWriter, items: Sequence[Item], context: Con
     if module.target.is_x86 and any(store.streams for store in stores):
         writer.stream_mask = read(ContextSlot.STREAM)
 
-    outcome = out.stack_slot("i32") if context.polls else None
+    outcome = out.stack_slot("i32") if context.takes_frame else None
 
     def leave_unless_ok(status: str) -> None:
         out.do(f"store i32 {status}, ptr {outcome}")
@@ -93,9 +107,11 @@ def emit_nest_function(module: ModuleWriter, items: Sequence[Item], context: Con
 
     if context.stops:
         writer.stopped = slot_address(out, "%context", ContextSlot.STOPPED)
-    if context.polls:
+    if context.takes_frame:
         out.do(f"store i32 {Status.OK}, ptr {outcome}")
-        writer.poller = Poller(out, _ELEMENTS_BETWEEN_POLLS, lambda: read(ContextSlot.FRAME, "ptr"), leave_unless_ok)
+        writer.frame, writer.pass_on = lambda: read(ContextSlot.FRAME, "ptr"), leave_unless_ok
+    if context.polls:
+        writer.poller = Poller(out, _ELEMENTS_BETWEEN_POLLS, writer.frame, writer.pass_on)
     writer.items(items)
     out.do("br label %leave")
     out.start_block("leave")

@@ -7,20 +7,20 @@ from dataclasses import replace
 
 from fuseir.ir.convention import Packing
 from fuseir.loop_ir.buffers import Role
-from fuseir.loop_ir.nodes import Item, Load, Loop, Nest, Product, Store, walk
+from fuseir.loop_ir.nodes import Item, Load, Loop, Nest, Product, Store
 from fuseir.passes.cpu.tuning import SHORT_LOOP
 
 
 def mark_polls(nest: Nest) -> Nest:
     """The runtime polls between chunks. That is enough if each is a part of a few passes over memory."""
-    is_long = nest.most_chunks == 1 or Product in map(type, walk(nest.body))
-    return replace(nest, polls=is_long or not _is_bounded_by_memory(nest.body, frozenset()))
+    return replace(nest, polls=nest.most_chunks == 1 or not _is_bounded_by_memory(nest.body, frozenset()))
 
 
 def _is_bounded_by_memory(items: Sequence[Item], around: frozenset[str]) -> bool:
     """Whether each innermost loop meets a new element on every trip of it and of the loops of unknown length around."""
     if loops := [item for item in items if isinstance(item, Loop)]:
-        return all(_is_bounded_by_memory(loop.body, around | _unless_short(loop)) for loop in loops)
+        plain = (loop for loop in loops if not isinstance(loop, Product))  # its routine polls
+        return all(_is_bounded_by_memory(loop.body, around | _unless_short(loop)) for loop in plain)
     accesses = [item for item in items if isinstance(item, Load | Store) and item.buffer.role is not Role.SCRATCH]
     # Any other packing may have a stride of zero.
     dense = (access for access in accesses if access.buffer.packing is Packing.DENSE)
