@@ -29,6 +29,7 @@ from fuseir.passes.cpu.interchange import interchange_loops
 from fuseir.passes.cpu.lower import LOOP_PASSES, STEP_PASSES, lower_launch
 from fuseir.passes.cpu.rolling import roll_stencils
 from fuseir.passes.cpu.rows import skip_rows
+from fuseir.passes.cpu.stack import stack_products
 from fuseir.passes.cpu.tuning import TUNING
 from fuseir.passes.cpu.zeros import allocate_zeros
 from fuseir.passes.dead_code import remove_dead_code
@@ -80,6 +81,8 @@ class Backend:
 CPU = Backend(
     host.current_target,
     {
+        "guard": guard_bounds,
+        "stack": stack_products,
         **PREPARATION,
         "decompose": partial(decompose, kept=[library.positions]),
         "rows": skip_rows,

@@ -1,4 +1,4 @@
-"""Ops that no loop nest does well, and that run in BLAS or in NumPy itself."""
+"""Ops that no loop nest does well, and that run in a native routine, in BLAS or in NumPy itself."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def _matmul_type(a: TensorType, b: TensorType) -> TensorType:
 
 
 def _decompose_matmul(graph: OpBuilder, a: Value, b: Value) -> Value | None:
-    """Keep for BLAS only products of two real matrices with one batch shape."""
+    """Keep only products of two float or complex matrices with one batch shape."""
     left, right = graph.shape(a), graph.shape(b)
     dtype, result = a.type.dtype, _matmul_type(graph.type_of(a), graph.type_of(b)).shape
     if len(left) == 1 or len(right) == 1:

@@ -40,7 +40,10 @@ def define_blocks(module: ModuleWriter, geometry: Geometry) -> str:
     multiply_rows = _define_rows(module, geometry)
 
     most_depth = code.let(ceil_div(k, ceil_div(k, DEPTH)))
-    streamed = code.choose([MOST_ROWS - m, *equal(b.across, 1)], n // width * width, 0)
+    is_b_cached = code.let(_CACHED_BYTES // dtype.bytes - n * k)
+    streamed = code.choose(
+        [code.choose([is_b_cached], _SHORT_TILE - 1, MOST_ROWS) - m, *equal(b.across, 1)], n // width * width, 0
+    )
     with code.when(streamed - 1), code.pieces(k, most_depth) as (term, depth):
         code.call(
             define_by_rows(module, geometry), m, streamed, depth, a.at(0, term), b.at(term, 0), c, minimum(term, 1)
@@ -50,7 +53,6 @@ def define_blocks(module: ModuleWriter, geometry: Geometry) -> str:
     b, c = code.rebased(b.at(0, streamed)), code.rebased(c.at(0, streamed))
     panels = code.let(ceil_div(n, width))
     is_a_packed = (*equal(a.down, 1), a.across - 4 * ROWS, panels - 3)
-    is_b_cached = code.let(_CACHED_BYTES // dtype.bytes - n * k)
     # While both operands stay in the second-level cache, the block of `b` is better kept in the first.
     room = code.choose([is_b_cached, _ROWS_IN_CACHE - m, -code.choose(is_a_packed, 1, 0)], _STACK_BYTES, BLOCK_BYTES)
     panel_bytes = width * dtype.bytes * maximum(most_depth, DEPTH // 4)

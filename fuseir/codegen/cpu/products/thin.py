@@ -8,9 +8,9 @@ from fuseir.codegen.llvm.writer import ModuleWriter
 from fuseir.ir.frame import Status
 from fuseir.ir.sizes import ONE, minimum, size
 
-MOST_ROWS = 3
+MOST_ROWS = 8
 _STREAMS = 4  # lines of `b` that are read side by side
-_SUM_BYTES = 4096  # for each row
+_SUM_BYTES = 2048  # for each row
 
 
 def define_by_rows(module: ModuleWriter, geometry: Geometry) -> str:
