@@ -38,7 +38,8 @@ CALL_SECONDS = 0.5e-6
 BATCH_SECONDS, ROUNDS, MORE_ROUNDS = 0.0005, 2, 4  # the last for what seems to lose
 # After a product, the threads of NumPy's BLAS spin on the other cores for a while.
 SPIN_SECONDS, SHORTEST_THREADED = 0.15, 20e-6
-MODULES = "cmath collections copy dataclasses functools itertools math operator random scipy.special"
+MODULES = "cmath collections copy dataclasses functools itertools math operator random typing"
+MODULES += " scipy.fft scipy.linalg scipy.special scipy.stats"
 
 
 class Case(NamedTuple):

@@ -2,7 +2,7 @@
 
     python -m benchmarks.vector_math [--types f32,f64] [--registers 2] [NAME ...]
 
-NumPy has no `erf`, `erfc` or `expit`, so those stand beside SciPy's. FUSEIR_TARGET picks the CPU.
+NumPy has no `erf`, `erfc`, `expit` or special functions, so those stand beside SciPy's. FUSEIR_TARGET picks the CPU.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ import scipy.special
 from fuseir.ir.types import DType
 from fuseir.ops import OPS
 from fuseir.runtime.host import current_target
+from scripts import special_truth
 from scripts.accuracy import inexact_ops
 from scripts.op_kernel import OpKernel
 
@@ -25,7 +26,10 @@ COUNT = 1 << 14
 DOMAINS = {
     **dict.fromkeys(("log", "log2", "log10", "log1p", "pow", "sqrt"), (0.01, 10)),
     **dict.fromkeys(("asin", "acos", "atanh"), (-1, 1)),
+    **dict.fromkeys(("gammaln", "gamma", "digamma", "betaln", "i0", "i1"), (0.01, 20)),
     "acosh": (1, 10),
+    "erfinv": (-1, 1),
+    "ndtri": (0, 1),
 }
 
 
@@ -48,7 +52,11 @@ def compare(name: str, dtype: DType, registers: int) -> list[float]:
         name, [dtype] * arity, lanes=registers * current_target().vector_bytes // max(4, dtype.real.bytes)
     )
     result = np.empty(COUNT, kernel.result.numpy)
-    peer = getattr(scipy.special, name) if name in ("erf", "erfc", "expit") else OPS[name].reference
+    peer = (
+        getattr(scipy.special, name)
+        if name in ("erf", "erfc", "expit", *special_truth.FUNCTIONS)
+        else OPS[name].reference
+    )
     peer = np.power if name == "pow" else peer
     theirs = partial(peer, *arrays, out=result) if isinstance(peer, np.ufunc) else partial(peer, *arrays)
     return least_times(kernel.bound_to(result, *arrays), theirs)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuseir.frontend.library import tables
+from fuseir.frontend.library.distributions import FAMILIES
 from fuseir.frontend.python import builtin, containers
 from fuseir.frontend.random import calls
 from fuseir.ops.random import states
@@ -26,8 +27,9 @@ for assignment. Arithmetic, reductions and assignment on `x[mask]` fuse with the
 Any other use of it, like `nonzero`, `unique` and `bincount`, gives an array whose length depends on
 the data. That compiles too, but it ends a kernel.
 
-Only the last section, large matrix products and the rarest of Python's `math` (`gamma`, `fsum`,
-`comb`) leave the compiled loops.
+Only library calls, SciPy's linear algebra and transforms, large matrix products and the rarest of
+Python's `math` (`gamma`, `fsum`, `comb`) leave the compiled loops. So does a compiled ufunc that is
+not listed, which is no break either. [jit](jit.md#scipy) says what else of SciPy compiles.
 
 `make docs` writes this page.
 """
@@ -74,6 +76,7 @@ def page() -> str:
         _section("Methods of containers", methods),
         _section("Random numbers", _random_names()),
         *(_section(table.title, map(_shown, table.entries)) for table in tables()),
+        _section("SciPy's distributions", (f"scipy.stats.{name}" for name in FAMILIES)),
     ]
     return "\n".join(sections)
 

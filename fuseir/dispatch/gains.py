@@ -16,7 +16,7 @@ from fuseir.codegen.cpu.routines.sorting import LONGEST_ROW
 from fuseir.frontend.capture import Capture
 from fuseir.frontend.model.guards import Computed, Guard, Guards, Known, Source, Test
 from fuseir.ir.core import Family, Op, Trait, Value
-from fuseir.ops import library
+from fuseir.ops import library, scipy_routines
 from fuseir.ops.random.states import PYTHON
 
 # An op on `LARGE` elements pays for the call of its own part, and one on `HUGE` for all the calls that lead to it.
@@ -103,7 +103,9 @@ def _saved_by_op(op: Op, sizes: Mapping[str, int]) -> float:
 
 
 def _lost_by(op: Op, sizes: Mapping[str, int]) -> float:
-    """NumPy sorts long rows so quickly that the way there, and a copy of the result, show."""
+    """The way there and a copy of the result show in a call of SciPy's routines, and in NumPy's quick sorts."""
+    if op.definition is library.routine and op.attrs["name"] in scipy_routines.NAMES:
+        return _CALL_BACK + _ARRAY_OP + sum(value.type.count.evaluate(sizes) for value in op.results) * _ELEMENT
     if op.definition in (library.sort, library.argsort):
         length = op.result.shape[op.attrs["axis"]].evaluate(sizes)
     elif op.definition is library.routine and op.attrs["name"] == "argpartition":

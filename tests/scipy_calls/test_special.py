@@ -135,3 +135,15 @@ def test_text_can_name_only_a_ufunc():
             fuseir.parse(text.format(name))
     script = f"import fuseir, numpy; print(fuseir.compile({text.format('scipy.special.j0')!r})(numpy.zeros(1)))"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[1.]\n"
+
+
+def test_dask_arrays_stay_lazy():
+    da = pytest.importorskip("dask.array")
+
+    def function(x):
+        return special.gammaln(x) + special.jv(1, x)
+
+    x = noise(12)
+    found = fuseir.jit(function, strict=True)(da.from_array(x, 5))
+    assert found.chunks == ((5, 5, 2),)
+    np.testing.assert_allclose(found.compute(scheduler="sync"), function(x), rtol=1e-14, atol=1e-15)

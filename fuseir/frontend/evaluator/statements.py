@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import importlib.util
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -203,7 +204,11 @@ def _import(ev: Evaluation, node: ast.Import | ast.ImportFrom) -> None:
     """Only of what is loaded already, since loading runs code."""
     for alias in node.names:
         module = alias.name if isinstance(node, ast.Import) else node.module
-        if not module or module not in sys.modules or (isinstance(node, ast.ImportFrom) and node.level):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            package = ev.outside.pin(ev.frame.function.real.__globals__, "__package__", "__package__")
+            is_inside = type(package) is str and package.count(".") >= node.level - 1 and package
+            module = importlib.util.resolve_name("." * node.level + (module or ""), package) if is_inside else None
+        if not module or module not in sys.modules:
             return unknown(ev, node)
         if isinstance(node, ast.ImportFrom):
             ev.store(alias.asname or alias.name, objects.get_attribute(ev, ev.outside.module(module), alias.name))

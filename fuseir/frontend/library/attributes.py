@@ -136,6 +136,14 @@ class Flags(Helper):
     def f_contiguous(self) -> bool:
         return self._array.is_dense(layout.c_order(self._array.rank)[::-1])
 
+    @property
+    def writeable(self) -> bool:
+        """Only for a new array. What a region hands back may be an argument."""
+        maker = self._array.buffer.value.op
+        if self._array.input or not maker or maker.regions:
+            self._array.trace.unsupported("the flag writeable")
+        return self._array.writeable
+
     contiguous, fortran = c_contiguous, f_contiguous
 
     def __getitem__(self, name: str) -> Any:

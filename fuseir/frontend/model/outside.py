@@ -81,6 +81,8 @@ def is_foreign(owner: Any) -> bool:
         if package not in sys.stdlib_module_names or not (file is None or file.startswith(sys.base_prefix)):
             return False
     if issubclass(kind, type) and not owner.__flags__ & _IMMUTABLE:
+        if package == "scipy" and "array_api" in str(name):  # small helpers, which SciPy's functions construct
+            return False
         # A factory such as `make_dataclass` gives its own module's name to the user's class.
         holder = getattr(sys.modules.get(str(name)), "__dict__", {}).get(owner.__qualname__.partition(".")[0])
         return holder is owner or (holder is not None and "." in owner.__qualname__)

@@ -8,6 +8,7 @@ import ctypes
 import dataclasses
 import enum
 import functools
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -49,6 +50,7 @@ from fuseir.frontend.model.values import (
     may_be_unbound,
 )
 from fuseir.frontend.python import library_calls
+from fuseir.frontend.python.loaded_modules import LoadedModules
 from fuseir.frontend.regions import branches
 
 _TUPLE_FIELD = type(collections.namedtuple("Pair", "first").first)  # type: ignore[attr-defined]
@@ -109,6 +111,8 @@ def get_attribute(ev: Evaluation, owner: Any, name: str) -> Any:
     if isinstance(owner, Opaque):
         return owner.attribute(ev, name)
     cls = type(owner)
+    if owner is sys and name == "modules" and is_scipys(ev.frame.function.real):
+        return LoadedModules()
     if cls is ModuleType and is_foreign(owner):
         found = in_python(getattr, owner, name)  # it may load a submodule
         if name in vars(owner):

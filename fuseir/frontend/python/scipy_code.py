@@ -14,6 +14,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from fuseir.errors import UnsupportedError
+from fuseir.frontend.arrays import Array
 from fuseir.frontend.model.constants import as_constant, is_constant, same_constant
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import in_python
@@ -26,6 +27,14 @@ from fuseir.frontend.syntax.source import definition_of
 if TYPE_CHECKING:
     from fuseir.frontend.library.distributions import Family
 
+# A NaN spreads through these by itself. For each: how many samples it takes, and its own options.
+_STATISTICS = {
+    "gmean": (1, ()),
+    "entropy": (2, ("base",)),
+    "skew": (1, ("bias",)),
+    "kurtosis": (1, ("fisher", "bias")),
+    "sem": (1, ("ddof",)),
+}
 _settings = operator.attrgetter("a", "b", "badvalue")
 
 
@@ -36,7 +45,7 @@ def call(ev: Evaluation, function: Any, args: Sequence[Any], kwargs: dict[str, A
     name = function.__name__
     if args and (family := _family_of(ev, args[0])) and getattr(args[0].cls, name, None) is function:
         return _call_method(ev, family, name, args[1:], kwargs)
-    place = ev.graph.location
+    place, function = ev.graph.location, _without_nan_policy(ev, function, args, kwargs)
     try:
         definition = definition_of(function.__code__, function.__globals__).at(place)
         return ev.call(Closure(ev.call, definition, function, ev.outside.known(function)), *args, **kwargs)
@@ -45,6 +54,20 @@ def call(ev: Evaluation, function: Any, args: Sequence[Any], kwargs: dict[str, A
             message = f"a call of {name} cannot be compiled ({refusal.message})"
             raise UnsupportedError(message, place) from None
         raise
+
+
+def _without_nan_policy(ev: Evaluation, function: FunctionType, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """SciPy's wrapper for axes and NaNs cannot be traced. This skips it where it would change nothing."""
+    known = _STATISTICS.get(function.__name__)
+    if not known or getattr(sys.modules.get("scipy.stats"), function.__name__, None) is not function:
+        return function
+    most, options = known
+    samples = [x for x in args if type(x) is Array and x.element.kind == "f" and x.rank in (1, 2)]
+    is_plain = 0 < len(samples) == len(args) <= most and kwargs.keys() <= {"axis", *options}
+    if is_plain and type(kwargs.get("axis", 0)) is int and ev.trace.same_dims(samples[0].dims, samples[-1].dims):
+        is_plain = all(ev.trace.decide(extent - 2) for extent in samples[0].dims)
+        return getattr(function, "__wrapped__", function) if is_plain else function
+    return function
 
 
 def _call_cached(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
