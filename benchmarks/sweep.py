@@ -103,7 +103,7 @@ def in_domain(case: Case, data: Data, folder: Path) -> tuple[Callable[..., Any],
         try:
             with np.errstate(all="raise" if len(case.bodies) > 1 else "ignore"):
                 result = function(*arguments(data, parameters))
-        except (TypeError, ValueError, FloatingPointError):
+        except (TypeError, ValueError, ArithmeticError):
             continue
         if len(case.bodies) == 1 or not np.isnan(result).any():
             return function, parameters

@@ -402,13 +402,14 @@ IN_A_LOOP = [
     ("items = [1, v]; items.remove(1); items[-1]", "list.remove"),
     ("(1, v).{m}(1)", "tuple.count tuple.index"),
     ("{f}()", "random.random"),
-    ("{f}(1, k + 2)", _of("random", "gauss randint randrange uniform")),
+    ("{f}(k + 1)", "random.expovariate"),
+    ("{f}(1, k + 2)", _of("random", "gauss normalvariate randint randrange uniform")),
     ("{f}([v, 1.0])", "random.choice"),
     ("{f}(k).random()", "random.Random"),
     ("{f}(k); random.random()", "random.seed"),
 ]
 ON_ARRAYS += [
-    ("sum(at[0] * u for at, u in {f}(s))", "np.ndenumerate"),
+    ("sum(at[0] * float(u) for at, u in {f}(s))", "np.ndenumerate"),
     ("sum(s[at] for at in {f}(s.shape))", "np.ndindex"),
     ("{f}(lambda row: row.max() - row[0], 1, m)", "np.apply_along_axis"),
 ]
