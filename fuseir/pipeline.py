@@ -308,6 +308,7 @@ def tensor_passes(options: Options) -> dict[str, Callable[[Function], Function]]
         "simplify": simplify,
         "dce": remove_dead_code,
         **PREPARATION,
+        "stack": stack_products,
         "rows": skip_rows,
         "interchange": interchange_loops,
         "bufferize": lambda function: compiled(function).plan.stages.placement.function,

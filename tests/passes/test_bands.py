@@ -107,11 +107,18 @@ def test_narrow_blocks():
         assert np.array_equal(fuseir.jit(fn, strict=True)(*args), fn(*args))
 
 
-@pytest.mark.parametrize("name", ["two layers", "total", "kept middle"])
-def test_bits_do_not_depend_on_the_threads(name):
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        *((name, (1500, 300, 70)) for name in ("two layers", "total", "kept middle")),
+        ("two layers", (97, 30_000, 70)),
+        ("two layers", (2017, 300, 1)),
+    ],
+)
+def test_bits_do_not_depend_on_the_threads(name, sizes):
     fn, shapes, *_ = TABLE[name]
     rng, compiled, before = np.random.default_rng(0), fuseir.jit(fn, strict=True), get_num_threads()
-    args = [rng.random(each.shape, "f4") for each in arguments(shapes, "f4", R=1500, K=300, N=70)]
+    args = [rng.random(each.shape, "f4") for each in arguments(shapes, "f4", **dict(zip("RKN", sizes, strict=True)))]
     results = set()
     try:
         for count in (1, 2, 3, 7):

@@ -25,6 +25,9 @@ SIZES = [
     (100, 300, 270),
     (3, 2, 9000),
     (3, 2100, 301),
+    (8, 1100, 270),
+    (19, 21, 5003),
+    (30, 1, 70_000),
     (700, 1, 300),
     (1, 700, 300),
 ]
@@ -53,7 +56,7 @@ def check_sizes(dtype):
     square = fuseir.compile(
         f"func @f(%a: {dtype}[M, K]) {{ %t = transpose %a {{axes = [1, 0]}}  %c = matmul %a, %t  return %c }}"
     )
-    for m, k in [(31, 9), (32, 300), (77, 5), (130, 100), (301, 270)]:
+    for m, k in [(31, 9), (32, 300), (77, 5), (130, 100), (301, 270), (37, 6000)]:
         for a in layouts(whole_numbers(rng, m, k, dtype=dtype.numpy), True):
             assert np.array_equal(square(a), a.copy() @ a.T), (m, k, a.strides)
 

@@ -41,13 +41,10 @@ def define_blocks(module: ModuleWriter, geometry: Geometry) -> str:
 
     most_depth = code.let(ceil_div(k, ceil_div(k, DEPTH)))
     is_b_cached = code.let(_CACHED_BYTES // dtype.bytes - n * k)
-    streamed = code.choose(
-        [code.choose([is_b_cached], _SHORT_TILE - 1, MOST_ROWS) - m, *equal(b.across, 1)], n // width * width, 0
-    )
+    most_rows, by_rows = code.choose([is_b_cached], _SHORT_TILE - 1, MOST_ROWS), define_by_rows(module, geometry)
+    streamed = code.choose([most_rows - m, *equal(b.across, 1)], n // width * width, 0)
     with code.when(streamed - 1), code.pieces(k, most_depth) as (term, depth):
-        code.call(
-            define_by_rows(module, geometry), m, streamed, depth, a.at(0, term), b.at(term, 0), c, minimum(term, 1)
-        )
+        code.call(by_rows, m, streamed, depth, a.at(0, term), b.at(term, 0), c, term)
     out.return_if(code.integers.holds([streamed - n]), f"i32 {Status.OK}")
     n, diagonal = code.let(n - streamed), code.let(diagonal - streamed)
     b, c = code.rebased(b.at(0, streamed)), code.rebased(c.at(0, streamed))
@@ -95,7 +92,7 @@ def define_blocks(module: ModuleWriter, geometry: Geometry) -> str:
                 extents = minimum(ROWS, rows - row), columns - skipped * width, depth
                 target = c.at(first + row, column + skipped * width)
                 operands = left, right.at(0, skipped * panel_stride), panel_stride
-                code.call(multiply_rows, *extents, *operands, target, minimum(term, 1))
+                code.call(multiply_rows, *extents, *operands, target, term)
         with code.when(m * n * k - _WORK_BETWEEN_POLLS):
             polled = storage.call_runtime(out, "fuseir_poll", f"ptr {frame}")
             out.do(f"store i32 {polled}, ptr {status}")

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from fuseir.codegen.cpu import storage
 from fuseir.codegen.cpu.products.blocks import BLOCK_BYTES, DEPTH, NO_DIAGONAL, define_blocks
-from fuseir.codegen.cpu.products.packing import load_across, segment
+from fuseir.codegen.cpu.products.mirror import mirror
+from fuseir.codegen.cpu.products.tasks import Task, launch, pass_on
 from fuseir.codegen.cpu.products.thin import define_by_columns
 from fuseir.codegen.cpu.products.tiles import ROWS, Geometry
 from fuseir.codegen.cpu.products.writer import Argument, Matrix, Routine, equal
@@ -20,8 +19,8 @@ _PACKING_ROWS = 4  # reading `b` costs as much as multiplying it by this many ro
 _SHARES_FOR_THREAD = 4  # if they stay large: then a slow thread holds the others up less
 _LONG_SIDE = 256
 _LEAST_SYMMETRIC_SIDE = 32
-_MIRRORED_ROWS = 16
-_LEAST_MIRRORED_FOR_THREADS = 256
+_TERMS_FOR_EACH_LINE = 128  # of the result's longer side, at least, before the terms are cut into runs
+_FEWEST_TERMS, _MOST_RUNS = 1024, 64
 
 
 def define_product(module: ModuleWriter, dtype: DType, name: str) -> None:
@@ -36,6 +35,10 @@ def define_product(module: ModuleWriter, dtype: DType, name: str) -> None:
         with code.counting(0, minimum(m, m * n)) as row, code.counting(0, n) as column:
             code.store(c.at(row, column), code.zeros(1))
         out.return_if("true", f"i32 {Status.OK}")
+    # A small result of very many terms is shared by its terms, so that each operand is read once.
+    side = code.let(maximum(all_rows, n))
+    is_deep = [_LONG_SIDE - side, k - _TERMS_FOR_EACH_LINE * side, minimum(k, 1 << 31) * all_rows * n - 8 * _LEAST_WORK]
+    terms = code.choose(is_deep, maximum(_FEWEST_TERMS, ceil_div(k, _MOST_RUNS)), k)
     # A column is computed as the row that is its transpose.
     is_column = (1 - n, *equal(c.down, 1))
     a, b = code.choose_matrix(is_column, b.transposed, a), code.choose_matrix(is_column, a.transposed, b)
@@ -48,22 +51,25 @@ def define_product(module: ModuleWriter, dtype: DType, name: str) -> None:
     is_symmetric = code.choose([n - _LEAST_SYMMETRIC_SIDE, *(gap for pair in pairs for gap in equal(*pair))], 1, 0)
     diagonal = code.let(NO_DIAGONAL - is_symmetric * NO_DIAGONAL)
     work = code.let(minimum((m + _PACKING_ROWS) * n, 1 << 31) * minimum(k, 1 << 31) * (dtype.bytes // 4))
-    is_shared = (has_threads - 1, work - 2 * _LEAST_WORK)
-    with code.unless(*is_shared):
-        _pass_on(code, code.status_of(routine, frame, m, n, k, a, b, c, diagonal))
-    with code.when(*is_shared):
-        rows, columns = _share_shape(code, geometry, m, n, work, is_symmetric)
-        context: list[Argument] = [frame, routine, m, n, k, a, b, c, diagonal, rows, columns]
-        _launch(code, _define_share(module, geometry), context, ceil_div(m, rows) * ceil_div(n, columns))
-    with code.when(is_symmetric - 1):
-        mirror, strips = _define_mirror(module, geometry), code.let(ceil_div(n, _MIRRORED_ROWS))
-        is_shared = (has_threads - 1, n - _LEAST_MIRRORED_FOR_THREADS)
-        with code.when(*is_shared):
-            _launch(code, mirror, [frame, n, c], strips)
+    share, operands = _define_share(module, dtype), list[Argument]([frame, routine, m, n, k, a, b])
+    with code.when(k - 1 - terms):
+        runs = code.let(ceil_div(k, terms))
+        block = storage.call_runtime(out, "fuseir_alloc", *code.typed([runs * m * n * dtype.bytes]))
+        out.return_if(out.value(f"icmp eq ptr {block}, null"), f"i32 {Status.NO_MEMORY}")
+        status = launch(code, share, [*operands, sums := Matrix(block, n, ONE), diagonal, m, n, terms], runs)
+        _add_runs(code, runs, m, n, sums, c)
+        storage.call_runtime(out, "fuseir_free", f"ptr {block}")
+        pass_on(code, status)
+    with code.when(terms - k):
+        is_shared = (has_threads - 1, work - 2 * _LEAST_WORK)
         with code.unless(*is_shared):
-            record = _record(code, [frame, n, c])
-            with code.counting(0, strips) as strip:
-                code.status_of(mirror, record, strip)
+            pass_on(code, code.status_of(routine, frame, m, n, k, a, b, c, diagonal))
+        with code.when(*is_shared):
+            rows, columns = _share_shape(code, geometry, m, n, work, is_symmetric)
+            shares = ceil_div(m, rows) * ceil_div(n, columns)
+            pass_on(code, launch(code, share, [*operands, c, diagonal, rows, columns, k], shares))
+    with code.when(is_symmetric - 1):
+        mirror(code, geometry, frame, has_threads, n, c)
     out.do(f"ret i32 {Status.OK}")
     module.declare(f"define i32 @{name}({', '.join(code.params)}) nounwind {HOT} {out.body()}")
 
@@ -98,59 +104,23 @@ def _share_shape(
     return code.let(rows), code.let(columns)
 
 
-def _pass_on(code: Routine, status: str) -> None:
-    code.out.return_if(code.out.value(f"icmp ne i32 {status}, {Status.OK}"), f"i32 {status}")
-
-
-def _record(code: Routine, fields: Sequence[Argument]) -> str:
-    words = code.typed(fields)
-    record = code.out.stack_slot(f"[{len(words)} x i64]")
-    for slot, word in enumerate(words):
-        code.out.do(f"store {word}, ptr {code.out.value(f'getelementptr i64, ptr {record}, i64 {slot}')}")
-    return record
-
-
-def _launch(code: Routine, function: str, context: Sequence[Argument], chunks: Size) -> None:
-    """The context starts with the frame."""
-    task = _record(code, [function, _record(code, context), chunks])
-    _pass_on(code, storage.call_runtime(code.out, "fuseir_launch", *code.typed([context[0], task, 1])))
-
-
-class _Task(Routine):
-    """`i32 (ptr context, i64 chunk)`. What it asks for comes from the context."""
-
-    def __init__(self, module: ModuleWriter, geometry: Geometry) -> None:
-        super().__init__(module, geometry.dtype)
-        self.params, self.chunk, self._slots = ["ptr %context", "i64 %chunk"], self.named("%chunk"), 0
-
-    def take(self, type: str) -> str:
-        place = self.out.value(f"getelementptr i64, ptr %context, i64 {self._slots}")
-        self._slots += 1
-        return self.out.value(f"load {type}, ptr {place}")
-
-
-def _define_share(module: ModuleWriter, geometry: Geometry) -> str:
-    code = _Task(module, geometry)
+def _define_share(module: ModuleWriter, dtype: DType) -> str:
+    """Each run of `terms` terms has a matrix of its own for its sums, and those follow each other."""
+    code = Task(module, dtype)
     frame, routine, (m, n, k) = code.take("ptr"), code.take("ptr"), code.sizes(3)
     a, b, c = code.matrix(), code.matrix(), code.matrix(across=1)
-    diagonal, rows, columns = code.sizes(3)
-    across = code.let(ceil_div(n, columns))
-    row, column = code.let(code.chunk // across * rows), code.let(code.chunk % across * columns)
-    extents = minimum(rows, m - row), minimum(columns, n - column), k
+    diagonal, rows, columns, terms = code.sizes(4)
+    across, down = code.let(ceil_div(n, columns)), code.let(ceil_div(m, rows))
+    line = code.let(code.chunk // across)
+    run, row, column = code.let(line // down), code.let(line % down * rows), code.let(code.chunk % across * columns)
+    extents = minimum(rows, m - row), minimum(columns, n - column), minimum(terms, k - run * terms)
     code.out.return_if(code.integers.holds([diagonal + row - column - extents[1]]), f"i32 {Status.OK}")
-    parts = a.at(row, 0), b.at(0, column), c.at(row, column)
+    parts = a.at(row, run * terms), b.at(run * terms, column), c.at(run * m + row, column)
     return code.finish("share", code.status_of(routine, frame, *extents, *parts, diagonal + row - column))
 
 
-def _define_mirror(module: ModuleWriter, geometry: Geometry) -> str:
-    """Fills a strip of rows below the diagonal, from the columns above it."""
-    code, lanes, step = _Task(module, geometry), geometry.lanes, segment(geometry.dtype)
-    _, (n,), c = code.take("ptr"), code.sizes(1), code.matrix(across=1)
-    above, first = Matrix(c.pointer, ONE, c.down), code.let(code.chunk * _MIRRORED_ROWS)
-    whole = code.choose([n - first - _MIRRORED_ROWS], first, 0)
-    with code.counting(0, whole, lanes) as column, code.counting(first, first + _MIRRORED_ROWS, step) as row:
-        for at, vector in enumerate(load_across(code, code.rebased(above.at(row, column)), lanes)):
-            code.store(code.rebased(c.at(row, column)).at(at, 0), vector)
-    with code.counting(first, minimum(n, first + _MIRRORED_ROWS)) as row, code.counting(whole, row) as column:
-        code.store(c.at(row, column), code.load(above.at(row, column)))
-    return code.finish("mirror", str(Status.OK))
+def _add_runs(code: Routine, runs: Size, m: Size, n: Size, sums: Matrix, c: Matrix) -> None:
+    with code.counting(0, runs, 1, False) as run, code.counting(0, m, 1, False) as row:
+        source, target = code.rebased(sums.at(run * m + row, 0)), code.rebased(c.at(row, 0))
+        with code.counting(0, n, may_be_empty=False) as column:
+            code.deliver(source.at(0, column), target.at(0, column), 1, run)

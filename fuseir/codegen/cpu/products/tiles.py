@@ -67,7 +67,7 @@ def sum_tile(
 def define_strip(module: ModuleWriter, geometry: Geometry, rows: int, vectors: int) -> str:
     """`(height, panels, depth, a, b, panel stride, c, adds)`: a row of tiles, one for each panel of `b`.
 
-    If `adds` is 1, it adds them to what `c` holds. Rows past `height` repeat the last one.
+    If `adds` is above 0, it adds them to what `c` holds. Rows past `height` repeat the last one.
     """
     code, lanes = Routine(module, geometry.dtype), geometry.lanes
     (height, panels, depth), a, b = code.sizes(3), code.matrix(), code.matrix(across=1)

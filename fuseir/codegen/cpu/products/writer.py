@@ -157,7 +157,7 @@ class MatrixWriter:
         return slot
 
     def deliver(self, sums: Matrix, target: Matrix, lanes: int, adds: Size) -> None:
-        """Add the sums to the target if `adds` is 1, or else replace it."""
+        """Add the sums to the target if `adds` is above 0, or else replace it."""
         slot = self.variable(self.load(sums, lanes))
         with self.when(adds - 1):
             self.store(slot, self.add(self.load(target, lanes), self.load(slot, lanes)))
