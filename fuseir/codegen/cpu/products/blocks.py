@@ -92,7 +92,7 @@ def define_blocks(module: ModuleWriter, geometry: Geometry) -> str:
                 extents = minimum(ROWS, rows - row), columns - skipped * width, depth
                 target = c.at(first + row, column + skipped * width)
                 operands = left, right.at(0, skipped * panel_stride), panel_stride
-                code.call(multiply_rows, *extents, *operands, target, term)
+                code.call(multiply_rows, *extents, *operands, target, term, m - first - row - ROWS)
         with code.when(m * n * k - _WORK_BETWEEN_POLLS):
             polled = storage.call_runtime(out, "fuseir_poll", f"ptr {frame}")
             out.do(f"store i32 {polled}, ptr {status}")
@@ -105,10 +105,13 @@ def define_blocks(module: ModuleWriter, geometry: Geometry) -> str:
 
 
 def _define_rows(module: ModuleWriter, geometry: Geometry) -> str:
-    """As a strip, but it takes a number of columns in place of panels, and picks the smallest tiles that will do."""
+    """As a strip, but it takes a number of columns in place of panels, and picks the smallest tiles that will do.
+
+    Its last parameter is the number of rows that this thread computes next.
+    """
     code, width = Routine(module, geometry.dtype), geometry.columns
     (height, columns, depth), a, b = code.sizes(3), code.matrix(), code.matrix(across=1)
-    (panel_stride,), c, (adds,) = code.sizes(1), code.matrix(across=1), code.sizes(1)
+    (panel_stride,), c, (adds, later_rows) = code.sizes(1), code.matrix(across=1), code.sizes(2)
 
     short, tall = (define_strip(module, geometry, rows, geometry.vectors) for rows in (_SHORT_TILE, ROWS))
     strip, whole = code.choose_function([_SHORT_TILE - height], short, tall), code.let(columns // width)
@@ -122,7 +125,9 @@ def _define_rows(module: ModuleWriter, geometry: Geometry) -> str:
             strip = code.choose_function([room], define_strip(module, geometry, ROWS, vectors), strip)
             reach = code.choose([room], vectors * geometry.lanes, reach)
         tile = Matrix(code.out.stack_slot(f"[{ROWS * width * geometry.dtype.bytes} x i8]", 64), size(width), ONE)
-        last, fills = c.at(0, whole * width), [rest - reach]
+        # Rows that are narrower than a tile, and have no gaps, may spill into those that are stored after them.
+        spare = code.choose([*equal(c.down, rest), -adds], maximum(0, later_rows) * rest, 0)
+        last, fills = c.at(0, whole * width), [rest + spare - reach]
         target, adds_now = code.choose_matrix(fills, last, tile), code.choose(fills, adds, 0)
         code.call(strip, height, 1, depth, a, b.at(0, whole * panel_stride), 0, target, adds_now)
         with code.unless(*fills):
