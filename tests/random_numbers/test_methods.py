@@ -152,6 +152,7 @@ def test_integers_of_every_type(make):
         f = getattr(g, name)
         small = [f(low, high, 7, dtype) for dtype in (np.int8, np.int16, np.int32)]
         wide = f(2**64, size=3, dtype=np.uint64), f(-(2**63), 2**63), f(2**32), f(2**40, size=2), f(200, dtype="u1")
+        wide += f(2**31 + 1, size=99), f(2**32 + 1, size=99), f(-(2**31), 2**31, 3, "i4"), f(1, 2**32, 3, "u4")
         return f(low, high), f(low, high, dtype=int), f(2, dtype=bool), f(0, 2, 9, bool), f(5, 5, 0), small, wide
 
     assert_repeats(make, draw, (-3, 100), (4, 5), (-128, 128), (4, 4), (0, 129), (5, 2))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -50,9 +50,9 @@ class Distribution:
     parameters: Mapping[str, float | None]  # with their defaults
     rules: list[Rule] = field(default_factory=list)
     dtype: DType = DType.F64
-    # (standard, *parameters), where `standard(method, *parameters)` draws. It fuses, and has derivatives.
+    # (standard, *parameters), where `standard(method, *parameters)` draws. It has derivatives.
     formula: Callable[..., Term] | None = None
-    is_formula_exact: Callable[[], bool] = lambda: True
+    prefers_formula: Callable[[], bool] = lambda: False  # without a derivative: it is quicker, and has the same bits
     counts: str = ""  # the parameters that are integers
 
     def __call__(self, method: str, stream: Stream, /, *args: Any, **kwargs: Any) -> Any:
@@ -64,7 +64,7 @@ class Distribution:
         dims = arguments.shape_of(trace, size, list(values.values()))
         check(stream, self.rules, values)
         parameters = arguments.spread(trace, list(values.values()), dims)
-        if self.formula and (stream.ev.derivatives or self.is_formula_exact()):
+        if self.formula and (stream.ev.derivatives or self.prefers_formula()):
             drawn = self.formula(_standard(stream, dims), *map(trace.graph.term, parameters)).value
         else:
             drawn = stream.draw(method, dtype, dims, parameters)
@@ -106,16 +106,14 @@ def _rounds_separately() -> bool:
 
 
 def _shifted_and_scaled(method: str, *standard_parameters: float) -> Distribution:
-    return Distribution(
-        {"loc": 0.0, "scale": 1.0},
-        [_nonnegative("scale")],
-        formula=lambda standard, loc, scale: loc + scale * standard(method, *standard_parameters),
-        is_formula_exact=_rounds_separately,
-    )
+    def formula(standard: Callable[..., Term], loc: Term, scale: Term) -> Any:
+        return loc + scale * standard(method, *standard_parameters)
+
+    return Distribution({"loc": 0.0, "scale": 1.0}, [_nonnegative("scale")], formula=formula)
 
 
 def _scaled(method: str, *standard_parameters: float) -> Distribution:
-    def formula(standard: Callable[..., Term], scale: Term) -> Term:
+    def formula(standard: Callable[..., Term], scale: Term) -> Any:
         return scale * standard(method, *standard_parameters)
 
     return Distribution({"scale": 1.0}, [_nonnegative("scale")], formula=formula)
@@ -130,7 +128,7 @@ def _has_a_possible_rate(n: Term, p: Term) -> Term:
 
 
 DISTRIBUTIONS = {
-    "normal": _shifted_and_scaled("standard_normal"),
+    "normal": replace(_shifted_and_scaled("standard_normal"), prefers_formula=_rounds_separately),
     **{name: _shifted_and_scaled(name, 0.0, 1.0) for name in ("laplace", "gumbel", "logistic")},
     "uniform": Distribution(
         {"low": 0.0, "high": 1.0},
@@ -139,20 +137,20 @@ DISTRIBUTIONS = {
             Rule("low high", lambda a, b: ~(b - a).op("signbit"), "high - low < 0", binds_legacy=False),
         ],
         formula=lambda standard, low, high: low + (high - low) * standard("random"),
-        is_formula_exact=_rounds_separately,
+        prefers_formula=_rounds_separately,
     ),
     "lognormal": Distribution(
         {"mean": 0.0, "sigma": 1.0},
         [_nonnegative("sigma")],
         formula=lambda standard, mean, sigma: (mean + sigma * standard("standard_normal")).op("exp"),
-        is_formula_exact=lambda: False,
     ),
-    "exponential": _scaled("standard_exponential"),
+    "exponential": replace(_scaled("standard_exponential"), prefers_formula=lambda: True),
     "rayleigh": _scaled("rayleigh", 1.0),
     "gamma": Distribution(
         {"shape": None, "scale": 1.0},
         [_nonnegative("shape"), _nonnegative("scale")],
         formula=lambda standard, shape, scale: scale * standard("standard_gamma", shape),
+        prefers_formula=lambda: True,
     ),
     "standard_cauchy": Distribution({}),
     "beta": _of_positive("a", "b"),

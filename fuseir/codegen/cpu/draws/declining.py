@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
-from fuseir.codegen.cpu.draws import legacy
+from fuseir.codegen.cpu.draws import integers, legacy
 from fuseir.codegen.cpu.draws.engines import Twister
 from fuseir.codegen.cpu.draws.fragments import call_c, number
 from fuseir.codegen.cpu.draws.legacy import Source
@@ -52,28 +53,15 @@ def distinct_picks(shuffles: bool, source: Source, target: Array, count: Term, p
     """`Generator.choice` without replacement, by Floyd's method."""
     code = source.code
     code.decline_if((count > population) | (count > _MOST_PICKS) | (population < 1))
-    bits, zero, no = source.engine.for_numpy(), code.size(0), number(code, False, DType.BOOL)
-
-    def up_to(last: Term) -> Term:
-        found: Term = call_c(code, "random_bounded_uint64", DType.I64, bits, zero, last, zero, no)
-        return found
-
+    up_to = partial(integers.up_to, source, masks=False)
     with code.counting(0, count) as at:
         last = population - count + at
-        pick = code.variable(drawn := up_to(last))
+        pick = code.variable(drawn := up_to(last.cast(DType.U64)).cast(DType.I64))
         with code.counting(0, at) as earlier:
             pick.set(target[earlier].eq(drawn).where(last, pick.get()))
         target[at] = pick.get()
     if shuffles:
-        shuffle(target, count, up_to)
-
-
-def shuffle(target: Array, count: Term, up_to: Callable[[Term], Term]) -> None:
-    """Fisher and Yates's method, from the end."""
-    with target.procedure.counting(1, count) as step:
-        last = count - step
-        other = up_to(last)
-        target[last], target[other] = target[other], target[last]
+        integers.shuffle(target, code.size(1), count, up_to)
 
 
 def seed(source: Source, given: Term) -> None:

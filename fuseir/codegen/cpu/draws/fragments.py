@@ -45,6 +45,12 @@ def elements(code: Procedure, pointer: str, dtype: DType, offset: int = 0) -> Ar
     return Array(code, dtype, start, (code.size(0),), (code.size(1),))
 
 
+def leading_zeros(code: Procedure, x: Term) -> Term:
+    """Of a u64."""
+    code.out.module.declare("declare i64 @llvm.ctlz.i64(i64, i1)")
+    return term(code, DType.U64, code.out.pure(f"call i64 @llvm.ctlz.i64({x.value.typed}, i1 false)"))
+
+
 def call(code: Procedure, name: str, returns: DType | None, *arguments: Argument) -> Any:
     typed = (f"ptr {each}" if isinstance(each, str) else _typed(each.dtype, each.value.parts[0]) for each in arguments)
     if returns is None:

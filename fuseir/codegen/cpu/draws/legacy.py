@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fuseir.codegen.cpu.draws.engines import U32, U64, Engine
-from fuseir.codegen.cpu.draws.fragments import call_c, either, elements, number, trying
+from fuseir.codegen.cpu.draws.fragments import call_c, either, elements, leading_zeros, number, trying
 from fuseir.codegen.cpu.routines.procedure import Array, Procedure
 from fuseir.ir.types import DType
 from fuseir.ops.random.builds import C_PREFIX, Rounding, exported, rounding
@@ -291,8 +291,7 @@ def _box_muller(source: Source) -> Term:
 def _by_rejecting_bits(source: Source, low: Term, high: Term) -> Term:
     """Python draws as many bits as the number of choices has."""
     code, engine, count = source.code, source.engine, (high - low + 1).cast(U64)
-    code.out.module.declare("declare i64 @llvm.ctlz.i64(i64, i1)")
-    unused = code.integer(code.out.pure(f"call i64 @llvm.ctlz.i64({count.value.typed}, i1 false)")).cast(U64)
+    unused = leading_zeros(code, count)
     with trying(code) as reject_if:
         first = engine.bits32().cast(U64)
         drawn = either(

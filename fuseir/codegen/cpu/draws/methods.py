@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from fuseir.codegen.cpu import storage
-from fuseir.codegen.cpu.draws import declining, legacy
+from fuseir.codegen.cpu.draws import declining, integers, legacy
 from fuseir.codegen.cpu.draws.engines import ENGINES, PCG64, to_single
-from fuseir.codegen.cpu.draws.fragments import Fragment, call_c, elements, number
+from fuseir.codegen.cpu.draws.fragments import Fragment, elements
 from fuseir.codegen.cpu.draws.jumps import fill_in_threads
 from fuseir.codegen.cpu.draws.legacy import Sampler, Source
 from fuseir.codegen.cpu.draws.ziggurat import standard_normal
@@ -33,6 +33,7 @@ from fuseir.ops.term import Term
 Filler = Callable[..., None]
 
 _COST = 64  # of a draw, in additions
+_SHORT = {"random", "bounded"}  # a call would take as long as the draw
 _UNCHANGED_SINCE_LEGACY = {"uniform", "laplace", "gumbel", "logistic", "triangular", "poisson"}
 # The exported samplers whose arguments are not the method's parameters, in order.
 _ARGUMENTS: dict[str, Callable[..., Sequence[Any]]] = {
@@ -110,6 +111,9 @@ def _copy_seeded_states(host: Host, op: Op, states: Sequence[View]) -> None:
 def _sampler(draw: _Draw) -> Sampler | None:
     if draw.method == "random":
         return Source.uniform if draw.dtype is DType.F64 else lambda source: to_single(source.engine.bits32())
+    if draw.method == "bounded" and draw.owner != PYTHON:
+        is_known = draw.dtype.bytes >= 4 and has_known_algorithms() and exported(integers.ONE_SAMPLER)
+        return partial(integers.between, draw.owner == LEGACY) if is_known else None
     return _sampler_of(draw.owner, draw.method, draw.dtype)
 
 
@@ -129,10 +133,10 @@ def _in_order(*parameters: Term) -> Sequence[Term]:
 
 
 def _filler(draw: _Draw) -> Filler | None:
-    if draw.method == "bounded":
-        return None if draw.owner == PYTHON else _bounded(draw)
+    if draw.method == "bounded" and not _sampler(draw) and exported(integers.filler_name(draw.dtype)):
+        return None if draw.owner == PYTHON else partial(integers.fill_in_numpy, draw.owner == LEGACY)
     if draw.method == "permutation":
-        return _permutation if exported("random_interval") else None
+        return integers.permutation if exported("random_interval") else None
     if draw.method == "random" and draw.dtype is DType.F64:
         return lambda source, target, count: source.engine.fill(target, count)
     if (draw.owner, draw.method) == (LEGACY, "standard_normal") and legacy.sampler(LEGACY, draw.method):
@@ -150,28 +154,9 @@ def _declining_filler(draw: _Draw) -> Filler | None:
         return partial(declining.dirichlet, gamma)
     if draw.method == "multinomial" and is_double and (is_modern or legacy.sampler(LEGACY, "binomial")):
         return declining.multinomial if exported("random_multinomial") else None
-    if draw.method == "choice" and is_modern and len(draw.parameters) == 1 and exported("random_bounded_uint64"):
+    if draw.method == "choice" and is_modern and len(draw.parameters) == 1 and exported(integers.ONE_SAMPLER):
         return partial(declining.distinct_picks, draw.options["shuffle"])
     return None
-
-
-def _bounded(draw: _Draw) -> Filler | None:
-    is_bool = draw.dtype is DType.BOOL
-    name = f"random_bounded_{'bool' if is_bool else f'uint{8 * draw.dtype.bytes}'}_fill"
-
-    def fill(source: Source, target: Array, count: Term, low: Term, high: Term) -> None:
-        low, high = (each.cast(DType.U8) if is_bool else each for each in (low, high))
-        by_masking = number(source.code, draw.owner == LEGACY, DType.BOOL)
-        call_c(source.code, name, None, source.engine.for_numpy(), low, high - low, count, by_masking, target.pointer)
-
-    return fill if exported(name) else None
-
-
-def _permutation(source: Source, target: Array, count: Term) -> None:
-    code, bits = source.code, source.engine.for_numpy()
-    with code.counting(0, count) as at:
-        target[at] = at
-    declining.shuffle(target, count, lambda last: call_c(code, "random_interval", DType.I64, bits, last))
 
 
 # Emitting
@@ -181,7 +166,7 @@ def _draw_one(draw: _Draw, sampler: Sampler | None, filler: Filler | None) -> No
     code = Fragment(draw.host, draw.host.out)
     source, parameters = draw.source(code), list[Any](draw.arguments(code))
     if sampler:
-        drawn = sampler(source) if draw.method == "random" else source.apart(sampler, *parameters)
+        drawn = sampler(source, *parameters) if draw.method in _SHORT else source.apart(sampler, *parameters)
     else:
         assert filler
         # The result itself can stay in a register only if no call takes its address.

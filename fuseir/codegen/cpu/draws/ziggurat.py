@@ -20,8 +20,8 @@ def standard_normal(engine: Engine, tables: Ziggurat, sampler: str) -> Term:
     magnitude = bits >> MAGNITUDE_SHIFT & 2 ** MAGNITUDE_BITS[dtype] - 1
 
     def usual() -> Term:
-        width: Term = code.table(tables.widths)[(bits & 2 * LAYERS - 1).cast(DType.I64)]
-        return width * magnitude.cast(DType.I64).cast(dtype)
+        width = code.table(tables.widths)[(bits & 2 * LAYERS - 1).cast(DType.I64)]
+        return width.op("mul", magnitude.cast(DType.I64).cast(dtype))
 
     def rare(inner: Engine, bits: Term) -> Term:
         found: Term = call_c(inner.code, sampler, dtype, _starting_with(inner, bits))
