@@ -1,7 +1,8 @@
-"""How the installed Python and NumPy behave, where their versions differ. Each fact is found by asking them."""
+"""How the installed Python, NumPy and SciPy behave, where their versions differ. Each fact is found by asking them."""
 
 import ctypes
 import math
+import sys
 import warnings
 from collections.abc import Callable
 from functools import cache
@@ -80,3 +81,9 @@ def converts_single_elements() -> bool:
 def median_swaps_axes() -> bool:
     """Whether it swaps the axes that it keeps to the front, which reorders the others. That decides its layout."""
     return not np.median(np.ones((2, 2, 2, 2)).transpose(3, 1, 2, 0), (0, 2)).flags.c_contiguous
+
+
+@cache
+def cho_factor_clears() -> bool:
+    """Whether SciPy's leaves zeros in the other triangle. Only a program that has imported it may ask."""
+    return not sys.modules["scipy.linalg"].cho_factor(np.eye(2) + 1)[0][1, 0]

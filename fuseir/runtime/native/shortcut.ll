@@ -2,6 +2,7 @@
 
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
 declare ptr @PyObject_GetAttr(ptr, ptr)
+declare ptr @PyObject_GetItem(ptr, ptr)
 declare ptr @PyDict_GetItemWithError(ptr, ptr)
 declare ptr @PyFunction_GetCode(ptr)
 declare ptr @PyList_GetItem(ptr, i64)
@@ -117,8 +118,7 @@ long_way:
 define internal ptr @pass_on(ptr %self, ptr %arguments, i64 %count, ptr %keywords) {
   %namespace = call ptr @item(ptr %self, i64 $shortcut.namespace)
   %name = call ptr @item(ptr %self, i64 $shortcut.name_of_next)
-  %next = call ptr @PyDict_GetItemWithError(ptr %namespace, ptr %name)
-  call void @Py_IncRef(ptr %next) ; if it compiles, it replaces itself
+  %next = call ptr @PyObject_GetItem(ptr %namespace, ptr %name) ; if it compiles, on any thread, it replaces itself
   %outcome = call ptr @PyObject_Vectorcall(ptr %next, ptr %arguments, i64 %count, ptr %keywords)
   call void @Py_DecRef(ptr %next)
   ret ptr %outcome
