@@ -355,6 +355,11 @@ class Independence:
     shared: Set[Buffer]  # those that outlive a trip. Any other that it stores to is its own
     totals: Mapping[Buffer, OpDef]  # the scalars that each trip only joins a term to
 
+    @property
+    def is_ordered(self) -> bool:
+        """Whether a total is a float, whose terms must still be added in the order of their trips."""
+        return any(buffer.dtype.kind == "f" for buffer in self.totals)
+
 
 @dataclass(frozen=True)
 class Interior:
@@ -380,6 +385,7 @@ class Spread:
     inputs: Sequence[Buffer]
     saved: Sequence[Buffer]  # restored if a check fails, so that the trips can run again in order
     has_kernels: bool
+    least_trips: int = 0  # with fewer, the host runs the loop itself, which saves a call
 
 
 @dataclass(eq=False)

@@ -41,8 +41,10 @@ class _Nest:
         for name in ["a", "b"][: random.choice([1, 1, 2])]:
             self.state[name] = self.parameter("x", self.dtype, random.choice(_SHAPES))
             self.arguments.update({name: self.state[name]} if self.chance(0.5) else {})
-        if self.chance(0.25):
-            self.state["total"] = self.graph.constant(3, random.choice([DType.I64, DType.I32, DType.BOOL, self.dtype]))
+        if self.chance(0.35):
+            self.state["total"] = self.graph.constant(
+                3, random.choice([DType.I64, DType.I32, DType.BOOL, *[self.dtype] * 2])
+            )
         self.join = random.choice(["add", "add", "maximum", "minimum", "gt", "le"])
 
     def chance(self, probability):
@@ -162,6 +164,7 @@ class _Nest:
     def add_to_total(self):
         total = self.state["total"]
         term, join = self.graph.cast(self.key(), total.type.dtype), "add" if self.chance(0.05) else self.join
+        term = self.apply("div", self.value(), 3) if total.type.dtype.kind == "f" and join == "add" else term
         if join in ("gt", "le"):
             self.state["total"] = self.apply("where", self.apply(join, term, total), term, total)
         else:

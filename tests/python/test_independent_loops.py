@@ -111,12 +111,14 @@ def test_integer_totals_may_be_reordered_and_float_ones_not():
     def total(x):
         so_far = 0.0
         for i in prange(len(x)):
-            so_far += x[i]
+            if x[i] > -1:
+                so_far -= math.sqrt(abs(x[i])) / (3 + x[i])
         return so_far
 
     assert ways(agrees(count_and_largest, lambda: [np.arange(301) * 7 % 101])) == ["vectors threads"]
     (loop,) = agrees(total, lambda: [numbers(301)])
-    assert "one trip after another: each trip updates a number" in str(loop)
+    assert ways([loop]) == ["vectors"]
+    assert str(loop).endswith("a float total keeps its order")
 
 
 @pytest.mark.parametrize("bad", [[0], [13], [70, 21], [99]])

@@ -20,10 +20,10 @@ class Host:
     def __init__(
         self, module: ModuleWriter, program: Program, more_buffers: int = 0, out: FunctionWriter | None = None
     ) -> None:
-        """`more_buffers` may be on the heap beside the program's own."""
+        """`more_buffers` may be on the heap beside the program's own. `out` is for another function than `run`."""
         steps = list(walk_steps(program.steps))
         heap_slots = more_buffers + sum(isinstance(step, Allocate) and not step.buffer.is_scalar for step in steps)
-        has_loops = any(isinstance(step, Control) for step in steps)
+        has_loops = out is not None or any(isinstance(step, Control) and not step.spread for step in program.steps)
         self.module, self.out = module, out or FunctionWriter(module)
         self.writer = LoopWriter(self.out, self.address)
         self.integers = self.writer.integers

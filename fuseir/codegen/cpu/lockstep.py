@@ -31,6 +31,7 @@ class Lockstep:
         self.host, self.out, self.width, self.failed = host, host.out, width, failed
         self.loop, self.interior, self.combiners = loop, loop.interior, loop.independence.totals
         self.divergence = Divergence(self.interior.steps, self.interior.var, self.combiners)
+        self.ordered = [buffer for buffer in self.combiners if buffer.dtype.kind == "f"]
         items = [item for step in walk_steps(self.interior.steps) for item in items_of(step)]
         made = (item.result for item in items if isinstance(item, Definition))
         is_narrow = all(each.dtype.real.bytes <= 4 for each in made if each in self.divergence)
@@ -45,13 +46,14 @@ class Lockstep:
     def run(self) -> Iterator[None]:
         """Stands around the loop over vectors. Each lane keeps its own totals, which join the host's at the end."""
         writer = self.writer
-        for buffer, combiner in self.combiners.items():
+        unordered = {buffer: combiner for buffer, combiner in self.combiners.items() if buffer not in self.ordered}
+        for buffer, combiner in unordered.items():
             identity = identity_of(combiner.name, buffer.dtype)
             writer.variables[buffer].set(writer.vectors.constant(identity, buffer.dtype, self.width))
         if is_flat(self.loop):
             self.hoist(self.interior.steps, self.interior.var)
         yield
-        for buffer, combiner in self.combiners.items():
+        for buffer, combiner in unordered.items():
             total, place = writer.variables[buffer].get(), [self.host.address(buffer)]
             while total.lanes > 1:
                 total = writer.apply(combiner, *writer.memory.halves(total))
@@ -66,7 +68,16 @@ class Lockstep:
         writer.start_trip(first, self.integers.op("sub", stop, "1") if self.interior.repeats_last else None)
         for buffer in (each for each in self.blended if each not in self.combiners):
             writer.variables[buffer].set(writer.vectors.constant(0, buffer.dtype, self.width))
+        # Adding -0 changes nothing, so each lane is left with just its term.
+        for buffer in self.ordered:
+            writer.variables[buffer].set(writer.vectors.constant(-0.0, buffer.dtype, self.width))
         self.steps(self.interior.steps)
+        for buffer in self.ordered:
+            terms, place = writer.variables[buffer].get(), [self.host.address(buffer)]
+            total = writer.memory.load_each(buffer.dtype, place)
+            for lane in range(self.width):
+                total = writer.apply(elementwise.add, total, writer.memory.lane(terms, lane))
+            writer.memory.store_each(total, place)
 
     def steps(self, steps: Sequence[Step]) -> None:
         for step in steps:

@@ -139,11 +139,21 @@ class ProgramEmitter:
             case Call():
                 self.call(step)
             case Control() if step.spread:
-                emit_spread(self.host, self.program, step, lambda host: self.for_chunk(host, step).steps)
+                self.spread(step)
             case Control() if step.interior:
                 emit_trips(self.host, step, "0", count_trips(self.host, step), self.steps)
             case Control():
                 (self.branch if step.op.definition is control.if_ else self.loop)(step)
+
+    def spread(self, loop: Control) -> None:
+        assert loop.spread
+        is_long = "true"
+        if least := loop.spread.least_trips:
+            is_long = self.integers.op("icmp sge", count_trips(self.host, loop), str(least))
+            with self.out.when(self.out.value(f"xor i1 {is_long}, true")):
+                self.loop(loop)
+        with self.out.when(is_long):
+            emit_spread(self.host, self.program, loop, lambda host: self.for_chunk(host, loop).steps)
 
     def for_chunk(self, host: Host, loop: Control) -> ProgramEmitter:
         """Writes the loop's steps into another function, and numbers their checks with these."""

@@ -62,7 +62,8 @@ class _Chooser:
         plain, cost = replace(step, regions=[steps for steps, _ in regions]), sum(cost for _, cost in regions)
         if not is_loop(step):
             return plain, 1 + cost / 2
-        cost = cost + 1 if step.independence else max(cost + 1, _CHAINED_TRIP)
+        is_chained = not step.independence or step.independence.is_ordered
+        cost = max(cost + 1, _CHAINED_TRIP * is_chained)
         if is_counted and (step.independence or is_flat(step)) and _can_be_copied(step):
             interior = interior_of(step, values)
             found = self.in_lanes(step, interior, cost) if step.independence else None
@@ -88,8 +89,10 @@ class _Chooser:
             return "a trip may raise after it has written"
         lanes = self.lanes(steps)
         vectors = _VectorCost(Divergence(steps, interior.var, totals), interior.var, lanes)
-        cost = (1 + vectors.steps(steps)) / lanes
+        cost = (1 + vectors.steps(steps)) / lanes + _CHAINED_TRIP * loop.independence.is_ordered
         if cost * _LEAST_GAIN > other_cost:
+            if loop.independence.is_ordered:
+                return "its terms cost less than adding them in order"
             has_rival = any(isinstance(each, Control) and each.independence for each in inside(loop))
             return "a loop inside it makes better use of them" if has_rival else "its elements lie too far apart"
         interior = replace(interior, steps=steps)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from fuseir.ir.convention import Packing
 from fuseir.ir.core import Trait
@@ -16,6 +17,7 @@ from fuseir.loop_ir.steps import (
     is_check,
     is_flat,
     is_loop,
+    is_scalar_code,
     items_of,
     loaded_by,
     map_regions,
@@ -28,6 +30,7 @@ from fuseir.passes.cpu.tuning import TYPICAL_TRIPS
 from fuseir.target import Target
 
 # A kernel's work counts the additions that vectors do.
+_FEWEST_TRIPS_TO_CALL = 16
 _SCALAR_WORK, _LAUNCH_WORK = 2, 64
 
 
@@ -51,20 +54,24 @@ def spread_over_cores(program: Program, target: Target) -> Program:
 
 
 def spread_loops(program: Program, refusal: Refusal) -> Program:
-    def visit(steps: Sequence[Step]) -> list[Step]:
-        return [control(step) if isinstance(step, Control) else step for step in steps]
+    def visit(steps: Sequence[Step], is_repeated: bool) -> list[Step]:
+        return [control(step, is_repeated) if isinstance(step, Control) else step for step in steps]
 
-    def control(loop: Control) -> Control:
-        found = (refusal(loop) or _spread(loop)) if loop.independence else None
-        if isinstance(found, Spread):
-            return replace(loop, spread=found)
-        return replace(map_regions(loop, visit), why_serial=found)
+    def control(step: Control, is_repeated: bool) -> Control:
+        found = (refusal(step) or _spread(step)) if step.independence else None
+        if not isinstance(found, Spread):
+            inner = partial(visit, is_repeated=is_repeated or is_loop(step))
+            return replace(map_regions(step, inner), why_serial=found)
+        may_be_brief = is_repeated and is_flat(step) and is_scalar_code([step])
+        return replace(step, spread=replace(found, least_trips=_FEWEST_TRIPS_TO_CALL * may_be_brief))
 
-    return replace(program, steps=visit(program.steps))
+    return replace(program, steps=visit(program.steps, False))
 
 
 def _spread(loop: Control) -> Spread | str:
     assert loop.independence
+    if loop.independence.is_ordered:
+        return "a float total keeps its order"
     steps = list(inside(loop))
     calls = [step.op for step in steps if isinstance(step, Call) and step.outputs]
     may_fail = any(map(is_check, steps)) or any(op.definition is not library.matmul for op in calls)

@@ -1,4 +1,7 @@
-"""Finds the integers that a loop only joins its trips' terms to. Any order of the trips gives the same total."""
+"""Finds the numbers that a loop only joins its trips' terms to, so that no term depends on another trip.
+
+For integers, any order of the trips gives the same total. A float sum has to keep its order.
+"""
 
 from __future__ import annotations
 
@@ -12,11 +15,14 @@ _IS_LARGER = {ops.gt: True, ops.ge: True, ops.lt: False, ops.le: False}
 def combiner_of(loop: Op, slot: int) -> OpDef | None:
     """The op that joins the totals of two runs of trips, if the carried value is such a total."""
     body = loop.regions[-1]
-    if body.params[slot].shape or body.params[slot].type.dtype.kind not in "biu":
+    total, chain = body.params[slot], _Chain(body.params[slot])
+    if total.shape or not chain.follow(body) or chain.slots(body.results) != [slot]:
         return None
-    chain = _Chain(body.params[slot])
-    is_total = chain.follow(body) and chain.slots(body.results) == [slot] and len(chain.combiners) == 1
-    return chain.combiners.pop() if is_total and not chain.tests.intersection(body.results) else None
+    if len(chain.combiners) != 1 or not chain.tests.isdisjoint(body.results):
+        return None
+    (combiner,) = chain.combiners
+    is_ordered_sum = total.type.dtype.kind == "f" and combiner is ops.add and chain.has_one_term
+    return combiner if total.type.dtype.kind in "biu" or is_ordered_sum else None
 
 
 class _Chain:
@@ -26,6 +32,12 @@ class _Chain:
         self.members = {first}
         self.tests: set[Value] = set()  # comparisons of a member with a term
         self.combiners: set[OpDef] = set()
+        self.joins, self.is_in_loop = 0, False
+
+    @property
+    def has_one_term(self) -> bool:
+        """At most, on each trip."""
+        return self.joins == 1 and not self.is_in_loop
 
     def slots(self, values: tuple[Value, ...]) -> list[int]:
         return [at for at, value in enumerate(values) if value in self.members]
@@ -46,6 +58,7 @@ class _Chain:
             return self._chooses_extreme(op)
         if definition in _JOINS and (slots == [0] or (slots == [1] and definition is not ops.sub)):
             self.combiners.add(_JOINS[definition])
+            self.joins += 1
         elif not (definition is ops.copy or (definition is ops.where and slots == [1, 2])):
             return False
         self.members.add(op.result)
@@ -68,6 +81,7 @@ class _Chain:
             return False
         if op.has(Trait.LOOP) and any(not self.members.isdisjoint(region.captures) for region in op.regions):
             return False
+        self.is_in_loop |= op.has(Trait.LOOP)
         self.members.update(region.params[at] for region in op.regions for at in carried)
         if not all(self.follow(region) and self.tests.isdisjoint(region.results) for region in op.regions):
             return False
