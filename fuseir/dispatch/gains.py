@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fuseir.codegen.cpu.routines.sorting import LONGEST_ROW
+from fuseir.frontend.arrays.overlap import Sharing
 from fuseir.frontend.capture import Capture
 from fuseir.frontend.model.guards import Computed, Guard, Guards, Known, Source, Test
 from fuseir.ir.core import Family, Op, Trait, Value
@@ -27,6 +28,7 @@ TOO_LITTLE = "at these sizes, it does too little to pay for a call of compiled c
 
 # What Python spends
 _STATEMENT, _SCALAR_OP, _VIEW, _ARRAY_OP, _REDUCTION, _ELEMENT = 60, 12, 120, 600, 1500, 0.25
+_LABELLED_OP = 30_000  # in pandas or xarray, before any element
 _USUAL_TRIPS = 64  # of a `while`
 
 # What a call of compiled code spends
@@ -35,6 +37,7 @@ _COLD_CROSSING = 3000  # once large arrays have passed through the caches
 _GUARD, _INPUT, _ITEM = 25, 40, 45  # the last for each item of a list that is compared or converted
 _ADAPTER, _RESULT_VIEW = 2000, 4000
 _GENERATORS = 800  # finding their states, and taking their locks
+_SHARING, _COPIED_ELEMENT = 80_000, 3  # for arguments that are interleaved, as fields are, where one is written
 _CALL_BACK = 1900  # to NumPy
 _NEGLIGIBLE = 1000  # once in a call of a whole function
 
@@ -54,6 +57,7 @@ def pays(capture: Capture, crossings: int) -> bool:
     largest = max((each.size for each in capture.inputs if type(each) is np.ndarray), default=1)
     sizes, body = defaultdict(lambda: largest, capture.hints), capture.traced.function.body
     credit: float = capture.statements * _STATEMENT + (0 if crossings else _NEGLIGIBLE) - _items_read(capture) * _ITEM
+    credit += capture.labelled_operations * _LABELLED_OP - _cost_of_sharing(capture)
     if_small, if_large = crossings * _CROSSING + _cost_of_entry(capture), max(0, crossings - 1) * _COLD_CROSSING
     try:
         credit -= sum(_lost_by(op, sizes) for op in body.ops if op.family is Family.LIBRARY)
@@ -130,6 +134,13 @@ def _cost_of_entry(capture: Capture) -> int:
     return guards * _GUARD + len(capture.inputs) * _INPUT + adapting + _GENERATORS * bool(capture.first_draw)
 
 
+def _cost_of_sharing(capture: Capture) -> int:
+    adapter = capture.traced.adapter
+    groups = [group for group, _ in adapter.shared if group.sharing is Sharing.INTERLEAVED] if adapter else []
+    copied = [capture.inputs[at] for group in groups for at in group.positions if adapter and at in adapter.written]
+    return _SHARING * bool(groups) + _COPIED_ELEMENT * sum(each.size for each in copied)
+
+
 def _items_read(capture: Capture) -> int:
     """Those of the lists that each call compares, or makes arrays of."""
     guards = [step for step in capture.guards if isinstance(step, Guard)]
@@ -161,7 +172,7 @@ def _scale_guards(source: Source, value: Any, is_item: bool = False) -> Iterator
 
     if cls in (np.ndarray, int, list, tuple, dict) or not is_item:
         yield Guard(source, Test.HAS_TYPE, Known(cls), f"the type of {source.label}")
-    if cls is np.ndarray:
+    if cls in (np.ndarray, np.memmap, np.recarray):
         yield from in_its_range(source.attribute("size"), value.size)
     elif cls is int:
         yield from in_its_range(source, value)

@@ -61,6 +61,7 @@ class Capture:
     standalone: Callable[[], Function]  # a program that returns just what the function does
     hints: dict[str, int]  # the sizes of this call
     statements: int  # how many were evaluated
+    labelled_operations: int  # how many were those of pandas or xarray
     has_derivatives: bool  # if so, Python has nothing quicker than the interpreter to run in its place
 
     def away_from_python(self) -> UnsupportedError | None:
@@ -244,6 +245,7 @@ def _finish(ev: Evaluator, function: FunctionType, result: Any, on_arguments: Gu
         lambda: ev.trace.guarded(ev.graph.finish(traced.function.name, [x.value for x in plain_results(ev, result)])),
         ev.trace.hints,
         ev.statements,
+        ev.labelled_operations,
         ev.trace.has_derivatives,
     )
 

@@ -13,8 +13,8 @@ BODY = np.dtype([("at", "f8", 3), ("name", "U4"), ("seen", "M8[s]"), ("inner", [
 NAT = -(2**63)
 
 
-def particles(n=7):
-    return np.array([(k, 2.0 * k - 3, k % 3) for k in range(n)], PARTICLE)
+def particles(n=7, kind="i4"):
+    return np.array([(k, 2.0 * k - 3, k % 3) for k in range(n)], [*PARTICLE.descr[:2], ("kind", kind)])
 
 
 def bodies():
@@ -105,18 +105,23 @@ def spawn(p):
     lambda p: (p, p[1:], p[3], p["x"], p["v"][::2], p.shape, len(p), p.dtype.names),
     lambda p: (p[p["kind"] > 0], p[np.argsort(p["v"])]["x"].sum(), p.copy(), np.zeros_like(p)),
 )
-def test_records(function):
-    assert programs(agrees(function, (particles(),), (particles(12),))) == 1
+@pytest.mark.parametrize("kind", ["i4", "i8"])  # with one size for all fields, they are the columns of one argument
+def test_records(function, kind):
+    assert programs(agrees(function, (particles(7, kind),), (particles(12, kind),))) == 1
 
 
 def test_fields_of_every_kind():
     agrees(lambda b: (b["at"].sum(axis=1), b[1]["at"], b[1:]["seen"] - b[0]["seen"], b["inner"]["a"] + 1), (bodies(),))
     agrees(lambda r: r.x * r.v + r[2].kind, (particles().view(np.recarray),))
+    even = np.ones((4, 2), [("at", "f8", 3), ("name", "U2"), ("seen", "M8[s]"), ("id", "u8")])[::2]
+    agrees(lambda b: (b["at"] * 2, b[1, 0]["at"], b["seen"] + 1, b["id"][0], b[0, 1]["id"]), (even,))
+    agrees(lambda one: one["x"] + one["kind"], (particles(kind="i8")[4],))
     agrees(lambda one: one["x"] + one["kind"], (particles()[4],))
 
 
-def test_a_field_is_a_view():
-    p = particles()
+@pytest.mark.parametrize("kind", ["i4", "i8"])
+def test_a_field_is_a_view(kind):
+    p = particles(kind=kind)
     field, record = fuseir.jit(lambda p: (p["v"], p[2]), strict=True)(p)
     field[2], record["x"] = 10, 20
     assert p[2].tolist() == (20, 10, 2)

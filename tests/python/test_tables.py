@@ -97,6 +97,7 @@ def add_columns(t):
     lambda t: (t.b.shift(), t.b.shift(-2), t.b.diff(), t.b.cumsum(), t.k.astype(float), t.b.clip(lower=0)),
     lambda t: (np.where(t.k > 0, t.a, 0), t.a.to_numpy() * t.b, pd.Series(t.a.values * 2, index=t.index, name="z")),
     lambda t: (t.assign(c=t.a * 2, d=lambda u: u.c + 1), pd.DataFrame({"x": t.a + 1, "y": t.k}), "a" in t, "z" in t),
+    lambda t: (t.b.between(0, 1), (t.b * np.nan).any(), t.b.all(), t.k.all(), t.k.to_numpy(float), np.dot(t.a, t.k)),
     accumulate,
     add_columns,
 )
@@ -111,6 +112,8 @@ def test_columns_compile(function):
     lambda t: t.k.where(t.k > 0),
     lambda t: t.a[t.k > 0] + t.b,
     lambda t: t.s + "!",
+    lambda t: t.k.astype("category"),
+    lambda t: (t.b * 1j).sum(),
     lambda t: t.a.rolling(2).mean() * 2,
 )
 def test_what_depends_on_the_values_is_left_to_pandas(function):
@@ -146,7 +149,7 @@ def fields():
     coordinates = {"lat": ("lat", np.arange(4.0), {"units": "deg"}), "level": 850}
     u = xr.DataArray(noise(4, 3), coordinates, ("lat", "lon"), "u", {"units": "m/s", "of": "u"})
     v = xr.DataArray(noise(3, 4, seed=1), {"lon": [5, 6, 7], **coordinates}, ("lon", "lat"), "v", {"units": "m/s"})
-    u[1, 1] = np.nan
+    u[1, 1], u.encoding = np.nan, {"source": "a file"}
     return u, v, xr.DataArray(noise(2), dims="time")
 
 
@@ -159,6 +162,7 @@ def nudge(u, v, w):
     lambda u, v, w: (u + v, v * u, u * w, np.hypot(v, u), -u, 2 / u, u > 1, np.exp(w) * u.values[0, 0], u + v.values.T),
     lambda u, v, w: (u.where(v > 1), u.fillna(0), u.clip(0.8, 1.2), u.isnull(), u.astype("f4"), u.round(1)),
     lambda u, v, w: (u - u.mean("lat"), u.sum(), v.max(("lat", "lon")), u.std("lon"), float(u.min())),
+    lambda u, v, w: (u * np.cos(np.deg2rad(u.lat)), v["lon"] + v, xr.where(u > 1, v, 0), np.mean(u)),
     nudge,
 )
 def test_data_arrays_compile(function):

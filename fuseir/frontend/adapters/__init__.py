@@ -78,7 +78,8 @@ def call(ev: Evaluation, function: Any, args: Sequence[Any], kwargs: dict[str, A
         return UNBOUND
     if issubclass(type(function), type) and (adapter := _for_labelled(function)):
         return _adapter(adapter).construct(ev, *args, **kwargs)
-    if builtin.lookup(function) or not (type(function) is np.ufunc or library.lookup(function)):
+    is_xarrays = (xarray := sys.modules.get("xarray")) and function is xarray.where
+    if builtin.lookup(function) or not (type(function) is np.ufunc or library.lookup(function) or is_xarrays):
         return UNBOUND
     if getattr(function, "__module__", None) == "_operator" and (name := function.__name__.strip("_"))[0] != "i":
         return (operators.binary if len(args) == 2 else operators.unary)(ev, name, *args)

@@ -26,12 +26,13 @@ _METHODS: dict[str, Callable[..., Any]] = {
     **labelled.METHODS,
     "clip": lambda x, min=None, max=None: np.clip(x, min, max),
 }
-_REDUCTIONS = ("sum", "mean", "min", "max", "std", "var")
+_PROBE = {"kept": True}
 
 
 def _values(real: Any) -> Any:
     """`real.data` would load an array that is still in its file."""
-    return real.variable._data
+    data = real.variable._data
+    return np.asarray(data) if type(data) is xr.core.indexing.PandasIndexingAdapter else data
 
 
 def _kind(real: Any) -> Any:
@@ -84,28 +85,41 @@ class DataArray(Labelled):
 
     def sample(self, name: str) -> Any:
         labels = self.labels
-        coordinates = {each.name: (each.dims, np.zeros((1,) * len(each.dims))) for each in labels.coordinates}
+        coordinates = {each.name: (each.dims, np.zeros((1,) * len(each.dims)), _PROBE) for each in labels.coordinates}
         values = np.ones((1,) * len(labels.dims), self.values.dtype)
         return xr.DataArray(values, coordinates, labels.dims, name, labels.attrs)
 
     def labels_of(self, sample: Any) -> tuple[tuple[Hashable, ...], Iterable[Hashable]]:
+        if any(each.attrs != _PROBE for each in sample.coords.variables.values()):
+            raise self.refusal("dropping the attrs of a coordinate of")
         return sample.dims, sample.coords
 
     @staticmethod
     def have_alike(one: Any, other: Any, coordinate: Hashable) -> bool:
         a, b = one._coords[coordinate], other._coords[coordinate]
-        if a is b or (a._data is b._data and a.dims == b.dims and not (a.attrs or b.attrs)):
-            return True
-        is_indexed_alike = (coordinate in one._indexes) == (coordinate in other._indexes)
-        return is_indexed_alike and a.dtype == b.dtype and bool(a.identical(b))
+        indexes = [each._indexes[coordinate].index for each in (one, other) if coordinate in each._indexes]
+        if len(indexes) == 1 or (a.dims, a.dtype) != (b.dims, b.dtype):
+            return False
+        if not xr.core.utils.dict_equiv(a.attrs, b.attrs):
+            return False
+        return bool(indexes[0].equals(indexes[1]) if indexes else a.equals(b))
 
     def attribute(self, ev: Operations, name: str) -> Any:
+        if not hasattr(xr.DataArray, name):
+            return self.get_item(name)
         if name == "item":
             return self.ev.call(getattr, self.values, name)
         return self.labels.dims if name == "dims" else super().attribute(ev, "values" if name == "data" else name)
 
+    def get_item(self, key: Any) -> Any:
+        """A coordinate of one from outside."""
+        origin = self.ev.outside.origins.get(id(self))
+        if not (origin and type(key) is str and any(each.name == key for each in self.labels.coordinates)):
+            return super().get_item(key)
+        return _member(self, origin, key)
+
     def method(self, name: str) -> Callable[..., Any] | None:
-        if name in _REDUCTIONS:
+        if name in labelled.REDUCTIONS.values():
             return functools.partial(_reduce, name)
         return labelled.elementwise(name, _METHODS[name]) if name in _METHODS else None
 
@@ -130,12 +144,23 @@ class DataArray(Labelled):
             return self.call_on_values(function, args, kwargs)
         if type(function) is np.ufunc and len(args) == function.nin and not kwargs:
             return self.follow(function, self.ev.native(function), args, {})
+        if function is xr.where and len(args) == 3 and not kwargs:
+            return self.follow(function, self.ev.native(np.where), args, {})
+        if (name := labelled.REDUCTIONS.get(function)) and len(args) == 1 and args[0] is self and not kwargs:
+            return self.ev.call(self.attribute(self.ev, name))
         return super().take_call(function, args, kwargs)
 
     def rebuilding(self) -> Rebuilding:
         labels = self.labels
         owners = tuple(each.owner for each in labels.coordinates)
         return _rebuilt, [self.ev.outside.known(labels), self.values, owners, tuple(labels.name_sources)]
+
+
+def _member(holder: Adapted, origin: Source, key: str) -> DataArray:
+    outside = holder.ev.outside
+    if not isinstance(found := outside.load(outside.real_at(origin)[key], origin.item(key)), DataArray):
+        raise holder.refusal(f"{key!r} of")
+    return found
 
 
 def _reduce(name: str, array: DataArray, dim: Any = None) -> Any:
@@ -160,12 +185,9 @@ class Dataset(Adapted):
         return xr.Dataset
 
     def get_item(self, key: Any) -> DataArray:
-        real = self.ev.outside.real_at(self.origin)
-        is_variable = type(key) is str and key in real.data_vars
-        found = self.ev.outside.load(real[key], self.origin.item(key)) if is_variable else None
-        if not isinstance(found, DataArray):
+        if type(key) is not str or key not in self.ev.outside.real_at(self.origin).variables:
             raise self.refusal("this subscript of")
-        return found
+        return _member(self, self.origin, key)
 
     def attribute(self, ev: Operations, name: str) -> Any:
         return super().attribute(ev, name) if hasattr(xr.Dataset, name) else self.get_item(name)

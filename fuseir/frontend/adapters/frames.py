@@ -105,7 +105,7 @@ class Frame(Adapted):
         if isinstance(value, Series) and isinstance(value.values, Array):
             value.agreed([*labels_for(self.owner, None, {}).coordinates, *value.labels.coordinates])
             values = value.values
-        elif isinstance(value, Array) and value.rank == 1 and value.dtype.isnative:
+        elif isinstance(value, Array) and value.rank == 1 and Series.holds(value.dtype):
             values = value
             if not trace.same_dims(value.dims, [trace.size(self.length())]):
                 raise self.refusal("a column of another length than")
@@ -120,6 +120,8 @@ class Frame(Adapted):
     def attribute(self, ev: Operations, name: str) -> Any:
         if name == "index":
             return Index(self.ev, self.owner, self)
+        if name == "shape" and not (self.assigned or self.is_whole):
+            return self.ev.outside.load(self._real.shape, self.owner.attribute("shape"))
         if name in ("copy", "assign"):
             return Partial(Builtin(_copy if name == "copy" else _assign), (self,))
         if hasattr(pd.DataFrame, name) or name.startswith("_"):

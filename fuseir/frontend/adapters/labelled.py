@@ -20,11 +20,13 @@ from fuseir.frontend.arrays import Array
 from fuseir.frontend.model.adapted import Adapted, adapted_in
 from fuseir.frontend.model.constants import is_constant
 from fuseir.frontend.model.guards import Computed, Source, Test
-from fuseir.frontend.model.values import UNBOUND, Builtin, Choice, Mixed, Operations, Partial, kind_of
+from fuseir.frontend.model.values import Builtin, Choice, Mixed, Operations, Partial, kind_of
 from fuseir.frontend.python import objects
 
 # NumPy's functions that see the values alone.
-OF_THE_VALUES = (np.asarray, np.array, np.where, np.select, np.shape, np.ndim, np.size)
+OF_THE_VALUES = (np.asarray, np.array, np.where, np.select, np.dot, np.shape, np.ndim, np.size)
+# And those that call the method of the same name.
+REDUCTIONS = {np.sum: "sum", np.mean: "mean", np.min: "min", np.max: "max", np.std: "std", np.var: "var"}
 
 
 class Coordinate(NamedTuple):
@@ -86,6 +88,11 @@ class Labelled(Adapted):
 
     def method(self, name: str) -> Callable[..., Any] | None:
         raise NotImplementedError
+
+    @staticmethod
+    def holds(dtype: Any) -> bool:
+        """Whether the adapter follows the library's rules for it."""
+        return isinstance(dtype, np.dtype) and dtype.kind in "biufc"
 
     def length(self) -> Any:
         return self.ev.call(len, self.values)
@@ -160,8 +167,9 @@ class Labelled(Adapted):
         probes = {str(at): each for at, each in enumerate(operands)}
         names = {id(each): name for name, each in probes.items()}
         shown = rehearsed(function, args, kwargs, Labelled, lambda each: each.sample(names[id(each)]))
-        if shown is UNBOUND or type(shown) is not self.python_type(self.ev):
+        if type(shown) is not self.python_type(self.ev) or not self.holds(shown.dtype):
             raise self.refusal("this use of")
+        self.ev.labelled_operations += 1
         named = [probes[shown.name]] if shown.name is not None else operands if len(names) > 1 else []
         sources = [each.labels.names for each in named]
         dims, kept = self.labels_of(shown)

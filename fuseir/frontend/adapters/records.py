@@ -1,7 +1,8 @@
-"""Structured arrays and their records. Each field is an array of its own: for an argument, a strided view of it."""
+"""Structured arrays and their records. Each field is an array: for an argument, a strided view of it."""
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,26 @@ _NO_MEMORY = b"\0"
 
 def _outline_of(real: Any) -> Any:
     return np.ndarray(real.shape, bool, _NO_MEMORY, strides=(0,) * real.ndim)
+
+
+@functools.cache
+def _as_row(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
+    """A record as a vector, if its fields have one size and lie at multiples of it."""
+    fields = [(each, offset) for each, offset, *_ in (dtype.fields or {}).values() if _is_held(each.base)]
+    if not fields or dtype.hasobject:
+        return None
+    size = fields[0][0].base.itemsize
+    for each, offset in fields:
+        if each.base.kind not in "iufmM" or not each.base.isnative or each.base.itemsize != size or each.ndim > 1:
+            return None
+        if offset % size or dtype.itemsize % size or size > 8:
+            return None
+    is_float = any(each.base.kind == "f" for each, _ in fields)
+    return np.dtype((f"{'f' if is_float else 'i'}{size}", (dtype.itemsize // size,)))
+
+
+def _as_table(real: Any, row: np.dtype[Any]) -> Any:
+    return np.asarray(real).view(row)
 
 
 def _assembled(cls: Any, dtype: np.dtype[Any], shape: tuple[int, ...], fields: dict[str, Any]) -> Any:
@@ -192,10 +213,25 @@ class Given(Records):
         return self.ev.outside.load(_outline_of(self.real), source)  # type: ignore[no-any-return]
 
     def field(self, name: str) -> Any:
+        if (row := _as_row(self.dtype)) is not None:
+            return self._column(row, name)
         found = self.ev.outside.load(self.real[name], self.origin.item(name))
         if isinstance(found, Instance):
             raise UnsupportedError(f"a field of {self.dtype[name]} cannot be compiled")
         return found
+
+    def _column(self, row: np.dtype[Any], name: str) -> Any:
+        """Arguments that are interleaved are copied if one is written. The columns of one argument are not."""
+        ev, label = self.ev, self.origin.label
+        source = Computed(_as_table, (self.origin, ev.outside.known(row)), label=label)
+        table = ev.outside.load(_as_table(self.real, row), source)
+        ev.trace.fix(table.dims[-1])
+        dtype, offset = self.dtype.fields[name][:2]  # type: ignore[index]
+        if not _is_held(dtype.base):
+            raise UnsupportedError(f"a field of {dtype} cannot be compiled")
+        at = offset // row.base.itemsize
+        column = table[..., slice(at, at + dtype.shape[0]) if dtype.shape else at]
+        return column if dtype.base == row.base else ev.call(column.attribute("view"), dtype.base)
 
 
 @dataclass(eq=False)

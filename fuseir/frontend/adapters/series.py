@@ -21,7 +21,7 @@ from fuseir.frontend.model.adapted import Adapted, Rebuilding
 from fuseir.frontend.model.constants import is_constant
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.guards import Computed, Source, Test
-from fuseir.frontend.model.values import Choice, Operations, Span, as_index, kind_of
+from fuseir.frontend.model.values import Builtin, Choice, Operations, Partial, Span, as_index, kind_of
 from fuseir.frontend.python import containers, operators
 from fuseir.frontend.regions import branches
 
@@ -29,7 +29,6 @@ _DTYPES = {np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)} 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 # pandas gives these ufuncs the rules of its operators.
 _OPERATORS = {ufunc: function.__name__.strip("_") for function, ufunc in UFUNCS.items()}
-_REDUCTIONS = {np.sum: "sum", np.mean: "mean", np.min: "min", np.max: "max", np.std: "std", np.var: "var"}
 
 
 def attrs_of(real: Any) -> Hashable:
@@ -98,6 +97,10 @@ class Series(Labelled):
     def have_alike(one: Any, other: Any, coordinate: Hashable) -> bool:
         return bool(one.index.identical(other.index))
 
+    @staticmethod
+    def holds(dtype: Any) -> bool:
+        return dtype in _DTYPES
+
     def as_data(self) -> Any:
         view = containers.get_item(self.ev, self.values, ...)
         for array in [view] if isinstance(view, Array) else view.members():
@@ -113,12 +116,14 @@ class Series(Labelled):
     def attribute(self, ev: Operations, name: str) -> Any:
         if name in ("iloc", "iat") and isinstance(self.values, Array):
             return Positions(self.ev, self)
+        if name == "to_numpy" and isinstance(self.values, Array):
+            return Partial(Builtin(_to_numpy), (self,))
         return Index(self.ev, self.owner, self) if name == "index" else super().attribute(ev, name)
 
     def method(self, name: str) -> Callable[..., Any] | None:
         # With other types, the result's may depend on the values.
         found = _METHODS.get(name) if self.values.dtype == np.float64 or name in _OF_ANY_TYPE else None
-        return found and (found if name in _REDUCTIONS.values() else labelled.elementwise(name, found))
+        return found and (found if name in _TO_A_NUMBER else labelled.elementwise(name, found))
 
     def operate(self, name: str, operands: Sequence[Any], in_place: bool = False) -> Any:
         if name in ("matmul", "divmod") or not isinstance(self.values, Array):
@@ -155,7 +160,7 @@ class Series(Labelled):
             if function in _OPERATORS:
                 return self.operate(_OPERATORS[function], args)
             return self.follow(function, self.ev.native(function), args, {})
-        if (name := _REDUCTIONS.get(function)) and len(args) == 1 and args[0] is self and not kwargs:
+        if (name := labelled.REDUCTIONS.get(function)) and len(args) == 1 and args[0] is self and not kwargs:
             return self.ev.call(self.attribute(self.ev, name), **({"ddof": 0} if name in ("std", "var") else {}))
         if function in (np.clip, np.round) and args[0] is self and not kwargs:
             return self.ev.call(self.attribute(self.ev, function.__name__), *args[1:])
@@ -206,6 +211,12 @@ class Positions(Adapted):
         return (self.series,)
 
 
+def _to_numpy(ev: Operations, series: Series, /, dtype: Any = None, copy: Any = False, **options: Any) -> Any:
+    if options or type(copy) is not bool:
+        raise series.refusal("to_numpy with these options, of")
+    return ev.call(np.array if copy else np.asarray, series.as_data(), dtype)
+
+
 # Methods, on the values
 
 
@@ -248,6 +259,7 @@ def _reduction(compute: Callable[..., Any], gives_pythons_nan: bool = False) -> 
         ev, x = series.ev, series.values
         if (x.dtype.kind == "f" and x.dtype != np.float64) or not ev.trace.decide(x.length() - 1):
             raise series.refusal("this reduction of")
+        ev.labelled_operations += 1
         if x.dtype.kind != "f":
             return compute(x, x.size)
         count = np.sum(x == x)
@@ -280,6 +292,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "where": _where,
     "mask": lambda x, cond, other=np.nan: _where(x, ~cond if isinstance(cond, Array) else None, other),
     "clip": _clip,
+    "between": lambda x, left, right: (x >= _real(left)) & (x <= _real(right)),
     "shift": _shift,
     "diff": lambda x, periods=1: x - _shift(x, periods),
     "cumsum": lambda x: np.where(x == x, np.cumsum(np.where(x == x, x, 0.0)), np.nan),
@@ -287,7 +300,11 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "mean": _reduction(lambda x, count: _total(x.astype(np.float64)) / count, gives_pythons_nan=True),
     "min": _reduction(lambda x, count: np.fmin.reduce(x)),
     "max": _reduction(lambda x, count: np.fmax.reduce(x)),
+    "any": lambda series: np.any(series.values != 0 if series.values.dtype.kind != "f" else abs(series.values) > 0),
+    "all": lambda series: np.all(series.values != 0),
     "var": _variance,
     "std": lambda series, *, ddof=1: np.sqrt(_variance(series, ddof=ddof)),
 }
-_OF_ANY_TYPE = {"isna", "isnull", "notna", "notnull", "abs", "copy", "astype", "sum", "mean", "min", "max"}
+_OF_ANY_TYPE = {"isna", "isnull", "notna", "notnull", "abs", "copy", "astype", "between"}
+_OF_ANY_TYPE |= {"sum", "mean", "min", "max", "any", "all"}
+_TO_A_NUMBER = {*labelled.REDUCTIONS.values(), "any", "all"}

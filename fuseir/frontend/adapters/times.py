@@ -102,6 +102,8 @@ def scalar(ev: Evaluation, cls: Any, *args: Any) -> Times:
 def make(ev: Evaluation, function: Any, dtype: np.dtype[Any], first: Any, *rest: Any) -> Times:
     """A call that is given a dtype of times."""
     first = first.as_data() if isinstance(first, Adapted) and function in (np.array, np.asarray) else first
+    if isinstance(first, Adapted) and not isinstance(first, Times):
+        raise first.refusal("making times of")
     if function in (np.zeros, np.empty, np.full):
         return Times(ev, ev.call(function, first, *(_assigned(ev, dtype, each) for each in rest), np.int64), dtype)
     if function is np.ndarray.view:
@@ -209,6 +211,8 @@ class Times(Adapted):
             return self._combined(first, lambda *ticks: call(function, ticks))
         if name == "where" and len(rest) == 2:
             return self._combined(rest, lambda *ticks: call(function, as_data(first), *ticks))
+        if name == "full" and len(rest) == 1 and rest[0] is self and not adapted_in(first):
+            return self._holding(call(function, first, self.ticks))
         if name == "searchsorted" and len(rest) == 1:
             return self._combined(args, lambda *ticks: call(function, *(x - 1 for x in ticks), **kwargs)).ticks
         if first is self and not adapted_in(rest) and (result := self._of_one(function, rest, kwargs)) is not None:
@@ -243,6 +247,8 @@ class Times(Adapted):
         is_stable = kwargs.get("kind") == "stable" or kwargs.get("stable") is True
         if name in ("argmin", "argmax") or (name == "argsort" and is_stable):
             return on(self.ticks - 1 if name in _LOCATING else self.ticks)
+        if name == "ptp":
+            return self._ufunc(np.subtract, [on(self, np.max), on(self, np.min)])
         if name == "diff" and not rest and self.ticks.rank and type(axis := kwargs.get("axis", -1)) is int:
             before = (slice(None),) * in_python(operator.getitem, range(self.ticks.rank), axis)
             ends = [self.get_item((*before, each)) for each in (slice(1, None), slice(-1))]

@@ -177,6 +177,9 @@ class Evaluator(Evaluation):
         return branches.split(self, choice, action, *given)
 
     def call_closure(self, function: Closure, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        is_real = self.has_adapted and not function.frame
+        if is_real and (result := adapters.call(self, function.real, args, kwargs)) is not UNBOUND:
+            return result
         return self.run(function, self._bind(function, function.syntax(), args, kwargs))
 
     def run(self, function: Closure, arguments: dict[str, Any]) -> Any:

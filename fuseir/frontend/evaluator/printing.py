@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from fuseir.frontend.arrays import StandIn
+from fuseir.frontend.arrays import Array, StandIn
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.values import Mixed, Partial
 from fuseir.frontend.python import operators
@@ -34,6 +34,7 @@ def has_to_wait(ev: Evaluation, value: Any) -> bool:
 
 
 def formatted(ev: Evaluation, node: ast.FormattedValue, value: Any) -> Deferred:
+    value = value.copied() if isinstance(value, Array) else value  # a write may come before the string is shown
     if node.conversion in _CONVERSIONS:
         value = Deferred(Partial(_CONVERSIONS[node.conversion], (value,)))
     return Deferred(Partial(format, (value, _shown(ev, node.format_spec) if node.format_spec else "")))

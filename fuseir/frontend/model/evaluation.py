@@ -51,6 +51,7 @@ class Evaluation(Operations):
         self.stop_iterations = 0  # how many checks raise one
         self.derivatives: int | None = None  # how many are taken of the code under way; None outside any transform
         self.has_adapted = False
+        self.labelled_operations = 0  # on the arrays of pandas or xarray
         self.outputs: set[Op] = set()  # those that print, warn or log
         self.catching: Location | None = None  # of a `try` around code that may raise when it runs
         self.first_catch: int | None = None  # how many of the function's own ops come before any such
