@@ -22,6 +22,8 @@ Any other call, or an argument that a function does not support, is a break: it 
 `explain` names it. No argument is ever ignored. [jit](jit.md#differences-from-numpy) lists where
 compiled code differs from NumPy.
 
+[jit](jit.md#other-kinds-of-array) lists what compiles for records, times, mapped files, pandas and xarray.
+
 Indexing takes slices, integers, `None`, `...`, integer arrays and boolean masks, for reading and
 for assignment. Arithmetic, reductions and assignment on `x[mask]` fuse with the work around them.
 Any other use of it, like `nonzero`, `unique` and `bincount`, gives an array whose length depends on

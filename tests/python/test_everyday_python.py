@@ -243,6 +243,23 @@ def test_sets_of_constants():
         KINDS.remove("max")
 
 
+def test_a_list_of_run_time_length_moves_its_items():
+    def windows(x, k):
+        window, total = [], 0.0
+        for value in x:
+            window.append(value)
+            if len(window) > 3:
+                total += window.pop(0) * window[1]
+            if value > 1.45:
+                window.clear()
+        large = [value for value in x if value > 1]
+        large.insert(k, x[0])
+        large.reverse()
+        return total, window, large.pop(k), large
+
+    agrees(windows, *((noise(300), k) for k in (0, 7, -3, 1000)), raises=True)
+
+
 def test_local_changes_to_keywords_and_lists():
     def reduce(x, **options):
         axes = list(range(x.ndim))

@@ -39,7 +39,8 @@ def _as_row(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
             return None
         if offset % size or dtype.itemsize % size or size > 8:
             return None
-    is_float = any(each.base.kind == "f" for each, _ in fields)
+    # Integers keep any bits, where a float might lose those of a NaN.
+    is_float = all(each.base.kind == "f" for each, _ in fields)
     return np.dtype((f"{'f' if is_float else 'i'}{size}", (dtype.itemsize // size,)))
 
 

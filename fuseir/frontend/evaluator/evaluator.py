@@ -47,8 +47,10 @@ from fuseir.frontend.python import (
     decorators,
     iteration,
     library_calls,
+    list_methods,
     objects,
     scipy_code,
+    substitutes,
 )
 from fuseir.frontend.regions import branches
 from fuseir.frontend.syntax.source import Definition
@@ -143,6 +145,8 @@ class Evaluator(Evaluation):
         if implementation := library.lookup(function):
             return library_calls.apply_library(self, function, implementation, args, kwargs)
         if kind is BuiltinFunctionType and containers.owns(function):
+            if not kwargs and (substitute := list_methods.lookup(function, len(args))):
+                return substitutes.call(self, substitute, function.__self__, *args)
             return containers.call_method(self, function, args, kwargs)
         if self.defines(function, "__call__"):
             return self.call_method(function, "__call__", *args, **kwargs)

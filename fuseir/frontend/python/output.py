@@ -20,6 +20,7 @@ from fuseir.frontend.model.guards import Computed, Test
 from fuseir.frontend.model.outside import is_open
 from fuseir.frontend.model.values import Frame, Instance, Opaque, Partial, parts
 from fuseir.frontend.python.callbacks import Deferred, call_back
+from fuseir.frontend.syntax import names
 from fuseir.ir.types import DType, TensorType
 
 _LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40, "critical": 50}
@@ -62,6 +63,8 @@ def is_compiled(ev: Evaluation, function: Any) -> bool:
     if not (function is print or function is warnings.warn or _logger_call(function)):
         return False
     if ev.derivatives is not None:  # no break is possible
+        return True
+    if not ev.meter.budget and any(isinstance(each, names.LOOPS) for each in names.walk(ev.frame.definition.body)):
         return True
     is_on_each_trip = ev.state.growth and ev.state.growth[-1].depth == len(ev.graph.scopes)
     return bool(ev.state.open or ev.is_in_a_loop) and not (is_on_each_trip and ev.meter.budget)
