@@ -9,7 +9,6 @@ import timeit
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from scipy.special import ndtr
 
 import fuseir

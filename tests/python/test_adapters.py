@@ -91,6 +91,14 @@ def move(p):
     return x + v + kind + p[4][0]
 
 
+def overwrite(p):
+    first = p[0]
+    p["kind"] = -1  # as a float, its bits are a NaN
+    p[p["x"] > 4] = p[1]
+    p[0] = (1, 2, 3.7)
+    return first["x"], first
+
+
 def spawn(p):
     out = np.zeros(len(p), PARTICLE)
     for i in range(len(p)):
@@ -102,6 +110,7 @@ def spawn(p):
 @by_name(
     move,
     spawn,
+    overwrite,
     lambda p: (p, p[1:], p[3], p["x"], p["v"][::2], p.shape, len(p), p.dtype.names),
     lambda p: (p[p["kind"] > 0], p[np.argsort(p["v"])]["x"].sum(), p.copy(), np.zeros_like(p)),
 )

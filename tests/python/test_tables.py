@@ -56,6 +56,15 @@ def accumulate(t):
     return total, same is total, sum(each for each in t["k"])
 
 
+def replace_a_column(t):
+    before = t["a"]
+    doubled = before * 2
+    values = doubled.values
+    doubled += 1
+    t["a"] = doubled
+    return before, values, t["a"], t.copy()
+
+
 def add_columns(t):
     t["c"] = t["a"] * t.b
     t["a"] += 1
@@ -100,6 +109,8 @@ def add_columns(t):
     lambda t: (t.b.between(0, 1), (t.b * np.nan).any(), t.b.all(), t.k.all(), t.k.to_numpy(float), np.dot(t.a, t.k)),
     accumulate,
     add_columns,
+    replace_a_column,
+    lambda t: (t.a // 0, t.a % 0, t.k / 0, t.a // -0.0, t.f > np.float64(0.7), (t.k > 0) + (t.k > 1), t.k + True),
 )
 def test_columns_compile(function):
     assert programs(agrees(function, (table(),), (table(9),))) == 1

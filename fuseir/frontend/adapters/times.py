@@ -234,7 +234,7 @@ class Times(Adapted):
         if name in ("astype", "view") and len(rest) == 1 and is_constant(rest[0]):
             is_number = rest[0] is not None and in_python(np.dtype, rest[0]).kind in "iuf"
             return ev.call(self.ticks.attribute(name), *rest) if is_number else None
-        if name in _OF_THE_TICKS:
+        if name in _OF_THE_TICKS or name == "isscalar":
             return on(self.ticks)
         # Further arguments may be a dtype or an `out`.
         if len(rest) > (not name.startswith(("as", "array", "zeros", "empty"))) and name not in ("reshape", "roll"):
