@@ -9,7 +9,7 @@ import timeit
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
+from scipy.stats import norm
 
 import fuseir
 
@@ -17,7 +17,7 @@ import fuseir
 def option_price(spot, strike, years, rate=0.02, volatility=0.3):
     spread = volatility * np.sqrt(years)
     d = (np.log(spot / strike) + (rate + 0.5 * volatility**2) * years) / spread
-    return spot * ndtr(d) - strike * np.exp(-rate * years) * ndtr(d - spread)
+    return spot * norm.cdf(d) - strike * np.exp(-rate * years) * norm.cdf(d - spread)
 
 
 def option_price_of_columns(table):

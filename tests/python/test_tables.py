@@ -133,6 +133,11 @@ def test_what_depends_on_the_values_is_left_to_pandas(function):
     agrees(function, (table(),), strict=False)
 
 
+def test_scipy_takes_columns():
+    special, stats = pytest.importorskip("scipy.special"), pytest.importorskip("scipy.stats")
+    agrees(lambda t: (t.a * stats.norm.cdf(t.b, scale=t.a), special.gammaln(t.a), special.jv(t.k, t.a)), (table(),))
+
+
 def test_labels_are_compared_on_each_call():
     a = pd.Series(noise(4), [0, 1, 2, 3], name="a")
     others = [a * 2, a.rename("b"), a.set_axis([3, 2, 1, 7]), a.rename_axis("id"), a[:3], a.astype("Float64")]

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from fuseir.errors import UnsupportedError
 from fuseir.frontend.arrays import Array
+from fuseir.frontend.model.adapted import as_data
 from fuseir.frontend.model.constants import as_constant, is_constant, same_constant
 from fuseir.frontend.model.evaluation import Evaluation
 from fuseir.frontend.model.failures import in_python
@@ -107,6 +108,7 @@ def _call_method(ev: Evaluation, family: Family, name: str, args: Sequence[Any],
         return Frozen(family, tuple(args), kwargs)
     if name not in distribution_methods.methods_of(family):
         raise UnsupportedError(f"the method {name} of this distribution cannot be compiled")
+    args, kwargs = as_data(tuple(args)), {key: as_data(value) for key, value in kwargs.items()}
     return library_calls.apply(ev, functools.partial(distribution_methods.call, family, name, ev.trace), args, kwargs)
 
 
