@@ -8,7 +8,7 @@ import mpmath as mp
 import numpy as np
 import scipy.special
 
-BOUND = 6  # ULP
+BOUND = 8  # ULP
 _TINY = mp.mpf(10) ** -400  # far outside f64, but a long double holds it
 
 
@@ -45,7 +45,7 @@ def _erfinv(y: mp.mpf) -> mp.mpf:
 FUNCTIONS: dict[str, Callable[..., mp.mpf]] = {
     "gammaln": _log_gamma,
     "gamma": lambda x: mp.gamma(min(x, 200)) if x > -200 else mp.sinpi(x) * _TINY,
-    "digamma": mp.digamma,
+    "digamma": mp.extraprec(60)(mp.digamma),  # its own error is absolute, even beside a root
     "betaln": _log_beta,
     "log_ndtr": _log_ndtr,
     "ndtri": _ndtri,

@@ -53,6 +53,18 @@ def test_derivatives_far_out_and_at_zero():
     np.testing.assert_allclose(by_i1[1:], special.ivp(1, x[1:]), rtol=1e-13)
 
 
+def test_logsumexp_with_weights():
+    inf, nan = np.inf, np.nan
+    x = np.array([[0, -40], [900, 899], [inf, 1], [inf, 1], [-inf, -inf], [1, 1], [1, 2], [1, 2], [nan, 0], [1, 0]])
+    b = np.array([[1, 1], [2, 3], [0, 1], [1, 1], [1, 1], [1, -1], [9, -1], [1, -1], [0, 1], [0, 0]])
+    with np.errstate(all="ignore"):
+        found = fuseir.jit(special.logsumexp, strict=True)(x, axis=1, b=b)
+        np.testing.assert_allclose(found, special.logsumexp(x, axis=1, b=b), rtol=1e-15)
+    agrees(lambda x: special.logsumexp(x, b=0.5), (noise(3, 2, dtype=np.float32),), (2.0,))
+    by_x, by_b = fuseir.grad(lambda x, b: special.logsumexp(x, b=b), (0, 1))(np.zeros(3), np.array([1.0, 3, 0]))
+    assert (by_x.tolist(), by_b.tolist()) == ([0.25, 0.75, 0], [0.25] * 3)
+
+
 def test_other_ufuncs_take_any_layout():
     def function(order, x):
         return special.jv(order, x.T) * 2, special.eval_legendre(3, x[::-1, ::2]), special.airy(x)

@@ -138,12 +138,12 @@ for _name, _rank, _known in (("inv", 2, ""), ("det", 0, ""), ("expm", 2, ""), ("
 
 @_function("cho_factor", 1, "lower")
 def _cho_factor(trace: Trace, options: Options, a: Any) -> Any:
-    """The other triangle keeps what `a` has there, until SciPy 1.18."""
+    """Until SciPy 1.18, the other triangle keeps what `a` has there, and the flag comes back as it was given."""
     array, lower = _matrices(trace, a), trace.concrete(options["lower"])
     _require(trace, array.rank == 2)
     factor, line = _on_squares("cholesky", [2], trace, options, array), counted(trace, array.dims[0])
     if installed.cho_factor_clears():
-        return factor, options["lower"]
+        return factor, trace.array(lower)
     is_factor = line[:, None] >= line if lower else line[:, None] <= line
     return trace.array(np.where(is_factor, factor, array.astype(factor.dtype))).copied(factor.order), options["lower"]
 

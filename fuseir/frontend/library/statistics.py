@@ -12,7 +12,7 @@ from fuseir.frontend.library.creation import linspace
 from fuseir.frontend.library.picking import tally
 from fuseir.frontend.library.routines import searchsorted
 from fuseir.frontend.library.shapes import at_least
-from fuseir.frontend.library.table import Table, axes_of, is_sequence, with_derivatives
+from fuseir.frontend.library.table import Table, axes_of, is_sequence, promoted, with_derivatives
 from fuseir.frontend.library.ufunc_methods import log_sum_exp
 from fuseir.ir.sizes import ZERO, Size, product
 from fuseir.ir.types import DType
@@ -205,6 +205,25 @@ def _softplus(trace: Trace, x: Any) -> Any:
     return np.logaddexp(0, trace.lift(x))
 
 
+def _weighted_log_sum_exp(trace: Trace, x: Any, weights: Any, axis: Any) -> Any:
+    """The largest terms are added apart, so that what the others add is not lost. Those of weight zero are left out."""
+    counted = np.where(weights == 0, -np.inf, x)
+    top = counted.max(axis, keepdims=True, initial=-np.inf)
+    top = trace.like(top, trace.graph.apply("stop_gradient", top.value))
+    terms = weights * np.exp(counted - top)
+    first, rest = (np.where(part, terms, 0).sum(axis, keepdims=True) for part in (counted == top, counted != top))
+    total = np.where(first > 0, np.log1p(rest / first) + np.log(first), np.log(first + rest)) + top
+    total = np.where(np.isfinite(total), total, np.log((weights * np.exp(x)).sum(axis, keepdims=True)))
+    return with_derivatives(total, np.log((weights * np.exp(x - top)).sum(axis, keepdims=True)) + top)
+
+
 @table("scipy.special.logsumexp")
-def _logsumexp(trace: Trace, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+def _logsumexp(trace: Trace, a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) -> Any:
+    if b is not None:
+        dtype = promoted([_floats(trace, a), trace.lift(b)])
+        x, weights = np.broadcast_arrays(
+            *(at_least(1, trace, _floats(trace, trace.array(each, dtype))) for each in (a, b))
+        )
+        total = _weighted_log_sum_exp(trace, x, weights, axis)
+        return total if keepdims else total.squeeze(axis)[()]
     return log_sum_exp(at_least(1, trace, _floats(trace, a)), axis, keepdims)
