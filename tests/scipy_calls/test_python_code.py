@@ -34,6 +34,22 @@ def test_a_helper_class_and_a_relative_import():
     agrees(optimize.rosen_hess, (noise(5),))
 
 
+@pytest.mark.filterwarnings("ignore::fuseir.FallbackWarning")
+def test_a_reshape_that_fits_only_in_an_arm_that_is_not_taken():
+    """As in `scipy.signal.tf2ss`."""
+
+    def function(a, lengths):
+        row = (a * 2)[:, : int(lengths[0])]
+        first = np.atleast_2d(row[:, 0])
+        if lengths[0] > 7:
+            return np.zeros(0), first
+        if row.shape[1] == 1:
+            return np.zeros((1, 1)), first.reshape(row.shape)
+        return row + 1, first.reshape((1, 1))
+
+    agrees(function, *[(noise(1, 6), np.array([length])) for length in (5, 1, 9)], strict=False)
+
+
 def test_it_has_derivatives():
     x = noise(9)
     np.testing.assert_allclose(fuseir.grad(optimize.rosen)(x), optimize.rosen_der(x), rtol=1e-13)

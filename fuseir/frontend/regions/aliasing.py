@@ -107,7 +107,8 @@ def stranded_views(merger: Merger, columns: Sequence[Sequence[Any]]) -> list[Str
         for entry in _shared_views(start, options):
             view, buffer = entry.value, entry.value.buffer
             is_nameable = all(merger.hidden.isdisjoint(part.symbols) for part in (*view.steps, *buffer.value.shape))
-            if is_nameable and not (entry.which or start.is_old_buffer(buffer) or buffer.swapped):
+            is_stranded = not (entry.which or start.is_old_buffer(buffer) or buffer.swapped)
+            if is_nameable and is_stranded and merger.fits_outside(view):
                 views[buffer].append(view)
         for buffer, each in views.items():
             wholes = [x for x in options if x.value.buffer is buffer and x.value.is_whole and x.value.writeable]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fuseir.frontend.arrays import Array
+from fuseir.frontend.arrays.views import Reshape
 from fuseir.frontend.model.budget import MERGE
 from fuseir.frontend.model.constants import is_constant
 from fuseir.frontend.model.evaluation import Evaluation
@@ -16,7 +17,7 @@ from fuseir.frontend.model.values import DEAD, UNBOUND, Choice, Missing, Mixed, 
 from fuseir.frontend.regions import packing
 from fuseir.frontend.regions.packing import Encoding, Same, SameView, is_same, structure_of
 from fuseir.ir.builder import Scope
-from fuseir.ir.sizes import Size
+from fuseir.ir.sizes import Size, product
 from fuseir.ir.types import TensorType
 
 
@@ -80,7 +81,15 @@ class Merger:
         if value is UNBOUND or is_constant(value) or self.snapshot.is_old(value):
             return True
         is_view = type(value) is Array and self.snapshot.is_old_buffer(value.buffer)
-        return is_view and all(self.hidden.isdisjoint(step.symbols) for step in value.steps)
+        is_nameable = is_view and all(self.hidden.isdisjoint(step.symbols) for step in value.steps)
+        return is_nameable and self.fits_outside(value)
+
+    def fits_outside(self, view: Array) -> bool:
+        """A reshape to sizes that only the run finds may fit on the path that made it, and on no other."""
+        parents = [view.buffer.value.shape, *(getattr(step, "dims", None) for step in view.steps)]
+        pairs = [(step.dims, dims) for step, dims in zip(view.steps, parents, strict=False) if type(step) is Reshape]
+        gaps = [self.trace.graph.normal(product(new) - product(old)) for new, old in pairs if old is not None]
+        return all(self.trace.hint(gap) is not None or self._outside.facts.proves_equal(gap, 0) for gap in gaps)
 
     def _describe(self, value: Any) -> str:
         if isinstance(value, Array):
@@ -109,6 +118,7 @@ class Merger:
     def _are_one_family(self, arrays: Sequence[Array]) -> bool:
         family = arrays[0].family
         is_nameable = all(self.hidden.isdisjoint(step.symbols) for step in family.prefix)
+        is_nameable = is_nameable and all(map(self.fits_outside, arrays))
         return self.snapshot.is_old_buffer(family.buffer) and is_nameable and all(x.family == family for x in arrays)
 
     def _alike(self, a: Any, b: Any) -> bool:
