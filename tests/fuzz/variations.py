@@ -18,7 +18,7 @@ _NARROW_BANDS = {
     "_ROWS": 3,
     "_ROWS_FOR_SMALL_MATRICES": 2,
     "_TILE_ROWS": 1,
-    "_PACKING_COST": 0,
+    "_ELEMENTS_PACKED_FOR_ADDITION": 1000,
     "_ELEMENTS_OF_STACKS": 40,
 }
 # On a GPU: small teams that span blocks, few blocks that take many turns, and scratch in the workspace.

@@ -11,8 +11,8 @@ from fuseir.passes.cpu.contractions import ProductTree
 
 # Each block packs the right operand anew, which costs about as much as multiplying it by five rows.
 _ROWS, _ROWS_FOR_SMALL_MATRICES, _SMALL_MATRIX = 252, 96, 4096
-_TILE_ROWS = 6
-_PACKING_COST = 1  # of an element, in quarters of an addition
+_TILE_ROWS = 2  # tiles of 6 and 4 rows fill any even number
+_ELEMENTS_PACKED_FOR_ADDITION = 4  # in the time that one thread takes for an addition, and for moving its result
 # Where each product has a matrix of its own, nothing is gained from a block that outgrows the first-level cache.
 _ELEMENTS_OF_STACKS = 512
 _THREADS_FOR_SUMS = 2
@@ -38,7 +38,7 @@ def widths_around_products(
     sharers = named(ceil_div(threads, product(extents[:first]))) if first else threads
     blocks = named(ceil_div(rows, sharers * most) * sharers)
     # With few rows, one block is quicker: its products are then shared by columns, and pack each only once.
-    fewest = 1 if first else rows * minimum(1, packed * threads * _PACKING_COST - 4 * other_work)
+    fewest = 1 if first else rows * minimum(1, packed * threads - _ELEMENTS_PACKED_FOR_ADDITION * other_work)
     target = named(maximum(fewest, ceil_div(rows, blocks * _TILE_ROWS) * _TILE_ROWS))
     if first == depth and sharing[0].rows_in_trip(depth) == 1:
         return [*[ONE] * depth, target]

@@ -50,8 +50,9 @@ def define_blocks(module: ModuleWriter, geometry: Geometry) -> str:
     b, c = code.rebased(b.at(0, streamed)), code.rebased(c.at(0, streamed))
     panels = code.let(ceil_div(n, width))
     is_a_packed = (*equal(a.down, 1), a.across - 4 * ROWS, panels - 3)
+    packs_a = code.choose(is_a_packed, 1, 0)
     # While both operands stay in the second-level cache, the block of `b` is better kept in the first.
-    room = code.choose([is_b_cached, _ROWS_IN_CACHE - m, -code.choose(is_a_packed, 1, 0)], _STACK_BYTES, BLOCK_BYTES)
+    room = code.choose([is_b_cached, _ROWS_IN_CACHE - m, -packs_a], _STACK_BYTES, BLOCK_BYTES)
     panel_bytes = width * dtype.bytes * maximum(most_depth, DEPTH // 4)
     most_panels = code.let(minimum(panels, maximum(1, room // panel_bytes)))
     most_columns = code.let(ceil_div(panels, ceil_div(panels, most_panels)) * width)
@@ -86,13 +87,17 @@ def define_blocks(module: ModuleWriter, geometry: Geometry) -> str:
             rows = code.let(minimum(_PACKED_ROWS, needed - first))
             with code.when(*is_a_packed):
                 code.call(pack_a, depth, rows, a.at(first, term).transposed, packed_a.pointer)
-            with code.counting(0, rows, ROWS, may_be_empty=False) as row:
+            # Two short tiles are quicker than a whole one and a short one that is half empty.
+            seam = code.let(rows // ROWS * ROWS)
+            shift = code.choose([seam - 1, rows - seam - 1, seam + 2 - rows, -packs_a], ROWS - _SHORT_TILE, 0)
+            with code.counting(0, rows, ROWS, may_be_empty=False) as start:
+                row, end = (code.let(at - code.choose(equal(at, seam), shift, 0)) for at in (start, start + ROWS))
                 left = code.choose_matrix(is_a_packed, packed_a.at(row * depth, 0), a.at(first + row, term))
                 skipped = code.let(maximum(0, first + row + diagonal - column) // width)
-                extents = minimum(ROWS, rows - row), columns - skipped * width, depth
+                extents = minimum(end, rows) - row, columns - skipped * width, depth
                 target = c.at(first + row, column + skipped * width)
                 operands = left, right.at(0, skipped * panel_stride), panel_stride
-                code.call(multiply_rows, *extents, *operands, target, term, m - first - row - ROWS)
+                code.call(multiply_rows, *extents, *operands, target, term, m - first - end)
         with code.when(m * n * k - _WORK_BETWEEN_POLLS):
             polled = storage.call_runtime(out, "fuseir_poll", f"ptr {frame}")
             out.do(f"store i32 {polled}, ptr {status}")
