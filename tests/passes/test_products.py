@@ -13,7 +13,7 @@ from fuseir.codegen.cpu.products.tiles import Geometry
 from fuseir.ir.convention import Packing
 from fuseir.ir.types import DType
 from fuseir.runtime import host, objects
-from tests.fuzz.guarded import place
+from tests.fuzz.guarded import CheckedHeap, place
 
 SIZES = [
     *itertools.product([0, 1, 7], repeat=3),
@@ -50,11 +50,14 @@ def multiplier(dtype):
 
 
 def check_sizes(dtype):
-    multiply, rng = multiplier(dtype), np.random.default_rng(0)
-    for at, (m, n, k) in enumerate(SIZES):
-        a, b = whole_numbers(rng, m, k, dtype=dtype.numpy), whole_numbers(rng, k, n, dtype=dtype.numpy)
-        for left, right in itertools.product(layouts(a, at % 3), layouts(b, at % 3)):
-            assert np.array_equal(multiply(left, right), a @ b), (m, n, k, left.strides, right.strides)
+    rng, heap = np.random.default_rng(0), CheckedHeap()
+    with heap.linked():
+        multiply = multiplier(dtype)
+        for at, (m, n, k) in enumerate(SIZES):
+            a, b = whole_numbers(rng, m, k, dtype=dtype.numpy), whole_numbers(rng, k, n, dtype=dtype.numpy)
+            for left, right in itertools.product(layouts(a, at % 3), layouts(b, at % 3)):
+                assert np.array_equal(got := multiply(left, right), a @ b), (m, n, k, left.strides, right.strides)
+                assert not heap.settle([got])
     square = fuseir.compile(
         f"func @f(%a: {dtype}[M, K]) {{ %t = transpose %a {{axes = [1, 0]}}  %c = matmul %a, %t  return %c }}"
     )
