@@ -32,7 +32,7 @@ class Data:
 
     def _definite(self, *shape: int) -> np.ndarray:
         noise = self._random.integers(0, 3, (*shape, shape[-1]))
-        return (noise + noise.mT + 4 * shape[-1] * np.eye(shape[-1])).astype(self.dtype)
+        return (noise + noise.mT + min(4 * shape[-1], 120) * np.eye(shape[-1])).astype(self.dtype)
 
     rng = cached_property(lambda self: np.random.default_rng(1))
 

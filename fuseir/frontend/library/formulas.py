@@ -153,12 +153,13 @@ def _lcm(x: Term, y: Term) -> Term:
 
 
 def _bit_count(x: Term) -> Term:
-    bits = abs(x).cast(DType.of(f"u{x.dtype.bytes}")).cast(DType.U64)
-    bits = bits - ((bits >> 1) & 0x5555555555555555)
-    bits = (bits & 0x3333333333333333) + ((bits >> 2) & 0x3333333333333333)
-    bits = (bits + (bits >> 4)) & 0x0F0F0F0F0F0F0F0F
-    # Few CPUs multiply vectors of 64 bits.
-    return (((bits + (bits >> 32)).cast(DType.U32) * 0x01010101) >> 24).cast(DType.U8)
+    bits, ones = abs(x).cast(DType.of(f"u{x.dtype.bytes}")), (1 << 8 * x.dtype.bytes) // 255  # a 1 in each byte
+    bits = bits - ((bits >> 1) & 0x55 * ones)
+    bits = (bits & 0x33 * ones) + ((bits >> 2) & 0x33 * ones)
+    bits = (bits + (bits >> 4)) & 0x0F * ones
+    while (half := bits.dtype.bytes // 2) > 0:
+        bits = (bits + (bits >> 8 * half)).cast(DType.of(f"u{half}"))
+    return bits
 
 
 def _complex_tan(z: Term) -> Term:

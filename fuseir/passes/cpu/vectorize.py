@@ -6,6 +6,7 @@ they are unrolled, and the loop around them takes the lanes.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from fuseir.ir.types import DType
@@ -19,6 +20,7 @@ from fuseir.loop_ir.nodes import (
     Loop,
     Name,
     Product,
+    Register,
     Store,
     Tail,
     buffers_in,
@@ -90,7 +92,22 @@ def _lanes(loop: Loop, vector_bytes: int) -> int:
     """The floats set the width where there are any: an index beside them takes two registers."""
     dtypes = {item.result.dtype.real for item in walk(loop.body) if isinstance(item, Definition)}
     floats = [max(dtype.bytes, DType.F32.bytes) for dtype in dtypes if dtype.kind == "f"]
-    return vector_bytes // max(floats or [dtype.bytes for dtype in dtypes] or [8])
+    return vector_bytes // max(floats or [dtype.bytes for dtype in _types_in_lanes(loop)] or [8])
+
+
+def _types_in_lanes(loop: Loop) -> Iterator[DType]:
+    """What no trip changes, such as the index of a gathered row, stays a scalar."""
+    moving: set[str | Register] = {loop.var, *(item.var for item in walk(loop.body) if isinstance(item, Loop))}
+    stored = {item.buffer for item in walk(loop.body) if isinstance(item, Store)}
+    for item in (item for item in walk(loop.body) if not isinstance(item, Loop)):
+        moves = not moving.isdisjoint([*item.operands, *(name for size in item.sizes for name in size.symbols)])
+        if isinstance(item, Store):
+            yield item.operands[0].dtype
+        elif isinstance(item, Name) and moves:
+            moving.add(item.symbol)
+        elif isinstance(item, Definition) and (moves or (isinstance(item, Load) and item.buffer in stored)):
+            moving.add(item.result)
+            yield item.result.dtype
 
 
 def _is_worth_unrolling(loop: Loop, lanes: int) -> bool:
