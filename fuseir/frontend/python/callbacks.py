@@ -29,13 +29,13 @@ Builder = Callable[[Sequence[Any]], Any]
 
 
 def call_back(
-    ev: Evaluation, call: Partial, results: Sequence[TensorType], convert: Callable[[Any], tuple[Any, ...]]
+    ev: Evaluation, call: Partial, results: Sequence[TensorType], convert: Callable[[Any], Any]
 ) -> tuple[Value, ...]:
-    """Emit an op that makes the call. `convert` turns what it returns into arrays of the types in `results`."""
+    """Emit an op that makes the call. `convert` gives its results the types in `results`. A lone one needs no tuple."""
     operands = _Operands(ev)
-    build = operands.builder(call)
+    build = operands.builder(Deferred(call))
     attrs = {"name": ev.graph.fresh_symbol("callback"), "results": results}
-    return ev.graph.emit(callback(lambda *arrays: convert(build(arrays)())), operands.values, attrs)
+    return ev.graph.emit(callback(lambda *arrays: convert(build(arrays))), operands.values, attrs)
 
 
 @dataclass(eq=False)
@@ -66,8 +66,7 @@ class _Operands:
                 make, arguments = value.rebuilding()
                 return self.builder(Deferred(Partial(make, tuple(arguments))))
             case Deferred():
-                call = self.builder(value.making)
-                return lambda arrays: call(arrays)()
+                return self._call(value.making)
             case Partial():
                 function, args, keywords = map(self.builder, (value.function, value.args, value.keywords))
                 return lambda arrays: functools.partial(function(arrays), *args(arrays), **keywords(arrays))
@@ -90,6 +89,14 @@ class _Operands:
                 what = value.describe() if isinstance(value, Opaque) else "a list of run-time length"
                 raise UnsupportedError(f"{what} cannot be passed from compiled code to Python")
         return functools.partial(_always, value)
+
+    def _call(self, call: Partial) -> Builder:
+        """A loop may make it on every trip."""
+        function, args = self.builder(call.function), [self.builder(each) for each in call.args]
+        if not call.keywords:
+            return lambda arrays: function(arrays)(*[each(arrays) for each in args])
+        keywords = self.builder(call.keywords)
+        return lambda arrays: function(arrays)(*[each(arrays) for each in args], **keywords(arrays))
 
     def _operand(self, value: StandIn) -> Builder:
         if isinstance(value, Number) and value.literal is not None:

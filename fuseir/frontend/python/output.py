@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import io
 import itertools
 import sys
@@ -12,6 +13,8 @@ import warnings
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
+
+import numpy as np
 
 from fuseir.errors import Location, UnsupportedError, is_ours
 from fuseir.frontend.model.constants import as_constant
@@ -25,7 +28,7 @@ from fuseir.ir.types import DType, TensorType
 
 _LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40, "critical": 50}
 # Compiled code calls Python in a context of its own, which lacks the caller's print options.
-_caller = threading.local()
+_caller, _NO_CONTEXT = threading.local(), contextvars.Context()
 
 
 def _logger_call(function: Any) -> tuple[Instance | None, int] | None:
@@ -80,8 +83,8 @@ def emit(ev: Evaluation, function: Any, args: list[Any], kwargs: dict[str, Any])
         function is not print and kwargs.keys() - {"message", "category"}
     ):
         raise UnsupportedError("a warning or a log record with these options cannot be compiled")
-    call = Partial(_in_callers_context, (_caller_at(ev, level), function, tuple(args), kwargs))
-    (done,) = call_back(ev, call, [TensorType(DType.BOOL)], lambda _: (True,))
+    call = Partial(functools.partial(_in_callers_context, _caller_at(ev, level)), (function, *args), kwargs)
+    (done,) = call_back(ev, call, [TensorType(DType.BOOL)], lambda _: np.True_)
     if done.op and ev.derivatives is None:
         ev.outputs.add(done.op)
 
@@ -133,8 +136,8 @@ def _standing_at(frame: Frame, place: Location) -> Callable[..., Any]:
     return FunctionType(code, frame.function.real.__globals__)
 
 
-def _in_callers_context(caller: Callable[..., Any], *call: Any) -> None:
-    getattr(_caller, "context", contextvars.Context()).copy().run(caller, *call)
+def _in_callers_context(caller: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> None:
+    getattr(_caller, "context", _NO_CONTEXT).copy().run(caller, function, args, kwargs)
 
 
 def noting_context(call: Callable[..., Any]) -> Callable[..., Any]:
