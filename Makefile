@@ -68,7 +68,7 @@ bench: $(VENV)/.installed-dev
 sweep: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/sweep.py $(FLAGS)
 
-docs: $(VENV)/.installed
+docs: $(VENV)/.installed-dev
 	$(BIN)/python -X utf8 scripts/op_reference.py > docs/ops.md
 	$(BIN)/python -X utf8 scripts/supported_functions.py > docs/supported.md
 

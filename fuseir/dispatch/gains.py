@@ -60,7 +60,7 @@ def pays(capture: Capture, crossings: int) -> bool:
     credit += capture.labelled_operations * _LABELLED_OP - _cost_of_sharing(capture)
     if_small, if_large = crossings * _CROSSING + _cost_of_entry(capture), max(0, crossings - 1) * _COLD_CROSSING
     try:
-        credit -= sum(_lost_by(op, sizes) for op in body.ops if op.family is Family.LIBRARY)
+        credit -= sum(_lost_by(op, sizes) for op in body.ops if op.family is Family.LIBRARY or op.regions)
         # Most programs have paid after their first few ops.
         for saved in itertools.accumulate(_savings(body.ops, sizes), initial=credit):
             if saved >= max(if_small, if_large):
@@ -108,6 +108,9 @@ def _saved_by_op(op: Op, sizes: Mapping[str, int]) -> float:
 
 def _lost_by(op: Op, sizes: Mapping[str, int]) -> float:
     """The way there and a copy of the result show in a call of SciPy's routines, and in NumPy's quick sorts."""
+    if op.regions:
+        inside = sum(_lost_by(each, sizes) for region in op.regions for each in region.ops)
+        return inside * _trips(op, sizes) if inside and op.has(Trait.LOOP) else inside / len(op.regions)
     if op.definition is library.routine and op.attrs["name"] in scipy_routines.NAMES:
         return _CALL_BACK + _ARRAY_OP + sum(value.type.count.evaluate(sizes) for value in op.results) * _ELEMENT
     if op.definition in (library.sort, library.argsort):

@@ -1,6 +1,6 @@
 """Calls into SciPy's Python code. It is traced as the program's own is, but never split: a refusal breaks at the call.
 
-Its array-API helpers are traced too, and lead to NumPy as they do in Python. So nothing here names a private part.
+Its array-API helpers are traced too, and lead to NumPy as they do in Python. So none of their names is needed here.
 """
 
 from __future__ import annotations
@@ -84,7 +84,8 @@ def _call_cached(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> 
 
 def _family_of(ev: Evaluation, value: Any) -> Family | None:
     stats = sys.modules.get("scipy.stats")
-    if not (stats and isinstance(value, Instance) and value.origin and isinstance(value.real, _bases(stats))):
+    bases = (stats.rv_continuous, stats.rv_discrete) if stats else ()
+    if not (isinstance(value, Instance) and value.origin and issubclass(value.cls, bases)):
         return None
     from fuseir.frontend.library.distributions import FAMILIES
 
@@ -94,10 +95,6 @@ def _family_of(ev: Evaluation, value: Any) -> Family | None:
             ev.outside.guard(settings, Test.EQUALS, Known(_settings(usual)), f"the support of {value.origin.label}")
             return family
     return None
-
-
-def _bases(stats: Any) -> tuple[type, ...]:
-    return stats.rv_continuous, stats.rv_discrete
 
 
 def _call_method(ev: Evaluation, family: Family, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
