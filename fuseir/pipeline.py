@@ -74,7 +74,7 @@ class Backend:
     program_passes: Mapping[str, Callable[[Program, Convention], Program]]
     emit: Callable[[Program, Convention, Target, bool], Code]  # the last argument is `fast_math`
     refine_plan: Callable[[Plan, Target], Plan] = lambda plan, _: plan
-    # For the loops that the host runs. They follow `loop_passes`.
+    # For the loops that the host runs. They come before `loop_passes`.
     step_passes: Mapping[str, Callable[[Program, Target], Program]] = field(default_factory=dict)
 
 
@@ -208,10 +208,10 @@ class Compilation:
     @cached_property
     def program(self) -> Program:
         program = self._run_on_loops("nests", partial(lower, self.plan, self.backend.lower_launch))
-        for name, loop_pass in self.backend.loop_passes.items():
-            program = self._run_on_loops(name, partial(self._on_each_kernel, loop_pass, program))
         for name, step_pass in self.backend.step_passes.items() if any(map(is_loop, walk_steps(program.steps))) else ():
             program = self._run_on_loops(name, partial(step_pass, program, self.target))
+        for name, loop_pass in self.backend.loop_passes.items():
+            program = self._run_on_loops(name, partial(self._on_each_kernel, loop_pass, program))
         for name, program_pass in self.backend.program_passes.items():
             program = self._run_on_loops(name, partial(program_pass, program, self.convention))
         return self._run_on_loops("allocate", partial(allocate, program))

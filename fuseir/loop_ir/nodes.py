@@ -354,6 +354,7 @@ class Independence:
 
     shared: Set[Buffer]  # those that outlive a trip. Any other that it stores to is its own
     totals: Mapping[Buffer, OpDef]  # the scalars that each trip only joins a term to
+    latches: Set[Buffer] = frozenset()  # the totals that a trip may set to one constant, whatever they held
 
     @property
     def is_ordered(self) -> bool:
@@ -399,6 +400,8 @@ class Control:
     independence: Independence | None = None
     interior: Interior | None = None
     spread: Spread | None = None
+    reach: int | None = None  # of a stencil's time loop: how many rows apart its kernels' trips may still meet
+    is_tiled: bool = False
     # For `explain`: what ties its trips together or, if nothing does, why it gets no vectors or no threads.
     dependence: str | None = None
     why_scalar: str | None = None

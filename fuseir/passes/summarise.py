@@ -42,10 +42,11 @@ def _loops(steps: Sequence[Step], in_lanes: bool, on_threads: bool) -> Iterator[
     for step in (step for step in steps if isinstance(step, Control)):
         interior, threaded = step.interior, step.spread is not None
         lanes = interior.widths[0] if interior else 1
-        if is_loop(step):
+        if is_loop(step) and step.op.regions:  # the compiler makes its own with none
             why_scalar = "a loop around it has the lanes" if in_lanes else step.why_scalar
             why_serial = "a loop around it has the threads" if on_threads else step.why_serial
             reasons = [step.dependence] if step.dependence else [why_scalar, why_serial]
+            reasons += ["large arrays go through several trips a band of rows at a time"] * step.is_tiled
             yield LoopSummary(step.op, lanes, threaded, tuple(filter(None, reasons)))
         for region in [interior.steps] if interior else step.regions:
             yield from _loops(region, in_lanes or lanes > 1, on_threads or threaded)

@@ -16,7 +16,7 @@ _LONGEST = {1: [9, 33, 70], 2: [5, 9, 18], 3: [4, 6, 9]}  # by depth: the interp
 
 def random_case(random):
     nest = _Nest(random)
-    random.choice([nest.loop] * 8 + [nest.sweep, nest.product])()
+    random.choice([nest.loop] * 8 + [nest.sweep, nest.product, nest.stencil])()
     function = nest.graph.finish("fuzzed", [value for name, value in nest.state.items() if name not in nest.arguments])
     written, is_plain = written_params(function), random.random() < 0.7
     convention = Convention(
@@ -45,7 +45,7 @@ class _Nest:
             self.state["total"] = self.graph.constant(
                 3, random.choice([DType.I64, DType.I32, DType.BOOL, *[self.dtype] * 2])
             )
-        self.join = random.choice(["add", "add", "maximum", "minimum", "gt", "le"])
+        self.join = random.choice(["add", "add", "maximum", "minimum", "gt", "le", "set"])
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -165,7 +165,11 @@ class _Nest:
         total = self.state["total"]
         term, join = self.graph.cast(self.key(), total.type.dtype), "add" if self.chance(0.05) else self.join
         term = self.apply("div", self.value(), 3) if total.type.dtype.kind == "f" and join == "add" else term
-        if join in ("gt", "le"):
+        if join == "set":
+            constant = self.graph.constant(self.random.choice([0] * 9 + [1]), total.type.dtype)
+            chosen = self.apply("where", self.condition(), constant, total)
+            self.state["total"] = chosen if self.chance(0.7) else constant
+        elif join in ("gt", "le"):
             self.state["total"] = self.apply("where", self.apply(join, term, total), term, total)
         else:
             self.state["total"] = self.apply(join, total, term)
@@ -278,3 +282,23 @@ class _Nest:
 
         self.counted(M, fill, 1, step=random.choice([1, 1, -1]))
         self.deepest = 2
+
+    def stencil(self):
+        """Time steps, in each of which a few arrays are written from each other's shifted rows."""
+        graph, random = self.graph, self.random
+        shape = random.choice([(N,), (N, M)])
+        graph.emit(control.assume, (), {"nonnegative": [N - 3]})
+        for name in "cd":
+            self.state[name] = self.parameter("x", self.dtype, shape)
+            self.arguments.update({name: self.state[name]} if self.chance(0.5) else {})
+
+        def fill():
+            for _ in range(random.randint(1, 3)):
+                cut = random.randint(0, 3)
+                places = [[random.randint(0, cut), 0][: len(shape)] for _ in range(3)]
+                window = {"sizes": [N - cut, *shape[1:]]}
+                a, b = (self.apply("slice", self.state[random.choice("cd")], starts=at, **window) for at in places[1:])
+                time = graph.cast(graph.size(self.loops[0][0]), self.dtype)
+                self.store(random.choice("cd"), self.apply("sub", a, self.apply("add", b, time)), places[0])
+
+        self.counted(size(random.randint(2, 12)), fill, random.randrange(2))

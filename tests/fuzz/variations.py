@@ -7,7 +7,7 @@ from unittest import mock
 
 from fuseir.codegen.cpu import launches, nests, spread
 from fuseir.codegen.cpu.routines import masks
-from fuseir.passes.cpu import band_widths, bands, bits, contractions, rolling, rows
+from fuseir.passes.cpu import band_widths, bands, bits, contractions, rolling, rows, time_tiles
 from fuseir.passes.cuda import geometry, scans
 from fuseir.runtime import objects
 from fuseir.runtime.locking import llvm
@@ -64,6 +64,7 @@ def as_if_large():
         mock.patch.multiple(band_widths, **_NARROW_BANDS),
         mock.patch.multiple(contractions, _MANY_ROWS=3),
         mock.patch.multiple(rolling, _SHORTEST_ROW=1, _ROWS_FOR_EACH_REPEATED=2),
+        mock.patch.multiple(time_tiles, _BAND_BYTES=1024, _FEWEST_BANDS=2),
         mock.patch.multiple(spread, _WORK_TO_SAVE=0, _TRIPS_PER_THREAD=1),
         mock.patch.multiple(masks, _SHORTEST_BLOCK=8),
         mock.patch.multiple(rows, _FEWEST_ROWS=1, _SHORTEST_ROW=1),

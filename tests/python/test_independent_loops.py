@@ -101,12 +101,12 @@ def test_a_sweep_over_columns_goes_along_the_rows():
 
 def test_integer_totals_may_be_reordered_and_float_ones_not():
     def count_and_largest(keys):
-        count, largest = 0, keys[0]
+        count, largest, is_small = 0, keys[0], True
         for i in range(len(keys)):
             if keys[i] > 3:
-                count += 1
+                count, is_small = count + 1, False
             largest = max(largest, keys[i])
-        return count, largest
+        return count, largest, is_small
 
     def total(x):
         so_far = 0.0
@@ -115,7 +115,9 @@ def test_integer_totals_may_be_reordered_and_float_ones_not():
                 so_far -= math.sqrt(abs(x[i])) / (3 + x[i])
         return so_far
 
-    assert ways(agrees(count_and_largest, lambda: [np.arange(301) * 7 % 101])) == ["vectors threads"]
+    assert ways(agrees(count_and_largest, lambda: [np.arange(301) * 7 % 101], lambda: [np.arange(301) % 3])) == [
+        "vectors threads"
+    ]
     (loop,) = agrees(total, lambda: [numbers(301)])
     assert ways([loop]) == ["vectors"]
     assert str(loop).endswith("a float total keeps its order")
@@ -234,3 +236,14 @@ def test_library_calls_go_to_threads_until_one_needs_python(singular):
         return [stack, numbers(40, 3), numbers(40, 3)]
 
     assert ways(agrees(solve_each, make)) == ["threads"]
+
+
+@pytest.mark.parametrize("shape", [(300, 3), (97, 11), (9, 4)])
+def test_a_band_of_a_stencil_takes_several_steps_at_once(shape):
+    def relax(a, b, steps):
+        for t in range(1, steps):
+            b[1:-1, 1:] = 0.3 * (a[:-2, 1:] + a[2:, :-1]) + t
+            a[2:-1] = a[2:-1] - b[:-3] + 0.5 * a[3:]
+
+    (loop,) = agrees(relax, lambda: [numbers(*shape), numbers(*shape, seed=1), 13])
+    assert "a band of rows at a time" in str(loop)

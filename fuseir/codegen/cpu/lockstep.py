@@ -31,6 +31,7 @@ class Lockstep:
         self.host, self.out, self.width, self.failed = host, host.out, width, failed
         self.loop, self.interior, self.combiners = loop, loop.interior, loop.independence.totals
         self.divergence = Divergence(self.interior.steps, self.interior.var, self.combiners)
+        self.latches = loop.independence.latches
         self.ordered = [buffer for buffer in self.combiners if buffer.dtype.kind == "f"]
         items = [item for step in walk_steps(self.interior.steps) for item in items_of(step)]
         made = (item.result for item in items if isinstance(item, Definition))
@@ -57,7 +58,11 @@ class Lockstep:
             total, place = writer.variables[buffer].get(), [self.host.address(buffer)]
             while total.lanes > 1:
                 total = writer.apply(combiner, *writer.memory.halves(total))
-            writer.memory.store_each(writer.apply(combiner, writer.memory.load_each(buffer.dtype, place), total), place)
+            before = writer.memory.load_each(buffer.dtype, place)
+            if buffer in self.latches:
+                is_unset = writer.vectors.term(total).eq(identity_of(combiner.name, buffer.dtype))
+                total = writer.apply(elementwise.where, is_unset.value, before, total)
+            writer.memory.store_each(total if buffer in self.latches else writer.apply(combiner, before, total), place)
 
     def hoist(self, steps: Sequence[Step], index: str) -> None:
         items = [item for step in walk_steps(steps) for item in items_of(step)]

@@ -43,6 +43,7 @@ class _Chunk(Outlined):
                 self.pointers[buffer] = self.new_slot()
                 self.fixed[buffer] = self.read(self.context, self.pointers[buffer], "ptr")
         self.totals = {each: join for each, join in loop.independence.totals.items() if each in self.scalars}
+        self.latches = loop.independence.latches
         for buffer, combiner in self.totals.items():
             identity = self.writer.vectors.constant(identity_of(combiner.name, buffer.dtype), buffer.dtype, 1)
             self.writer.memory.store_each(identity, [self.address(buffer)])
@@ -83,7 +84,11 @@ class _Chunk(Outlined):
         names |= {elementwise.add: "or"} if buffer.dtype is DType.BOOL else {}
         name = names.get(combiner, combiner.name)
         own = self.out.value(f"load {word}, ptr {self.address(buffer)}")
-        self.out.value(f"atomicrmw {name} ptr {self.place(self.scalars[buffer])}, {word} {own} monotonic")
+        is_set, place = "true", self.place(self.scalars[buffer])
+        if buffer in self.latches:
+            name, is_set = "xchg", self.out.value(f"icmp ne {word} {own}, {identity_of(combiner.name, buffer.dtype)}")
+        with self.out.when(is_set):
+            self.out.value(f"atomicrmw {name} ptr {place}, {word} {own} monotonic")
 
 
 def emit_spread(host: Host, program: Program, loop: Control, steps_of: Callable[[Host], EmitSteps]) -> None:

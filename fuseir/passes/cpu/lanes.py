@@ -89,7 +89,7 @@ class _Chooser:
             return "a trip may raise after it has written"
         lanes = self.lanes(steps)
         vectors = _VectorCost(Divergence(steps, interior.var, totals), interior.var, lanes)
-        cost = (1 + vectors.steps(steps)) / lanes + _CHAINED_TRIP * loop.independence.is_ordered
+        cost = max((1 + vectors.steps(steps)) / lanes, _CHAINED_TRIP * loop.independence.is_ordered)
         if cost * _LEAST_GAIN > other_cost:
             if loop.independence.is_ordered:
                 return "its terms cost less than adding them in order"

@@ -22,6 +22,7 @@ from fuseir.passes.cpu.spread import spread_over_cores
 from fuseir.passes.cpu.stream import stream_results
 from fuseir.passes.cpu.subdivide import subdivide
 from fuseir.passes.cpu.tiles import tile_transposes
+from fuseir.passes.cpu.time_tiles import tile_time_steps
 from fuseir.passes.cpu.vectorize import vectorize
 from fuseir.passes.fusion.fuse import Launch, Plan
 from fuseir.passes.loops.borders import split_at_borders
@@ -56,6 +57,7 @@ LOOP_PASSES: dict[str, LoopPass] = {
 
 # They work on the loops that the host runs, which are the user's own.
 STEP_PASSES: dict[str, Callable[[Program, Target], Program]] = {
+    "time_tiles": lambda program, _: tile_time_steps(program),
     "registers": lambda program, _: replace(program, steps=keep_in_registers(program.steps)),
     "lanes": choose_lanes,
     "spread": spread_over_cores,

@@ -92,7 +92,7 @@ def _spread(loop: Control) -> Spread | str:
 def _work(step: Step) -> Size:
     """An estimate, in the symbols that are bound outside the step."""
     if isinstance(step, Kernel):
-        return total(nest.work for nest in step.nests) + _LAUNCH_WORK
+        return total(nest.work.substitute(nest.given) for nest in step.nests) + _LAUNCH_WORK
     if isinstance(step, Call) and step.outputs:
         depth = step.inputs[0].shape[-1] if step.inputs and step.inputs[0].shape else 1
         return product(step.outputs[0].shape) * depth + _LAUNCH_WORK

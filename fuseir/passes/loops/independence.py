@@ -13,7 +13,7 @@ from fuseir.ir.sizes import Shape, Size, symbol
 from fuseir.loop_ir.buffers import Buffer, Role
 from fuseir.loop_ir.nodes import Independence
 from fuseir.passes.fusion.fuse import Plan
-from fuseir.passes.loops.totals import combiner_of
+from fuseir.passes.loops.totals import combiner_of, latch_of
 
 _MOST_PROOFS = 64  # for one loop
 
@@ -39,6 +39,8 @@ class Dependences:
         buffers, position = self.stages.buffers, self.stages.survey.position
         slots = {buffers[result]: at for at, result in enumerate(loop.results)}
         totals = {each: join for each, at in slots.items() if each.is_scalar and (join := combiner_of(loop, at))}
+        latches = {each: join for each, at in slots.items() if each.is_scalar and (join := latch_of(loop, at))}
+        totals |= latches
         touches: dict[Buffer, list[_Touch]] = defaultdict(list)
         for touch in self._touches(loop.regions[-1], ()):
             if self._made_at.get(touch.buffer, -1) <= position[loop] or touch.buffer.role is not Role.TEMPORARY:
@@ -53,7 +55,7 @@ class Dependences:
         for buffer, group in touches.items():
             if buffer not in totals and (dependence := trips.dependence(group)):
                 return dependence
-        return Independence(frozenset(touches).union(slots), totals)
+        return Independence(frozenset(touches).union(slots), totals, frozenset(latches))
 
     @cached_property
     def _made_at(self) -> dict[Buffer, int]:

@@ -15,6 +15,7 @@ from fuseir.passes.fusion.inline import Source
 from fuseir.passes.fusion.stage import Stage
 from fuseir.passes.loops.independence import Dependences
 from fuseir.passes.loops.nests import flatten
+from fuseir.passes.loops.stencils import reach_of
 from fuseir.passes.loops.straight_line import resolve
 
 LowerLaunch = Callable[[Launch, Plan], Kernel]
@@ -62,7 +63,9 @@ class _Lowering:
         if not op.has(Trait.LOOP):
             return step
         found = self.dependences.of(op)
-        return replace(step, dependence=found) if isinstance(found, str) else replace(step, independence=found)
+        if isinstance(found, str):
+            return replace(step, dependence=found, reach=reach_of(op, self.plan))
+        return replace(step, independence=found)
 
     def view(self, source: Source, shape: tuple[Size, ...]) -> View:
         buffer = self.buffers[source.stored]

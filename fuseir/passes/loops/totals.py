@@ -5,8 +5,12 @@ For integers, any order of the trips gives the same total. A float sum has to ke
 
 from __future__ import annotations
 
+from collections import Counter
+
 from fuseir.ir.core import Op, OpDef, Region, Trait, Value
 from fuseir.ops import elementwise as ops
+from fuseir.ops import sources
+from fuseir.ops.reductions import identity_of
 
 _JOINS = {op: op for op in (ops.add, ops.minimum, ops.maximum, ops.or_, ops.xor)} | {ops.sub: ops.add}
 _IS_LARGER = {ops.gt: True, ops.ge: True, ops.lt: False, ops.le: False}
@@ -23,6 +27,44 @@ def combiner_of(loop: Op, slot: int) -> OpDef | None:
     (combiner,) = chain.combiners
     is_ordered_sum = total.type.dtype.kind == "f" and combiner is ops.add and chain.has_one_term
     return combiner if total.type.dtype.kind in "biu" or is_ordered_sum else None
+
+
+def latch_of(loop: Op, slot: int) -> OpDef | None:
+    """For a value that trips never read, and only ever set to one constant: the op that prefers that to its identity.
+
+    Such is `found = True`, and the tag of a total that starts as a Python number.
+    """
+    body, dtype = loop.regions[-1], loop.results[slot].type.dtype
+    inner, constants = set(body.walk()), set[int]()
+    links, chain = Counter([body.results[slot]]), [body.params[slot], body.results[slot]]
+    seen = {body.params[slot]}
+    for value in chain:
+        op = value.op
+        if value in seen or not op:
+            continue
+        seen.add(value)
+        if op.definition is sources.constant and not value.shape and dtype.kind in "biu":
+            constants.add(int(op.attrs["value"]))
+            continue
+        at = op.results.index(value)
+        if op not in inner or not (op.regions or op.definition in (ops.copy, ops.where)) or op.attrs.get("until") == at:
+            return None
+        if op.has(Trait.LOOP):
+            seen.update(region.params[at] for region in op.regions)
+            before = [op.operands[at], op.regions[-1].results[at]]
+        else:
+            before = [region.results[at] for region in op.regions] or list(op.operands[op.definition is ops.where :])
+        links.update(before)
+        chain += before
+    uses = Counter([*body.results, *(x for op in inner for x in (*op.operands, *_yielded(op)))])
+    varying = (value for value in seen if not (value.op and value.op.definition is sources.constant))
+    if len(constants) != 1 or not seen.issuperset(chain) or any(uses[value] != links[value] for value in varying):
+        return None
+    return ops.minimum if constants == {identity_of(ops.maximum.name, dtype)} else ops.maximum
+
+
+def _yielded(op: Op) -> list[Value]:
+    return [value for region in op.regions for value in region.results]
 
 
 class _Chain:
