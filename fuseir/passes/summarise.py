@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 
 from fuseir.ir.core import Family, Op, Region, Value
@@ -81,7 +82,7 @@ def _kernel(plan: Plan, launch: Launch, in_loop: bool, kernel: Kernel) -> Kernel
 
 
 def _place(op: Op) -> str:
-    return f"{op.name} at {op.location.file.rpartition('/')[2]}:{op.location.line}" if op.location else op.name
+    return f"{op.name} at {os.path.basename(op.location.file)}:{op.location.line}" if op.location else op.name
 
 
 def _refusals(plan: Plan, launch_of: dict[Stage, Launch]) -> Iterator[Refusal]:
