@@ -113,7 +113,7 @@ def test_a_ufunc_of_python_objects_is_a_break():
 def test_another_packages_ufunc():
     tests = pytest.importorskip("numpy._core._umath_tests")
     with pytest.raises(RuntimeError, match="How unexpected"):
-        fuseir.jit(lambda x: tests.always_error_unary(x) + 1, strict=True)(noise(3))
+        fuseir.jit(lambda x: tests.always_error(x, x) + 1, strict=True)(noise(3))
 
 
 def test_batches_of_a_ufunc():
