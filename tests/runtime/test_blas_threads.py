@@ -53,8 +53,8 @@ def test_threadpoolctl_never_sees_a_hold_or_loses_its_limit():
 def test_one_thread_does_a_whole_product(tmp_path):
     """`threadpoolctl` is imported last here, and the process's time shows any other thread that works."""
     script = """
-    product = fuseir.compile("func @f(%a: f64[N, N]) { %c = matmul %a, %a  return %c }")
-    a = np.ones((700, 700))
+    product = fuseir.compile("func @f(%a: c128[N, N]) { %c = matmul %a, %a  return %c }")
+    a = np.ones((450, 450), complex)
     product(a)
     import threadpoolctl
     before = threadpoolctl.threadpool_info()

@@ -1,6 +1,6 @@
 """Joins matrix products with the trees that feed them and that they feed, a block of rows at a time.
 
-Such a group is a *band*. It is a third use of sharing: its members share their outermost loops, and the last of those
+Such a group is a *band*. Its members share their outermost loops, and the last of those
 in blocks. What passes between them then shrinks to one block, and stays in the cache.
 """
 
@@ -27,7 +27,8 @@ from fuseir.target import Target
 
 _FEWEST_ROWS = 32  # fewer stay in the cache anyway, and their neighbours would lose the threads
 _FARTHEST = 32  # tasks between two that are joined
-_MOST_MEMBERS = 32
+_MOST_PRODUCTS, _MOST_MEMBERS = 4, 16
+_DEEP_NETWORK = 8  # products
 
 # For each loop that is shared: the axes that follow it alone, and their indices.
 _Steps = list[set[tuple[int, Size]]]
@@ -67,6 +68,7 @@ class _Member:
 class _Band:
     members: list[_Member]
     depth: int | None  # of the loop that is cut into blocks; a tree alone has none yet
+    most_products: int = _MOST_PRODUCTS
 
 
 def form_bands(plan: Plan, target: Target) -> Plan:
@@ -88,11 +90,13 @@ def _with_bands(units: list[Unit], products: dict[Op, ProductTree], plan: Plan) 
         for task in [Task(unit, [found.stage])] if found else tasks_of(unit):
             tasks.append(task)
             if found and _is_worth_a_band(found):
-                bands[task] = _Band([_Member(found.loops[:-2], found)], found.depth)
+                bands[task] = _Band(
+                    [_Member(found.loops[:-2], found)], found.depth, _most_products(found, len(products))
+                )
             elif isinstance(task.work, Branch) and task.batch:
                 bands[task] = _Band([_Member(_outer_loops(task.work))], None)
             latest: Task | None = task
-            while latest in bands and latest:
+            while latest and latest in bands:
                 latest = _join_a_producer(tasks, bands, latest, plan)
     formed = [task for task in tasks if task in bands and _is_needed(bands[task])]
     for task in formed:
@@ -104,6 +108,11 @@ def _is_worth_a_band(found: ProductTree) -> bool:
     """Alone, a symmetric product costs half."""
     rows = product(loop.extent for loop in found.loops[:-2]).constant
     return (rows is None or rows >= _FEWEST_ROWS) and not found.is_symmetric
+
+
+def _most_products(found: ProductTree, in_program: int) -> int:
+    """Equal layers share their code only while they are in different nests. Attention's two stacks stay together."""
+    return _MOST_PRODUCTS if in_program <= _DEEP_NETWORK else 1 if found.shares_right(0) else 2
 
 
 def _is_needed(band: _Band) -> bool:
@@ -142,7 +151,8 @@ def _joined(first: _Band, second: _Band) -> _Band | str:
     """Or the reason why they stay apart."""
     (depth, *other_depths), members = {first.depth, second.depth} - {None}, [*first.members, *second.members]
     assert depth is not None
-    if len(members) > _MOST_MEMBERS:
+    most_products = min(first.most_products, second.most_products)
+    if len(members) > _MOST_MEMBERS or sum(bool(member.product) for member in members) > most_products:
         return "the kernel is already as large as can be compiled quickly"
     facts = second.members[0].loops[0].stages()[0].facts
     loops = zip(first.members[0].loops[: depth + 1], second.members[0].loops, strict=False)
@@ -156,7 +166,7 @@ def _joined(first: _Band, second: _Band) -> _Band | str:
     for (a_writes, a_steps), (b_writes, b_steps) in (pair for sides in touches.values() for pair in pairs(*sides)):
         if (a_writes or b_writes) and any(map(set.isdisjoint, a_steps, b_steps)):
             return "its reader needs more than the same rows"
-    return _Band(members, depth)
+    return _Band(members, depth, most_products)
 
 
 def _build(band: _Band, plan: Plan) -> Branch:
