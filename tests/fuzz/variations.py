@@ -15,7 +15,7 @@ from fuseir.target import Target
 
 _FLOAT_LOAD = re.compile(r"load (float|double),")
 _NARROW_BANDS = {
-    "_ROWS": 3,
+    "_MOST_ROWS": 3,
     "_ROWS_FOR_SMALL_MATRICES": 2,
     "_TILE_ROWS": 1,
     "_ELEMENTS_PACKED_FOR_ADDITION": 1000,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 from fuseir.ir.sizes import ONE, Size, ceil_div, maximum, minimum, product, size, symbol, total
 from fuseir.loop_ir.estimates import estimate
@@ -11,6 +12,7 @@ from fuseir.passes.cpu.contractions import ProductTree
 
 # Each block packs the right operand anew, which costs about as much as multiplying it by five rows.
 _ROWS, _ROWS_FOR_SMALL_MATRICES, _SMALL_MATRIX = 252, 96, 4096
+_MOST_ROWS = 512
 _TILE_ROWS = 2  # tiles of 6 and 4 rows fill any even number
 _ELEMENTS_PACKED_FOR_ADDITION = 4  # in the time that one thread takes for an addition, and for moving its result
 # Where each product has a matrix of its own, nothing is gained from a block that outgrows the first-level cache.
@@ -32,7 +34,11 @@ def widths_around_products(
         return [*[ONE] * depth, size(max(1, _ELEMENTS_OF_STACKS // max(1, results)))]
     sharing = [each for each in products if each.shares_right(first)]
     packed = total(each.loops[-2].extent * each.loops[-1].extent for each in sharing)
-    most = _ROWS if estimate(packed) > _SMALL_MATRIX else _ROWS_FOR_SMALL_MATRICES
+    most = size(_ROWS_FOR_SMALL_MATRICES)
+    if estimate(packed) > _SMALL_MATRIX:
+        # Beside a matrix that is large both ways, the other members count for little, and packing for more.
+        sides = dict.fromkeys(minimum(each.loops[-2].extent, each.loops[-1].extent) for each in sharing)
+        most = named(minimum(_MOST_ROWS, reduce(maximum, sides, size(_ROWS))))
     rows = sharing[0].rows_in_trip(first) * extents[first]
     threads = size(_THREADS_FOR_SUMS) if is_summed else symbol(THREADS)
     sharers = named(ceil_div(threads, product(extents[:first]))) if first else threads
