@@ -36,6 +36,7 @@ BAR = 0.8
 # Any wrapper costs something, which shows beside `x.T` or `len(x)`. A loss of no more than this is counted apart.
 CALL_SECONDS = 0.5e-6
 BATCH_SECONDS, ROUNDS, MORE_ROUNDS = 0.0005, 2, 4  # the last for what seems to lose
+LONG_SECONDS = 0.003  # such a call is timed once, unless it seems to lose
 # After a product, the threads of NumPy's BLAS spin on the other cores for a while.
 SPIN_SECONDS, SHORTEST_THREADED = 0.15, 20e-6
 MODULES = "cmath collections copy dataclasses functools itertools math operator random typing"
@@ -149,6 +150,8 @@ def race(functions: list[Callable[..., Any]], args: list[Any], clock: Callable[[
         if done >= ROUNDS and best[0] >= 1.1 * BAR * best[1]:
             break
         for side, timer in enumerate(timers):
+            if done < ROUNDS and best[side] > LONG_SECONDS and (done or not side):  # our first call may have compiled
+                continue
             if done >= ROUNDS and side and best[0] > SHORTEST_THREADED:
                 time.sleep(SPIN_SECONDS)
             number = 1 + int(BATCH_SECONDS / max(best[side], 1e-7))

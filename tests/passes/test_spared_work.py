@@ -174,3 +174,17 @@ def test_a_scatter_into_a_large_array_looks_ahead():
     calls = [(RANDOM.integers(-n, n, count), n) for n in (50, 600_000) for count in (2, 32, 33, 5000)]
     agrees(tally, *calls)
     assert "prefetch" in loops(tally, *calls[-1])
+
+
+def test_a_diagonal_splits_its_rows():
+    def diagonals(m):
+        rows, columns = m.shape
+        return (
+            np.eye(rows, columns, 3, "u1"),
+            np.diag(m[0] > 0.3, -2),
+            m - np.eye(rows, columns, -70),
+            np.identity(rows, bool),
+        )
+
+    agrees(diagonals, *((RANDOM.random(shape),) for shape in [(2, 3), (75, 130), (700, 200)]))
+    assert " eq " not in loops(lambda x: np.diag(x), np.ones(100, "u1"))

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from fuseir.ir.sizes import Size, size
+from fuseir.ir.sizes import Size
 from fuseir.ir.types import DType
 from fuseir.loop_ir.nodes import (
     Compute,
-    Constant,
     Definition,
     First,
     Item,
     Loop,
     Nest,
-    Position,
     Register,
     Store,
     Tally,
@@ -23,13 +21,11 @@ from fuseir.loop_ir.nodes import (
 )
 from fuseir.ops import elementwise
 from fuseir.passes.cpu.tuning import SHORT_LOOP
-from fuseir.passes.loops.straight_line import without_dead_code
+from fuseir.passes.loops.straight_line import Makers, as_size, without_dead_code
 
 _NOWHERE = 2**63 - 1
 _SHORTEST_STOPPED = 1024  # a loop of fewer trips runs to its end
 _SETTLING = (elementwise.or_, elementwise.and_, elementwise.maximum, elementwise.minimum)
-
-Makers = dict[Register, Definition]
 
 
 def reduce_masks(nest: Nest) -> Nest:
@@ -65,7 +61,7 @@ def _as_bits(store: Store, loop: Loop, makers: Makers) -> Store:
     if store.combiner is elementwise.add and maker.op is elementwise.cast and _is_worth_packing(mask[0], makers):
         return Tally(store.buffer, store.offset, store.combiner, operands=mask)
     if store.combiner is elementwise.minimum and maker.op is elementwise.where:
-        position, otherwise = (_as_size(each, makers) for each in maker.operands[1:])
+        position, otherwise = (as_size(each, makers) for each in maker.operands[1:])
         if otherwise == _NOWHERE and position is not None and _counts_trips(position, loop):
             return First(store.buffer, store.offset, store.combiner, position=position, operands=mask)
     return store
@@ -85,18 +81,6 @@ def _counts_trips(position: Size, loop: Loop) -> bool:
     """Whether it is the loop's index plus sizes, whose sum cannot wrap around."""
     is_small = all(0 <= coefficient < 2**31 for coefficient in position.terms.values())
     return is_small and position.coefficient(loop.var) == 1 and position.symbols.isdisjoint(symbols_bound_in(loop.body))
-
-
-def _as_size(register: Register, makers: Makers, depth: int = 8) -> Size | None:
-    match makers.get(register) if register.dtype is DType.I64 and depth else None:
-        case Position(value=value):
-            return value
-        case Constant(value=value):
-            return size(int(value))
-        case Compute(op=op, operands=operands) if op in (elementwise.add, elementwise.mul):
-            x, y = (_as_size(each, makers, depth - 1) for each in operands)
-            return None if x is None or y is None else x + y if op is elementwise.add else x * y
-    return None
 
 
 def _settles(loop: Loop) -> bool:

@@ -10,6 +10,7 @@ from fuseir.passes.cpu.abreast import reduce_rows_abreast
 from fuseir.passes.cpu.bits import reduce_masks
 from fuseir.passes.cpu.carry import carry_in_registers
 from fuseir.passes.cpu.defer import defer_epilogues
+from fuseir.passes.cpu.diagonals import mark_diagonals
 from fuseir.passes.cpu.divide import divide_by_invariants
 from fuseir.passes.cpu.jam import jam_rows
 from fuseir.passes.cpu.lanes import choose_lanes
@@ -40,6 +41,7 @@ LOOP_PASSES: dict[str, LoopPass] = {
     "jam": on_each_nest(jam_rows),
     "defer": on_each_nest(defer_epilogues),
     "abreast": on_each_nest(reduce_rows_abreast),
+    "diagonals": on_each_nest(mark_diagonals),
     "split": on_each_nest(split_at_borders),
     "carry": on_each_nest(carry_in_registers),
     "mask": on_each_nest(mask_stores),

@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from fuseir.ir.facts import Facts
-from fuseir.ir.sizes import Size, symbol
+from fuseir.ir.sizes import Size, size, symbol
+from fuseir.ir.types import DType
 from fuseir.loop_ir.buffers import Buffer
 from fuseir.loop_ir.nodes import (
     Choose,
@@ -19,12 +20,17 @@ from fuseir.loop_ir.nodes import (
     Load,
     Loop,
     Name,
+    Position,
     Register,
     Statement,
     Store,
 )
+from fuseir.ops import elementwise
 
 S = TypeVar("S", bound=Statement)
+Makers = dict[Register, Definition]
+
+_ON_SIZES = {elementwise.add: Size.__add__, elementwise.sub: Size.__sub__, elementwise.mul: Size.__mul__}
 
 
 def _renamed(statement: S, aliases: dict[Register, Register]) -> S:
@@ -116,6 +122,18 @@ def forward_stores(statements: Iterable[Statement], private: Collection[Buffer])
 def _is_replaced(store: Store, last: dict[tuple[Buffer, Size], Store]) -> bool:
     latest = last[store.buffer, store.offset]
     return latest is not store and not (latest.is_masked or latest.when)
+
+
+def as_size(register: Register, makers: Makers, depth: int = 8) -> Size | None:
+    match makers.get(register) if register.dtype is DType.I64 and depth else None:
+        case Position(value=value):
+            return value
+        case Constant(value=value):
+            return size(int(value))
+        case Compute(op=op, operands=operands) if op in _ON_SIZES:
+            x, y = (as_size(each, makers, depth - 1) for each in operands)
+            return None if x is None or y is None else _ON_SIZES[op](x, y)
+    return None
 
 
 def without_dead_code(items: list[Item]) -> list[Item]:
