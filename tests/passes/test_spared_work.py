@@ -188,3 +188,8 @@ def test_a_diagonal_splits_its_rows():
 
     agrees(diagonals, *((RANDOM.random(shape),) for shape in [(2, 3), (75, 130), (700, 200)]))
     assert " eq " not in loops(lambda x: np.diag(x), np.ones(100, "u1"))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_indices_as_floats(dtype):
+    agrees(lambda m: (np.indices(m.shape, m.dtype), np.arange(m.size).astype(m.dtype)), (np.ones((300, 517), dtype),))

@@ -27,6 +27,7 @@ from fuseir.loop_ir.nodes import (
     Loop,
     Name,
     OffsetAccess,
+    Position,
     Product,
     Register,
     Statement,
@@ -179,10 +180,15 @@ class LoopWriter(StatementWriter):
             self.widened(register, width)
         makers = {each.result: each for each in body if isinstance(each, Compute)} if sums and width > 1 else {}
         neighbours = find_neighbours(body, var, symbols_named_in(loop.body), self.widest_stride) if width > 1 else {}
+        counters = [
+            s.result
+            for s in body
+            if width > 1 and loop.start == 0 and isinstance(s, Position) and s.value == symbol(var)
+        ]
         trip = PaddedTrip(self, var, width) if loop.tail is Tail.PADDED else None
         with trip.entries(body, start, stop) if trip else nullcontext((start, stop)) as (first, last):
             for counter, active in self.counters(loop, first, last, width):
-                self.lanes = Lanes(var, width, neighbours)
+                self.lanes = Lanes(var, width, neighbours, counter=next(iter(counters), None))
                 self.lanes.mask = first_lanes(self, active) if active else None
                 integers.symbols[var] = counter
                 integers.varying = {var: None} if width > 1 else {}

@@ -38,6 +38,7 @@ from fuseir.ops import elementwise
 # What a guarded load reads when it is out of bounds. It is as long as the widest span, either way from its middle.
 _NOWHERE_BYTES = 1 << 15
 _MOST_CONSTANTS = 2048
+_FLOATS = (DType.F32, DType.F64)
 
 Neighbours = dict[OffsetAccess, list[OffsetAccess]]
 
@@ -52,6 +53,7 @@ class Lanes:
     pointers: dict[tuple[Buffer, Size], str] = field(default_factory=dict)  # in place of the real ones
     mask: Vec | None = None  # of the lanes that may touch memory
     busy: Callable[[], Vec] | None = None  # gives the lanes of a padded trip that count
+    counter: Register | None = None  # that holds the number of the trip, counted from 0
     pending: dict[Statement, Vec] = field(default_factory=dict)  # stores that wait for their neighbours
 
 
@@ -100,6 +102,10 @@ class StatementWriter:
         pools = len(self.constants) > _MOST_CONSTANTS and isinstance(statement, Compute) and statement.op.cost == 1
         operands = [(self.from_pool if pools else self.widened)(operand, lanes) for operand in statement.operands]
         match statement:
+            case Compute(op=elementwise.cast, operands=(x,)) if (
+                x is self.lanes.counter and statement.result.dtype in _FLOATS
+            ):
+                self.values[statement.result] = self.counter_as(statement.result.dtype)
             case Compute():
                 self.values[statement.result] = self.vectors.apply(statement.op, operands, statement.attrs)
             case Constant():
@@ -131,6 +137,14 @@ class StatementWriter:
                 last = integers.value(statement.extent - 1, lanes)
                 at = integers.op("max", integers.op("min", operands[0].parts[0], last, lanes), "zeroinitializer", lanes)
                 (integers.varying if lanes > 1 else integers.symbols)[statement.symbol] = at
+
+    def counter_as(self, dtype: DType) -> Vec:
+        """Only AVX-512 converts a vector of i64 at once. A double holds any count of trips exactly."""
+        lanes, first = self.lanes.count, Vec(DType.I64, 1, (self.integers.symbols[self.lanes.var],))
+        steps = Vec(DType.F64, lanes, (f"<{', '.join(f'double {lane}.0' for lane in range(lanes))}>",))
+        start = self.vectors.splat(self.vectors.term(first).cast(DType.F64).value, lanes)
+        counted: Vec = (self.vectors.term(start) + self.vectors.term(steps)).cast(dtype).value
+        return counted
 
     # Reductions of masks
 
