@@ -70,8 +70,8 @@ class Generators:
         """What wraps the compiled call, and any restart of it. It keeps nothing of the trace alive."""
         layers = [
             *(functools.partial(_lending_spare, *positions) for positions in self.spares.items()),
-            *(functools.partial(_without_seed_sequence, at) for at in self.reseeded),
             *([functools.partial(_locking, list(self.engines))] if self.engines else ()),
+            *(functools.partial(_without_seed_sequence, at) for at in self.reseeded),
         ]
         return lambda call: functools.reduce(lambda inner, layer: layer(inner), layers, call)
 
@@ -93,7 +93,7 @@ def _locking(positions: list[int], call: Call) -> Call:
 
 
 def _without_seed_sequence(position: int, call: Call) -> Call:
-    """Seeding clears it, and nothing else can."""
+    """Only seeding can clear it. That takes the lock, which is not reentrant in every NumPy."""
 
     def forgetting(*inputs: Any) -> Any:
         state = inputs[position]
