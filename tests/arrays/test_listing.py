@@ -26,6 +26,7 @@ def test_the_page_of_supported_functions_is_current():
 @pytest.mark.skipif(not hasattr(np, "matvec"), reason="the page lists functions of later versions too")
 def test_all_that_the_page_lists_exists():
     known = {**vars(builtins), "np": np, "ndarray": np.ndarray, "ufunc": np.ufunc, "scipy": scipy}
+    known["Generator"] = np.random.Generator
     for first, *rest in (name.split(".") for name in LISTED):
         assert reduce(getattr, rest, known.get(first) or importlib.import_module(first)) is not None
 

@@ -209,6 +209,20 @@ def test_a_raise_after_some_draws(make):
 
 
 @every
+def test_an_error_that_is_caught_between_draws(make):
+    def draw(g, x, n):
+        total = gaussian(g)
+        for _ in range(20):
+            try:
+                total += x[int(g.random() * n)]
+            except IndexError:
+                total += gaussian(g)
+        return total
+
+    assert_repeats(make, draw, (np.ones(5), 5), (np.ones(5), 9), (np.ones(5), 5), strict=False)
+
+
+@every
 def test_an_int_past_64_bits_is_pythons(make):
     def draw(g, n):
         total = 1

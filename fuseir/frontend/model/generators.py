@@ -82,8 +82,8 @@ def _locking(positions: list[int], call: Call) -> Call:
             return call(*inputs)
 
     def with_several(*inputs: Any) -> Any:
-        # In one order, whichever thread asks.
-        return holding(sorted([inputs[at].base.lock for at in positions], key=id), inputs)
+        # In one order, whichever thread asks. A call that gives one generator twice gets this far too.
+        return holding(sorted({inputs[at].base.lock for at in positions}, key=id), inputs)
 
     def holding(locks: list[Any], inputs: tuple[Any, ...]) -> Any:
         with locks.pop():
