@@ -37,7 +37,7 @@ def test_every_parameter_is_used():
         "a.ravel(order='')",
         "np.take(v, i, mode=0)",
         "np.concatenate([a, b], casting='x')",
-        "np.array(a, copy=np._CopyMode.IF_NEEDED)",
+        "np.asarray(a, copy=np._CopyMode.IF_NEEDED)",
         "np.sum(a, initial=[1])",
         "np.var(a, ddof=v)",
         "np.clip(a, 0)",
@@ -62,6 +62,11 @@ def test_every_parameter_is_used():
 def test_is_a_break(code):
     with pytest.raises(fuseir.UnsupportedError):
         check(code)
+
+
+@pytest.mark.parametrize("mode", ["ALWAYS", "IF_NEEDED", "NEVER"])
+def test_copy_modes(mode):
+    check(f"np.array(a, copy=np._CopyMode.{mode}) is a")
 
 
 def test_a_mean_accumulates_in_the_type_of_out():

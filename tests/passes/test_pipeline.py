@@ -29,6 +29,9 @@ def test_no_step_changes_what_the_one_before_made(path):
     assert trees_to_text(whole.plan) == trees
     program = lower(whole.plan, pipeline.CPU.lower_launch)
     assert program_to_text(program) == shown["nests"]
+    for name, step_pass in pipeline.CPU.step_passes.items():
+        program = step_pass(program, whole.target)
+        assert program_to_text(program) == shown.get(name, shown["nests"]), name
     for name, loop_pass in pipeline.CPU.loop_passes.items():
         program = program.map_kernels(lambda kernel, run=loop_pass: run(kernel, whole.target))
         assert program_to_text(program) == shown[name], name
