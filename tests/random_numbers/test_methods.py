@@ -261,7 +261,7 @@ def test_seeds(make):
         g.seed(seed)
         return before, between, g.random()
 
-    assert_repeats(make, draw, (0,), (2**32 - 1,), (-1,), (2**32,))
+    assert_repeats(make, draw, (0,), (2**32 - 1,), (-1,), (2**32,), (-(2**63),), (7**22,))
 
 
 def test_seeding_forgets_the_seed_sequence():

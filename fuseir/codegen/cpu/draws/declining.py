@@ -6,12 +6,10 @@ from collections.abc import Callable
 from functools import partial
 
 from fuseir.codegen.cpu.draws import integers, legacy
-from fuseir.codegen.cpu.draws.engines import Twister
 from fuseir.codegen.cpu.draws.fragments import call_c, number
 from fuseir.codegen.cpu.draws.legacy import Source
 from fuseir.codegen.cpu.routines.procedure import Array
 from fuseir.ir.types import DType
-from fuseir.ops.random.states import TWISTER_WORDS
 from fuseir.ops.term import Term
 
 _MOST_PICKS = 64  # each is compared with those before it
@@ -62,16 +60,3 @@ def distinct_picks(shuffles: bool, source: Source, target: Array, count: Term, p
         target[at] = pick.get()
     if shuffles:
         integers.shuffle(target, code.size(1), count, up_to)
-
-
-def seed(source: Source, given: Term) -> None:
-    """`RandomState.seed`."""
-    code, engine = source.code, source.engine
-    assert isinstance(engine, Twister)
-    code.decline_if((given < 0) | (given >= 2**32))
-    word, key = code.variable(given.cast(DType.U32)), engine.field("key", DType.U32)
-    with code.counting(0, code.size(TWISTER_WORDS)) as at:
-        key[at] = word.get()
-        word.set((word.get() ^ word.get() >> 30) * 1812433253 + (at + 1).cast(DType.U32))
-    engine.write("position", number(code, TWISTER_WORDS, DType.U32))
-    source.keep(None)

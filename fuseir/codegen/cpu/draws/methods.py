@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fuseir.codegen.cpu import storage
-from fuseir.codegen.cpu.draws import declining, integers, legacy
+from fuseir.codegen.cpu.draws import declining, integers, legacy, seeds
 from fuseir.codegen.cpu.draws.engines import ENGINES, PCG64, to_single
 from fuseir.codegen.cpu.draws.fragments import Fragment, elements
 from fuseir.codegen.cpu.draws.jumps import fill_in_threads
@@ -146,8 +146,9 @@ def _filler(draw: _Draw) -> Filler | None:
 
 def _declining_filler(draw: _Draw) -> Filler | None:
     is_modern, is_double = draw.owner == MODERN, draw.parameters[-1].buffer.dtype is DType.F64
-    if (draw.owner, draw.method) == (LEGACY, "seed"):
-        return lambda source, target, count, given: declining.seed(source, given)
+    if draw.method == "seed":
+        seed = seeds.as_in_python if draw.owner == PYTHON else seeds.as_in_numpy
+        return lambda source, target, count, given: seed(source, given)
     if not has_known_algorithms():
         return None
     if draw.method == "dirichlet" and (gamma := _sampler_of(draw.owner, "standard_gamma", DType.F64)):
