@@ -30,7 +30,7 @@ case $name in
   *) wanted=$(requirements test) ;;
 esac
 
-conda() { micromamba create --quiet --yes --prefix "$home/python" --override-channels --channel conda-forge "$@"; }
+conda() { micromamba create --yes --prefix "$home/python" --override-channels --channel conda-forge "$@" >/dev/null; }
 pip_install() { "$@" --quiet --disable-pip-version-check --no-compile --only-binary :all: --requirement "$home/wanted"; }
 launcher() { printf '#!/bin/sh\n%s\n' "$2" >"$home/python/bin/$1" && chmod +x "$home/python/bin/$1"; }
 
@@ -57,7 +57,7 @@ unpack_debs() {
 install() {
   case $name in
     oldest) echo 'numpy==2.1.*' >>"$home/wanted" && native python=3.11 ;;
-    newest) native python=$NEWEST python-gil ;;
+    newest) native "python=$NEWEST=*_cp${NEWEST%.*}${NEWEST#*.}" ;;
     *t) native python="${name%t}" python-freethreading ;;
     mkl) native python=3.12 numpy 'libblas=*=*mkl' ;;
     openmp) native python=3.12 numpy 'libblas=*=*openblas' 'libopenblas=*=*openmp*' ;;
