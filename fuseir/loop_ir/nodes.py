@@ -282,6 +282,10 @@ def buffers_in(items: Iterable[Item]) -> list[Buffer]:
     return list(dict.fromkeys(item.buffer for item in walk(items) if isinstance(item, (Load, Store))))
 
 
+def private_in(items: Iterable[Item]) -> list[Buffer]:
+    return [buffer for item in walk(items) if isinstance(item, Loop) for buffer in item.private]
+
+
 _UNIT_COST = (Load, Store, IndexedAccess, Choose)
 
 

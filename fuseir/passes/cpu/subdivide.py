@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from fuseir.loop_ir.buffers import Role
-from fuseir.loop_ir.nodes import Load, Loop, Nest, Store, walk
+from fuseir.loop_ir.nodes import Load, Loop, Nest, Store, private_in, walk
 
 
 def subdivide(nest: Nest) -> Nest:
@@ -23,7 +23,7 @@ def subdivide(nest: Nest) -> Nest:
         for item in outer.body
         if isinstance(item, Load | Store)
     )
-    private = {buffer for item in walk([inner]) if isinstance(item, Loop) for buffer in item.private}
+    private = private_in([inner])
     is_alone = all(buffer.role is not Role.SCRATCH or buffer in private for buffer in stored)
     if not (is_repeatable and is_alone and inner is outer.body[-1]):
         return nest

@@ -25,6 +25,7 @@ from fuseir.loop_ir.nodes import (
     Tail,
     buffers_in,
     cost_of,
+    private_in,
     walk,
 )
 from fuseir.ops import elementwise
@@ -52,7 +53,7 @@ def _loop(loop: Loop, target: Target) -> Loop:
     lanes = _lanes(loop, target.vector_bytes)
     if not (loop.is_innermost or _is_worth_unrolling(loop, lanes)):
         return inner
-    private = [buffer for item in walk([loop]) if isinstance(item, Loop) for buffer in item.private]
+    private = private_in([loop])
     body = unrolled(loop.body, private)
     # In an empty array, a stride can be zero.
     collides = any(isinstance(s, Store) and not s.combiner and loop.var not in s.offset.symbols for s in body)

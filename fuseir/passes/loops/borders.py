@@ -6,7 +6,18 @@ from dataclasses import replace
 
 from fuseir.ir.facts import Facts
 from fuseir.ir.sizes import Size, maximum, minimum, symbol
-from fuseir.loop_ir.nodes import Choose, Constant, Item, Loop, Nest, Register, substitute, symbols_bound_in, walk
+from fuseir.loop_ir.nodes import (
+    Choose,
+    Constant,
+    Item,
+    Loop,
+    Nest,
+    Register,
+    private_in,
+    substitute,
+    symbols_bound_in,
+    walk,
+)
 from fuseir.passes.loops.straight_line import resolve
 
 # Each split copies the loop's body.
@@ -50,7 +61,9 @@ def _split(loop: Loop, facts: Facts, copies: int) -> list[Item]:
                 segments += substitute(body, {loop.var: start})
             else:
                 is_edge = bool(borders) and facts.proves(start + _EDGE - stop)
-                segments.append(replace(loop, start=start, stop=stop, body=body, is_edge=is_edge))
+                # An inner loop that is gone leaves its scratch to this one.
+                private = [buffer for buffer in private_in([loop]) if buffer not in private_in(body)]
+                segments.append(replace(loop, start=start, stop=stop, body=body, is_edge=is_edge, private=private))
         start = facts.simplify(maximum(start, end))
     return segments
 
