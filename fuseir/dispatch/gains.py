@@ -58,7 +58,8 @@ def pays(capture: Capture, crossings: int) -> bool:
     sizes, body = defaultdict(lambda: largest, capture.hints), capture.traced.function.body
     credit: float = capture.statements * _STATEMENT + (0 if crossings else _NEGLIGIBLE) - _items_read(capture) * _ITEM
     credit += capture.labelled_operations * _LABELLED_OP - _cost_of_sharing(capture)
-    if_small, if_large = crossings * _CROSSING + _cost_of_entry(capture), max(0, crossings - 1) * _COLD_CROSSING
+    entry = _cost_of_entry(capture)
+    if_small, if_large = entry + crossings * _CROSSING, entry + max(0, crossings - 1) * _COLD_CROSSING
     try:
         credit -= sum(_lost_by(op, sizes) for op in body.ops if op.family is Family.LIBRARY or op.regions)
         # Most programs have paid after their first few ops.

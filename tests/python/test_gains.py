@@ -192,6 +192,29 @@ def test_a_whole_function_that_would_only_check_its_arguments():
     assert programs(strict) == 1
 
 
+def test_the_guards_count_for_large_arrays_too():
+    table = {f"k{at}": float(at) for at in range(3000)}
+    jitted = fuseir.jit(lambda x, table: x * table["k1"])
+    assert_same(jitted(LARGE, table), LARGE)
+    assert programs(jitted) == 0
+
+
+def test_a_look_into_sys_modules_guards_one_name(monkeypatch):
+    def scaled(x):
+        try:
+            return x * sys.modules["plug_in"].scale
+        except KeyError:
+            return x + 1
+
+    jitted = fuseir.jit(scaled)
+    assert_same(jitted(LARGE), LARGE + 1)
+    monkeypatch.setitem(sys.modules, "unrelated", types.ModuleType("unrelated"))
+    assert_same(jitted(LARGE), LARGE + 1)
+    assert programs(jitted) == 1
+    monkeypatch.setitem(sys.modules, "plug_in", types.SimpleNamespace(scale=3))
+    assert_same(jitted(LARGE), LARGE * 3)
+
+
 def test_a_derivative_is_never_left_alone():
     gradient, table = fuseir.grad(lambda x, table: x[0] * table["k1"]), {f"k{at}": float(at) for at in range(300)}
     assert gradient(SMALL, table)[0] == 1 and programs(gradient) == 1

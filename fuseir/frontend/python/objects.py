@@ -111,7 +111,8 @@ def get_attribute(ev: Evaluation, owner: Any, name: str) -> Any:
     if isinstance(owner, Opaque):
         return owner.attribute(ev, name)
     cls = type(owner)
-    if owner is sys and name == "modules" and is_scipys(ev.frame.function.real):
+    # A plain dict allows more, which matters only where no break is possible.
+    if owner is sys and name == "modules" and (ev.meter.budget or is_scipys(ev.frame.function.real)):
         return LoadedModules()
     if cls is ModuleType and is_foreign(owner):
         found = in_python(getattr, owner, name)  # it may load a submodule
