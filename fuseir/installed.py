@@ -41,6 +41,9 @@ def _raises(error: type[Exception], function: Callable[..., Any], *args: Any) ->
 _BYTES, _HALF = np.zeros(1, np.int8), np.float16(0)
 
 WHERE_WRAPS_INTS = not _raises(OverflowError, np.where, True, _BYTES, 300)
+CHOOSE_WRAPS_INTS = not _raises(OverflowError, np.choose, 0, [_BYTES, 300])
+CONCATENATE_WRAPS_INTS = not _raises(OverflowError, np.concatenate, [_BYTES, 300], None)
+AT_TAKES_WEAK_NUMBERS = _raises(OverflowError, np.add.at, _BYTES.copy(), 0, 300)
 ROUND_RETURNS_INTS = np.round(_BYTES) is _BYTES  # themselves, and not a copy
 SPARSE_GRIDS: Any = type(np.meshgrid(_BYTES, sparse=True, copy=False))
 HALF_NEXTAFTER_KEEPS_ZERO = not np.signbit(np.nextafter(_HALF, -_HALF))  # the first of two zeros, and not the second
@@ -56,6 +59,26 @@ COUNT_IS_PYTHON_INT = not isinstance(np.count_nonzero(np.empty(0)), np.generic)
 @cache
 def histogram_refuses_empty_bins() -> bool:
     return _raises(ValueError, np.histogram, [1, math.nextafter(1, 2)])
+
+
+@cache
+def linspace_skips_equal_ends() -> bool:
+    """Whether it leaves zeros, in C order, for their differences. Two infinities then make no NaN."""
+    with np.errstate(invalid="ignore"):
+        return bool(np.linspace(math.inf, math.inf, 2)[0] == math.inf)
+
+
+@cache
+def gradient_subtracts_ints() -> bool:
+    """Whether it finds the distances between integer coordinates before it rounds them to floats."""
+    with np.errstate(all="ignore"):
+        return bool(np.gradient([0, 1], [2**60, 2**60 + 1])[0] == 1)
+
+
+@cache
+def digitize_rounds_ints() -> bool:
+    """To floats, where it looks whether the bins rise or fall."""
+    return bool(np.digitize(0, [2**60 + 1, 2**60]) == 0)
 
 
 @cache

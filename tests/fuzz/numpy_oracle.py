@@ -119,7 +119,8 @@ def _run(function, module, case, call):
             # A generator that the traceback keeps alive would run its `finally` at some later time.
             traceback.clear_frames(error.__traceback__)
             for frame, _ in list(traceback.walk_tb(error.__traceback__))[1:]:
-                frame.f_locals.clear()  # the copy that a tracer has read
+                if type(frame.f_locals) is dict:  # before Python 3.13, a copy that a tracer has read
+                    frame.f_locals.clear()
             return Outcome(arguments, error=error)
 
 

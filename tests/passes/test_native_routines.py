@@ -173,7 +173,7 @@ def test_pythons_math_in_a_loop():
 
     compiled, x = fuseir.jit(total), np.arange(1.5, 41)
     assert compiled(x, 5) == total(x, 5) and compiled.shared.programs == 1
-    with pytest.raises(ValueError, match="math domain error"):
+    with pytest.raises(ValueError, match=r"math domain error|expected a noninteger"):
         compiled(x * 0, 5)
     with pytest.raises(OverflowError):
         fuseir.jit(total, strict=True)(x, 40)

@@ -71,7 +71,7 @@ PARAMETERS = {
     "triangular": ([-1.0, 0.0], [0.0, 0.5], [0.5, 3.0]),
     "vonmises": ([0.0, 2.0], [0.0, *SHAPES]),
     "noncentral_chisquare": (SHAPES, [0.0, 2.0]),
-    "poisson": ([0.0, 3.0, 10.0, 1e6],),
+    "poisson": ([0.0, 3.0, 10.0, 1e6, 1e17],),
     "binomial": ([0, 1, 20, 100, 10**6], [0.0, 0.2, 0.5, 0.9, 1.0]),
     "geometric": ([0.001, 0.3, 0.5, 1.0],),
     "negative_binomial": ([0.5, 3.0], [0.1, 1.0]),

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from fuseir import installed
 from fuseir.frontend.arrays import Array, Number, Scalar, StandIn, Trace, layout
 from fuseir.frontend.library.limits import FRACTIONAL_DIAGONAL
 from fuseir.frontend.library.numbers import python_int
 from fuseir.frontend.library.selection import Selection
-from fuseir.frontend.library.table import Table, dims_of, integer, is_sequence, promoted, require_room
+from fuseir.frontend.library.table import Table, dims_of, integer, is_sequence, promoted, require_room, with_derivatives
 from fuseir.ir.sizes import Shape, Size, ceil_div
 from fuseir.ir.types import DType
 
@@ -241,6 +242,8 @@ def linspace(
     working = promoted([trace.lift(start), trace.lift(stop), Number(trace, 1.0)])
     first, last = (trace.array(x, working) for x in (start, stop))
     span = last - first
+    if installed.linspace_skips_equal_ends():
+        span = with_derivatives(np.where(first == last, 0, span).copy(), span)[()]
     position = counted(trace, count)[(slice(None), *(None,) * span.rank)]
     ramp, gaps = position.astype(working), count - bool(endpoint)
     has_gaps = trace.decide(gaps - 1)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fuseir import installed
 from fuseir.frontend.arrays import Array, Trace, layout
 from fuseir.frontend.arrays.views import retype
 from fuseir.frontend.library.indexing import checked_index, gather
@@ -70,6 +71,13 @@ def join(parts: Sequence[Array], axis: int, element: DType | None = None) -> Arr
     return trace.new_array(retype(trace.graph, joined, dims), order)
 
 
+def _weak_part(trace: Trace, number: Any, others: np.dtype[Any]) -> Array:
+    dtype = np.result_type(others, trace.lift(number).python_type())
+    return trace.array(
+        trace.array(number) if dtype.kind in "iu" and installed.CONCATENATE_WRAPS_INTS else number, dtype
+    )
+
+
 @table("concatenate")
 def concatenate(
     trace: Trace, arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
@@ -86,10 +94,7 @@ def concatenate(
         # Only here are Python's numbers weak.
         given = [each if is_python_number(each) else part for each, part in zip(arrays, parts, strict=True)]
         weak = promoted([trace.lift(each) for each in given]) if dtype is None else np.dtype(dtype)
-        parts = [
-            trace.array(each, np.result_type(weak, trace.lift(each).python_type())) if is_python_number(each) else each
-            for each in given
-        ]
+        parts = [_weak_part(trace, each, weak) if is_python_number(each) else each for each in given]
     parts = [part.flattened() for part in parts] if axis is None else parts
     if not parts[0].rank or any(part.rank != parts[0].rank for part in parts):
         raise trace.error("ValueError", "concatenate needs arrays with the same number of dimensions, at least one")

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from fuseir import installed
 from fuseir.frontend.arrays import Array, Trace
 from fuseir.frontend.library import indexing
 from fuseir.frontend.library.creation import counted, triangle_mask
+from fuseir.frontend.library.elementwise import numpy_operand
 from fuseir.frontend.library.table import Table, along, deliver, dims_of, promoted
 from fuseir.ir.sizes import Size, maximum, product
 from fuseir.ir.types import DType
@@ -100,7 +102,10 @@ def _choose(trace: Trace, a: Any, choices: Any, out: Any = None, mode: Any = "ra
         trace.unsupported("choose with more choices or axes than NumPy takes")
     which = trace.array(_indices(trace, a, trace.size(len(options)), mode))
     trace.check(((which >= 0) & (which < len(options))).value, "ValueError", "invalid entry in choice array")
-    result: Any = trace.array(options[0], promoted(options))
+    dtype = promoted(options)
+    if dtype.kind in "iu" and installed.CHOOSE_WRAPS_INTS:
+        options = [numpy_operand(trace, each) for each in options]
+    result: Any = trace.array(options[0], dtype)
     for at, option in enumerate(options):
         result = np.where(which == at, trace.array(option, result.dtype), result)
     return deliver(trace, result[()], out)

@@ -379,6 +379,8 @@ table("cumulative_prod")(partial(_cumulative, "mul"))
 
 @table("ptp")
 def _ptp(trace: Trace, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    if isinstance(out, Array) and isinstance(a, Array) and out.buffer is a.buffer:
+        trace.approximate("ptp into a part of its operand")
     high, low = (extreme(name, False, trace, a, axis, None, keepdims) for name in ("maximum", "minimum"))
     return np.subtract(high, low, out=out)
 

@@ -64,7 +64,7 @@ def is_ordinary(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
 
 def _is_plain(x: Any) -> bool:
     if isinstance(x, Array):
-        return x.rank > 0 and x.dtype.isnative
+        return x.rank > 0 and x.dtype.isnative and x.dtype != np.uint64  # which some refuse as an index or a count
     if type(x) is list:
         return bool(x) and all(isinstance(item, Array) and _is_plain(item) for item in x)
     return bool(x) and all(map(_is_plain, x)) if type(x) is tuple else type(x) in _PLAIN_SCALARS

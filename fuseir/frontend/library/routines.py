@@ -165,7 +165,10 @@ def _union1d(trace: Trace, ar1: Any, ar2: Any) -> Any:
 @table("intersect1d")
 def _intersect1d(trace: Trace, ar1: Any, ar2: Any) -> Any:
     distinct = _unique(trace, ar1)
-    return distinct[np.isin(distinct, ar2)].astype(promoted([distinct, trace.array(ar2)]))
+    dtype = np.intersect1d(np.empty(0, distinct.dtype), np.empty(0, trace.array(ar2).dtype)).dtype
+    if dtype != promoted([distinct, trace.array(ar2)]):
+        trace.unsupported("intersect1d of signed integers with uint64")
+    return distinct[np.isin(distinct, ar2)].astype(dtype)
 
 
 @table("setdiff1d")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fuseir import installed
 from fuseir.frontend.arrays import Array, Trace
 from fuseir.frontend.library.creation import counted
 from fuseir.frontend.library.joining import concatenate, join, roll
@@ -82,7 +83,11 @@ def _even_slopes(f: Any, h: Any, edge_order: int) -> list[Array]:
 def _uneven_slopes(f: Any, points: Any, edge_order: int) -> list[Array]:
     trace = Trace.of(f)
     trace.conform(points.value, f.dims[-1:], "the distances must match the length of their axis")
-    gaps = diff(trace, points if points.element.kind == "f" else points.astype(float))
+    if points.element.kind in "iu" and installed.gradient_subtracts_ints():
+        distances = diff(trace, points.astype(np.uint64))
+        gaps = np.where(points[1:] < points[:-1], -(-distances).astype(float), distances.astype(float))
+    else:
+        gaps = diff(trace, points if points.element.kind == "f" else points.astype(float))
     p, q = gaps[:-1], gaps[1:]
     interior = -q / (p * (p + q)) * f[..., :-2] + (q - p) / (p * q) * f[..., 1:-1] + p / (q * (p + q)) * f[..., 2:]
     if edge_order == 1:

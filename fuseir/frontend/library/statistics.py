@@ -172,7 +172,8 @@ def _digitize(trace: Trace, x: Any, bins: Any, right: Any = False) -> Any:
         raise trace.error("TypeError", "x and bins may not be complex")
     if edges.rank != 1:
         raise trace.error("ValueError", "`bins` must be a vector")
-    rises, falls = ~(edges[:-1] > edges[1:]).any(), ~(edges[:-1] < edges[1:]).any()
+    seen = edges.astype(float) if edges.element.kind in "iu" and installed.digitize_rounds_ints() else edges
+    rises, falls = ~(seen[:-1] > seen[1:]).any(), ~(seen[:-1] < seen[1:]).any()
     trace.check((rises | falls).value, "ValueError", "bins must be monotonically increasing or decreasing")
     found = searchsorted(trace, np.where(rises, edges, edges[::-1]), x, side)
     return np.where(rises, found, edges.size - found)[()]

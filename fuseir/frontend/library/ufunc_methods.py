@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fuseir import installed
 from fuseir.frontend.arrays import Array, Number, StandIn, Trace, layout
 from fuseir.frontend.library import indexing, reductions
 from fuseir.frontend.library.creation import counted
@@ -170,7 +171,7 @@ def _outer(trace: Trace, ufunc: np.ufunc, a: Any, b: Any, /, *, out: Any = None,
 def _at(trace: Trace, ufunc: np.ufunc, a: Any, indices: Any, /, *others: Any) -> None:
     if not isinstance(a, Array) or len(others) != ufunc.nin - 1 or ufunc.nout != 1 or ufunc.signature:
         trace.unsupported(f"this {ufunc.__name__}.at")
-    operands = [x if _fits(x, a.element) else numpy_operand(trace, x) for x in map(trace.lift, others)]
+    operands = [_operand_of_at(trace, ufunc, a, trace.lift(each)) for each in others]
     loop_types(trace, ufunc, [a, *operands], [None], None, "unsafe")
     if combiner := _scatter_combiner(ufunc, a, operands):
         indexing.update(a, indices, combiner, operands[0])
@@ -185,6 +186,14 @@ def _at(trace: Trace, ufunc: np.ufunc, a: Any, indices: Any, /, *others: Any) ->
         ufunc(cell, *(column[at] for column in columns), out=cell, casting="unsafe")
 
     a.write(trace.graph.reshape(_stepped(a.flattened(), places.dims[0], combine).value, a.dims))
+
+
+def _operand_of_at(trace: Trace, ufunc: np.ufunc, a: Array, x: StandIn) -> Any:
+    if isinstance(x, Number) and installed.AT_TAKES_WEAK_NUMBERS:
+        if ufunc.types[-1].endswith("?"):
+            trace.unsupported(f"{ufunc.__name__}.at with a Python number")  # a comparison takes any int
+        return trace.array(x, loop_types(trace, ufunc, [a, x], [None], None, "unsafe")[1].numpy)[()]
+    return x if _fits(x, a.element) else numpy_operand(trace, x)
 
 
 def _fits(operand: StandIn, element: DType) -> bool:

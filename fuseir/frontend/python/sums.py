@@ -131,7 +131,11 @@ def _compensated(ev: Evaluation, running: Running, item: Any) -> Running:
 
 def _corrected(ev: Evaluation, total: Any, error: Any) -> Any:
     """Adding a zero could change a sign, and an infinite total has NaN for its error."""
-    return _where(ev, (error != 0) & (abs(error) < math.inf), total + error, total)
+    corrected = _where(ev, (error != 0) & (abs(error) < math.inf), total + error, total)
+    if not isinstance(corrected, Number):
+        return corrected
+    # For a derivative the sum stays linear, as a user's rule has to be.
+    return Number(ev.trace, ev.graph.apply("with_derivatives", corrected.value, ev.trace.lift(total).value))
 
 
 def _where(ev: Evaluation, condition: Any, chosen: Any, other: Any) -> Any:

@@ -36,9 +36,20 @@ def imports_of(object_code: bytes) -> dict[str, int]:
     return {name: exported(name) for name in names if exported(name)}
 
 
+def is_before(release: str) -> bool:
+    """A rare difference in a sampler shows in no short probe, so here the version has to tell."""
+    return bool(np.lib.NumpyVersion(np.__version__) < f"{release}.0.dev0")
+
+
 def has_known_algorithms() -> bool:
-    """`Generator` may change them in any release. The tests have compared those that we repeat with these releases."""
-    return bool(np.lib.NumpyVersion(np.__version__) < "2.6.0.dev0")
+    """`Generator` may change them in any release. Those that we repeat have been compared with these releases."""
+    return is_before("2.7")
+
+
+def serves_legacy(name: str) -> bool:
+    """Whether an exported sampler still gives `RandomState`'s stream. NumPy corrects it, and keeps a private copy."""
+    corrected = {"random_binomial_btpe": "2.5", "random_poisson": "2.6"}.get(name)
+    return bool(exported(name)) and (is_before(corrected) if corrected else has_known_algorithms())
 
 
 class Rounding(Enum):

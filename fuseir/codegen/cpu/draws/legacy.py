@@ -8,15 +8,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 from fuseir.codegen.cpu.draws.engines import U32, U64, Engine
 from fuseir.codegen.cpu.draws.fragments import call_c, either, elements, leading_zeros, number, trying
 from fuseir.codegen.cpu.routines.procedure import Array, Procedure
 from fuseir.ir.types import DType
-from fuseir.ops.random.builds import C_PREFIX, Rounding, exported, rounding
+from fuseir.ops.random.builds import C_PREFIX, Rounding, exported, rounding, serves_legacy
 from fuseir.ops.random.states import PYTHON
 from fuseir.ops.term import Term
 
@@ -271,8 +270,44 @@ def _binomial(source: Source, n: Term, p: Term, cache: str) -> Term:
     return (p <= 0.5).where(found, n - found)
 
 
+def _poisson(source: Source, rate: Term) -> Term:
+    code = source.code
+
+    def by_products() -> Term:
+        count, product, least = code.variable(code.size(0)), code.variable(source.uniform()), source.c("exp", -rate)
+        with code.repeating(lambda: product.get() > least):
+            count.set(count.get() + 1)
+            product.set(product.get() * source.uniform())
+        return count.get()
+
+    def by_rejection() -> Term:
+        """Hörmann's transformed rejection, with a squeeze."""
+        width = 0.931 + 2.53 * rate.op("sqrt")
+        tail, squeeze = -0.059 + 0.02483 * width, 0.9277 - 3.6224 / (width - 2.0)
+
+        def is_under_the_mass() -> Term:
+            log = partial(source.c, "log")
+            height = log(v) + log(1.1239 + 1.1328 / (width - 3.4)) - log(tail / (margin * margin) + width)
+            k = count.cast(F64)
+            log_factorial: Term = call_c(code, "random_loggam", F64, k + 1.0)
+            return height <= -rate + k * log(rate) - log_factorial
+
+        with trying(code) as reject_if:
+            u, v = source.uniform() - 0.5, source.uniform()
+            margin = 0.5 - abs(u)
+            count = ((2.0 * tail / margin + width) * u + rate + 0.43).op("floor").cast(I64)
+            is_squeezed = (margin >= 0.07) & (v <= squeeze)
+            reject_if(~is_squeezed & ((count < 0) | ((margin < 0.013) & (v > margin))))
+            reject_if(~either(code, is_squeezed, lambda: is_squeezed, is_under_the_mass))
+        return count
+
+    return either(
+        code, rate >= 10.0, by_rejection, lambda: either(code, rate.eq(0.0), lambda: code.size(0), by_products)
+    )
+
+
 def _negative_binomial(source: Source, n: Term, p: Term) -> Term:
-    return source.numpys("random_poisson", I64, (1.0 - p) / p * _gamma(source, n))
+    return _poisson(source, (1.0 - p) / p * _gamma(source, n))
 
 
 # Python's
@@ -338,9 +373,15 @@ _WITH_SEPARATE_ROUNDING: dict[str, Sampler] = {
     "beta": _beta,
     "wald": _wald,
     "binomial": _binomial,
+    "poisson": _poisson,
     "negative_binomial": _negative_binomial,
 }
-_CALLS = {"geometric": "geometric_search", "binomial": "binomial_btpe", "negative_binomial": "poisson"}
+_CALLS = {
+    "geometric": "geometric_search",
+    "binomial": "binomial_btpe",
+    "poisson": "loggam",
+    "negative_binomial": "loggam",
+}
 
 
 def sampler(owner: str, method: str) -> Sampler | None:
@@ -349,10 +390,7 @@ def sampler(owner: str, method: str) -> Sampler | None:
         return None
     if owner == PYTHON:
         return _PYTHONS.get(method)
-    if rounding() is Rounding.UNKNOWN or (method in _CALLS and not exported(f"random_{_CALLS[method]}")):
-        return None
-    # A later release may correct the function that it exports, and keep the frozen one to itself.
-    if method == "binomial" and np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0":
+    if rounding() is Rounding.UNKNOWN or (method in _CALLS and not serves_legacy(f"random_{_CALLS[method]}")):
         return None
     others = _WITH_SEPARATE_ROUNDING if rounding() is Rounding.SEPARATE else {}
     return _WITH_EITHER_ROUNDING.get(method) or others.get(method)

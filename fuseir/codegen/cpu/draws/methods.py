@@ -23,7 +23,7 @@ from fuseir.ir.core import Op
 from fuseir.ir.sizes import ONE, product
 from fuseir.ir.types import DType
 from fuseir.loop_ir.buffers import Buffer, View
-from fuseir.ops.random.builds import exported, has_known_algorithms
+from fuseir.ops.random.builds import exported, has_known_algorithms, serves_legacy
 from fuseir.ops.random.draws import in_numpy
 from fuseir.ops.random.states import LEGACY, MODERN, PYTHON, layout_of
 from fuseir.ops.random.ziggurats import ziggurat
@@ -34,7 +34,7 @@ Filler = Callable[..., None]
 
 _COST = 64  # of a draw, in additions
 _SHORT = {"random", "bounded"}  # a call would take as long as the draw
-_UNCHANGED_SINCE_LEGACY = {"uniform", "laplace", "gumbel", "logistic", "triangular", "poisson"}
+_SHARED_WITH_LEGACY = {"uniform", "laplace", "gumbel", "logistic", "triangular", "poisson"}
 # The exported samplers whose arguments are not the method's parameters, in order.
 _ARGUMENTS: dict[str, Callable[..., Sequence[Any]]] = {
     "uniform": lambda low, high: (low, high - low),
@@ -118,7 +118,7 @@ def _sampler(draw: _Draw) -> Sampler | None:
 
 
 def _sampler_of(owner: str, method: str, dtype: DType) -> Sampler | None:
-    if owner != MODERN and method not in _UNCHANGED_SINCE_LEGACY:
+    if owner != MODERN and not (method in _SHARED_WITH_LEGACY and serves_legacy(f"random_{method}")):
         return legacy.sampler(owner, method)
     name, arguments = f"random_{method}{'_f' * (dtype is DType.F32)}", _ARGUMENTS.get(method, _in_order)
     if not exported(name):
