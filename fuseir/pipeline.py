@@ -30,6 +30,7 @@ from fuseir.passes.cpu.lower import LOOP_PASSES, STEP_PASSES, lower_launch
 from fuseir.passes.cpu.rolling import roll_stencils
 from fuseir.passes.cpu.rows import skip_rows
 from fuseir.passes.cpu.stack import stack_products
+from fuseir.passes.cpu.stream import cache_rewritten_results
 from fuseir.passes.cpu.tuning import TUNING
 from fuseir.passes.cpu.zeros import allocate_zeros
 from fuseir.passes.dead_code import remove_dead_code
@@ -91,7 +92,10 @@ CPU = Backend(
     TUNING,
     lower_launch,
     LOOP_PASSES,
-    {"zeros": lambda program, _: allocate_zeros(program)},
+    {
+        "zeros": lambda program, _: allocate_zeros(program),
+        "cached": lambda program, _: cache_rewritten_results(program),
+    },
     emit_program,
     lambda plan, target: roll_stencils(form_bands(plan, target)),
     STEP_PASSES,

@@ -122,6 +122,85 @@ def test_stores_that_are_read_or_only_partly_overwritten_stay():
     agrees(partly, (RANDOM.random(100),))
 
 
+def filled_by_index(x):
+    out = np.full(x.shape, 7.5)
+    for i in range(len(x) - 1, -1, -1):
+        for j in range(x.shape[1]):
+            out[i, j] = x[i, j] + j
+    return out
+
+
+def filled_by_rows(x):
+    out = np.full(x.shape, 7.5)
+    for i in range(len(x)):
+        out[i] = x[i] + i
+    return out
+
+
+def triangle(x):
+    out = np.full((len(x), len(x)), 7.5)
+    for i in range(len(x)):
+        for j in range(i + 1):
+            out[i, j] = x[i, 0]
+    return out
+
+
+def diagonal(x):
+    out = np.full((len(x), len(x)), 7.5)
+    for i in range(len(x)):
+        out[i, i] = x[i, 0]
+    return out
+
+
+def all_but_the_first(x):
+    out = np.full(len(x), 7.5)
+    for i in range(1, len(x)):
+        out[i] = x[i, 0]
+    return out
+
+
+def reads_the_last(x):
+    out = np.full(len(x), 7.5)
+    for i in range(len(x)):
+        out[i] = out[-1] + x[i, 0]
+    return out
+
+
+def stops_early(x):
+    out = np.full(len(x), 7.5)
+    for i in range(len(x)):
+        out[i] = x[i, 0]
+        if i == 2:
+            break
+    return out
+
+
+@pytest.mark.parametrize("function", [filled_by_index, filled_by_rows])
+def test_the_first_contents_of_an_array_that_a_loop_fills_go(function):
+    x = RANDOM.random((5, 6))
+    assert "7.5" not in loops(function, x)
+    agrees(function, (x,), (x[:0],), (x[:1],))
+
+
+@pytest.mark.parametrize("function", [triangle, diagonal, all_but_the_first, reads_the_last, stops_early])
+def test_what_a_loop_leaves_or_reads_stays(function):
+    x = RANDOM.random((5, 6))
+    assert "7.5" in loops(function, x)
+    agrees(function, (x,))
+
+
+def test_an_argument_is_cleared_before_a_loop_that_raises():
+    def pick(out, x, at):
+        out[:] = 0
+        for i in range(len(out)):
+            out[i] = x[at[i]]
+
+    out = np.ones(4)
+    with pytest.raises(IndexError):
+        fuseir.jit(pick)(out, np.array([5.0]), np.array([0, 0, 9, 0]))
+    assert out.tolist() == [5, 5, 0, 0]
+
+
 def test_zeros_that_are_overwritten_are_not_streamed():
     def column(x, n):
         out = np.zeros((len(x), n))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 from fuseir.ir.sizes import ONE, Size, minimum, product, total
 from fuseir.loop_ir.buffers import Buffer, Role
-from fuseir.loop_ir.nodes import Item, Load, Loop, Nest, Store, walk
+from fuseir.loop_ir.nodes import Item, Kernel, Load, Loop, Nest, Program, Step, Store, walk, walk_steps
+from fuseir.loop_ir.steps import stored_by
 
 _VECTOR_BYTES = 32
 
@@ -31,6 +33,22 @@ def stream_results(nest: Nest) -> Nest:
         if buffer in streamed
     )
     return replace(nest, body=list(map(mark, nest.body)), streamed_bytes=size)
+
+
+def cache_rewritten_results(program: Program) -> Program:
+    """What a later step writes again has to come back from memory first, so only a much larger result streams."""
+    steps: list[Step] = []
+    later: set[Buffer] = set()
+    for step in reversed(program.steps):
+        steps.append(step.map_nests(partial(_with_less_streaming, later)) if isinstance(step, Kernel) else step)
+        if step is not program.steps[0]:
+            later |= stored_by(walk_steps([step]))
+    return replace(program, steps=steps[::-1])
+
+
+def _with_less_streaming(rewritten: set[Buffer], nest: Nest) -> Nest:
+    is_rewritten = any(buffer in rewritten for buffer, _ in nest.written)
+    return replace(nest, streamed_bytes=nest.streamed_bytes // 4) if is_rewritten else nest
 
 
 def _are_rows_aligned(buffer: Buffer) -> Size:
