@@ -74,6 +74,13 @@ class Compute(Definition):
 
 
 @dataclass(eq=False)
+class Jump(Compute):
+    """A `where` of scalars that branches, so that what follows need not wait for its condition."""
+
+    likely: bool | None = None
+
+
+@dataclass(eq=False)
 class Choose(Definition):
     """The first operand if `when` holds, else the second."""
 

@@ -158,7 +158,7 @@ class Printer:
             case ir.Load() | ir.IndexedLoad():
                 value = self.access(statement)
             case ir.Compute():
-                value = f"{statement.op.name} {operands}"
+                value = f"{statement.op.name} {operands}{' by a jump' * isinstance(statement, ir.Jump)}"
             case ir.Constant() | ir.Position():
                 value = str(statement.value)
             case _:

@@ -18,6 +18,7 @@ from fuseir.codegen.llvm.writer import ModuleWriter
 from fuseir.ir.convention import Convention, Holder
 from fuseir.ir.core import Op, Trait
 from fuseir.ir.frame import RUNTIME_SLOTS, SHOWN_SLOTS, FrameLayout, Status
+from fuseir.ir.sizes import Size, total
 from fuseir.loop_ir.buffers import Buffer
 from fuseir.loop_ir.nodes import (
     THREADS,
@@ -186,7 +187,7 @@ class ProgramEmitter:
 
     def check(self, step: Call) -> None:
         host, out, op = self.host, self.out, step.op
-        passed = self.integers.holds(op.attrs["nonnegative"])
+        passed = self.holds(op.attrs["nonnegative"])
         for condition in step.inputs:
             passed = out.value(f"and i1 {passed}, {host.scalar(condition.buffer)}")
         failed = out.value(f"xor i1 {passed}, true")
@@ -202,6 +203,12 @@ class ProgramEmitter:
             for at, size in enumerate(op.attrs["shown"][:SHOWN_SLOTS]):
                 out.do(f"store i64 {host.value(size)}, ptr {slot_address(out, '%frame', RUNTIME_SLOTS + at)}")
             host.fail_if("true", str(len(self.checks)))
+
+    def holds(self, nonnegative: Sequence[Size]) -> str:
+        """One unsigned comparison keeps an index within both ends of an axis."""
+        if len(nonnegative) == 2 and (extent := total(nonnegative) + 1).name in self.program.dims:
+            return self.integers.op("icmp ult", self.host.value(nonnegative[0]), self.host.value(extent))
+        return self.integers.holds(nonnegative)
 
     def branch(self, step: Control) -> None:
         out = self.out

@@ -23,6 +23,7 @@ from fuseir.loop_ir.nodes import (
     Compute,
     Constant,
     First,
+    Jump,
     Load,
     Name,
     OffsetAccess,
@@ -106,6 +107,8 @@ class StatementWriter:
                 x is self.lanes.counter and statement.result.dtype in _FLOATS
             ):
                 self.values[statement.result] = self.counter_as(statement.result.dtype)
+            case Jump():
+                self.values[statement.result] = self.jump(statement.likely, *operands)
             case Compute():
                 self.values[statement.result] = self.vectors.apply(statement.op, operands, statement.attrs)
             case Constant():
@@ -137,6 +140,17 @@ class StatementWriter:
                 last = integers.value(statement.extent - 1, lanes)
                 at = integers.op("max", integers.op("min", operands[0].parts[0], last, lanes), "zeroinitializer", lanes)
                 (integers.varying if lanes > 1 else integers.symbols)[statement.symbol] = at
+
+    def jump(self, likely: bool | None, condition: Vec, yes: Vec, no: Vec) -> Vec:
+        before = self.out.block
+        with self.out.when(condition.parts[0], likely):
+            inside = self.out.block
+        if inside == before:  # the condition is a constant
+            return yes
+        pairs = zip(yes.parts, no.parts, strict=True)
+        return yes._replace(
+            parts=tuple(self.out.value(f"phi {yes.type} [{a}, %{inside}], [{b}, %{before}]") for a, b in pairs)
+        )
 
     def counter_as(self, dtype: DType) -> Vec:
         """Only AVX-512 converts a vector of i64 at once. A double holds any count of trips exactly."""

@@ -66,6 +66,8 @@ class _Chooser:
         cost = max(cost + 1, _CHAINED_TRIP * is_chained)
         if is_counted and (step.independence or is_flat(step)) and _can_be_copied(step):
             interior = interior_of(step, values)
+            if is_flat(step) and interior.guards:
+                plain, cost = replace(plain, interior=interior), max(_CHAINED_TRIP, sum(map(_cost, interior.steps)))
             found = self.in_lanes(step, interior, cost) if step.independence else None
             if isinstance(found, tuple):
                 return replace(step, interior=found[0]), TYPICAL_TRIPS * found[1]
@@ -73,8 +75,6 @@ class _Chooser:
             if step.independence and _reloads(plain) and (rows := jammed(step, interior)):
                 steps, _ = self.steps(rows.steps, {**values, rows.var: 0})
                 return replace(plain, interior=replace(rows, steps=steps)), TYPICAL_TRIPS * cost
-            if is_flat(step) and interior.guards:
-                plain, cost = replace(plain, interior=interior), max(_CHAINED_TRIP, sum(map(_cost, interior.steps)))
         elif step.independence:
             plain = replace(plain, why_scalar="its body is long" if is_scalar_code([step]) else "it works on arrays")
         return plain, TYPICAL_TRIPS * cost
@@ -89,7 +89,7 @@ class _Chooser:
             return "a trip may raise after it has written"
         lanes = self.lanes(steps)
         vectors = _VectorCost(Divergence(steps, interior.var, totals), interior.var, lanes)
-        cost = max((1 + vectors.steps(steps)) / lanes, _CHAINED_TRIP * loop.independence.is_ordered)
+        cost = (1 + vectors.steps(steps)) / lanes + _CHAINED_TRIP * loop.independence.is_ordered
         if cost * _LEAST_GAIN > other_cost:
             if loop.independence.is_ordered:
                 return "its terms cost less than adding them in order"

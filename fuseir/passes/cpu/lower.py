@@ -13,6 +13,7 @@ from fuseir.passes.cpu.defer import defer_epilogues
 from fuseir.passes.cpu.diagonals import mark_diagonals
 from fuseir.passes.cpu.divide import divide_by_invariants
 from fuseir.passes.cpu.jam import jam_rows
+from fuseir.passes.cpu.jumps import choose_by_jumps
 from fuseir.passes.cpu.lanes import choose_lanes
 from fuseir.passes.cpu.poll import mark_polls
 from fuseir.passes.cpu.prefetch import add_prefetches
@@ -63,6 +64,7 @@ STEP_PASSES: dict[str, Callable[[Program, Target], Program]] = {
     "registers": lambda program, _: replace(program, steps=keep_in_registers(program.steps)),
     "lanes": choose_lanes,
     "spread": spread_over_cores,
+    "jumps": lambda program, _: replace(program, steps=choose_by_jumps(program.steps)),
 }
 
 
