@@ -57,6 +57,7 @@ def test_every_parameter_is_used():
         "np.fft.fftn(a, axes=())",
         "np.linalg.multi_dot([v, v, v])",
         "np.diag_indices_from(zero_d)",
+        "a.flags[b'W']",
     ],
 )
 def test_is_a_break(code):

@@ -24,6 +24,18 @@ def test_functions(function):
     agrees(function, (BYTES, 100), (BYTES, 200), raises=True)
 
 
+@pytest.mark.filterwarnings("ignore::fuseir.FallbackWarning")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.intersect1d(x, abs(x).astype(np.uint64)),
+        lambda x: np.unwrap(x.astype(np.float32), np.float64(3) + 1e-8, period=4),
+    ],
+)
+def test_what_may_be_left_to_numpy(function):
+    agrees(function, (BYTES,), strict=False)
+
+
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.float32])
 def test_the_dtype_of_a_power(dtype):
     exponents = [2, 2.0, np.int64(2), np.float32(2), np.float64(0.5), np.float64(3)]

@@ -116,6 +116,12 @@ def test_another_packages_ufunc():
         fuseir.jit(lambda x: tests.always_error(x, x) + 1, strict=True)(noise(3))
 
 
+def test_a_ufunc_with_no_result_is_a_break():
+    inplace_add = pytest.importorskip("numpy._core._operand_flag_tests").inplace_add
+    with pytest.raises(fuseir.UnsupportedError):
+        fuseir.jit(lambda a: inplace_add(a, a), strict=True)(np.arange(3))
+
+
 def test_batches_of_a_ufunc():
     order, x = np.arange(3.0), noise(4)
     np.testing.assert_array_equal(fuseir.vmap(lambda n: special.jv(n, x))(order), special.jv(order[:, None], x))

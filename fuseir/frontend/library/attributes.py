@@ -147,6 +147,8 @@ class Flags(Helper):
     contiguous, fortran = c_contiguous, f_contiguous
 
     def __getitem__(self, name: str) -> Any:
+        if type(name) is not str or not name.isupper():
+            self._array.trace.unsupported(f"the flag {name!r}")
         return getattr(self, {"C": "contiguous", "F": "fortran"}.get(name, name.lower()))
 
     def __getattr__(self, name: str) -> Any:

@@ -14,6 +14,7 @@ from fuseir.frontend.arrays import Array, Number, StandIn, Trace, layout
 from fuseir.frontend.arrays.views import Part
 from fuseir.frontend.library import indexing
 from fuseir.frontend.library.formulas import NUMPY
+from fuseir.frontend.library.rehearsal import warn_like
 from fuseir.frontend.library.shapes import cycled
 from fuseir.frontend.library.table import Table, deliver, integer, promoted, traceable, with_derivatives
 from fuseir.frontend.library.ufuncs import elementwise, mask_for
@@ -135,6 +136,7 @@ def _c_or_fortran(x: Any) -> str:
 
 @table("fix")
 def _fix(trace: Trace, x: Any, out: Any = None) -> Any:
+    warn_like(trace, np.fix, 1.0)
     return np.trunc(trace.lift(x), out=out)
 
 

@@ -17,7 +17,7 @@ _USUAL_MODULES = ("scipy.special", "scipy.special._ufuncs", "numpy")
 
 def name_of(ufunc: np.ufunc) -> str | None:
     """A name by which the op can find it. A ufunc does not know its module."""
-    if ufunc.signature or not foreign_ufuncs.loops_of(ufunc):
+    if ufunc.signature or not ufunc.nout or not foreign_ufuncs.loops_of(ufunc):
         return None
     for module in (*_USUAL_MODULES, *sorted(sys.modules, reverse=True)):
         if type(held := sys.modules.get(module)) is type(sys) and vars(held).get(ufunc.__name__) is ufunc:

@@ -180,6 +180,8 @@ def _insert(trace: Trace, arr: Any, obj: Any, values: Any, axis: Any = None) -> 
     array, axis = along(trace, arr, axis)
     if isinstance(obj, slice) or is_sequence(obj):
         trace.unsupported("insert at several positions")
+    if trace.lift(obj).element is DType.BOOL:
+        trace.approximate("insert at a bool")
     extent, given = array.dims[axis], trace.size(obj)
     trace.ensure(
         [given + extent, extent - given], "IndexError", "index {} is out of bounds for size {}", (given, extent)

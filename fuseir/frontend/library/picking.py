@@ -35,7 +35,8 @@ def _indices(trace: Trace, indices: Any, extent: Size, mode: Any = "raise") -> A
 def take(trace: Trace, a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
     array, axis = along(trace, a, axis)
     picks = _indices(trace, indices, array.dims[axis], mode)
-    if any(trace.equal(extent, 0) for extent in array.dims[:axis]):  # NumPy never looks at the indices
+    unchecked = array.dims[:axis] if mode == "raise" else (*array.dims[:axis], *array.dims[axis + 1 :])
+    if any(trace.equal(extent, 0) for extent in unchecked):  # NumPy never looks at the indices
         dims = (*array.dims[:axis], *picks.dims, *array.dims[axis + 1 :])
         return deliver(trace, trace.new_array(trace.graph.full(dims, 0, array.element), dtype=array.dtype), out)
     return deliver(trace, array[(*(slice(None),) * axis, picks)].copy(), out)

@@ -117,6 +117,8 @@ def _unwrap(trace: Trace, p: Any, discont: Any = None, axis: Any = -1, *, period
     axis, dtype = axis_of(trace, axis, x.rank), promoted([x, trace.lift(period)])
     if dtype.kind != "f":
         trace.unsupported("unwrap of integers")
+    if discont is not None and promoted([trace.lift(discont), x, trace.lift(period)]) != dtype:
+        trace.approximate("unwrap with a `discont` of a wider type")  # only some versions of NumPy round it
     jumps, half = diff(trace, x, axis=axis), period / 2
     wrapped = (jumps + half) % period - half
     wrapped = np.where((wrapped == -half) & (jumps > 0), half, wrapped)

@@ -50,6 +50,8 @@ def _in_loop_type(method: Any, x: Array, axis: Any, dtype: Any) -> Any:
     """`x` in the type that a ufunc's method works in. NumPy's complaints about the call come from here."""
     with x.trace.asking_numpy():
         sample = method(np.ones((1,) * x.rank, x.element.numpy), axis, dtype)
+    if isinstance(sample, tuple):
+        x.trace.unsupported(f"{method.__name__} with several results")
     return Trace.of(x).array(x, sample.dtype)
 
 
