@@ -4,6 +4,7 @@ It is tried at zeros, at ties, and where a formula changes its branch. NumPy's o
 whether the function is smooth there, and what its derivatives are.
 """
 
+import contextlib
 import importlib
 import itertools
 import pkgutil
@@ -59,7 +60,8 @@ def functions():
             if name.startswith(("numpy.", "scipy.", "math.", "cmath.", "operator.")) and not name.endswith("[]"):
                 importlib.import_module(name.partition(".")[0])
                 if name.removeprefix("numpy.") not in LEFT_OUT and not name.startswith("operator.i"):
-                    yield name, pkgutil.resolve_name(name)
+                    with contextlib.suppress(AttributeError):  # a later NumPy's
+                        yield name, pkgutil.resolve_name(name)
     yield from COMPOSITES.items()
 
 
