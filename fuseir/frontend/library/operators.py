@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fuseir import installed
-from fuseir.frontend.arrays import Array, Helper, Number, Scalar, StandIn, Trace
+from fuseir.frontend.arrays import Array, DynamicValueError, Helper, Number, Scalar, StandIn, Trace
 from fuseir.frontend.arrays.standins import ELEMENT_TYPES
 from fuseir.frontend.library.arithmetic import python_operator
 from fuseir.frontend.library.table import Table, is_concrete, promoted
@@ -85,11 +85,14 @@ def _power_operands(trace: Trace, base: Array, given: Any, in_place: bool) -> tu
         return base, given
     widens = kind in "iu" and exponent.element.kind == "f" and not in_place
     dtype = np.dtype(np.int8 if kind == "b" else np.float64 if widens else base.element.numpy)
-    if dtype != promoted([base, exponent]):
-        for value in (2, 1, -1, 0, 0.5) if kind in "fc" else (2,):
-            if exponent == value:
-                return base.astype(dtype, copy=False), value
-    return base, given
+    if dtype == promoted([base, exponent]):
+        return base, given
+    try:
+        found = [value for value in ((2, 1, -1, 0, 0.5) if kind in "fc" else (2,)) if exponent == value]
+    except DynamicValueError:
+        trace.approximate("a power whose dtype depends on the exponent's value")
+        return base, given
+    return (base.astype(dtype, copy=False), found[0]) if found else (base, given)
 
 
 def _as_function(function: Callable[..., Any], trace: Trace, *operands: Any) -> Any:

@@ -48,6 +48,8 @@ class Reduction:
         else:
             kept = [each for each in range(array.rank) if keepdims or each not in axes]
             order = tuple(kept.index(each) for each in array.order if each in kept)
+            if list(order) != sorted(order) and _has_zero_strides(array, axes):
+                order = tuple(sorted(order))
             mask = None if where is True else graph.term(mask_for(trace, where, array.dims))
             wrap = partial(trace.result, order=order)
             reduction = Reduction(trace, graph.term(array.value), mask, tuple(sorted(axes)), keepdims, wrap)
@@ -88,6 +90,12 @@ class Reduction:
 
     def deliver(self, result: Term, out: Any) -> Any:
         return deliver(self.trace, self.wrap(result.value), out)
+
+
+def _has_zero_strides(array: Array, reduced: Sequence[int]) -> bool:
+    """NumPy gives them to an empty array that it makes, which so has no memory order to pass on."""
+    is_empty = any(array.trace.equal(array.dims[axis], 0) for axis in reduced)
+    return is_empty and not array.whole.input and any(array.trace.equal(extent, 0) for extent in array.whole.dims)
 
 
 def _of_selection(array: Selection, axes: tuple[int, ...], keepdims: bool) -> Reduction:
