@@ -13,7 +13,7 @@ from fuseir.codegen.cpu.products.tiles import ROWS, Geometry, define_edge, defin
 from fuseir.codegen.cpu.products.writer import Matrix, Routine, equal
 from fuseir.codegen.llvm.writer import ModuleWriter
 from fuseir.ir.frame import Status
-from fuseir.ir.sizes import ONE, ceil_div, maximum, minimum, size
+from fuseir.ir.sizes import ONE, Size, ceil_div, maximum, minimum, size
 
 DEPTH = 256  # the most terms in a block
 BLOCK_BYTES = 256 << 10
@@ -93,6 +93,8 @@ def define_blocks(module: ModuleWriter, geometry: Geometry) -> str:
             with code.counting(0, rows, ROWS, may_be_empty=False) as start:
                 row, end = (code.let(at - code.choose(equal(at, seam), shift, 0)) for at in (start, start + ROWS))
                 left = code.choose_matrix(is_a_packed, packed_a.at(row * depth, 0), a.at(first + row, term))
+                with code.when(*is_a_packed):
+                    _prefetch_share(code, a.at(first + _PACKED_ROWS, term), depth, start // ROWS)
                 skipped = code.let(maximum(0, first + row + diagonal - column) // width)
                 extents = minimum(end, rows) - row, columns - skipped * width, depth
                 target = c.at(first + row, column + skipped * width)
@@ -107,6 +109,13 @@ def define_blocks(module: ModuleWriter, geometry: Geometry) -> str:
     with out.when(out.value(f"icmp ne ptr {heap}, null")):
         storage.call_runtime(out, "fuseir_free", f"ptr {heap}")
     return code.finish("blocks", out.value(f"load i32, ptr {status}"))
+
+
+def _prefetch_share(code: Routine, following: Matrix, depth: Size, strip: Size) -> None:
+    """Each strip asks for a part of the rows that are packed next. The hardware does not foresee such short columns."""
+    count = code.let(ceil_div(depth, _PACKED_ROWS // ROWS))
+    with code.counting(strip * count, (strip + 1) * count, may_be_empty=False) as term:
+        code.memory.prefetch(code.address(following.at(0, term)), _PACKED_ROWS * code.dtype.bytes + 63)
 
 
 def _define_rows(module: ModuleWriter, geometry: Geometry) -> str:
