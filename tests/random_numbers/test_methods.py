@@ -193,9 +193,10 @@ def test_distinct_picks(make):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_every_layer_of_the_ziggurat_and_its_tail(dtype):
-    assert np.count_nonzero(ziggurat(DType.of(dtype)).limits) > 250
-    assert_repeats(modern, lambda g: g.standard_normal(1_000_000, dtype))
+@pytest.mark.parametrize("method", ["standard_normal", "standard_exponential"])
+def test_every_layer_of_a_ziggurat_and_its_tail(method, dtype):
+    assert np.count_nonzero(ziggurat(method, DType.of(dtype)).limits) > 250
+    assert_repeats(modern, lambda g: getattr(g, method)(1_000_000, dtype))
 
 
 @both

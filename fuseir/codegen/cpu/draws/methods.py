@@ -16,7 +16,7 @@ from fuseir.codegen.cpu.draws.engines import ENGINES, PCG64, to_single
 from fuseir.codegen.cpu.draws.fragments import Fragment, elements
 from fuseir.codegen.cpu.draws.jumps import fill_in_threads
 from fuseir.codegen.cpu.draws.legacy import Sampler, Source
-from fuseir.codegen.cpu.draws.ziggurat import standard_normal
+from fuseir.codegen.cpu.draws.ziggurat import from_ziggurat
 from fuseir.codegen.cpu.host import Host
 from fuseir.codegen.cpu.routines.procedure import Array, Attempt, Procedure
 from fuseir.ir.core import Op
@@ -123,8 +123,8 @@ def _sampler_of(owner: str, method: str, dtype: DType) -> Sampler | None:
     name, arguments = f"random_{method}{'_f' * (dtype is DType.F32)}", _ARGUMENTS.get(method, _in_order)
     if not exported(name):
         return None
-    if method == "standard_normal" and (tables := ziggurat(dtype)):
-        return lambda source: standard_normal(source.engine, tables, name)
+    if tables := ziggurat(method, dtype):
+        return lambda source: from_ziggurat(source.engine, tables, name)
     return lambda source, *parameters: source.numpys(name, dtype, *arguments(*parameters))
 
 

@@ -1,4 +1,4 @@
-"""`Generator.standard_normal`, with its usual case in place and no branch on the sign. NumPy's sampler has the rest."""
+"""`Generator`'s ziggurats, with their usual case in place and no branch on a sign. NumPy's sampler has the rest."""
 
 from __future__ import annotations
 
@@ -7,27 +7,27 @@ from fuseir.codegen.cpu.draws.fragments import call_c, define, either, elements,
 from fuseir.codegen.cpu.nests import slot_address
 from fuseir.codegen.cpu.routines.procedure import Procedure
 from fuseir.ir.types import DType
-from fuseir.ops.random.ziggurats import LAYERS, MAGNITUDE_BITS, MAGNITUDE_SHIFT, Ziggurat
+from fuseir.ops.random.ziggurats import LAYERS, Ziggurat
 from fuseir.ops.term import Term
 
 # The words of the state that NumPy's sampler gets.
 _STATE, _IS_WAITING, _BITS = range(3)
 
 
-def standard_normal(engine: Engine, tables: Ziggurat, sampler: str) -> Term:
-    code, dtype = engine.code, DType.of(tables.widths.dtype)
+def from_ziggurat(engine: Engine, tables: Ziggurat, sampler: str) -> Term:
+    code, dtype, fields = engine.code, DType.of(tables.widths.dtype), tables.fields
     bits = engine.bits64() if dtype is DType.F64 else engine.bits32()
-    magnitude = bits >> MAGNITUDE_SHIFT & 2 ** MAGNITUDE_BITS[dtype] - 1
+    layer, magnitude = bits >> fields.layer_shift, bits >> fields.magnitude_shift & 2**fields.magnitude_bits - 1
 
     def usual() -> Term:
-        width = code.table(tables.widths)[(bits & 2 * LAYERS - 1).cast(DType.I64)]
+        width = code.table(tables.widths)[(layer & len(tables.widths) - 1).cast(DType.I64)]
         return width.op("mul", magnitude.cast(DType.I64).cast(dtype))
 
     def rare(inner: Engine, bits: Term) -> Term:
         found: Term = call_c(inner.code, sampler, dtype, _starting_with(inner, bits))
         return found
 
-    is_usual = magnitude < code.table(tables.limits)[(bits & LAYERS - 1).cast(DType.I64)]
+    is_usual = magnitude < code.table(tables.limits)[(layer & LAYERS - 1).cast(DType.I64)]
     return either(code, is_usual, usual, lambda: engine.apart(rare, bits), likely=True)
 
 
