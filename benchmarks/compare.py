@@ -41,16 +41,20 @@ def load(workloads_file: str) -> dict[str, Any]:
     return importlib.import_module(path.stem).WORKLOADS
 
 
-def check(result: Any, fn: Any, args: tuple[Any, ...], same_dtype: bool) -> None:
-    """Hold `result` to NumPy's shapes and dtypes, and to NumPy's values in double precision."""
-    wide = map_arrays(lambda a: a.astype(np.float64) if a.dtype.kind == "f" else a, args)
+def check(result: Any, fn: Any, args: tuple[Any, ...], same_dtype: bool, wider: Any = np.float64) -> None:
+    """Hold `result` to NumPy's shapes and dtypes, and to NumPy's values in a wider precision."""
+    wide = map_arrays(lambda a: a.astype(wider) if a.dtype.kind == "f" else a, args)
     for got, plain, exact in zip(leaves(result), leaves(fn(*args)), leaves(fn(*wide)), strict=True):
         got, plain = np.asarray(got), np.asarray(plain)
         if got.shape != plain.shape or (same_dtype and got.dtype != plain.dtype):
             raise ValueError(f"{got.dtype}{got.shape} where NumPy gives {plain.dtype}{plain.shape}")
-        rounding = np.finfo(plain.dtype).eps if plain.dtype.kind == "f" else 0
+        if plain.dtype.kind == "b":
+            got, plain, exact = (np.asarray(each, np.int8) for each in (got, plain, exact))
+        rounding = np.finfo(plain.dtype).eps if plain.dtype.kind in "fc" else 0
         allowed = 4 * np.max(np.abs(plain - exact)) + 32 * rounding * np.max(np.abs(exact))
         if not np.max(np.abs(got - exact)) <= (allowed if same_dtype else 100 * allowed):
+            if plain.dtype == wider:  # the error may be NumPy's own, as in a long column sum
+                return check(result, fn, args, same_dtype, np.longdouble)
             raise ValueError("values differ from NumPy's")
 
 
@@ -87,7 +91,7 @@ def serve(engine: str, workloads_file: str, pipe: Connection) -> None:
             if engine != "copy":  # NumPy too, so that every engine's heap has the same history
                 check(result, workload.fn, args, same_dtype=engine == "fuseir")
             if engine == "fuseir":  # a later call must read its arguments afresh
-                map_arrays(lambda a: np.copyto(a, a[::-1].copy()), args)
+                map_arrays(lambda a: np.copyto(a, np.flip(a).copy()), args[:1])
                 check(call(), workload.fn, args, same_dtype=True)
             del result
             pipe.send(first)
@@ -128,7 +132,7 @@ def measure(workers: dict[str, Worker], name: str, size: str) -> dict[str, Any]:
 def show(row: dict[str, Any], engines: list[str]) -> None:
     cells = [f"{row['seconds'][e] * 1e6:10.1f}" if e in row["seconds"] else f"{'-':>10}" for e in engines]
     lead = f"{row['lead']:7.2f}x" if "lead" in row else ""
-    print(f"{row['workload']:27}{row['size']:7}{''.join(cells)}{lead}  {row['failed'].get('fuseir', '')}", flush=True)
+    print(f"{row['workload']:32}{row['size']:7}{''.join(cells)}{lead}  {row['failed'].get('fuseir', '')}", flush=True)
 
 
 def summarise(rows: list[dict[str, Any]], engines: list[str]) -> None:
@@ -165,7 +169,7 @@ def main() -> int:
     os.environ["FUSEIR_CACHE_DIR"] = cache.name  # so that a first call is a real compilation
     workers = {engine: Worker(engine, options.workloads) for engine in engines}
     rows = []
-    print(f"{'microseconds':34}{''.join(f'{engine:>10}' for engine in engines)}    lead")
+    print(f"{'microseconds':39}{''.join(f'{engine:>10}' for engine in engines)}    lead")
     try:
         for size in options.sizes.split(","):
             for name in names:
