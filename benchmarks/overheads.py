@@ -6,6 +6,7 @@ python benchmarks/overheads.py
 import multiprocessing
 import os
 import re
+import runpy
 import tempfile
 import time
 import timeit
@@ -33,13 +34,11 @@ def call_overhead() -> None:
 
 
 def first_call_seconds(ops: int, seed: int) -> float:
-    steps = [(0.999, seed + step / 500) for step in range(ops // 2)]
-
-    def chain(x):
-        for scale, shift in steps:
-            x = x * scale + shift
-        return x
-
+    """The chain is written out, since a loop over a list of numbers would be compiled as a loop."""
+    lines = [f"    x = x * 0.999 + {seed + step / 500}\n" for step in range(ops // 2)]
+    with tempfile.NamedTemporaryFile("w", suffix=".py", dir=os.environ["FUSEIR_CACHE_DIR"], delete=False) as file:
+        file.writelines(["def chain(x):\n", *lines, "    return x\n"])
+    chain = runpy.run_path(file.name)["chain"]
     start = time.perf_counter()
     compiled = fuseir.jit(chain, strict=True)
     compiled(np.ones(1000, ("f4", "f8")[seed % 2]).reshape((1,) * (seed // 2) + (-1,)))
