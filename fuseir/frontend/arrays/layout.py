@@ -96,5 +96,7 @@ def _equal_runs(guards: SizeGuards, old: Sequence[Size], new: Sequence[Size]) ->
         elif new_is_short is False and i < len(old):
             left, i = left * old[i], i + 1
         else:
+            if new_is_short is None and len(old) > 1 and sum(extent != 1 for extent in new) > 1:
+                guards.approximate("a reshape that only the data can make a view or a copy")
             return len(old), len(new)
     return i, j

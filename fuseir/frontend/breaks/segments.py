@@ -82,6 +82,7 @@ class _Splitter:
         self.body, trail = copied_syntax((definition.body, failure.trail))
         self.in_python: set[ast.AST] = set()
         self.ends_a_run: set[ast.AST] = set()
+        self.temporaries: set[str] = set()
         self.is_wanted = False
         taken = {*definition.locals, *self.cells}
         self.fresh = (name for at in range(10**9) if (name := f"{PREFIX}t{at}") not in taken)
@@ -112,7 +113,7 @@ class _Splitter:
 
     def _variable_for(self, node: ast.expr) -> str:
         """Messages call it by the expression that it holds."""
-        name = next(self.fresh)
+        self.temporaries.add(name := next(self.fresh))
         self.labels[name] = _GENERATED.sub(lambda found: self.labels.get(found[0], found[0]), ast.unparse(node))
         return name
 
@@ -207,11 +208,16 @@ class _Splitter:
             if not stays:
                 run.append(node)
             if stays or node in self.ends_a_run or (self.late | caught) & bound:
-                residual += self._segment(run)
+                residual += self._segment(run) + self._releases(run)
                 run = []
             if stays:
-                residual.append(self._opened(node, caught))
-        return residual + self._segment(run)
+                residual += [self._opened(node, caught), *self._releases([] if any(_blocks(node)) else [node])]
+        return residual + self._segment(run) + self._releases(run)
+
+    def _releases(self, done: Sequence[ast.stmt]) -> list[ast.stmt]:
+        """Python lets go of an operand once it is used, which frees an array and closes a generator."""
+        used = sorted(self.temporaries & names.reads(*done))
+        return [ast.copy_location(ast.Assign([store(name)], ast.Constant(None)), done[-1]) for name in used]
 
     def _opened(self, node: ast.stmt, caught: Names) -> ast.stmt:
         if isinstance(node, (ast.Try, ast.TryStar)):
