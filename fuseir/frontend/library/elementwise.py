@@ -16,18 +16,12 @@ from fuseir.frontend.library import indexing
 from fuseir.frontend.library.formulas import NUMPY
 from fuseir.frontend.library.rehearsal import warn_like
 from fuseir.frontend.library.shapes import cycled
-from fuseir.frontend.library.table import Table, deliver, integer, promoted, traceable, with_derivatives
+from fuseir.frontend.library.table import Table, deliver, integer, numpy_operand, promoted, traceable, with_derivatives
 from fuseir.frontend.library.ufuncs import elementwise, mask_for
 from fuseir.ir.types import DType
 from fuseir.ops.term import Term
 
 table = Table("Other elementwise functions")
-
-
-def numpy_operand(trace: Trace, x: Any) -> Any:
-    """An array or a NumPy scalar: a Python scalar loses its weak type."""
-    operand = trace.lift(x)
-    return trace.array(operand)[()] if isinstance(operand, Number) else operand
 
 
 @table("where")

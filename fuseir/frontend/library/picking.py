@@ -10,8 +10,7 @@ from fuseir import installed
 from fuseir.frontend.arrays import Array, Trace
 from fuseir.frontend.library import indexing
 from fuseir.frontend.library.creation import counted, triangle_mask
-from fuseir.frontend.library.elementwise import numpy_operand
-from fuseir.frontend.library.table import Table, along, deliver, dims_of, promoted
+from fuseir.frontend.library.table import Table, along, deliver, dims_of, numpy_operand, promoted
 from fuseir.ir.sizes import Size, maximum, product
 from fuseir.ir.types import DType
 

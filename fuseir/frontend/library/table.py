@@ -193,6 +193,12 @@ def require_room(trace: Trace, elements: Size) -> None:
         trace.approximate("an array that is too large to exist")
 
 
+def numpy_operand(trace: Trace, x: Any) -> Any:
+    """An array or a NumPy scalar: a Python scalar loses its weak type."""
+    operand = trace.lift(x)
+    return trace.array(operand)[()] if isinstance(operand, Number) else operand
+
+
 def promoted(operands: Sequence[StandIn]) -> np.dtype[Any]:
     """As `np.result_type`: Python scalars are weak."""
     return np.result_type(*(x.python_type() if isinstance(x, Number) else x.element.numpy for x in operands))

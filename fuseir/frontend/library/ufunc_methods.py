@@ -12,9 +12,8 @@ from fuseir import installed
 from fuseir.frontend.arrays import Array, Number, StandIn, Trace, layout
 from fuseir.frontend.library import indexing, reductions
 from fuseir.frontend.library.creation import counted
-from fuseir.frontend.library.elementwise import numpy_operand
 from fuseir.frontend.library.shapes import stretched
-from fuseir.frontend.library.table import Table, axis_of, deliver, promoted, with_derivatives
+from fuseir.frontend.library.table import Table, axis_of, deliver, numpy_operand, promoted, with_derivatives
 from fuseir.frontend.library.ufuncs import apply_ufunc, loop_types
 from fuseir.ir.sizes import Size, product
 from fuseir.ir.types import DType
