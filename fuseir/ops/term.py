@@ -48,6 +48,9 @@ class Machine(Emitter, Protocol):
     def rarely(self, condition: Term, usual: Terms, formula: Callable[[], Terms]) -> Terms:
         """`formula()` where the condition holds, else `usual`. It is computed only if some lane needs it."""
 
+    def usually(self, condition: Term, otherwise: Terms, formula: Callable[[], Terms]) -> Terms:
+        """Likewise, where most vectors have such a lane."""
+
     def repeat(self, state: Terms, unfinished: Callable[..., Term], step: Callable[..., Terms]) -> Terms:
         """Replace `state` by `step(*state)` in each lane while `unfinished(*state)` holds there."""
 

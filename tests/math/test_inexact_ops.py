@@ -152,6 +152,15 @@ def test_an_exponent_gives_the_same_bits_whether_or_not_it_is_a_constant(dtype):
         assert_same_bits(variable(x, np.full_like(x, y)), OpKernel("pow", [dtype, y], lanes=4)(x), f"** {y}", [x])
 
 
+@pytest.mark.parametrize("dtype", [DType.F32, DType.F64], ids=str)
+def test_a_power_does_not_depend_on_the_exponents_beside_it(dtype):
+    exponents = np.array([*range(-65, 66), 0.5, 1.5, np.nan, np.inf], dtype.numpy)
+    bases = np.concatenate([[0.7, -1.3, 1.01], samples.special_values(dtype)]).astype(dtype.numpy)
+    x, y = (each.ravel() for each in np.meshgrid(bases, np.random.default_rng(0).permutation(exponents), indexing="ij"))
+    mixed, alone = (OpKernel("pow", [dtype, dtype], lanes=lanes)(x, y) for lanes in (8, 1))
+    assert_same_bits(mixed, alone, "pow", [x, y])
+
+
 @pytest.mark.parametrize("exponent", [0, 1, 2, 3, 0.5, -1])
 def test_constant_complex_powers(exponent):
     z, w = np.array([1 + 2j, -0.3 + 7j, -4]), np.complex128(exponent)

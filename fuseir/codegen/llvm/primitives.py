@@ -111,13 +111,20 @@ class _VectorMachine:
     # Control flow
 
     def rarely(self, condition: Term, usual: Terms, formula: Callable[[], Terms]) -> Terms:
+        return self._if_any(condition, usual, formula, likely=False)
+
+    def usually(self, condition: Term, otherwise: Terms, formula: Callable[[], Terms]) -> Terms:
+        return self._if_any(condition, otherwise, formula, likely=True)
+
+    def _if_any(self, condition: Term, otherwise: Terms, formula: Callable[[], Terms], likely: bool) -> Terms:
         out = self.out
-        rare, after = out.fresh("rare"), out.fresh("after")
-        out.branch(self._any(condition), rare, after, likely=False)
+        needed, after = out.fresh("needed"), out.fresh("after")
+        out.branch(self._any(condition), needed, after, likely=likely)
         skipped_from = out.block
-        out.start_block(rare)
+        out.start_block(needed)
         with out.scope():
-            mixed = [select(out, condition.value, x.value, y.value) for x, y in zip(formula(), usual, strict=True)]
+            both = zip(formula(), otherwise, strict=True)
+            mixed = [select(out, condition.value, x.value, y.value) for x, y in both]
         out.do(f"br label %{after}")
         came_from = out.block
         out.start_block(after)
@@ -127,7 +134,7 @@ class _VectorMachine:
             parts = tuple(out.value(f"phi {x.type} [{a}, %{came_from}], [{b}, %{skipped_from}]") for a, b in pairs)
             return self._term(Vec(x.dtype, x.lanes, parts))
 
-        return tuple(merge(x, y.value) for x, y in zip(mixed, usual, strict=True))
+        return tuple(merge(x, y.value) for x, y in zip(mixed, otherwise, strict=True))
 
     def repeat(self, state: Terms, unfinished: Callable[..., Term], step: Callable[..., Terms]) -> Terms:
         out = self.out

@@ -34,37 +34,45 @@ def power(x: Term, y: Term) -> Term:
         return shortcut(x)
     if known is not None and abs(known) <= _MOST_BY_SQUARING and known == int(known):
         return _whole_power(x, int(known))
+    if known is not None:
+        return _by_logarithm(x, y)
+    # `sqrt` differs from `pow` at -0 and minus infinity.
+    is_quick = (y.op("trunc").eq(y) & (abs(y) <= _MOST_BY_SQUARING)) | (y.eq(0.5) & (x > 0))
+    others = x.machine.usually(~is_quick, (x,), lambda: (_by_logarithm(x, y),))
+    return x.machine.rarely(is_quick, others, lambda: (_by_quick_way(x, is_quick.where(y, 0)),))[0]
+
+
+def _by_logarithm(x: Term, y: Term) -> Term:
+    known = y.machine.known(y)
     is_large = known is not None and not abs(known) <= _MODERATE_EXPONENT
     common = _power_of_positive(abs(x), y) if is_large else _exp_of_product(y, extended_log(abs(x)))
-    whole = y.op("trunc").eq(y)
 
     def unusual() -> Terms:
-        magnitude = common
+        magnitude, whole = common, y.op("trunc").eq(y)
         if known is None:
             (magnitude,) = x.machine.rarely(
                 ~(abs(y) <= _MODERATE_EXPONENT), (common,), lambda: (_power_of_positive(abs(x), y),)
             )
-        # Of zero and of infinity.
-        magnitude = (x.eq(0) | abs(x).eq(math.inf)).where(
-            (y > 0).where(abs(x), (y < 0).where(1 / abs(x), y)), magnitude
-        )
+        of_extreme = y.op("isnan").where(y, choose(x.eq(0) ^ (y < 0), 0, math.inf, x))
+        magnitude = (x.eq(0) | abs(x).eq(math.inf)).where(of_extreme, magnitude)
         odd = whole & (y * 0.5).op("trunc").ne(y * 0.5)
         result = odd.where(magnitude.op("copysign", x), magnitude)
         result = ((x < 0) & (x > -math.inf) & ~whole).where(math.nan, result)
-        result = (x.eq(1) | (x.eq(-1) & abs(y).eq(math.inf))).where(1, result)
-        if known is not None:
-            return (result,)
-        needs_loop = whole & (abs(y) <= _MOST_BY_SQUARING) & ((y > 3) | (y < -1))
-        (result,) = x.machine.rarely(needs_loop, (result,), lambda: (_variable_whole_power(x, needs_loop.where(y, 2)),))
-        for exponent, quick in _BY_CONSTANT.items():
-            # `sqrt` differs from `pow` at -0 and minus infinity.
-            result = (y.eq(0.5) & (x > 0) if exponent == 0.5 else y.eq(exponent)).where(quick(x), result)
-        return (result,)
+        return ((x.eq(1) | (x.eq(-1) & abs(y).eq(math.inf))).where(1, result),)
 
     usual = (x > 0) & common.eq(common)
     if known is None:
-        usual &= ~whole & y.ne(0.5) & (abs(y) <= _MODERATE_EXPONENT)
+        usual &= abs(y) <= _MODERATE_EXPONENT
     return x.machine.rarely(~usual, (common,), unusual)[0]
+
+
+def _by_quick_way(x: Term, y: Term) -> Term:
+    """Each way costs only if some lane takes it."""
+    rarely, needs_loop = x.machine.rarely, (y > 3) | (y < -1)
+    result: Terms = (y.eq(0).where(1, x * (y > 1).where(x, 1) * (y > 2).where(x, 1)),)
+    result = rarely(y.eq(-1), result, lambda: (_BY_CONSTANT[-1](x),))
+    result = rarely(y.eq(0.5), result, lambda: (_BY_CONSTANT[0.5](x),))
+    return rarely(needs_loop, result, lambda: (_variable_whole_power(x, needs_loop.where(y, 2)),))[0]
 
 
 def _reciprocal(x: Term) -> Pair:
@@ -82,19 +90,19 @@ def _whole_power(x: Term, exponent: int) -> Term:
 
 
 def _variable_whole_power(x: Term, y: Term) -> Term:
-    """The steps of `_whole_power`, in a loop. It squares once `reached` is the whole part of `n / scale`."""
-    base, n = _either(y < 0, _reciprocal(x), (x, x.like(0))), abs(y)
-    even = (n * 0.5).op("trunc").eq(n * 0.5)
-    before_last = even.where(n * 0.5, n - 1)
+    """The steps of `_whole_power`, in a loop over the bits of `abs(y)`. `rest` has those to come, as a fraction."""
+    head, tail = x.machine.rarely(y < 0, (x, x.like(0)), lambda: _reciprocal(x))
+    base, bits, fraction_bits = (head, tail), to_bits(abs(y)), format_of(y).fraction_bits
+    leading_bit = from_bits(bits & -(1 << fraction_bits))
+    rest = from_bits((bits & ((1 << fraction_bits) - 1)) | to_bits(x.like(1))) - 1
 
-    def step(reached: Term, scale: Term, head: Term, tail: Term) -> Terms:
-        squares = (n / scale).op("trunc").eq(reached)
-        product = pair_product((head, tail), _either(squares, (head, tail), base))
-        return reached + squares.where(reached, 1), squares.where(scale * 0.5, scale), *product
+    def step(place: Term, rest: Term, head: Term, tail: Term) -> Terms:
+        square, is_set = pair_product((head, tail), (head, tail)), rest >= 0.5
+        return place * 0.5, rest * 2 - choose(is_set, 1, 0, x), *_either(is_set, pair_product(square, base), square)
 
-    leading_bit = from_bits(to_bits(n) & -(1 << format_of(n).fraction_bits))
-    *_, head, tail = x.machine.repeat((x.like(1), leading_bit, *base), lambda reached, *_: reached < before_last, step)
-    return _last_product((head, tail), _either(even, (head, tail), base), base)
+    _, rest, head, tail = x.machine.repeat((leading_bit, rest, *base), lambda place, *_: place > 2, step)
+    half, is_odd = (head, tail), rest > 0
+    return _last_product(_either(is_odd, pair_product(half, half), half), _either(is_odd, base, half), base)
 
 
 def _either(condition: Term, chosen: Pair, otherwise: Pair) -> Pair:
