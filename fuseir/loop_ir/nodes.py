@@ -178,6 +178,11 @@ class First(Store):
 
 
 @dataclass(eq=False)
+class Scatter(Store):
+    """In a vector loop, its lanes store one after another, since several may reach one element."""
+
+
+@dataclass(eq=False)
 class Prefetch(OffsetAccess):
     """A hint, so its address need not be valid."""
 

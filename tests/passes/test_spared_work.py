@@ -1,5 +1,7 @@
 """Work that NumPy does not do is not done, and the results stay NumPy's."""
 
+import operator
+
 import numpy as np
 import pytest
 
@@ -245,14 +247,39 @@ def test_rows_abreast(dtype):
 
 
 def test_a_scatter_into_a_large_array_looks_ahead():
-    def tally(at, n):
-        counts = np.zeros(n)
-        np.add.at(counts, at, 1.5)
-        return counts
+    def last_turns(at, n):
+        turns = np.zeros(n)
+        turns[at] = np.arange(len(at))
+        return turns
 
     calls = [(RANDOM.integers(-n, n, count), n) for n in (50, 600_000) for count in (2, 32, 33, 5000)]
-    agrees(tally, *calls)
-    assert "prefetch" in loops(tally, *calls[-1])
+    agrees(last_turns, *calls)
+    assert "prefetch" in loops(last_turns, *calls[-1])
+
+
+SCATTERS = {
+    "add": lambda x, at, v: np.add.at(x, at, v),
+    "multiply": lambda x, at, v: np.multiply.at(x, at, v),
+    "one value": lambda x, at, v: np.add.at(x, at, v[0]),
+    "one index": lambda x, at, v: np.add.at(x, np.full(len(at), at[0]), v),
+    "one of each": lambda x, at, v: np.add.at(x, np.full(len(at), at[0]), 1),
+    "costly store": lambda x, at, v: operator.setitem(x, at * at // 3 % len(x), v * v + v),
+    "rows": lambda x, at, v: np.add.at(x.reshape(2, -1), (np.arange(2)[:, None], at % 2), v),
+    "literal length": lambda x, at, v: np.add.at(x, np.arange(32) % 3, v[0]),
+}
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i8", "f2", "f4", "c16"])
+@pytest.mark.parametrize("name", SCATTERS)
+def test_the_lanes_of_a_scatter_store_in_turn(name, dtype):
+    compiled = fuseir.jit(SCATTERS[name], strict=True)
+    for count in (2, 15, 16, 17, 100):
+        ours, theirs = np.ones((2, 4), dtype)
+        at, values = RANDOM.integers(-4, 4, count), (RANDOM.integers(4, 9, count) / 4).astype(dtype)
+        compiled(ours, at, values)
+        SCATTERS[name](theirs, at, values)
+        assert np.array_equal(ours, theirs)
+    assert "ordered lanes [16" in loops(SCATTERS[name], ours, at, values)
 
 
 def test_a_diagonal_splits_its_rows():

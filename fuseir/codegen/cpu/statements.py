@@ -30,6 +30,7 @@ from fuseir.loop_ir.nodes import (
     Position,
     Prefetch,
     Register,
+    Scatter,
     Statement,
     Store,
     Tally,
@@ -120,6 +121,8 @@ class StatementWriter:
                 self.store_where(statement, *operands)
             case Tally() | First():
                 self.reduce_bits(statement, operands[0])
+            case Scatter():
+                self.scatter(statement)
             case Store():
                 self.store(statement, operands[0])
             # A row's last, short trips need none.
@@ -268,6 +271,14 @@ class StatementWriter:
                 self.memory.store_span(values, self.pointer(buffer, group[0].offset), stream_mask=mask)
         else:
             self.memory.store_each(value, self.pointers(buffer, offset, lanes))
+
+    def scatter(self, store: Scatter) -> None:
+        values = self.values[store.operands[0]]
+        for lane, pointer in enumerate(self.pointers(store.buffer, store.offset, self.lanes.count)):
+            value = self.memory.lane(values, lane)
+            if store.combiner:
+                value = self.vectors.apply(store.combiner, [self.memory.load_each(value.dtype, [pointer]), value], {})
+            self.memory.store_each(value, [pointer])
 
     def store_where(self, store: Store, value: Vec, mask: Vec) -> None:
         buffer, offset, lanes = store.buffer, store.offset, value.lanes

@@ -19,7 +19,7 @@ from fuseir.passes.cpu.poll import mark_polls
 from fuseir.passes.cpu.prefetch import add_prefetches
 from fuseir.passes.cpu.rebase import rebase
 from fuseir.passes.cpu.registers import keep_in_registers
-from fuseir.passes.cpu.scatters import look_ahead
+from fuseir.passes.cpu.scatters import look_ahead, vectorize_scatters
 from fuseir.passes.cpu.spread import spread_over_cores
 from fuseir.passes.cpu.stream import stream_results
 from fuseir.passes.cpu.subdivide import subdivide
@@ -48,6 +48,7 @@ LOOP_PASSES: dict[str, LoopPass] = {
     "mask": on_each_nest(mask_stores),
     "bits": on_each_nest(reduce_masks),
     "vectorize": vectorize,
+    "scatter": on_each_nest(vectorize_scatters),
     "unblend": on_each_nest(drop_blends),
     "divide": on_each_nest(divide_by_invariants),
     "stream": on_each_nest(stream_results),

@@ -77,8 +77,14 @@ def _blocks(procedure: Procedure, flags: Array, width: Size) -> Iterator[tuple[T
 
 def _words(flags: Array, start: Term, stop: Term) -> Iterator[tuple[Term, Term]]:
     procedure = flags.procedure
-    for at, lanes in procedure.in_vectors(start, stop, _WORD if flags.is_dense else 8):
-        yield at, procedure.bits(flags.load_run(at, lanes))
+    for at, lanes in procedure.in_vectors(start, stop, _WORD):
+        if flags.is_dense or lanes == 1:
+            yield at, procedure.bits(flags.load_run(at, lanes))
+            continue
+        word = procedure.variable(procedure.size(0))
+        with procedure.counting(0, procedure.size(_WORD), 8) as shift:
+            word.set(word.get() | procedure.bits(flags.load_run(at + shift, 8)) << shift)
+        yield at, word.get()
 
 
 def _counted(procedure: Procedure, intrinsic: str, bits: Term) -> Term:
