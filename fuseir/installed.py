@@ -82,6 +82,11 @@ def digitize_rounds_ints() -> bool:
 
 
 @cache
+def type_of_intersection(first: np.dtype[Any], second: np.dtype[Any]) -> np.dtype[Any]:
+    return np.intersect1d(np.empty(0, first), np.empty(0, second)).dtype
+
+
+@cache
 def cov_turns_one_row() -> bool:
     """Into columns, under `rowvar=False`."""
     return np.cov(np.ones((1, 2)), rowvar=False, bias=True).ndim == 2

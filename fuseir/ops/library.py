@@ -149,6 +149,11 @@ def _sort_vjp(graph: OpBuilder, op: Op, cotangent: Value) -> list[Cotangent]:
     return [Scattered(cotangent, indices_along(graph, order, op.attrs["axis"]))]
 
 
+def _sorting_order(x: Any, axis: int, stable: bool, any_ties: bool) -> Any:
+    has_radix_sort = x.dtype.kind in "biu" and x.itemsize <= 2
+    return x.argsort(axis, stable=stable or (any_ties and has_radix_sort))
+
+
 sort = OpDef(
     "sort",
     Family.LIBRARY,
@@ -163,11 +168,16 @@ sort = OpDef(
 argsort = OpDef(
     "argsort",
     Family.LIBRARY,
-    "The `i64` indices that sort along `axis`.",
+    "The `i64` indices that sort along `axis`. Equal elements keep their order if `stable`, may have any with "
+    "`any_ties`, and else have NumPy's.",
     infer=lambda x, **attrs: TensorType(DType.I64, _sorted_type(x, **attrs).shape),
-    reference=np.argsort,
+    reference=_sorting_order,
     arity=1,
-    attributes={"axis": Attribute(Kind.INT, 0), "stable": Attribute(Kind.BOOL, False)},
+    attributes={
+        "axis": Attribute(Kind.INT, 0),
+        "stable": Attribute(Kind.BOOL, False),
+        "any_ties": Attribute(Kind.BOOL, False),
+    },
     subscripts=each_line,
 )
 

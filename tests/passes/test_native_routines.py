@@ -106,6 +106,34 @@ def test_short_rows(name, dtype):
     same_bits(ORDERINGS[name], rows(dtype))
 
 
+def labels(dtype):
+    """Near each end of the type's range; as far apart as the buckets reach, and one further."""
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    for length in (255, 256, 2047, 2048, 2101):
+        for first, last in ((0, 2), (low, low + 99), (high - 99, high), (low, high), (0, min(high, 1023))):
+            x = RANDOM.integers(first, last, (3, length), dtype, endpoint=True)
+            x[:, 0], x[:, -1] = (first, last, first), (last, first, last)
+            yield (x,)
+        for reach in (1023, 1024, 1025) if high > 3000 else ():
+            yield from ((np.tile([1100, 1100 + sign * reach], (2, length)).astype(dtype),) for sign in (1, -1))
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u4", "i8", "u8"])
+def test_long_rows_of_labels(dtype):
+    for function in (
+        lambda x: np.sort(x),
+        lambda x: np.sort(x.T[::-1], axis=0),
+        lambda x: np.argsort(x, stable=True),
+        lambda x: np.unique(x, return_inverse=True)[1],
+    ):
+        same_bits(function, labels(dtype))
+    assert not python_calls(lambda x: np.argsort(x, stable=True), RANDOM.integers(0, 99, 3000, dtype))
+
+
+def test_a_table_that_ends_in_nans_is_searched_natively():
+    assert not python_calls(lambda t, k: np.searchsorted(t, k), np.array([0, 1, np.nan, np.nan]), numbers(99))
+
+
 @pytest.mark.parametrize("dtype", ["f8", "f4", "i8"])
 def test_small_matrices(dtype):
     squares = [(RANDOM.normal(size=(n, n)) * 99).astype(dtype) for n in (2, 3, 3, 8, 32, 33)]

@@ -141,7 +141,9 @@ def _unique(
     if array.element.kind == "c":
         trace.unsupported("unique of complex numbers")
     flat = array.flattened()
-    order = _argsort(trace, flat, stable=True) if return_index or return_inverse else None
+    order = _argsort(trace, flat, stable=True) if return_index else None
+    if return_inverse and order is None:
+        order = trace.new_array(trace.graph.apply("argsort", flat.value, any_ties=True))
     ranked = _sort(trace, flat) if order is None else flat[order]
     is_first = trace.new_array(trace.graph.full(flat.dims, True, DType.BOOL))
     is_first[1:] = (ranked[1:] != ranked[:-1]) & ~np.isnan(ranked[:-1])
@@ -165,7 +167,7 @@ def _union1d(trace: Trace, ar1: Any, ar2: Any) -> Any:
 @table("intersect1d")
 def _intersect1d(trace: Trace, ar1: Any, ar2: Any) -> Any:
     distinct = _unique(trace, ar1)
-    dtype = np.intersect1d(np.empty(0, distinct.dtype), np.empty(0, trace.array(ar2).dtype)).dtype
+    dtype = installed.type_of_intersection(distinct.dtype, trace.array(ar2).dtype)
     if dtype != promoted([distinct, trace.array(ar2)]):
         trace.unsupported("intersect1d of signed integers with uint64")
     return distinct[np.isin(distinct, ar2)].astype(dtype)

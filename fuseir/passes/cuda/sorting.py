@@ -28,8 +28,10 @@ def _can_expand(op: Op) -> bool:
     if op.definition is library.routine and op.attrs["name"] == "searchsorted":
         table, keys = op.operands[0], op.operands[-1]
         is_plain = len(op.operands) == 2 and table.type.dtype is keys.type.dtype and bool(made_by(table, library.sort))
+    elif op.definition is library.argsort:
+        is_plain = op.attrs["stable"] or op.attrs["any_ties"]
     else:
-        is_plain = op.definition is library.sort or (op.definition is library.argsort and op.attrs["stable"])
+        is_plain = op.definition is library.sort
     return is_plain and op.operands[0].type.dtype.kind != "c"
 
 

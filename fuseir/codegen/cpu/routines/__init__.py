@@ -6,23 +6,23 @@ import ast
 from collections.abc import Callable, Sequence
 
 from fuseir.codegen.cpu.host import Host
-from fuseir.codegen.cpu.routines import inner_loops, linear, masks, searching, sorting
+from fuseir.codegen.cpu.routines import buckets, inner_loops, linear, masks, searching, sorting
 from fuseir.codegen.cpu.routines.procedure import Attempt
 from fuseir.ir.core import Op
 from fuseir.loop_ir.buffers import View
 from fuseir.ops import foreign_ufuncs, library
 
-# By the name of the op or routine: how many operands and which options it knows, and
-# (attempt, *inputs, output, **options) -> whether it emitted anything.
-_ROUTINES: dict[str, tuple[int, set[str], Callable[..., bool]]] = {
-    "searchsorted": (2, {"side"}, searching.searchsorted),
-    "interp": (3, {"period"}, searching.interp),
-    "sort": (1, {"axis"}, sorting.sort),
-    "argsort": (1, {"axis", "stable"}, sorting.argsort),
-    "median": (1, {"axis", "keepdims"}, sorting.median),
-    "linalg.solve": (2, set(), linear.solve),
-    "linalg.inv": (1, set(), linear.inv),
-    "linalg.det": (1, set(), linear.det),
+# By the name of the op or routine: how many operands and which options it knows, and the methods to try in turn.
+# Each is (attempt, *inputs, output, **options) -> whether it emitted anything.
+_ROUTINES: dict[str, tuple[int, set[str], list[Callable[..., bool]]]] = {
+    "searchsorted": (2, {"side"}, [searching.searchsorted]),
+    "interp": (3, {"period"}, [searching.interp]),
+    "sort": (1, {"axis"}, [sorting.sort, buckets.sort]),
+    "argsort": (1, {"axis", "stable", "any_ties"}, [sorting.argsort, buckets.argsort]),
+    "median": (1, {"axis", "keepdims"}, [sorting.median]),
+    "linalg.solve": (2, set(), [linear.solve]),
+    "linalg.inv": (1, set(), [linear.inv]),
+    "linalg.det": (1, set(), [linear.det]),
 }
 
 
@@ -37,8 +37,11 @@ def emit_natively(host: Host, op: Op, inputs: Sequence[View], outputs: Sequence[
     name, options = (op.attrs["name"], ast.literal_eval(op.attrs["options"])) if is_routine else (op.name, op.attrs)
     if name not in _ROUTINES:
         return "true"
-    arity, keywords, emit = _ROUTINES[name]
+    arity, keywords, methods = _ROUTINES[name]
     if (len(inputs), len(outputs)) != (arity, 1) or not keywords.issuperset(options):
         return "true"
-    attempt = Attempt(host)
-    return attempt.declined() if emit(attempt, *inputs, *outputs, **options) else "true"
+    is_left = "true"
+    for emit in methods:
+        if emit(attempt := Attempt(host, is_left), *inputs, *outputs, **options):
+            is_left = attempt.is_left()
+    return is_left

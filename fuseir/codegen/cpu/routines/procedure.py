@@ -40,13 +40,22 @@ def flattened(view: View) -> View | None:
     return merged(view, range(len(view.shape)))
 
 
+def as_rows(view: View, axes: Sequence[int]) -> View | None:
+    return merged(view, [axis for axis in range(len(view.shape)) if axis not in axes], axes)
+
+
 class Attempt:
     """The host's side: runs procedures in turn, until one declines."""
 
-    def __init__(self, host: Host) -> None:
-        self.host = host
+    def __init__(self, host: Host, is_needed: str = "true") -> None:
+        self.host, self._is_needed = host, is_needed
         self._declined = host.out.stack_slot("i1")
-        host.out.do(f"store i1 false, ptr {self._declined}")
+        is_skipped = "false" if is_needed == "true" else host.out.value(f"xor i1 {is_needed}, true")
+        host.out.do(f"store i1 {is_skipped}, ptr {self._declined}")
+
+    def is_left(self) -> str:
+        """Whether the work is still to be done."""
+        return self.host.out.value(f"and i1 {self._is_needed}, {self.declined()}")
 
     def declined(self) -> str:
         return self.host.out.value(f"load i1, ptr {self._declined}")

@@ -7,6 +7,7 @@ vectors only once the table is seen to be in order. A key that is sought alone t
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from fuseir.loop_ir.buffers import View
 from fuseir.ops.term import Term
 
 _LANES = 16  # each step waits for a load, so many searches go side by side
+_PIVOTS_LOG2 = 5  # comparing with this many entries costs about as much as one step that gathers
 _NEARBY = 32  # keys that come in order are looked for this far past the last
 _COST = 40  # of one search, in additions
 # The longest table that is worth checking, for any number of keys and for each.
@@ -38,15 +40,18 @@ def searchsorted(attempt: Attempt, table: View, keys: View, result: View, side: 
     if not (pair := _as_vectors(attempt, table, keys, result, shortest=1)):
         return False
     count = pair[0].shape[0]
-    if count != 1 and not _check_order(attempt, table, count, dtype):
+    if count != 1 and not _check_order(attempt, table, count, dtype, may_end_in_nans=True):
         return False
     with attempt.procedure(count, count * _COST) as procedure:
         entries, sought, places = map(procedure.array, (table, *pair))
-        hint = procedure.variable(procedure.size(0))
+        hint, numbers = procedure.variable(procedure.size(0)), _before_nans(entries) if _lanes(count) > 1 else entries
         for at, lanes in procedure.in_vectors(procedure.start, procedure.stop, _lanes(count)):
             key = sought.load_run(at, lanes).cast(dtype)
-            if lanes > 1:
-                place = _search(entries, key, hint, (lambda a, b: ~(a >= b)) if side == "left" else _is_not_above)
+            if lanes > 1 and side == "left":
+                place = _search(numbers, key, hint, lambda a, b: ~(a >= b))
+            elif lanes > 1:
+                place = _search(numbers, key, hint, _is_not_above)
+                place = key.ne(key).where(procedure.splat(entries.shape[0], lanes), place)
             else:
                 precedes = _less if side == "left" else lambda a, b: ~_less(b, a)
                 place = _bisect(entries, key, procedure.size(0), entries.shape[0], precedes)
@@ -83,6 +88,13 @@ def _is_not_above(entry: Term, key: Term) -> Term:
     return ~(entry > key)
 
 
+def _before_nans(table: Array) -> Array:
+    if table.dtype.kind != "f":
+        return table
+    start, stop = table.procedure.size(0), table.shape[0]
+    return replace(table, shape=(_bisect(table, table[start], start, stop, lambda entry, _: entry.eq(entry)),))
+
+
 def _lanes(count: Size) -> int:
     return 1 if count.constant is not None and count.constant < _LANES else _LANES
 
@@ -94,18 +106,19 @@ def _as_vectors(attempt: Attempt, table: View, keys: View, result: View, shortes
     return (flat_keys, flat_result) if attempt.require(table.shape[0] - shortest) else None
 
 
-def _check_order(attempt: Attempt, table: View, keys: Size, dtype: DType) -> bool:
-    """Decline unless the table is in order and has no NaN, or if looking would take too long."""
+def _check_order(attempt: Attempt, table: View, keys: Size, dtype: DType, may_end_in_nans: bool = False) -> bool:
+    """Decline unless the table is in order, or if looking would take too long."""
     (length,) = table.shape
     if not attempt.require(length - 1, _CHECKED + keys * _CHECKED_FOR_KEY - length):
         return False
     with attempt.procedure(length - 1, length) as procedure:
         entries = procedure.array(table)
-        first = entries[procedure.size(0)]
-        procedure.decline_if(first.ne(first))
+        if not may_end_in_nans:
+            last = entries[entries.shape[0] - 1]
+            procedure.decline_if(last.ne(last))
         for at, lanes in procedure.in_vectors(procedure.start, procedure.stop, 8):
             earlier, later = (entries.load_run(each, lanes).cast(dtype) for each in (at, at + 1))
-            procedure.decline_if(~(earlier <= later))
+            procedure.decline_if(~(earlier <= later) & later.eq(later))
     return True
 
 
@@ -134,7 +147,8 @@ def _search(table: Array, keys: Term, hint: Variable, precedes: Precedes) -> Ter
             with procedure.when(~procedure.any(preceded(near + (width - 1)))):
                 first.set(near)
                 candidates.set((length + 1 - near).op("minimum", width))
-    places = procedure.variable(procedure.splat(first.get(), lanes))
+    places = procedure.variable(_among_pivots(table.from_(first.get()), keys, candidates, precedes))
+    places.set(places.get() + procedure.splat(first.get(), lanes))
     with procedure.repeating(lambda: candidates.get() > 1):
         half = candidates.get() >> 1
         is_later = precedes(table.from_(half - 1)[places.get()].cast(keys.dtype), keys)
@@ -142,6 +156,21 @@ def _search(table: Array, keys: Term, hint: Variable, precedes: Precedes) -> Ter
         candidates.set(candidates.get() - half)
     hint.set(procedure.lane(places.get(), lanes - 1))
     return places.get()
+
+
+def _among_pivots(table: Array, keys: Term, candidates: Variable, precedes: Precedes) -> Term:
+    """The first steps of a search, which lowers `candidates`. All lanes meet one entry at a time, so none gathers."""
+    procedure, lanes, count = table.procedure, keys.value.lanes, candidates.get()
+    step = ((count - 1) >> _PIVOTS_LOG2) + 1
+    counter = DType.I64 if keys.dtype.bytes == 8 else DType.I32
+    passed, at = procedure.variable(keys.machine.number(0, counter)), procedure.variable(step)
+    with procedure.repeating(lambda: at.get() < count):
+        pivot = procedure.splat(table[at.get() - 1].cast(keys.dtype), lanes)
+        passed.set(passed.get() + precedes(pivot, keys).cast(counter))
+        at.set(at.get() + step)
+    candidates.set(step)
+    steps, last = (procedure.splat(each, lanes) for each in (step, count - step))
+    return (passed.get().cast(DType.I64) * steps).op("minimum", last)
 
 
 def _knots_up_to(knots: Array, x: Term, hint: Variable) -> Term:

@@ -5,10 +5,10 @@ They decline where the answer depends on how NumPy sorts: at a NaN, at -0.0, and
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from fuseir.codegen.cpu.routines.procedure import Array, Attempt, flattened, merged
+from fuseir.codegen.cpu.routines.procedure import Array, Attempt, as_rows, flattened
 from fuseir.ir.sizes import Size
 from fuseir.ir.types import DType
 from fuseir.loop_ir.buffers import View
@@ -23,7 +23,7 @@ _SORT, _MEDIAN = (8, 1 << 12), (48, 1 << 15)
 
 
 def sort(attempt: Attempt, x: View, result: View, axis: int) -> bool:
-    source, target = _rows(x, [axis]), _rows(result, [axis])
+    source, target = as_rows(x, [axis]), as_rows(result, [axis])
     if not (source and target and _is_worthwhile(attempt, source, *_SORT)):
         return False
     with attempt.procedure(source.shape[0], _work(source)) as procedure:
@@ -33,8 +33,9 @@ def sort(attempt: Attempt, x: View, result: View, axis: int) -> bool:
     return True
 
 
-def argsort(attempt: Attempt, x: View, result: View, axis: int, stable: bool) -> bool:
-    source, target = _rows(x, [axis]), _rows(result, [axis])
+def argsort(attempt: Attempt, x: View, result: View, axis: int, stable: bool, any_ties: bool) -> bool:
+    stable |= any_ties
+    source, target = as_rows(x, [axis]), as_rows(result, [axis])
     # Among many rows of integers one will have a tie, and all the work would be lost.
     limits = _SORT if stable or x.buffer.dtype.kind == "f" else (0, _SORT[1])
     if not (source and target and _is_worthwhile(attempt, source, *limits)):
@@ -58,7 +59,7 @@ def median(attempt: Attempt, x: View, result: View, axis: Any = None, keepdims: 
     mean = dtype if dtype.kind == "f" else DType.F64
     if len(axes) != len(given) or (result.buffer.dtype, result.shape) != (mean, reduced_shape(x.shape, axes, keepdims)):
         return False
-    source, target = _rows(x, axes), flattened(result)
+    source, target = as_rows(x, axes), flattened(result)
     if dtype is DType.F16 or not (source and target and _is_worthwhile(attempt, source, *_MEDIAN)):
         return False
     with attempt.procedure(source.shape[0], _work(source)) as procedure:
@@ -69,10 +70,6 @@ def median(attempt: Attempt, x: View, result: View, axis: Any = None, keepdims: 
             low, high = ordered[(length - 1) >> 1].cast(mean), ordered[length >> 1].cast(mean)
             medians[at] = (length & 1).eq(1).where(low, (low + high) / 2)
     return True
-
-
-def _rows(view: View, axes: Sequence[int]) -> View | None:
-    return merged(view, [axis for axis in range(len(view.shape)) if axis not in axes], axes)
 
 
 def _work(rows: View) -> Size:
