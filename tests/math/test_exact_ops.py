@@ -56,6 +56,14 @@ def test_integer_ops_with_a_constant_operand(name, dtype):
         assert_same_bits(OpKernel(name, [dtype, y])(x), OPS[name].reference(x, y), f"{name} by {y}", [x])
 
 
+@pytest.mark.parametrize("dtype", [DType.I64, DType.U64], ids=str)
+def test_wide_vectors_over_a_constant(dtype):
+    (x,), most = arguments("floordiv", [dtype], 500), np.iinfo(dtype.numpy).max
+    for y in map(dtype.numpy.type, (3, 7, 1000, 2**32 - 1, 2**32 + 1, 10**18, most // 2 + 2, most)):
+        near = np.concatenate([x, x // y * y, x // y * y - 1])
+        assert_same_bits(OpKernel("floordiv", [dtype, y], lanes=8)(near), near // y, f"// {y}", [near])
+
+
 @pytest.mark.parametrize("lanes", [1, 2])
 @pytest.mark.parametrize("dtype", [DType.I32, DType.I64, DType.U64], ids=str)
 def test_quotients_just_beside_whole_numbers(dtype, lanes):

@@ -20,6 +20,13 @@ def mod(x: Term, y: Term) -> Term:
     divisor = y.machine.known(y)
     if divisor is not None and divisor > 0:
         return x & (divisor - 1) if int(divisor).bit_count() == 1 else x - floordiv(x, y) * y
+    if x.dtype.bytes < 8 or x.machine.lanes == 1:
+        return _remainder(x, y)
+    # An index that wraps around seldom has to.
+    return x.machine.usually((x < 0) | (x >= y), (x,), lambda: (_remainder(x, y),))[0]
+
+
+def _remainder(x: Term, y: Term) -> Term:
     remainder = fmod(x, y)
     return remainder if x.dtype.kind == "u" else remainder + _rounds_the_wrong_way(remainder, y).where(y, 0)
 
@@ -36,10 +43,27 @@ def _floordiv_by_positive(x: Term, divisor: int) -> Term:
     if divisor.bit_count() == 1:
         return x >> divisor.bit_length() - 1
     if x.dtype.kind == "u":
-        return x.op("quotient", divisor)
+        return _unsigned_quotient(x, divisor)
     # For a negative x, x // d is ~(~x // d).
     sign = x >> 8 * x.dtype.bytes - 1
-    return (x ^ sign).cast(_UNSIGNED[x.dtype.bytes]).op("quotient", divisor).cast(x.dtype) ^ sign
+    return _unsigned_quotient((x ^ sign).cast(_UNSIGNED[x.dtype.bytes]), divisor).cast(x.dtype) ^ sign
+
+
+def _unsigned_quotient(x: Term, divisor: int) -> Term:
+    """LLVM multiplies by the reciprocal too, but takes a vector of 64-bit lanes apart to do so."""
+    if x.dtype.bytes < 8 or x.machine.lanes < 8:
+        return x.op("quotient", divisor)
+    bits = (divisor - 1).bit_length()
+    high = _high_product(x, (((1 << bits) - divisor) << 64) // divisor + 1)
+    return (high + ((x - high) >> 1)) >> bits - 1
+
+
+def _high_product(x: Term, factor: int) -> Term:
+    """The upper 64 bits, from the products of halves that a vector unit has."""
+    low_half = (1 << 32) - 1
+    (x1, x0), (f1, f0) = (x >> 32, x & low_half), divmod(factor, 1 << 32)
+    middle = x1 * f0 + (x0 * f0 >> 32)
+    return x1 * f1 + (middle >> 32) + (x0 * f1 + (middle & low_half) >> 32)
 
 
 def _quotient(x: Term, y: Term, rounds_down: bool = False) -> Term:
