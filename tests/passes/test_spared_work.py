@@ -299,3 +299,23 @@ def test_a_diagonal_splits_its_rows():
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_indices_as_floats(dtype):
     agrees(lambda m: (np.indices(m.shape, m.dtype), np.arange(m.size).astype(m.dtype)), (np.ones((300, 517), dtype),))
+
+
+def test_flattened_pieces_are_read_without_conditions():
+    def joined(a, b):
+        return np.concatenate([a.ravel(), b.ravel()]), np.roll(a, 3), np.pad(b.reshape(len(b), -1), 1)
+
+    shapes = [((70, 80), (5, 65, 66)), ((2, 99), (2, 70, 67))]
+    agrees(joined, *((RANDOM.random(a), RANDOM.random(b)) for a, b in shapes))
+    agrees(lambda a, b: np.append(a, b), (RANDOM.random((70, 0)), RANDOM.random((66, 77)).T))
+    assert " if " not in loops(lambda a, b: np.append(a, b), np.ones((70, 80)), np.ones((90, 99)))
+    assert " if " not in loops(lambda a, b: np.logical_or.reduce([a, b]), *np.ones((2, 999), bool))
+
+
+def test_rows_are_scattered_whole():
+    def put_rows(m, at, rows):
+        m[at] = rows
+
+    args = RANDOM.random((80, 99)), np.array([3, -1, 3, 7]), RANDOM.random((4, 99))
+    agrees(put_rows, args)
+    assert loops(put_rows, *args).count("clamp") == 1

@@ -311,7 +311,7 @@ def scatter(view: Array, indices: dict[int, Value], place: int, value: Any, comb
     # The op indexes leading axes, so each axis before the last one that is not whole needs indices too.
     kept = [own for own, _ in sliced]
     is_whole = [
-        own in kept and graph.normal(window.sizes[own]) == extents[own] and window.steps[own] == 1
+        own in kept and graph.normal(window.sizes[own] - extents[own]) == 0 and window.steps[own] == 1
         for own in range(len(extents))
     ]
     leading = max((own + 1 for own in range(len(extents)) if not is_whole[own]), default=1)

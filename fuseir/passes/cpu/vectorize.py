@@ -73,8 +73,10 @@ def _loop(loop: Loop, target: Target) -> Loop:
         if can_pad and (trips is None or trips >= (2 * wide if can_mask else wide)):
             return replace(inner, body=body, widths=(wide,), tail=Tail.PADDED)
     widths = _widths(loop, body, lanes, target)
-    # A load waits long for a masked store, and a short row of accumulators is soon loaded again.
-    accumulates = any(isinstance(s, Store) and s.combiner and loop.var in s.offset.symbols for s in body)
+    # A load waits long for a masked store, and a short row of accumulators or of a scan is soon loaded again.
+    stores = [s for s in body if isinstance(s, Store) and loop.var in s.offset.symbols]
+    loads = [s for s in body if isinstance(s, Load)]
+    accumulates = any(s.combiner or any(x.buffer is s.buffer and x.offset != s.offset for x in loads) for s in stores)
     if can_mask and len(widths) > 1 and not (accumulates and trips):
         return replace(inner, body=body, widths=widths[:1], tail=Tail.MASKED)
     return replace(inner, body=body, widths=widths)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from fuseir.ir.core import Family, Op, Value
-from fuseir.ir.sizes import ZERO, Shape, Size, symbol
+from fuseir.ir.facts import Facts
+from fuseir.ir.sizes import ZERO, Shape, Size, product, symbol, total
 from fuseir.loop_ir.buffers import Buffer
 from fuseir.loop_ir.nodes import (
     Choose,
@@ -65,10 +67,20 @@ class _Body:
 
     def read(self, value: Value, index: Shape) -> Register:
         if (value, index) not in self.registers:
-            load = _load(self.buffers[value], index, self.is_guarded(self.stage, value, index))
+            buffer = self.buffers[value]
+            when = self.guard(index, buffer) if self.is_guarded(self.stage, value, index) else ()
+            load = IndexedLoad(Register(buffer.dtype), buffer, index, when=when)
             self.registers[value, index] = self.add(load)
             self.loads.append((load, value, index))
         return self.registers[value, index]
+
+    def guard(self, index: Shape, buffer: Buffer) -> tuple[Size, ...]:
+        """A guarded load keeps to the bounds of its own buffer, whichever pad or concatenation it stands under."""
+        return tuple(bound for bound in _bounds(index, buffer.type.shape) if not self.facts.proves(bound))
+
+    @cached_property
+    def facts(self) -> Facts:
+        return self.stage.domain_facts()
 
     def name_indices(self, element: Element, reads: Sequence[tuple[Value, Shape]], shape: Shape) -> None:
         for name, read, extent in zip(element.names, reads, shape, strict=False):
@@ -93,8 +105,7 @@ class _Body:
         if op.definition in (sources.iota, sources.size):
             return self.add(Position(result, element.index[0] if element.index else op.attrs["value"]))
         if op.definition is sources.constant and element.index:
-            table = Buffer.holding(op.attrs["value"])
-            return self.add(_load(table, element.index, False))
+            return self.add(IndexedLoad(result, Buffer.holding(op.attrs["value"]), element.index))
         return self.add(Constant(result, op.attrs["value"][()] if op.definition is sources.constant else 0))
 
     def finish(self, element: Element) -> None:
@@ -134,8 +145,14 @@ class _Body:
         return self.add(Choose(Register(value.dtype), operands=(joined, value), when=(before[axis],)))
 
 
-def _load(buffer: Buffer, index: Shape, guarded: bool) -> IndexedLoad:
-    """A guarded load keeps to the bounds of its own buffer, whichever pad or concatenation it stands under."""
-    ends = zip(index, buffer.type.shape, strict=True) if guarded else ()
-    when = tuple(bound for at, extent in ends for bound in (at, extent - 1 - at))
-    return IndexedLoad(Register(buffer.dtype), buffer, index, when=when)
+def _bounds(index: Shape, shape: Shape) -> Iterator[Size]:
+    """That the index lies inside. Axes that a reshape has merged share one pair, which needs no division."""
+    first = 0
+    while first < len(shape):
+        for last in range(len(shape) if index[first].weight else first + 1, first, -1):
+            extents, own = shape[first:last], index[first:last]
+            flat, count = total(at * product(extents[axis + 1 :]) for axis, at in enumerate(own)), product(extents)
+            if last == first + 1 or views.reshaped_index(extents, (count,), (flat,)) == own:
+                break
+        yield from (flat, count - 1 - flat)
+        first = last
