@@ -299,7 +299,10 @@ def _bound_routine(name: str, options: str) -> Callable[..., Any]:
         return partial(_call_math, python)
     if name in scipy_routines.NAMES:
         return scipy_routines.bound(name, ast.literal_eval(options))
-    function, keywords = _lstsq if name == "linalg.lstsq" else attrgetter(name)(np), ast.literal_eval(options)
+    function, keywords = _ADAPTED.get(name) or attrgetter(name)(np), ast.literal_eval(options)
+    if name in _ALONG_ONE_AXIS and len(keywords.get("axes") or ()) == 1 and keywords.keys() <= {"axes", "norm"}:
+        # It does the same, with half the Python.
+        function, keywords["axis"] = attrgetter(name.removesuffix("n"))(np), keywords.pop("axes")[0]
     return partial(function, **keywords) if keywords else function
 
 
@@ -314,6 +317,18 @@ def _lstsq(*arrays: Any, **options: Any) -> Any:
     return found[0], np.resize(found[1], found[0].shape[1:] or 1), *found[2:]
 
 
+def _searchsorted(table: Any, keys: Any, sorter: Any = None, **options: Any) -> Any:
+    return table.searchsorted(keys, sorter=sorter, **options)
+
+
+def _is_partial(op: Op) -> bool:
+    has_sorter = op.attrs["name"] == "searchsorted" and len(op.operands) > 2
+    return has_sorter or not op.attrs["name"].startswith(_TOTAL)
+
+
+_ADAPTED = {"linalg.lstsq": _lstsq, "searchsorted": _searchsorted}
+_ALONG_ONE_AXIS = ("fft.fftn", "fft.ifftn", "fft.rfftn", "fft.irfftn")
+
 routine: OpDef = OpDef(
     "routine",
     Family.LIBRARY,
@@ -326,7 +341,7 @@ routine: OpDef = OpDef(
         "options": Attribute(Kind.STRING, "{}"),
     },
     requires=lambda op: [extent for result in op.results for extent in result.shape],
-    partial=lambda op: not op.attrs["name"].startswith(_TOTAL),
+    partial=_is_partial,
     vjp=routine_vjp,
     batch=lambda *args, **attrs: batch_routine(routine, *args, **attrs),
     exact=False,

@@ -76,6 +76,31 @@ def test_interp(dtype):
     same_bits(lambda x, xs, ys: np.interp(x, xs, ys), ((k, *pair) for pair in pairs for k in numbers(9, special=0.2)))
 
 
+def test_the_values_beyond_knots_that_are_out_of_order():
+    pairs = [(t, numbers(len(t))) for t in tables() if len(t) and not np.isnan(t[0])]
+    same_bits(lambda x, xs, ys: np.interp(x, xs, ys, left=-1), ((numbers(40), *pair) for pair in pairs))
+    same_bits(lambda x, xs, ys: np.interp(x, xs, ys, -1, -2), ((numbers(40), *pair) for pair in pairs))
+    beyond_floats = np.array([2**60 + 1, 2**61])
+    same_bits(lambda x, xs: np.interp(x, xs, [1, 2], left=-1), [(beyond_floats - 1, beyond_floats)])
+
+
+def test_a_search_through_a_sorter():
+    def search(table, sought, order):
+        return np.searchsorted(table, sought, "right", order)
+
+    table = numbers(50)
+    same_bits(search, [(table, numbers(20), table.argsort()), (table, 3.0, table.argsort().astype("i2"))])
+    with pytest.raises(ValueError, match="out of range"):
+        fuseir.jit(search, strict=True)(table, numbers(20), table.argsort() - 50)
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "f4"])
+def test_isin_for_any_number_of_members(dtype):
+    calls = [(numbers(9, 70, dtype=dtype), numbers(n, dtype=dtype)) for n in (0, 1, 2, 5, 64, 65)]
+    same_bits(lambda x, members: np.isin(x, members), calls)
+    same_bits(lambda x, members: np.isin(x[0, 0], members, invert=True), calls)
+
+
 def test_many_keys_among_threads():
     table, sought = np.sort(RANDOM.random(999)), RANDOM.random((301, 1001))
     same_bits(lambda t, k: np.searchsorted(t[::2], k), [(table, sought), (table, sought.T)])

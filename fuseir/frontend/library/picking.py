@@ -209,15 +209,20 @@ def tally(trace: Trace, bins: Array, length: Size, weights: Any = None) -> Array
     return trace.new_array(graph.apply("scatter", zeros, amounts, bins.value, combiner="add"))
 
 
-_MOST_COMPARISONS = 64
+_MOST_UNROLLED, _MOST_COMPARISONS = 16, 64
 
 
 @table("isin")
 def _isin(trace: Trace, element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False) -> Array:
     x, tests = trace.array(element), trace.array(test_elements).flattened()
-    if trace.decide(_MOST_COMPARISONS - tests.dims[0]):
+    dtype = promoted([x, tests])
+    if dtype.kind == "b":
+        found: Any = np.where(x, tests.any(), ~tests.all())
+    elif (count := tests.dims[0].constant) is not None and count <= _MOST_UNROLLED:
         found = (x[..., None] == tests).any(-1)
-    elif (dtype := promoted([x, tests])).kind in "iu":
+    elif trace.decide(_MOST_COMPARISONS - tests.dims[0]):
+        found = (tests[(..., *[None] * x.rank)] == x).any(0)
+    elif dtype.kind in "iu":
         found = trace.new_array(trace.graph.apply("isin", *(trace.array(each, dtype).value for each in (x, tests))))
     else:
         ranked: Any = np.sort(tests)

@@ -121,9 +121,11 @@ def _partition_in_place(trace: Trace, a: Array, kth: Any, axis: Any = -1) -> Non
 
 @table("searchsorted", ".searchsorted")
 def searchsorted(trace: Trace, a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
-    ranked, values = trace.array(a) if sorter is None else trace.array(a)[sorter], trace.array(v)
+    ranked, values = trace.array(a), trace.array(v)
     if ranked.rank != 1 or side not in ("left", "right"):
         raise trace.error("ValueError", "searchsorted needs a vector, and a side of 'left' or 'right'")
+    if sorter is not None:
+        return _search_through(trace, ranked, values, trace.array(sorter), side)
     dtype = promoted([ranked, values])
     known = trace.constant_of(ranked.value)
     is_short = known is not None and 1 < len(known) <= _MOST_COMPARISONS and np.all(known[:-1] <= known[1:])
@@ -131,6 +133,15 @@ def searchsorted(trace: Trace, a: Any, v: Any, side: Any = "left", sorter: Any =
         edges, points = ranked.astype(dtype), values.astype(dtype)[..., None]
         return (~(edges >= points if side == "left" else edges > points)).copied().sum(-1)
     return routine(trace, "searchsorted", [ranked, values], [values.dims], side=side)
+
+
+def _search_through(trace: Trace, table: Array, keys: Array, sorter: Array, side: str) -> Any:
+    """Putting the table in order first would take far longer than a few searches."""
+    with trace.asking_numpy():
+        np.searchsorted([0], 0, sorter=np.zeros((1,) * sorter.rank, sorter.dtype))
+    order = trace.conform(sorter.value, table.dims, "sorter.size must equal a.size")
+    attrs = {"name": "searchsorted", "results": [TensorType(DType.I64, keys.dims)], "options": repr({"side": side})}
+    return trace.result(trace.graph.emit(library.routine, [table.value, keys.value, order], attrs)[0])
 
 
 @table("unique")
@@ -185,10 +196,13 @@ def _interp(trace: Trace, x: Any, xp: Any, fp: Any, left: Any = None, right: Any
     trace.conform(values.value, known.dims, "fp and xp are not of the same length")
     trace.ensure([product(known.dims) - 1], "ValueError", "array of sample points is empty")
     result = routine(trace, "interp", arrays, [points.dims], period=period)
-    if period is None and left is not None:
-        result = np.where(points < known[0], trace.array(left, result.dtype), result)[()]
-    if period is None and right is not None:
-        result = np.where(points > known[-1], trace.array(right, result.dtype), result)[()]
+    if period is not None or (left is None and right is None):
+        return result
+    points, first, last = (trace.array(each, float) for each in (points, known[0], known[-1]))
+    # In knots that are out of order a point can be beyond both ends, and NumPy looks at the right one first.
+    for given, is_beyond in ((left, (points < first) & ~(points > last)), (right, points > last)):
+        if given is not None:
+            result = np.where(is_beyond, trace.array(given, result.dtype), result)[()]
     return result
 
 
