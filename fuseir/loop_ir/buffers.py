@@ -46,6 +46,10 @@ class Buffer:
         """A lone value that nothing outside points at, so it can stay in a register."""
         return self.role in (Role.TEMPORARY, Role.SCRATCH) and all(extent == 1 for extent in self.type.shape)
 
+    @property
+    def is_in_c_order(self) -> bool:
+        return self.packing is Packing.DENSE and self.order == tuple(range(self.type.rank))
+
     def settle(self, order: Sequence[int] | None = None) -> tuple[int, ...]:
         """Give it this order, or C order, unless it has one."""
         if self.order is None:

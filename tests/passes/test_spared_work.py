@@ -319,3 +319,19 @@ def test_rows_are_scattered_whole():
     args = RANDOM.random((80, 99)), np.array([3, -1, 3, 7]), RANDOM.random((4, 99))
     agrees(put_rows, args)
     assert loops(put_rows, *args).count("clamp") == 1
+
+
+MERGES = {
+    "a slice": lambda m: np.diff(m.T.ravel()),
+    "a scan": lambda m: m[::-1].cumsum(),
+    "a piece": lambda m: np.append(np.pad(m, 1, "edge"), m),
+    "other rows": lambda m: m.T.reshape(m.shape) + m,
+    "a stored transpose": lambda m: (e := np.exp(m.T), e.ravel()[1:] * 2),
+}
+
+
+@pytest.mark.parametrize("name", MERGES)
+def test_merged_axes_are_not_divided_apart_for_each_element(name):
+    m = RANDOM.random((70, 90))
+    agrees(MERGES[name], (m,), (np.asfortranarray(m),), (m[::2, 1:],), (m[:2, :3],))
+    assert not [line for line in loops(MERGES[name], m).splitlines() if "//" in line and "%" in line]

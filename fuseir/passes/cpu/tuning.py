@@ -33,4 +33,5 @@ TUNING = Tuning(
     fewest_columns_to_divide=128,
     fewest_trips_to_divide=4,
     few_elements=127,
+    shortest_run_per_division=16,
 )

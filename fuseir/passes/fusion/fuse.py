@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from fuseir.ir.core import Family, Op, Region
+from fuseir.ir.core import Family, Op, Region, Value
 from fuseir.ir.sizes import Shape, Size, product
 from fuseir.ir.types import DType, TensorType
 from fuseir.loop_ir.buffers import Buffer, Role
@@ -18,6 +18,7 @@ from fuseir.ops import control, elementwise, library
 from fuseir.passes.bufferize import Placement
 from fuseir.passes.fusion.dependences import Node
 from fuseir.passes.fusion.inline import Stages, split_into_stages
+from fuseir.passes.fusion.merged_axes import better_stored
 from fuseir.passes.fusion.schedule import schedule
 from fuseir.passes.fusion.share import Group, Sharing
 from fuseir.passes.fusion.stage import Access, Stage
@@ -73,9 +74,14 @@ class Plan:
 
 
 def fuse(placement: Placement, tuning: Tuning) -> Plan:
-    planner = _Planner(split_into_stages(placement, tuning), tuning)
-    planner.region(placement.function.body)
-    return planner.plan
+    """Only a schedule shows which reshapes are too slow to inline, so a program that has one is planned again."""
+    in_c_order: set[Value] = set()
+    while True:
+        planner = _Planner(split_into_stages(placement, tuning, in_c_order), tuning)
+        planner.region(placement.function.body)
+        if planner.better_stored <= in_c_order:
+            return planner.plan
+        in_c_order |= planner.better_stored
 
 
 def _is_barrier(op: Op) -> bool:
@@ -105,6 +111,7 @@ def _is_at_most(extents: Iterable[Size], elements: int) -> bool:
 class _Planner:
     def __init__(self, stages: Stages, tuning: Tuning) -> None:
         self.stages, self.tuning, self.plan = stages, tuning, Plan(stages)
+        self.better_stored: set[Value] = set()
         made = [(value, op) for op in stages.survey.position for value in op.results if value in stages.buffers]
         self.defined_in = {stages.buffers[value]: stages.survey.region[op] for value, op in reversed(made)}
         written = written_arguments(stages.placement.function.body)
@@ -129,6 +136,8 @@ class _Planner:
                     self.region(inner)
             elif stage := self.stages.by_op.get(op):
                 plan = schedule(stage, self.tuning)
+                run = self.tuning.shortest_run_per_division
+                self.better_stored.update(better_stored(stage, list(plan.extents), self.stages.buffers, run))
                 self.plan.work[stage] = stage.work
                 self.plan.footprints[stage] = [(access, stage.span(access)) for access in plan.accesses]
                 nodes.append(Node(stage, plan.accesses, plan))

@@ -7,7 +7,7 @@ the op's result is used. Views vanish here, as changes of index.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -47,15 +47,21 @@ class Stages:
     why_stored: dict[Value, str] = field(default_factory=dict)
 
 
-def split_into_stages(placement: Placement, tuning: Tuning) -> Stages:
-    survey, forced = Survey(placement, tuning), set[Value]()
+def split_into_stages(placement: Placement, tuning: Tuning, in_c_order: Set[Value]) -> Stages:
+    """The values `in_c_order` are stored so, whatever they cost."""
+    survey = Survey(placement, tuning)
+    forced = dict.fromkeys(
+        in_c_order, "a reshape merges its axes, so inlining it would divide for each element"
+    )
     while True:
         inliner = _Inliner(placement, survey, forced)
-        overlapping = inliner.run()
-        if not overlapping:
-            return inliner.stages
-        assert not overlapping <= forced
-        forced |= overlapping
+        if not (overlapping := inliner.run()):
+            break
+        assert not overlapping <= forced.keys()
+        forced |= dict.fromkeys(overlapping, "it reads elements that the write overwrites")
+    for value in in_c_order:
+        inliner.stages.buffers[value].settle()
+    return inliner.stages
 
 
 @dataclass(slots=True)
@@ -66,7 +72,7 @@ class _Use:
 
 
 class _Inliner:
-    def __init__(self, placement: Placement, survey: Survey, forced: set[Value]) -> None:
+    def __init__(self, placement: Placement, survey: Survey, forced: Mapping[Value, str]) -> None:
         self.survey, self.forced = survey, forced
         self.stages = Stages(placement, survey, dict(placement.homes))
         self.uses: dict[Value, dict[tuple[Stage, Shape], _Use]] = defaultdict(dict)
@@ -125,7 +131,7 @@ class _Inliner:
         value, survey = op.result, self.survey
         uses, cost = self.uses[value], survey.cost[value]
         if value in self.forced:
-            return "it reads elements that the write overwrites"
+            return self.forced[value]
         if op.definition is views.broadcast and op.operands[0] in survey.cost:
             return None  # its operand is smaller, and faces the same questions
         if any(survey.position[stage.op] > survey.deadline[value] for stage, _ in uses):

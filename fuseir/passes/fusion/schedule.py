@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from fuseir.ir.core import Family
-from fuseir.ir.sizes import Compound, Size, product
+from fuseir.ir.sizes import Size, product
 from fuseir.loop_ir.estimates import estimate
-from fuseir.loop_ir.nodes import IndexedAccess, symbols_named_in
+from fuseir.loop_ir.nodes import symbols_named_in
+from fuseir.passes.fusion.merged_axes import split_merged_axes
 from fuseir.passes.fusion.stage import Access, Stage
 from fuseir.passes.fusion.tuning import Tuning
 
@@ -61,7 +61,7 @@ class Schedule:
 
 def schedule(stage: Stage, tuning: Tuning) -> Schedule:
     """Call it in program order: it also lays out the stage's target, which later stages read."""
-    _split_merged_axes(stage)
+    split_merged_axes(stage)
     strides = [_strides(stage, access, tuning) for access in stage.accesses() if access.buffer.order is not None]
     order = _memory_order(stage, strides)
     store = stage.store
@@ -132,31 +132,3 @@ def _memory_order(stage: Stage, strides: list[tuple[dict[str, int], int]]) -> li
             place = at if vote > 0 else place
         order.insert(place, var)
     return order
-
-
-def _split_merged_axes(stage: Stage) -> None:
-    """Where a reshape has merged axes that memory keeps apart, loop over them apart, and divide nothing."""
-    while found := next(_exact_divisions(stage), None):
-        var, quotient, divisor = found
-        stage.split(var, f"{var}.0", quotient, f"{var}.1", divisor)
-
-
-def _exact_divisions(stage: Stage) -> Iterator[tuple[str, Size, Size]]:
-    for statement in stage.body[:-1]:
-        sizes = statement.sizes
-        if any(map(_compounds, sizes)) and isinstance(statement, IndexedAccess):
-            sizes = (statement.buffer.offset(statement.index), *statement.when)
-        for atom in (atom for size in sizes for atom in _compounds(size) if atom.kind == "div"):
-            var, divisor = atom.left.name, atom.right
-            if var and var in stage.extents.keys() - stage.ordered and divisor.symbols.isdisjoint(stage.extents):
-                # The extent may be known to be a product, though it is not written as one.
-                for extent in dict.fromkeys(
-                    [stage.extents[var], *(n for op in stage.inlined for n in op.result.shape)]
-                ):
-                    is_exact = (extent // divisor) * divisor == extent and stage.facts.proves(divisor)
-                    if is_exact and stage.facts.proves_equal(extent, stage.extents[var]):
-                        yield var, extent // divisor, divisor
-
-
-def _compounds(size: Size) -> list[Compound]:
-    return [atom for monomial in size.terms for atom in monomial if isinstance(atom, Compound)]

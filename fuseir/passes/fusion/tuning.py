@@ -36,5 +36,7 @@ class Tuning:
     fewest_trips_to_divide: int
     # Work on this many elements is an epilogue of the launch before it, and such an array is copied, not swapped.
     few_elements: int
+    # A reshape is not inlined if its index would divide for fewer elements than this.
+    shortest_run_per_division: int = 0
     # A stage's reduced and ordered loops stand inside all its others, so that a running value is one scalar.
     reduces_innermost: bool = False
