@@ -25,6 +25,7 @@ from fuseir.loop_ir.verifier import verify
 from fuseir.ops import library
 from fuseir.passes.bufferize import bufferize
 from fuseir.passes.cpu.bands import form_bands
+from fuseir.passes.cpu.extremes import search_in_one_pass
 from fuseir.passes.cpu.interchange import interchange_loops
 from fuseir.passes.cpu.lower import LOOP_PASSES, STEP_PASSES, lower_launch
 from fuseir.passes.cpu.rolling import roll_stencils
@@ -84,6 +85,7 @@ CPU = Backend(
     {
         "guard": guard_bounds,
         "stack": stack_products,
+        "extremes": search_in_one_pass,
         **PREPARATION,
         "decompose": partial(decompose, kept=[library.positions]),
         "rows": skip_rows,
@@ -313,6 +315,7 @@ def tensor_passes(options: Options) -> dict[str, Callable[[Function], Function]]
         "dce": remove_dead_code,
         **PREPARATION,
         "stack": stack_products,
+        "extremes": search_in_one_pass,
         "rows": skip_rows,
         "interchange": interchange_loops,
         "bufferize": lambda function: compiled(function).plan.stages.placement.function,

@@ -263,8 +263,8 @@ isin = OpDef(
 _LINALG = "cholesky cond det eigh eigvalsh inv lstsq matrix_power matrix_rank pinv qr slogdet solve svd svdvals"
 _FFT = "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn hfft ihfft"
 _PLAIN = (
-    "argpartition convolve correlate interp median nanmedian nanpercentile nanquantile partition percentile polyfit "
-    "quantile searchsorted"
+    "argmax argmin argpartition convolve correlate interp median nanmedian nanpercentile nanquantile partition "
+    "percentile polyfit quantile searchsorted"
 )
 _MATH = "comb factorial fsum gamma lcm ldexp lgamma perm remainder"
 ROUTINES = scipy_routines.NAMES | frozenset(
@@ -273,7 +273,7 @@ ROUTINES = scipy_routines.NAMES | frozenset(
     for name in names.split()
 )
 # These give a result for any values. The rest may raise, as for a singular matrix.
-_TOTAL = ("fft.", "linalg.det", "linalg.slogdet", "linalg.qr", "median", "nanmedian", "searchsorted", "interp")
+_TOTAL = ("fft.", "linalg.det", "linalg.slogdet", "linalg.qr", "median", "nanmedian", "searchsorted", "interp", "argm")
 
 
 def _routine_type(

@@ -111,10 +111,9 @@ def _first_position(reference: Callable[..., Any]) -> Callable[..., Any]:
 
 def _position_of(extreme: str) -> Callable[..., Value]:
     def decompose(graph: OpBuilder, x: Value, axes: Axes, keepdims: bool) -> Value:
-        shape, flat, nowhere = graph.shape(x), graph.constant(0, DType.I64), 2**63 - 1
-        for at, axis in enumerate(axes_of(axes, len(shape))):
-            along = graph.iota(shape, axis)
-            flat = graph.apply("add", graph.apply("mul", flat, graph.size(shape[axis])), along) if at else along
+        shape, gone, nowhere = graph.shape(x), axes_of(axes, x.type.rank), 2**63 - 1
+        searched = [extent if axis in gone else ONE for axis, extent in enumerate(shape)]
+        flat = graph.broadcast(graph.reshape(graph.apply("iota", length=product(searched)), searched), shape)
 
         def first(found: Value) -> Value:
             return graph.apply("reduce_min", graph.apply("where", found, flat, nowhere), axes=axes, keepdims=keepdims)

@@ -131,6 +131,26 @@ def test_short_rows(name, dtype):
     same_bits(ORDERINGS[name], rows(dtype))
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "u8"])
+@pytest.mark.parametrize("name", ["argmax", "argmin"])
+def test_the_first_extreme_of_a_stored_array(name, dtype):
+    def arrays():
+        for length in (2, 17, 64, 2049, 40_000, 2_200_003):
+            yield np.zeros(length, dtype)
+            yield np.sort(numbers(length, dtype=dtype))
+            for planted in (0, 99, *SPECIAL) if dtype[0] == "f" else (0, 99):
+                x = RANDOM.integers(1, 50, length).astype(dtype)
+                x[RANDOM.integers(length, size=3)] = planted
+                yield x
+
+    search = getattr(np, name)
+    same_bits(lambda x: search(x), ((x,) for x in arrays()))
+    same_bits(lambda x: search(x[::-3]), ((x,) for x in arrays()))
+    m = numbers(300, 200, dtype=dtype)
+    same_bits(lambda x: search(x, keepdims=True), [(m,), (m.T,), (m[1:, ::2],)])
+    assert not python_calls(lambda x: search(x), m)
+
+
 def labels(dtype):
     """Near each end of the type's range; as far apart as the buckets reach, and one further."""
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max

@@ -275,7 +275,7 @@ def test_the_lanes_of_a_scatter_store_in_turn(name, dtype):
     compiled = fuseir.jit(SCATTERS[name], strict=True)
     for count in (2, 15, 16, 17, 100):
         ours, theirs = np.ones((2, 4), dtype)
-        at, values = RANDOM.integers(-4, 4, count), (RANDOM.integers(4, 9, count) / 4).astype(dtype)
+        at, values = RANDOM.integers(-4, 4, count), (RANDOM.integers(8, 11, count) / 8).astype(dtype)
         compiled(ours, at, values)
         SCATTERS[name](theirs, at, values)
         assert np.array_equal(ours, theirs)

@@ -50,9 +50,7 @@ class Stages:
 def split_into_stages(placement: Placement, tuning: Tuning, in_c_order: Set[Value]) -> Stages:
     """The values `in_c_order` are stored so, whatever they cost."""
     survey = Survey(placement, tuning)
-    forced = dict.fromkeys(
-        in_c_order, "a reshape merges its axes, so inlining it would divide for each element"
-    )
+    forced = dict.fromkeys(in_c_order, "a reshape merges its axes, so inlining it would divide for each element")
     while True:
         inliner = _Inliner(placement, survey, forced)
         if not (overlapping := inliner.run()):

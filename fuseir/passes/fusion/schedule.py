@@ -62,14 +62,14 @@ class Schedule:
 def schedule(stage: Stage, tuning: Tuning) -> Schedule:
     """Call it in program order: it also lays out the stage's target, which later stages read."""
     split_merged_axes(stage)
+    store = stage.store
+    # Only a target with a loop for each axis can take its order from the loops.
+    if not all(at.name in stage.extents or n == 1 for at, n in zip(store.index, store.buffer.type.shape, strict=True)):
+        store.buffer.settle()
     strides = [_strides(stage, access, tuning) for access in stage.accesses() if access.buffer.order is not None]
     order = _memory_order(stage, strides)
-    store = stage.store
     depth = [max((order.index(name) for name in at.symbols if name in order), default=-1) for at in store.index]
-    writes_all = all(
-        at.name in stage.extents or extent == 1 for at, extent in zip(store.index, store.buffer.type.shape, strict=True)
-    )
-    store.buffer.settle(sorted(range(len(depth)), key=depth.__getitem__) if writes_all else None)
+    store.buffer.settle(sorted(range(len(depth)), key=depth.__getitem__))
 
     run: list[str] = []
     while len(run) < len(order) and estimate(product(stage.extents[var] for var in run)) < tuning.shortest_run:

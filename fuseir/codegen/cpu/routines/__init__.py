@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from fuseir.codegen.cpu.host import Host
-from fuseir.codegen.cpu.routines import buckets, inner_loops, linear, masks, searching, sorting
+from fuseir.codegen.cpu.routines import buckets, extremes, inner_loops, linear, masks, searching, sorting
 from fuseir.codegen.cpu.routines.procedure import Attempt
 from fuseir.ir.core import Op
 from fuseir.loop_ir.buffers import View
@@ -19,6 +20,8 @@ _ROUTINES: dict[str, tuple[int, set[str], list[Callable[..., bool]]]] = {
     "interp": (3, {"period"}, [searching.interp]),
     "sort": (1, {"axis"}, [sorting.sort, buckets.sort]),
     "argsort": (1, {"axis", "stable", "any_ties"}, [sorting.argsort, buckets.argsort]),
+    "argmax": (1, set(), [partial(extremes.position_of, "maximum")]),
+    "argmin": (1, set(), [partial(extremes.position_of, "minimum")]),
     "median": (1, {"axis", "keepdims"}, [sorting.median]),
     "linalg.solve": (2, set(), [linear.solve]),
     "linalg.inv": (1, set(), [linear.inv]),

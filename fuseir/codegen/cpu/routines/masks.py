@@ -34,7 +34,7 @@ def positions(attempt: Attempt, mask: View, result: View) -> None:
             for block, start, stop in _blocks(procedure, flags, width):
                 total = procedure.variable(procedure.size(0))
                 for _, bits in _words(flags, start, stop):
-                    total.set(total.get() + _counted(procedure, "ctpop", bits))
+                    total.set(total.get() + procedure.count_bits("ctpop", bits))
                 counts[block] = total.get()
     with attempt.procedure(count, length // 8 + 2 * result.shape[0]) as procedure:
         flags, counts, found = map(procedure.array, (mask, View.of(tallies), result))
@@ -46,13 +46,13 @@ def positions(attempt: Attempt, mask: View, result: View) -> None:
             limit = is_last.where(found.shape[0], filled.get() + counts[block]).op("minimum", found.shape[0])
             for first, bits in _words(flags, start, stop):
                 with procedure.when(bits.ne(0)):
-                    end = filled.get() + _counted(procedure, "ctpop", bits)
+                    end = filled.get() + procedure.count_bits("ctpop", bits)
                     is_dense = (end - filled.get() >= _DENSE) & (end + 8 <= limit)
                     with procedure.when(is_dense):
                         _by_bytes(found, filled.get(), first, bits)
                     left = procedure.variable(bits)
                     with procedure.counting(is_dense.where(end, filled.get()), end.op("minimum", limit)) as at:
-                        found[at] = first + _counted(procedure, "cttz", left.get())
+                        found[at] = first + procedure.count_bits("cttz", left.get())
                         left.set(left.get() & (left.get() - 1))
                     filled.set(end)
             with procedure.counting(filled.get(), limit) as at:
@@ -66,7 +66,7 @@ def _by_bytes(found: Array, start: Term, first: Term, bits: Term) -> None:
     with procedure.counting(0, procedure.size(_WORD), 8) as shift:
         byte = bits.cast(DType.U64).op("shr_within", shift.cast(DType.U64)).cast(DType.I64) & 255
         found.store_run(at.get(), table.load_run(byte * 8, 8).cast(DType.I64) + procedure.splat(first + shift, 8))
-        at.set(at.get() + _counted(procedure, "ctpop", byte))
+        at.set(at.get() + procedure.count_bits("ctpop", byte))
 
 
 def _blocks(procedure: Procedure, flags: Array, width: Size) -> Iterator[tuple[Term, Term, Term]]:
@@ -85,7 +85,3 @@ def _words(flags: Array, start: Term, stop: Term) -> Iterator[tuple[Term, Term]]
         with procedure.counting(0, procedure.size(_WORD), 8) as shift:
             word.set(word.get() | procedure.bits(flags.load_run(at + shift, 8)) << shift)
         yield at, word.get()
-
-
-def _counted(procedure: Procedure, intrinsic: str, bits: Term) -> Term:
-    return procedure.integer(procedure.integers.count_bits(intrinsic, bits.value.parts[0]))

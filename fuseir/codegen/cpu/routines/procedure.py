@@ -148,6 +148,16 @@ class Procedure:
         """An i64 with a bit for each lane."""
         return self.integer(self.integers.bits(mask.value.parts[0], mask.value.lanes))
 
+    def count_bits(self, intrinsic: str, bits: Term) -> Term:
+        return self.integer(self.integers.count_bits(intrinsic, bits.value.parts[0]))
+
+    def fold(self, combiner: str, vector: Term) -> Term:
+        """Joins the lanes."""
+        while vector.value.lanes > 1:
+            low, high = map(self.vectors.term, self.memory.halves(vector.value))
+            vector = low.op(combiner, high)
+        return vector
+
     def any(self, mask: Term) -> Term:
         return self.bits(mask).ne(0)
 
