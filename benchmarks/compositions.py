@@ -37,7 +37,7 @@ np.lib.stride_tricks.sliding_window_view(t, 3, -1) | np.lib.stride_tricks.slidin
 t + 1 | t * t | np.exp(t / 1e6) | np.abs(t) | np.where(t > 1, t, 0) | t.astype(np.float32) | (t > 1).astype(np.uint8)
 t + t[::-1] | t - t[0] | t * t[..., :1] | t - t.mean(0) | t - t.max(-1, keepdims=True) | np.diff(t) | np.diff(t, axis=0)
 t.sum(0) | t.sum(-1) | t.max(0) | t.min(-1) | t.mean(1) | t.std(0) | t.argmax(0) | t.argmax(-1) | (t > 1).any(-1)
-t.sum() | t.argmax() | t.cumsum(0) | t.cumsum(-1) | t.cumsum() | np.gradient(t, axis=0) | t @ t[0] | t[:, 0] @ t
+t.sum() | t.argmax() | t.cumsum(0) | t.cumsum(-1) | t.cumsum() | np.gradient(t, axis=0) | t @ t[0] | t.T @ t[:, 0]
 t[t > 1] | t[np.arange(len(t))[::-1]] | t[..., [0, 2, 1]] | t.take(at[: t.size] % t.size) | t[t[:, 0] > 1]
 t[:, t[0] > 1] | np.triu(t[:, :]) | np.convolve(t, short) | np.sort(t) | np.flatnonzero(t > 1)
 """.replace("\n", "|").split("|")[1:-1]

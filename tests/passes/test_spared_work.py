@@ -335,3 +335,14 @@ def test_merged_axes_are_not_divided_apart_for_each_element(name):
     m = RANDOM.random((70, 90))
     agrees(MERGES[name], (m,), (np.asfortranarray(m),), (m[::2, 1:],), (m[:2, :3],))
     assert not [line for line in loops(MERGES[name], m).splitlines() if "//" in line and "%" in line]
+
+
+@pytest.mark.parametrize("columns", [2, 3, 7, 8])
+def test_a_scan_down_a_few_columns(columns):
+    def scans(m):
+        return (m * 2).cumsum(0), np.maximum.accumulate(m[::-1])
+
+    agrees(scans, *((RANDOM.integers(-9, 9, (rows, columns)),) for rows in (0, 2, 99, 100)))
+    text = f"func @f(%x: i64[N, {columns}]) {{\n %y = cumsum %x\n return %y\n}}"
+    function = fuseir.parse(text).function
+    assert ("carried" in Compilation(function, Convention.of(function), Options()).loops) == (columns < 8)

@@ -109,6 +109,9 @@ def _strides(stage: Stage, access: Access, tuning: Tuning) -> tuple[dict[str, in
             slope = at.coefficient(var)
             moves[var] = moves.get(var, 0) + step * (1 if slope is None else abs(estimate(slope)))
         step *= estimate(buffer.type.shape[axis])
+    if buffer.is_in_c_order and any(at.weight for at in access.index_):  # a reshape's divisions cancel in the offset
+        slopes = {var: buffer.offset(access.index_).coefficient(var) for var in moves}
+        moves |= {var: abs(estimate(slope)) for var, slope in slopes.items() if slope is not None}
     weight = estimate(product(stage.extents[var] for var in moves)) * buffer.dtype.bytes
     return moves, weight * (tuning.write_weight if access.writes and not stage.reduced else 1)
 
