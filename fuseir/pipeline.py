@@ -28,6 +28,7 @@ from fuseir.passes.cpu.bands import form_bands
 from fuseir.passes.cpu.extremes import search_in_one_pass
 from fuseir.passes.cpu.interchange import interchange_loops
 from fuseir.passes.cpu.lower import LOOP_PASSES, STEP_PASSES, lower_launch
+from fuseir.passes.cpu.pack import pack_first
 from fuseir.passes.cpu.rolling import roll_stencils
 from fuseir.passes.cpu.rows import skip_rows
 from fuseir.passes.cpu.stack import stack_products
@@ -89,6 +90,7 @@ CPU = Backend(
         **PREPARATION,
         "decompose": partial(decompose, kept=[library.positions]),
         "rows": skip_rows,
+        "pack": pack_first,
         "interchange": interchange_loops,
     },
     TUNING,
@@ -317,6 +319,7 @@ def tensor_passes(options: Options) -> dict[str, Callable[[Function], Function]]
         "stack": stack_products,
         "extremes": search_in_one_pass,
         "rows": skip_rows,
+        "pack": pack_first,
         "interchange": interchange_loops,
         "bufferize": lambda function: compiled(function).plan.stages.placement.function,
         "fuse": lambda function: compiled(function).fused,

@@ -81,6 +81,11 @@ class Jump(Compute):
 
 
 @dataclass(eq=False)
+class Skippable(Compute):
+    """It has a mask as one more operand. Where that is false, its value is unspecified."""
+
+
+@dataclass(eq=False)
 class Choose(Definition):
     """The first operand if `when` holds, else the second."""
 

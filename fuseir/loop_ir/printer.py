@@ -157,6 +157,8 @@ class Printer:
                 return f"{statement.symbol} = clamp {operands} below {statement.extent}"
             case ir.Load() | ir.IndexedLoad():
                 value = self.access(statement)
+            case ir.Skippable():
+                value = f"{statement.op.name} {' unless no lane has '.join(operands.rsplit(', ', 1))}"
             case ir.Compute():
                 value = f"{statement.op.name} {operands}{' by a jump' * isinstance(statement, ir.Jump)}"
             case ir.Constant() | ir.Position():

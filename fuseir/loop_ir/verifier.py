@@ -138,6 +138,8 @@ def _buffer_read(statement: ir.Statement) -> Buffer | None:
 def _types_agree(statement: ir.Statement) -> bool:
     operands = [operand.dtype for operand in statement.operands]
     match statement:
+        case ir.Skippable(result, op, attrs, operands=(*own, mask)):
+            return mask.dtype is DType.BOOL and _types_agree(ir.Compute(result, op, attrs, operands=tuple(own)))
         case ir.Compute(result, op, attrs):
             try:
                 return op.infer(*map(TensorType, operands), **attrs) == TensorType(result.dtype)

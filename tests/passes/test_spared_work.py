@@ -346,3 +346,56 @@ def test_a_scan_down_a_few_columns(columns):
     text = f"func @f(%x: i64[N, {columns}]) {{\n %y = cumsum %x\n return %y\n}}"
     function = fuseir.parse(text).function
     assert ("carried" in Compilation(function, Convention.of(function), Options()).loops) == (columns < 8)
+
+
+def softmax_of_rows(m, rows, cells):
+    e = np.exp(m[rows] - m[rows].max(1, keepdims=True))
+    return e / e.sum(1, keepdims=True)
+
+
+PACKED = {
+    "rows": lambda m, rows, cells: np.exp(m[rows] * m[0]) + 1,
+    "cells": lambda m, rows, cells: np.exp(m[cells]) * (m - m[:, :1])[cells],
+    "row totals": lambda m, rows, cells: np.exp(m[rows]).sum(1),
+    "softmax": softmax_of_rows,
+    "two masks": lambda m, rows, cells: (np.exp(m[rows]), np.exp(m[~rows] + 1), np.exp(m[rows] + 2)[:, 0]),
+}
+
+
+@pytest.mark.parametrize("name", PACKED)
+def test_chosen_elements_are_packed_before_the_work_on_them(name):
+    m = RANDOM.random((70, 90))
+    calls = [(each, m[:, 0] < share, m < share) for share in (0, 0.1, 1) for each in (m, np.asfortranarray(m))]
+    agrees(PACKED[name], *calls)
+    traced = fuseir.trace(PACKED[name], *calls[0]).function
+    prepared = Compilation(traced, Convention.of(traced), Options()).prepared
+    assert all("count" in str(op.result.type) for op in prepared.body.walk() if op.name == "exp")
+
+
+def write_chosen(x, chosen):
+    x[chosen] = np.tanh(x[chosen]) + 1
+
+
+SKIPPED = {
+    "a sum": lambda x, chosen: np.exp(x[chosen]).sum(),
+    "a write": write_chosen,
+    "a computed mask": lambda x, chosen: np.where(x > 0.99, x**1.3, -1),
+    "nested": lambda x, chosen: np.where(chosen, np.where(x > 0.5, x**x, np.log(x)), np.sin(x)),
+    "wanted twice": lambda x, chosen: np.where(chosen, np.cos(e := np.exp(x)), 0) + e,
+}
+
+
+@pytest.mark.parametrize("name", SKIPPED)
+def test_a_costly_op_skips_the_vectors_that_a_mask_leaves_out(name):
+    calls = [(RANDOM.random(n), RANDOM.random(n) < share) for n in (3, 1001) for share in (0, 0.02, 0.5)]
+    agrees(SKIPPED[name], *calls)
+    assert "unless no lane" in loops(SKIPPED[name], *calls[-1])
+
+
+@pytest.mark.parametrize("share", [0, 0.1, 1])
+def test_writes_to_chosen_rows(share):
+    def write(m, other, rows):
+        m[rows] = np.exp(other[rows]) * m[rows]
+        other[~rows] = 0
+
+    agrees(write, *((*RANDOM.random((2, 80, n)), RANDOM.random(80) < share) for n in (3, 99)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import reduce
 
 from fuseir.codegen.cpu.padding import PaddedTrip, first_lanes
@@ -76,8 +76,10 @@ class LoopWriter(StatementWriter):
             stop = integers.op("min", stop, self.chunk[1])
         elif loop.subdivided:
             start, stop = self.part(start, stop, _LINE if loop.is_innermost else 1)
-        with self.unless_empty(start, stop):
+        with self.unless_empty(start, stop), ExitStack() as stack:
             body = self.hoist_invariants(loop) if loop.is_innermost else self.hoist_sizes(loop)
+            if mask := self.mask_of_all_trips(loop):
+                stack.enter_context(self.out.when(mask.parts[0]))
             run = _RUN * loop.widths[0] if loop.before_run else _LONG_RUN
             # Such a loop stores nothing, so no size of memory need bound its length.
             is_sum = loop.divided and loop.is_innermost and any(isinstance(s, Store) and s.combiner for s in body)
@@ -93,6 +95,12 @@ class LoopWriter(StatementWriter):
                     self.run(loop, body, first, integers.op("min", integers.op("add", first, str(run)), stop))
                     if poller:
                         poller.spend(run)
+
+    def mask_of_all_trips(self, loop: Loop) -> Vec | None:
+        """The one that all its stores have, if no trip changes it, as in a row of `x[rows] = v`."""
+        masks = {item.operands[1] if item.is_masked else None for item in loop.body if isinstance(item, Store)}
+        mask = masks.pop() if len(masks) == 1 and loop.is_innermost and not loop.before_run else None
+        return self.values[mask] if mask and mask in self.hoisted else None
 
     def until_settled(self, loop: Loop, body: Sequence[Item], start: str, stop: str, poller: Poller | None) -> None:
         """Runs of trips, with a test after each. A chunk that settles lets all later ones stop too."""

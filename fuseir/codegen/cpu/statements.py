@@ -31,11 +31,13 @@ from fuseir.loop_ir.nodes import (
     Prefetch,
     Register,
     Scatter,
+    Skippable,
     Statement,
     Store,
     Tally,
 )
 from fuseir.ops import elementwise
+from fuseir.ops.term import Term
 
 # What a guarded load reads when it is out of bounds. It is as long as the widest span, either way from its middle.
 _NOWHERE_BYTES = 1 << 15
@@ -110,6 +112,8 @@ class StatementWriter:
                 self.values[statement.result] = self.counter_as(statement.result.dtype)
             case Jump():
                 self.values[statement.result] = self.jump(statement.likely, *operands)
+            case Skippable():
+                self.values[statement.result] = self.unless_idle_vector(statement, operands[:-1], operands[-1])
             case Compute():
                 self.values[statement.result] = self.vectors.apply(statement.op, operands, statement.attrs)
             case Constant():
@@ -154,6 +158,14 @@ class StatementWriter:
         return yes._replace(
             parts=tuple(self.out.value(f"phi {yes.type} [{a}, %{inside}], [{b}, %{before}]") for a, b in pairs)
         )
+
+    def unless_idle_vector(self, statement: Skippable, operands: Sequence[Vec], mask: Vec) -> Vec:
+        def compute() -> tuple[Term]:
+            return (self.vectors.term(self.vectors.apply(statement.op, operands, statement.attrs)),)
+
+        chosen, zeros = self.vectors.term(mask), self.vectors.constant(0, statement.result.dtype, mask.lanes)
+        result: Vec = chosen.machine.usually(chosen, (self.vectors.term(zeros),), compute)[0].value
+        return result
 
     def counter_as(self, dtype: DType) -> Vec:
         """Only AVX-512 converts a vector of i64 at once. A double holds any count of trips exactly."""

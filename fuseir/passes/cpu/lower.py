@@ -20,6 +20,7 @@ from fuseir.passes.cpu.prefetch import add_prefetches
 from fuseir.passes.cpu.rebase import rebase
 from fuseir.passes.cpu.registers import keep_in_registers
 from fuseir.passes.cpu.scatters import look_ahead, vectorize_scatters
+from fuseir.passes.cpu.skip import skip_idle_vectors
 from fuseir.passes.cpu.spread import spread_over_cores
 from fuseir.passes.cpu.stream import stream_results
 from fuseir.passes.cpu.subdivide import subdivide
@@ -51,6 +52,7 @@ LOOP_PASSES: dict[str, LoopPass] = {
     "scatter": on_each_nest(vectorize_scatters),
     "unblend": on_each_nest(drop_blends),
     "divide": on_each_nest(divide_by_invariants),
+    "skip": on_each_nest(skip_idle_vectors),
     "stream": on_each_nest(stream_results),
     "prefetch": on_each_nest(add_prefetches),
     "ahead": on_each_nest(look_ahead),
