@@ -22,7 +22,7 @@ from fuseir.loop_ir.nodes import Program, walk_steps
 from fuseir.loop_ir.printer import program_to_text
 from fuseir.loop_ir.steps import is_loop
 from fuseir.loop_ir.verifier import verify
-from fuseir.ops import library
+from fuseir.ops import library, runs
 from fuseir.passes.bufferize import bufferize
 from fuseir.passes.cpu.bands import form_bands
 from fuseir.passes.cpu.extremes import search_in_one_pass
@@ -88,7 +88,7 @@ CPU = Backend(
         "stack": stack_products,
         "extremes": search_in_one_pass,
         **PREPARATION,
-        "decompose": partial(decompose, kept=[library.positions]),
+        "decompose": partial(decompose, kept=[library.positions, runs.repeat]),
         "rows": skip_rows,
         "pack": pack_first,
         "interchange": interchange_loops,

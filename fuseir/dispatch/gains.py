@@ -29,6 +29,7 @@ TOO_LITTLE = "at these sizes, it does too little to pay for a call of compiled c
 # What Python spends
 _STATEMENT, _SCALAR_OP, _VIEW, _ARRAY_OP, _REDUCTION, _ELEMENT = 60, 12, 120, 600, 1500, 0.25
 _LABELLED_OP = 30_000  # in pandas or xarray, before any element
+_SEARCH = 5  # for one key, beyond what a search in vectors takes
 _USUAL_TRIPS = 64  # of a `while`
 
 # What a call of compiled code spends
@@ -100,6 +101,8 @@ def _saved_by_op(op: Op, sizes: Mapping[str, int]) -> float:
         return _STATEMENT
     if not (op.has(Trait.ADVANCES) or any(value.shape for value in _computed_by(op))):
         return _VIEW if any(value.type.count != 1 for value in op.results) else _SCALAR_OP
+    if op.definition is library.routine and op.attrs["name"] in ("searchsorted", "interp"):
+        return _ARRAY_OP + op.result.type.count.evaluate(sizes) * _SEARCH
     if op.family is Family.LIBRARY:  # it does the same work either way
         return _ARRAY_OP
     elements = _elements(op, sizes)

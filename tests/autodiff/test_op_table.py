@@ -84,6 +84,7 @@ CALLS = {
     "reduce_prod": [*REDUCTIONS, call(with_zeros(9, 3), axes=[1])],
     "cumprod": [*SCANS, call(with_zeros(9, 3), axis=1)],
     "sort": SCANS,
+    "repeat": [call(real(4), np.array([2, 0, 3, 1]), length=length) for length in (4, 6, 9)],
     "ufunc": [call(real(2, 3), name="scipy.special.j0", loop="d->d")],
     "matmul": [
         call(real(*left), real(*right)) for left in [(4,), (3, 4), (2, 1, 3, 4)] for right in [(4,), (4, 5), (3, 4, 5)]
@@ -116,8 +117,10 @@ CALLS = {
 ELSEWHERE = {"stop_gradient", "borrow_gradient", "with_derivatives", "hide_gradient", "commit"}
 # The writes through a view are made by the compiler, after differentiation.
 NO_DERIVATIVE = {"positions", "isin", "bitcast", "update_view", "scatter_view"}
-# The first two give integers, and `jit` writes the next three in other ops.
+# The first four give integers, and `jit` writes the next three in other ops.
 ROUTINES_WITHOUT_DERIVATIVE = {
+    "argmax",
+    "argmin",
     "argpartition",
     "searchsorted",
     "convolve",

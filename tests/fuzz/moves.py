@@ -301,6 +301,9 @@ def short_routine(draft):
     table = draft.shaped(x.type.dtype, [draft.extent()])
     if draft.chance(0.2):
         draft.add(draft.apply("ufunc", draft.cast(x, DType.F64), name="scipy.special.dawsn", loop="d->d"))
+    elif draft.chance(0.2):
+        counts = draft.apply("mod", draft.shaped(DType.I64, table.shape), 5)
+        draft.add(draft.apply("repeat", table, draft.apply("sub", counts, 1), length=draft.extent()))
     elif draft.chance(0.5):
         options = repr({"side": draft.random.choice(["left", "right"])})
         attrs = {"name": "searchsorted", "results": [TensorType(DType.I64, x.shape)], "options": options}

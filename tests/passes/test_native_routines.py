@@ -151,6 +151,14 @@ def test_the_first_extreme_of_a_stored_array(name, dtype):
     assert not python_calls(lambda x: search(x), m)
 
 
+@pytest.mark.parametrize("dtype", ["?", "u1", "f2", "f8", "c16"])
+def test_repeat_with_a_count_for_each_element(dtype):
+    calls = [(numbers(n, dtype=dtype), RANDOM.integers(0, most, n)) for n in (0, 2, 90) for most in (1, 3, 200)]
+    repeated = fuseir.jit(lambda x, counts: np.repeat(x, counts), strict=True)
+    for x, counts in calls:
+        np.testing.assert_array_equal(repeated(x[::-1], counts), np.repeat(x[::-1], counts), strict=True)
+
+
 def labels(dtype):
     """Near each end of the type's range; as far apart as the buckets reach, and one further."""
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max

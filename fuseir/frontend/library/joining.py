@@ -28,6 +28,7 @@ from fuseir.frontend.library.table import (
 )
 from fuseir.ir.sizes import ONE, ZERO, Size, maximum, product
 from fuseir.ir.types import DType
+from fuseir.ops.runs import run_numbers
 
 table = Table("Joining, splitting and repeating")
 _MOST_PIECES = 256
@@ -292,16 +293,9 @@ def _repeat(trace: Trace, a: Any, repeats: Any, axis: Any = None) -> Array:
     counts = trace.new_array(trace.broadcast_to(counts.value_as(DType.I64), [array.dims[axis]], "repeat"))
     trace.check((counts >= 0).value, "ValueError", "repeats may not contain negative values")
     length = maximum(trace.size(counts.sum()), 0)
-    # Mark where each run ends; the marks before a position tell whose run it is in.
-    marks = graph.apply(
-        "scatter",
-        graph.full([length + 1], 0, DType.I64),
-        graph.full(counts.dims, 1, DType.I64),
-        counts.cumsum().value,
-        combiner="add",
-    )
-    sources = trace.new_array(graph.apply("cumsum", marks)).narrowed(0, ZERO, length)
-    return gather(array, {axis: sources.value}, axis).copied()
+    if array.rank == 1:
+        return trace.new_array(graph.apply("repeat", array.value, counts.value, length=length), dtype=array.dtype)
+    return gather(array, {axis: run_numbers(graph, counts.value, length)}, axis).copied()
 
 
 @table("resize")

@@ -35,7 +35,7 @@ _SCALAR_WORK, _LAUNCH_WORK = 2, 64
 
 
 # The ops and routines that have native code, which seldom leaves them to Python.
-_NATIVE = {"positions", "argmax", "argmin", "sort", "argsort", "median", "searchsorted", "interp"}
+_NATIVE = {"positions", "repeat", "argmax", "argmin", "sort", "argsort", "median", "searchsorted", "interp"}
 _NATIVE |= {"linalg.solve", "linalg.inv", "linalg.det"}
 
 Refusal = Callable[[Control], str | None]  # why a machine cannot spread an independent loop

@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from fuseir.codegen.cpu.host import Host
-from fuseir.codegen.cpu.routines import buckets, extremes, inner_loops, linear, masks, searching, sorting
+from fuseir.codegen.cpu.routines import buckets, extremes, inner_loops, linear, masks, runs, searching, sorting
 from fuseir.codegen.cpu.routines.procedure import Attempt
-from fuseir.ir.core import Op
+from fuseir.ir.core import Op, OpDef
 from fuseir.loop_ir.buffers import View
 from fuseir.ops import foreign_ufuncs, library
+from fuseir.ops.runs import repeat
 
 # By the name of the op or routine: how many operands and which options it knows, and the methods to try in turn.
 # Each is (attempt, *inputs, output, **options) -> whether it emitted anything.
@@ -27,12 +28,13 @@ _ROUTINES: dict[str, tuple[int, set[str], list[Callable[..., bool]]]] = {
     "linalg.inv": (1, set(), [linear.inv]),
     "linalg.det": (1, set(), [linear.det]),
 }
+_NEVER_DECLINING: dict[OpDef, Callable[..., None]] = {library.positions: masks.positions, repeat: runs.repeat}
 
 
 def emit_natively(host: Host, op: Op, inputs: Sequence[View], outputs: Sequence[View]) -> str:
     """Returns an i1 that tells whether the op is still to be computed."""
-    if op.definition is library.positions:
-        masks.positions(Attempt(host), *inputs, *outputs)
+    if emit_always := _NEVER_DECLINING.get(op.definition):
+        emit_always(Attempt(host), *inputs, *outputs)
         return "false"
     if op.definition is foreign_ufuncs.ufunc:
         return inner_loops.ufunc(host, op, [*inputs, *outputs])
