@@ -8,8 +8,9 @@ from fuseir.ir.sizes import ZERO, symbol
 from fuseir.ir.types import TensorType
 from fuseir.loop_ir.buffers import Buffer, Role
 from fuseir.loop_ir.estimates import estimate
-from fuseir.loop_ir.nodes import Item, Load, Loop, Nest, Register, Store, cost_of, private_in
+from fuseir.loop_ir.nodes import Item, Load, Loop, Nest, Register, Statement, Store, cost_of, private_in
 from fuseir.passes.cpu.tuning import LONG_CHAIN, SHORT_LOOP
+from fuseir.passes.loops.straight_line import with_fresh_names
 from fuseir.passes.loops.unroll import unrolled
 
 _MOST_COLUMNS = 7
@@ -52,7 +53,7 @@ def _carry(loop: Loop) -> list[Item]:
 def _straight_body(loop: Loop) -> list[Item]:
     """With a row that is too short for a vector unrolled, so that each column has a register."""
     if loop.is_innermost:
-        return list(loop.body)
+        return [*with_fresh_names(item for item in loop.body if isinstance(item, Statement))]
     row = loop.body[0]
     is_short = (
         len(loop.body) == 1 and isinstance(row, Loop) and row.is_innermost and 0 < (row.trips or 0) <= _MOST_COLUMNS
