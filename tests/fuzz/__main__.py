@@ -25,8 +25,14 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
     parser.add_argument("--reduce", type=int, default=3, help="how many finds of each kind to reduce and save")
-    parser.add_argument("--numpy", action="store_true", help="NumPy functions under jit, in place of IR")
-    parser.add_argument("--nests", action="store_true", help="nests of loops over single elements, in IR")
+    for flag, make, help in (
+        ("--numpy", numpy_programs.random_case, "NumPy functions under jit, in place of IR"),
+        ("--chains", numpy_programs.random_chain, "chains of views, joins, scans and masks, under jit"),
+        ("--nests", nests.random_case, "nests of loops over single elements, in IR"),
+    ):
+        parser.add_argument(
+            flag, dest="make", action="store_const", const=make, default=programs.random_case, help=help
+        )
     parser.add_argument("--quick", action="store_true", help="skip LLVM's optimisations and the check of each pass")
     parser.add_argument("--large", action="store_true", help=variations.as_if_large.__doc__)
     parser.add_argument("--wide", action="store_true", help=variations.widest_vectors.__doc__)
@@ -45,9 +51,7 @@ def main():
     deadline = time.monotonic() + options.seconds
     while not options.files and done < options.programs and time.monotonic() < deadline:
         seed, done = options.first + done, done + 1
-        case = (numpy_programs if options.numpy else nests if options.nests else programs).random_case(
-            random.Random(seed)
-        )
+        case = options.make(random.Random(seed))
         if finding := probe(case.text()):
             kinds[finding.kind] += 1
             print(f"seed {seed}: {finding}".splitlines()[0][:200], flush=True)

@@ -35,6 +35,17 @@ def random_case(random):
     return _python_case(random) if random.random() < 0.75 else _array_case(random)
 
 
+def random_chain(random):
+    """Each step works on the result of the last, so all may fuse. Some axes are long enough to stay symbolic."""
+    first = {"n": random.choice([66, 70, 130]), "m": random.choice([2, 3, 6, 66]), "k": 2, "t": 0.5}
+    calls = [first, first | {"n": random.choice([0, 2, 67, 2100]), "k": -1}]
+    writer = _Writer(random, _read_grammar("chain_grammar.txt"), NumpyCase([], _arrays(random, _SHAPES), calls))
+    writer.lines = ["v0 = a"]
+    for _ in range(random.randint(2, 5)):
+        writer.attempt(["v0 = <step>"], [])
+    return writer.case(["return v0,"])
+
+
 def _arrays(random, shapes):
     dtype, shape = random.choice(_DTYPES), random.choice(shapes[:-1])
     return [

@@ -43,10 +43,11 @@ def test_loop_nests_agree_with_the_interpreter(random):
 
 
 @pytest.mark.fuzz
+@pytest.mark.parametrize("make", [numpy_programs.random_case, numpy_programs.random_chain])
 @examples(25)
 @given(randoms)
-def test_jit_agrees_with_numpy(random):
-    case = numpy_programs.random_case(random)
+def test_jit_agrees_with_numpy(make, random):
+    case = make(random)
     note(case.text())
     numpy_oracle.check(case)
 

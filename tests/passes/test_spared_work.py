@@ -340,9 +340,10 @@ def test_merged_axes_are_not_divided_apart_for_each_element(name):
 @pytest.mark.parametrize("columns", [2, 3, 7, 8])
 def test_a_scan_down_a_few_columns(columns):
     def scans(m):
-        return (m * 2).cumsum(0), np.maximum.accumulate(m[::-1]), np.roll(m, 1, 1).cumsum(0)
+        return (m * 2).cumsum(0), np.maximum.accumulate(m[::-1])
 
     agrees(scans, *((RANDOM.integers(-9, 9, (rows, columns)),) for rows in (0, 2, 99, 100)))
+    agrees(lambda m: np.maximum.accumulate(np.abs(np.fft.fftshift(m))), (RANDOM.integers(-99, 99, (66, columns)),))
     text = f"func @f(%x: i64[N, {columns}]) {{\n %y = cumsum %x\n return %y\n}}"
     function = fuseir.parse(text).function
     assert ("carried" in Compilation(function, Convention.of(function), Options()).loops) == (columns < 8)
