@@ -228,8 +228,8 @@ def _order_statistic(call: Call, g: Term) -> Cotangents:
 
 
 def _interp(call: Call, g: Term) -> Cotangents:
-    if call.options.get("period") is not None or call.options.keys() & {"left", "right"}:
-        return [Missing("np.interp with these options")] * 3
+    if call.options.get("period") is not None or call.options.keys() & {"left", "right"} or call.operands[3:]:
+        return [Missing("np.interp with these options")] * len(call.operands)
     x, knots, values = (each.cast(g.dtype) for each in call.operands)
     (right,) = call.routine("searchsorted", [knots, x], [tensor(DType.I64, call.shape(x))], side="right")
     low, high = knots.op("gather", right - 1), knots.op("gather", right)

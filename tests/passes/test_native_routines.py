@@ -11,6 +11,7 @@ from fuseir.dispatch.shared import SharedState
 from fuseir.ir.convention import Convention
 from fuseir.pipeline import Compilation, Options
 from fuseir.runtime import host, objects
+from tests.python.support import agrees
 
 RANDOM = np.random.default_rng(0)
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0]
@@ -77,9 +78,11 @@ def test_interp(dtype):
 
 
 def test_the_values_beyond_knots_that_are_out_of_order():
-    pairs = [(t, numbers(len(t))) for t in tables() if len(t) and not np.isnan(t[0])]
+    pairs = [(t, numbers(len(t))) for t in tables() if len(t)]
+    pairs.append((np.array([np.nan, 5, 6, 7, 8, 9]), numbers(6)))
     same_bits(lambda x, xs, ys: np.interp(x, xs, ys, left=-1), ((numbers(40), *pair) for pair in pairs))
     same_bits(lambda x, xs, ys: np.interp(x, xs, ys, -1, -2), ((numbers(40), *pair) for pair in pairs))
+    agrees(lambda x, xs: np.interp(x, xs, xs * 1j, left=2 + 1j), (numbers(40), np.array([9.0, 2, 3])))
     beyond_floats = np.array([2**60 + 1, 2**61])
     same_bits(lambda x, xs: np.interp(x, xs, [1, 2], left=-1), [(beyond_floats - 1, beyond_floats)])
 

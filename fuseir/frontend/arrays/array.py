@@ -229,6 +229,12 @@ class Array(NumPyStandIn):
             0 if self._is_one(extent) else weight for extent, weight in zip(self.dims, self.weights, strict=True)
         )
 
+    @property
+    def joining_weights(self) -> Weights:
+        """Unlike a ufunc, a concatenation takes the zero stride of a stretched axis for the smallest."""
+        pairs = zip(self.dims, self.telling_weights, strict=True)
+        return tuple(weight or (0 if self._is_one(extent) else layout.LEAST_WEIGHT) for extent, weight in pairs)
+
     def _is_one(self, extent: Size) -> bool:
         """A guard may have shown it of an extent such as `n // 2`, which then stays as it is."""
         is_plain = extent.constant is not None or extent.name is not None

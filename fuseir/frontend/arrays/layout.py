@@ -5,6 +5,7 @@ A weight ranks an axis's stride among the others of its array. Zero means that t
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -13,6 +14,8 @@ from fuseir.ir.sizes import ONE, ZERO, Shape, Size, product
 
 Order = tuple[int, ...]
 Weights = tuple[float, ...]
+
+LEAST_WEIGHT = sys.float_info.min
 
 
 def c_order(rank: int) -> Order:

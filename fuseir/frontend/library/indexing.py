@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NoReturn
 
 import numpy as np
@@ -59,12 +60,17 @@ class Key:
         return {axis: stretch(graph, graph.cast(index, DType.I64), shape) for axis, index in found.items()}
 
 
+def _has_rows_in_c_order(array: Array, leading: int) -> bool:
+    """The rows that a mask chooses keep their memory order."""
+    return all(outer < inner for outer, inner in pairwise(axis for axis in array.order if axis >= leading))
+
+
 def read(array: Array, key: Any) -> Any:
     trace, parsed = Trace.of(array), _parse(array, key)
     view = parsed.view
     if not parsed.arrays:
         return Scalar(trace, view.value) if parsed.is_element else view.copied() if parsed.copies else view
-    if (mask := parsed.only_mask) and mask[0] == 0:
+    if (mask := parsed.only_mask) and mask[0] == 0 and _has_rows_in_c_order(view, mask[1].type.rank):
         return Selection(trace, view.value, mask[1], view.dtype)
     picked = gather(view, parsed.indices(), parsed.place)
     grids = [index for index in parsed.arrays.values() if index.rank > 1 and index.element is not DType.BOOL]

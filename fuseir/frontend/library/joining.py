@@ -65,7 +65,7 @@ def join(parts: Sequence[Array], axis: int, element: DType | None = None) -> Arr
         for part in parts
     ]
     _guard_short_axes(parts)
-    order = layout.joined_order([part.telling_weights for part in parts], first.rank)
+    order = layout.joined_order([part.joining_weights for part in parts], first.rank)
     joined = trace.graph.apply("concatenate", *values, axis=axis)
     dims = list(trace.graph.shape(joined))
     dims[axis] = trace.abbreviated(dims[axis])
@@ -109,7 +109,7 @@ def concatenate(
 def _order_of_joined(rows: Array, axes: Iterable[int | None]) -> layout.Order:
     """Of the concatenation of an array's rows, each seen with these of its axes."""
     _guard_short_axes([rows])
-    weights = tuple(0 if axis is None else rows.telling_weights[axis] for axis in axes)
+    weights = tuple(0 if axis is None else rows.joining_weights[axis] for axis in axes)
     return layout.joined_order([weights], len(weights))
 
 
@@ -276,7 +276,7 @@ def _repeated(array: Array, counts: Sequence[Size], whole: bool) -> Array:
 def _tile(trace: Trace, A: Any, reps: Any) -> Array:
     array, counts = trace.array(A), dims_of(trace, reps)
     if len(counts) <= array.rank and all(count == 1 for count in counts):
-        return array.copied(array.order)
+        return array.copied(array.order_for("K"))
     counts = (*(ONE,) * (array.rank - len(counts)), *counts)
     return _repeated(_with_rank(array, len(counts)), counts, whole=True)
 

@@ -16,7 +16,17 @@ from fuseir.frontend.library.creation import counted
 from fuseir.frontend.library.joining import concatenate
 from fuseir.frontend.library.picking import nonzero, take_along_axis
 from fuseir.frontend.library.rehearsal import warn_like
-from fuseir.frontend.library.table import Table, along, axes_of, axis_of, deliver, integer, items_of, promoted
+from fuseir.frontend.library.table import (
+    Table,
+    along,
+    axes_of,
+    axis_of,
+    deliver,
+    integer,
+    items_of,
+    promoted,
+    with_derivatives,
+)
 from fuseir.ir.sizes import ONE, Shape, Size, product
 from fuseir.ir.types import DType, TensorType
 from fuseir.ops import library
@@ -68,8 +78,8 @@ def _sort(trace: Trace, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any
     if _is_stable(trace, kind, stable) and array.element.kind in "fc":
         # Only a stable sort keeps the order of 0.0 and -0.0.
         ranked = take_along_axis(trace, array, _argsort(trace, array, axis, stable=True), axis)
-        return trace.new_array(ranked.value, array.order, array.dtype)
-    return trace.new_array(trace.graph.apply("sort", array.value, axis=axis), array.order, array.dtype)
+        return trace.new_array(ranked.value, array.order_for("K"), array.dtype)
+    return trace.new_array(trace.graph.apply("sort", array.value, axis=axis), array.order_for("K"), array.dtype)
 
 
 @table(".sort")
@@ -107,7 +117,7 @@ def _partition(name: str, trace: Trace, a: Any, kth: Any, axis: Any = -1) -> Any
                 [extent + each, extent - 1 - each], "ValueError", f"kth(={each}) out of bounds ({{}})", [extent]
             )
     result = routine(trace, name, [array], [array.dims], {"kth": 0}, kth=kth, axis=axis)
-    return trace.new_array(result.value, array.order, array.dtype) if name == "partition" else result
+    return trace.new_array(result.value, array.order_for("K"), array.dtype) if name == "partition" else result
 
 
 table("partition")(partial(_partition, "partition"))
@@ -196,14 +206,22 @@ def _interp(trace: Trace, x: Any, xp: Any, fp: Any, left: Any = None, right: Any
     trace.conform(values.value, known.dims, "fp and xp are not of the same length")
     trace.ensure([product(known.dims) - 1], "ValueError", "array of sample points is empty")
     result = routine(trace, "interp", arrays, [points.dims], period=period)
-    if period is not None or (left is None and right is None):
+    if period is not None:
         return result
     points, first, last = (trace.array(each, float) for each in (points, known[0], known[-1]))
-    # In knots that are out of order a point can be beyond both ends, and NumPy looks at the right one first.
-    for given, is_beyond in ((left, (points < first) & ~(points > last)), (right, points > last)):
-        if given is not None:
-            result = np.where(is_beyond, trace.array(given, result.dtype), result)[()]
-    return result
+    if left is not None:
+        fill = _interp_end(trace, left, result.dtype)
+        result = np.where((points < first) & ~(points > last), fill, result)[()]
+        if result.dtype.kind != "c":  # after a first knot of NaN, only NumPy's search tells which points get it
+            result = with_derivatives(routine(trace, "interp", [*arrays, fill], [points.dims]), result)
+    return result if right is None else np.where(points > last, _interp_end(trace, right, result.dtype), result)[()]
+
+
+def _interp_end(trace: Trace, given: Any, dtype: np.dtype[Any]) -> Array:
+    end = trace.array(given, dtype)
+    if product(end.dims) != 1:
+        trace.unsupported("interp with several values for `left` or `right`")
+    return end.reshaped(())
 
 
 def _median(name: str, trace: Trace, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
@@ -399,7 +417,7 @@ def _transform(name: str, trace: Trace, x: Array, lengths: Any, axes: Sequence[i
     if name == "rfftn":
         dims[axes[-1]] = given[-1] // 2 + ONE
     result = routine(trace, f"fft.{name}", [x], [tuple(dims)], {"s": [2] * len(axes)}, axes=axes, **options)
-    return result if x.order == layout.c_order(x.rank) else result.copied(x.order)
+    return result if (order := x.order_for("K")) == layout.c_order(x.rank) else result.copied(order)
 
 
 def _along_one(name: str, trace: Trace, a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:

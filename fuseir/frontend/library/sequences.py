@@ -68,7 +68,9 @@ def _gradient(trace: Trace, f: Any, *varargs: Any, axis: Any = None, edge_order:
         trace.ensure([x.dims[each] - edge_order - 1], "ValueError", "the array is too small for a numerical gradient")
         line = x.moved(each, -1)
         parts = (_uneven_slopes if spacing.rank else _even_slopes)(line, spacing, edge_order)
-        slopes.append(trace.new_array(join(parts, x.rank - 1, x.element).moved(-1, each).value, x.order, x.dtype))
+        slopes.append(
+            trace.new_array(join(parts, x.rank - 1, x.element).moved(-1, each).value, x.order_for("K"), x.dtype)
+        )
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
@@ -123,7 +125,8 @@ def _unwrap(trace: Trace, p: Any, discont: Any = None, axis: Any = -1, *, period
     wrapped = (jumps + half) % period - half
     wrapped = np.where((wrapped == -half) & (jumps > 0), half, wrapped)
     corrections = np.where(abs(jumps) < (half if discont is None else discont), 0, wrapped - jumps)
-    return join([_cut(x, axis, None, 1), _cut(x, axis, 1) + corrections.cumsum(axis)], axis, DType.of(dtype))
+    joined = join([_cut(x, axis, None, 1), _cut(x, axis, 1) + corrections.cumsum(axis)], axis, DType.of(dtype))
+    return joined.copied(x.order_for("K"))
 
 
 _FEW_TAPS, _MANY_TAPS = 16, 128

@@ -16,17 +16,17 @@ from fuseir.ops.runs import repeat
 
 # By the name of the op or routine: how many operands and which options it knows, and the methods to try in turn.
 # Each is (attempt, *inputs, output, **options) -> whether it emitted anything.
-_ROUTINES: dict[str, tuple[int, set[str], list[Callable[..., bool]]]] = {
-    "searchsorted": (2, {"side"}, [searching.searchsorted]),
-    "interp": (3, {"period"}, [searching.interp]),
-    "sort": (1, {"axis"}, [sorting.sort, buckets.sort]),
-    "argsort": (1, {"axis", "stable", "any_ties"}, [sorting.argsort, buckets.argsort]),
-    "argmax": (1, set(), [partial(extremes.position_of, "maximum")]),
-    "argmin": (1, set(), [partial(extremes.position_of, "minimum")]),
-    "median": (1, {"axis", "keepdims"}, [sorting.median]),
-    "linalg.solve": (2, set(), [linear.solve]),
-    "linalg.inv": (1, set(), [linear.inv]),
-    "linalg.det": (1, set(), [linear.det]),
+_ROUTINES: dict[str, tuple[set[int], set[str], list[Callable[..., bool]]]] = {
+    "searchsorted": ({2}, {"side"}, [searching.searchsorted]),
+    "interp": ({3, 4}, {"period"}, [searching.interp]),
+    "sort": ({1}, {"axis"}, [sorting.sort, buckets.sort]),
+    "argsort": ({1}, {"axis", "stable", "any_ties"}, [sorting.argsort, buckets.argsort]),
+    "argmax": ({1}, set(), [partial(extremes.position_of, "maximum")]),
+    "argmin": ({1}, set(), [partial(extremes.position_of, "minimum")]),
+    "median": ({1}, {"axis", "keepdims"}, [sorting.median]),
+    "linalg.solve": ({2}, set(), [linear.solve]),
+    "linalg.inv": ({1}, set(), [linear.inv]),
+    "linalg.det": ({1}, set(), [linear.det]),
 }
 _NEVER_DECLINING: dict[OpDef, Callable[..., None]] = {library.positions: masks.positions, repeat: runs.repeat}
 
@@ -42,8 +42,8 @@ def emit_natively(host: Host, op: Op, inputs: Sequence[View], outputs: Sequence[
     name, options = (op.attrs["name"], ast.literal_eval(op.attrs["options"])) if is_routine else (op.name, op.attrs)
     if name not in _ROUTINES:
         return "true"
-    arity, keywords, methods = _ROUTINES[name]
-    if (len(inputs), len(outputs)) != (arity, 1) or not keywords.issuperset(options):
+    arities, keywords, methods = _ROUTINES[name]
+    if len(inputs) not in arities or len(outputs) != 1 or not keywords.issuperset(options):
         return "true"
     is_left = "true"
     for emit in methods:

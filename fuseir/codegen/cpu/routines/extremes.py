@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from fuseir.codegen.cpu import storage
-from fuseir.codegen.cpu.routines.procedure import Array, Attempt
-from fuseir.ir.sizes import ONE, ceil_div, maximum, minimum
+from fuseir.codegen.cpu.routines.procedure import Array, Attempt, as_vector
+from fuseir.ir.sizes import ceil_div, maximum, minimum
 from fuseir.ir.types import DType, tensor
 from fuseir.loop_ir.buffers import Buffer, View
 from fuseir.ops.term import Term
@@ -36,7 +36,7 @@ def position_of(extreme: str, attempt: Attempt, x: View, result: View) -> bool:
             before = elements[best.get()]
             is_better = before.eq(before) & before.op(extreme, elements[found[block]]).ne(before)
             best.set(is_better.where(found[block], best.get()))
-        procedure.array(View(result.buffer, result.offset, (ONE,), (ONE,)))[procedure.size(0)] = best.get()
+        procedure.array(as_vector(result))[procedure.size(0)] = best.get()
     return True
 
 

@@ -40,6 +40,10 @@ def flattened(view: View) -> View | None:
     return merged(view, range(len(view.shape)))
 
 
+def as_vector(scalar: View) -> View:
+    return View(scalar.buffer, scalar.offset, (ONE,), (ONE,))
+
+
 def as_rows(view: View, axes: Sequence[int]) -> View | None:
     return merged(view, [axis for axis in range(len(view.shape)) if axis not in axes], axes)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fuseir.codegen.cpu.routines.procedure import Array, Attempt, Variable, flattened
+from fuseir.codegen.cpu.routines.procedure import Array, Attempt, Variable, as_vector, flattened
 from fuseir.ir.sizes import ZERO, Size
 from fuseir.ir.types import DType
 from fuseir.loop_ir.buffers import View
@@ -59,8 +59,12 @@ def searchsorted(attempt: Attempt, table: View, keys: View, result: View, side: 
     return True
 
 
-def interp(attempt: Attempt, points: View, knots: View, values: View, result: View, period: Any = None) -> bool:
-    is_real = all(view.buffer.dtype.kind != "c" for view in (points, knots, values))
+def interp(attempt: Attempt, points: View, knots: View, values: View, *others: View, period: Any = None) -> bool:
+    """The value for the points before the first knot may come before the result."""
+    *left, result = others
+    is_real = all(view.buffer.dtype.kind != "c" for view in (points, knots, values, *left))
+    if any(view.shape for view in left):
+        return False
     if period is not None or not is_real or result.buffer.dtype is not DType.F64 or values.shape != knots.shape:
         return False
     if not (pair := _as_vectors(attempt, knots, points, result, shortest=2)):
@@ -73,14 +77,15 @@ def interp(attempt: Attempt, points: View, knots: View, values: View, result: Vi
     with attempt.procedure(count, count * _COST * is_ordered) as procedure:
         xs, ys, sought, found = map(procedure.array, (knots, values, *pair))
         hint, rest = procedure.variable(procedure.size(1)), procedure.start
+        before = (procedure.array(as_vector(*left)) if left else ys)[procedure.size(0)].cast(DType.F64)
         if lanes > 1:
             rest += (procedure.stop - rest) * procedure.size(is_ordered) & -lanes
             with procedure.counting(procedure.start, rest, lanes) as at:
                 x = sought.load_run(at, lanes).cast(DType.F64)
-                found.store_run(at, _between(xs, ys, x, _search(xs, x, hint, _is_not_above)))
+                found.store_run(at, _between(xs, ys, before, x, _search(xs, x, hint, _is_not_above)))
         with procedure.counting(rest, procedure.stop) as at:
             x = sought[at].cast(DType.F64)
-            found[at] = _between(xs, ys, x, _knots_up_to(xs, x, hint))
+            found[at] = _between(xs, ys, before, x, _knots_up_to(xs, x, hint))
     return True
 
 
@@ -204,7 +209,7 @@ def _knots_up_to(knots: Array, x: Term, hint: Variable) -> Term:
     return place.op("minimum", length)
 
 
-def _between(xs: Array, ys: Array, x: Term, place: Term) -> Term:
+def _between(xs: Array, ys: Array, left: Term, x: Term, place: Term) -> Term:
     """The line through the knots before and after `place`, with NumPy's care for those that are not finite."""
     length = xs.procedure.splat(xs.shape[0], x.value.lanes)
     before, one = (place.op("minimum", length - 1) - 1).op("maximum", 0), xs.procedure.size(1)
@@ -217,4 +222,5 @@ def _between(xs: Array, ys: Array, x: Term, place: Term) -> Term:
         return ((again.op("isnan") & y0.eq(y1)).where(y0, again),)
 
     (y,) = x.machine.rarely(y.op("isnan"), (y,), from_the_right)
-    return x.op("isnan").where(x, place.eq(length).where(y1, (place.eq(0) | x.eq(x0)).where(y0, y)))
+    y = place.eq(0).where(xs.procedure.splat(left, x.value.lanes), x.eq(x0).where(y0, y))
+    return x.op("isnan").where(x, place.eq(length).where(y1, y))
