@@ -35,7 +35,7 @@ SIZES = {"small": 1 << 12, "medium": 1 << 18, "large": 1 << 22}
 BAR = 0.8
 # Any wrapper costs something, which shows beside `x.T` or `len(x)`. A loss of no more than this is counted apart.
 CALL_SECONDS = 0.5e-6
-BATCH_SECONDS, ROUNDS, MORE_ROUNDS = 0.0005, 2, 4  # the last for what seems to lose
+BATCH_SECONDS, ROUNDS, MORE_ROUNDS = 0.0005, 2, 8  # the last for what seems to lose
 LONG_SECONDS = 0.003  # such a call is timed once, unless it seems to lose
 # After a product, the threads of NumPy's BLAS spin on the other cores for a while.
 SPIN_SECONDS, SHORTEST_THREADED = 0.15, 20e-6
@@ -150,7 +150,7 @@ def race(functions: list[Callable[..., Any]], args: list[Any], clock: Callable[[
         if done >= ROUNDS and best[0] >= 1.1 * BAR * best[1]:
             break
         for side, timer in enumerate(timers):
-            if done < ROUNDS and best[side] > LONG_SECONDS and (done or not side):  # our first call may have compiled
+            if done < ROUNDS and best[side] > LONG_SECONDS:
                 continue
             if done >= ROUNDS and side and best[0] > SHORTEST_THREADED:
                 time.sleep(SPIN_SECONDS)
@@ -168,6 +168,8 @@ def measure(case: Case, sets: dict[str, Data], folder: Path, clock: Callable[[],
     compiled = fuseir.jit(plain)
     row: dict[str, Any] = {"is_right": is_right(case.name, plain, compiled, sample, parameters), "seconds": {}}
     for size, data in sets.items():
+        compiled.forget()  # or each call would first be refused by the variants for the other sizes
+        compiled(*arguments(data, parameters))
         row["seconds"][size] = race([plain, compiled], arguments(data, parameters), clock)
     findings = {"break": compiled.shared.breaks, "left alone": compiled.shared.left_alone}
     return row | {"note": ", ".join(note for note, found in findings.items() if found)}
