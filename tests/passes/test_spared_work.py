@@ -400,3 +400,13 @@ def test_writes_to_chosen_rows(share):
         other[~rows] = 0
 
     agrees(write, *((*RANDOM.random((2, 80, n)), RANDOM.random(80) < share) for n in (3, 99)))
+
+
+@pytest.mark.parametrize("dtype", ["?", "i2", "c16"])
+def test_copies_into_arguments(dtype):
+    def copy(x, y, m, rows):
+        x[1:-1] = y[2:]
+        m[np.arange(len(rows)) % 2] = rows
+
+    shapes = [[(n,), (n,), (4, n), (5, n)] for n in (70, 127, 130, 1026, 2050, 300_001)]
+    agrees(copy, *([RANDOM.integers(0, 3, shape).astype(dtype) for shape in each] for each in shapes))

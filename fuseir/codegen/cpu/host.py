@@ -73,8 +73,7 @@ class Host:
         storage.call_runtime(self.out, "fuseir_free", f"ptr {block}")
 
     def copy_memory(self, target: str, source: str, size: str) -> None:
-        self.module.declare("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")
-        self.out.do(f"call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {source}, i64 {size}, i1 false)")
+        self.out.copy_memory(target, source, size)
 
     def allocate(self, buffer: Buffer, repeated: bool, movable: bool) -> None:
         if buffer in self.fixed:

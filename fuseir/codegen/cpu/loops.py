@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import reduce
 
+from fuseir.codegen.cpu.copies import as_copy, copy_if_long
 from fuseir.codegen.cpu.padding import PaddedTrip, first_lanes
 from fuseir.codegen.cpu.polling import Poller
 from fuseir.codegen.cpu.products.calls import emit_product
@@ -80,6 +81,9 @@ class LoopWriter(StatementWriter):
             body = self.hoist_invariants(loop) if loop.is_innermost else self.hoist_sizes(loop)
             if mask := self.mask_of_all_trips(loop):
                 stack.enter_context(self.out.when(mask.parts[0]))
+            elif copy := as_copy(loop, body):
+                start = copy_if_long(self, loop.var, *copy, start, stop)
+                stack.enter_context(self.unless_empty(start, stop))
             run = _RUN * loop.widths[0] if loop.before_run else _LONG_RUN
             # Such a loop stores nothing, so no size of memory need bound its length.
             is_sum = loop.divided and loop.is_innermost and any(isinstance(s, Store) and s.combiner for s in body)

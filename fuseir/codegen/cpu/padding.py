@@ -105,6 +105,4 @@ class PaddedTrip:
             self._copy_bytes(real, copy, dtype)
 
     def _copy_bytes(self, target: str, source: str, dtype: DType) -> None:
-        out, size = self.writer.out, self.writer.integers.op("mul", self.left, str(dtype.bytes))
-        out.module.declare("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")
-        out.do(f"call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {source}, i64 {size}, i1 false)")
+        self.writer.out.copy_memory(target, source, self.writer.integers.op("mul", self.left, str(dtype.bytes)))

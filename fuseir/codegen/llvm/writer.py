@@ -79,6 +79,10 @@ class FunctionWriter:
             self._known[instruction] = self.value(instruction)
         return self._known[instruction]
 
+    def copy_memory(self, target: str, source: str, size: str) -> None:
+        self.module.declare("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")
+        self.do(f"call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {source}, i64 {size}, i1 false)")
+
     def stack_slot(self, type: str, align: int = 8) -> str:
         name = f"%{self.fresh('s')}"
         self._stack_slots.append(f"  {name} = alloca {type}, align {align}")
