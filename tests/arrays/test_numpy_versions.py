@@ -30,6 +30,7 @@ def test_functions(function):
     [
         lambda x: np.intersect1d(x, abs(x).astype(np.uint64)),
         lambda x: np.unwrap(x.astype(np.float32), np.float64(3) + 1e-8, period=4),
+        lambda x: np.less.at(x, [0, 1], 300),
     ],
 )
 def test_what_may_be_left_to_numpy(function):

@@ -191,9 +191,10 @@ def _at(trace: Trace, ufunc: np.ufunc, a: Any, indices: Any, /, *others: Any) ->
 
 def _operand_of_at(trace: Trace, ufunc: np.ufunc, a: Array, x: StandIn) -> Any:
     if isinstance(x, Number) and installed.AT_TAKES_WEAK_NUMBERS:
-        if ufunc.types[-1].endswith("?"):
+        _, operand, result = loop_types(trace, ufunc, [a, x], [None], None, "unsafe")
+        if result is DType.BOOL and x.element is DType.I64 and not _fits(x, operand):
             trace.unsupported(f"{ufunc.__name__}.at with a Python number")  # a comparison takes any int
-        return trace.array(x, loop_types(trace, ufunc, [a, x], [None], None, "unsafe")[1].numpy)[()]
+        return trace.array(x, operand.numpy)[()]
     return x if _fits(x, a.element) else numpy_operand(trace, x)
 
 

@@ -41,8 +41,7 @@ def cache_rewritten_results(program: Program) -> Program:
     later: set[Buffer] = set()
     for step in reversed(program.steps):
         steps.append(step.map_nests(partial(_with_less_streaming, later)) if isinstance(step, Kernel) else step)
-        if step is not program.steps[0]:
-            later |= stored_by(walk_steps([step]))
+        later |= stored_by(walk_steps([step]))
     return replace(program, steps=steps[::-1])
 
 
