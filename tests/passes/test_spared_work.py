@@ -398,6 +398,11 @@ def test_writes_to_chosen_rows(share):
     def write(m, other, rows):
         m[rows] = np.exp(other[rows]) * m[rows]
         other[~rows] = 0
+        for k in range(len(m) // 40):
+            own = m + k
+            own[0] = own.sum(0)
+            own[rows] *= 2
+        return own
 
     agrees(write, *((*RANDOM.random((2, 80, n)), RANDOM.random(80) < share) for n in (3, 99)))
 

@@ -11,9 +11,10 @@ from typing import Any
 
 from fuseir.ir.core import Family, OpDef
 from fuseir.ir.types import DType, TensorType
-from fuseir.loop_ir.nodes import Compute, Constant, Definition, Item, Load, Loop, Name, Nest, Register, Statement, Store
+from fuseir.loop_ir.nodes import Compute, Constant, Definition, Item, Loop, Nest, Register
 from fuseir.ops import OPS, elementwise
 from fuseir.ops.term import Operand, Term
+from fuseir.passes.loops.straight_line import invariants_of
 
 _UNSIGNED = {1: DType.U8, 2: DType.U16, 4: DType.U32}  # a vector unit has no wider product
 _OPS = OPS | {
@@ -35,7 +36,8 @@ def _in_loop(loop: Loop) -> Loop:
         return loop.map_items(_in_all)
     if not any(map(_is_division, loop.body)):
         return loop
-    code, invariants = _Code(), _invariants(loop)
+    constants = (item.result for item in loop.body if isinstance(item, Constant))  # LLVM divides by those well
+    code, invariants = _Code(), invariants_of(loop).difference(constants)
     for item in loop.body:
         if isinstance(item, Compute) and _is_division(item) and item.operands[1] in invariants:
             x, y = (Term(code, each, each.dtype) for each in item.operands)
@@ -50,19 +52,6 @@ def _is_division(item: Item) -> bool:
     if not isinstance(item, Compute) or item.op not in (elementwise.floordiv, elementwise.mod):
         return False
     return item.result.dtype.kind in "iu" and item.result.dtype.bytes in _UNSIGNED
-
-
-def _invariants(loop: Loop) -> set[Register]:
-    """Constants are left out: LLVM divides by those well."""
-    stored = {item.buffer for item in loop.body if isinstance(item, Store)}
-    moving = {loop.var, *(item.symbol for item in loop.body if isinstance(item, Name))}
-    found: set[Register] = set()
-    for item in loop.body:
-        assert isinstance(item, Statement)
-        is_fixed = found.issuperset(item.operands) and all(size.symbols.isdisjoint(moving) for size in item.sizes)
-        if is_fixed and isinstance(item, Definition) and not (isinstance(item, Load) and item.buffer in stored):
-            found.add(item.result)
-    return found.difference(item.result for item in loop.body if isinstance(item, Constant))
 
 
 def _floordiv(x: Term, y: Term) -> Term:

@@ -136,6 +136,19 @@ def as_size(register: Register, makers: Makers, depth: int = 8) -> Size | None:
     return None
 
 
+def invariants_of(loop: Loop) -> set[Register]:
+    """The registers of an innermost loop that no trip changes."""
+    stored = {item.buffer for item in loop.body if isinstance(item, Store)}
+    moving = {loop.var, *(item.symbol for item in loop.body if isinstance(item, Name))}
+    found: set[Register] = set()
+    for item in loop.body:
+        assert isinstance(item, Statement)
+        is_fixed = found.issuperset(item.operands) and all(size.symbols.isdisjoint(moving) for size in item.sizes)
+        if is_fixed and isinstance(item, Definition) and not (isinstance(item, Load) and item.buffer in stored):
+            found.add(item.result)
+    return found
+
+
 def without_dead_code(items: list[Item]) -> list[Item]:
     live: set[Register] = set()
     kept: list[Item] = []
