@@ -27,5 +27,6 @@ def copy_if_long(writer: StatementWriter, var: str, load: Load, store: Store, st
     size = integers.op("mul", integers.op("sub", stop, start), str(load.buffer.dtype.bytes))
     with writer.out.when(is_long := integers.op("icmp sge", size, str(_LEAST_BYTES))):
         integers.symbols[var] = start
-        writer.out.copy_memory(*(writer.pointer(each.buffer, each.offset) for each in (store, load)), size)
+        target, source = (writer.pointer(each.buffer, each.offset) for each in (store, load))
+        writer.out.copy_memory(target, source, size)
     return integers.select(is_long, stop, start)
