@@ -123,7 +123,9 @@ def _fault(statement: ir.Statement, registers: Set[ir.Register], symbols: Set[st
         return "uses a register that is not set here"
     if not _types_agree(statement):
         return f"has the wrong types, with operands ({', '.join(str(each.dtype) for each in statement.operands)})"
-    if (read := _buffer_read(statement)) and read.role is Role.SCRATCH and read not in filled:
+    read = _buffer_read(statement)
+    # A gather from an empty array stands behind a check that fails.
+    if read and read.role is Role.SCRATCH and read not in filled and read.type.count != 0:
         return "reads scratch memory that was not stored in this nest, or in this trip of the loop that owns it"
     return _unbound_symbol(statement.sizes, symbols)
 

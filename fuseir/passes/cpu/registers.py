@@ -59,6 +59,8 @@ class _Promotion:
         by_buffer: dict[Buffer, list[_Access]] = defaultdict(list)
         for access in _accesses(self.original, (), self.moving, True):
             by_buffer[access.item.buffer].append(access)
+        for buffer in _read_from_memory(self.original):
+            by_buffer.pop(buffer, None)
         for accesses in by_buffer.values():
             self._hold_fixed(accesses)
             self._carry(accesses)
@@ -77,6 +79,8 @@ class _Promotion:
             if not (offset.symbols.isdisjoint(self.moving) and all(_is_plain(each.item) for each in group)):
                 continue
             is_written = any(isinstance(each.item, Store) for each in group)
+            if is_written and self.original.independence:  # it has only one trip, and its trips may share no register
+                continue
             if (is_written or self.is_speculative) and all((s.offset - offset).constant is not None for s in stores):
                 is_alone = all((other - offset).constant is not None for other in by_offset)
                 may_lag = self.is_speculative or group[0].item.buffer.role is not Role.ARGUMENT
@@ -140,6 +144,15 @@ def _accesses(control: Control, valid: tuple[Size, ...] | None, moving: Set[str]
             for item in items_of(step):
                 if isinstance(item, Load | Store) and not item.buffer.is_scalar:
                     yield _Access(item, here, is_direct)
+
+
+def _read_from_memory(loop: Control) -> Iterator[Buffer]:
+    """What a condition or a check reads is no scalar if it is also a result of the program."""
+    for step in (loop, *inside(loop)):
+        if isinstance(step, Control) and step.condition:
+            yield step.condition
+        elif isinstance(step, Call):
+            yield from (view.buffer for view in step.inputs)
 
 
 def _validity(loads: Sequence[_Access], offset: Size | None = None) -> tuple[Size, ...] | None:
