@@ -15,11 +15,11 @@ _FEWEST_ROWS, _SHORTEST_ROW, _LIGHT_BODY, _LIGHT_EPILOGUE = 64, 64, 4, 16
 
 
 def reduce_rows_abreast(nest: Nest) -> Nest:
-    """The last trip repeats the last row, as often as it has to."""
+    """Each stream takes a quarter of the rows, which lie end to end. Past the end, it repeats the last row."""
     if len(nest.body) != 1 or type(outer := nest.body[0]) is not Loop or not (inner := _product_in(outer)):
         return nest
     trips, at = ceil_div(outer.stop, _ROWS), outer.body.index(inner)
-    rows = [minimum(symbol(outer.var) * _ROWS + k, outer.stop - 1) for k in range(_ROWS)]
+    rows = [minimum(symbol(outer.var) + k * trips, outer.stop - 1) for k in range(_ROWS)]
     scalars = [{buffer: replace(buffer) for buffer in outer.private} for _ in rows]
 
     def abreast(items: list[Item]) -> list[Item]:
