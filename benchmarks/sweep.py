@@ -2,8 +2,9 @@
 
 python benchmarks/sweep.py [NAME...] [--slice 2/8] [--save FILE]
 
-Each figure is the plain function's time over the decorated one's, as the least of interleaved runs. The run fails if
-a listed function has no case in `sweep_cases.py`, gives a wrong result, or loses at the medium or large size.
+Each figure is the plain function's time over the decorated one's, as the least of interleaved runs. One near or below the
+bar is the median of five more pairs. The run fails if a listed function has no case in `sweep_cases.py`, gives a wrong
+result, or loses at the medium or large size.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import ast
 import copy
 import fnmatch
 import functools
+import itertools
 import json
 import os
 import random
@@ -35,7 +37,7 @@ SIZES = {"small": 1 << 12, "medium": 1 << 18, "large": 1 << 22}
 BAR = 0.8
 # Any wrapper costs something, which shows beside `x.T` or `len(x)`. A loss of no more than this is counted apart.
 CALL_SECONDS = 0.5e-6
-BATCH_SECONDS, ROUNDS, MORE_ROUNDS = 0.0005, 2, 8  # the last for what seems to lose
+BATCH_SECONDS, ROUNDS, MORE_ROUNDS = 0.0005, 2, 5  # the last for what seems to lose
 LONG_SECONDS = 0.003  # such a call is timed once, unless it seems to lose
 # After a product, the threads of NumPy's BLAS spin on the other cores for a while.
 SPIN_SECONDS, SHORTEST_THREADED = 0.15, 20e-6
@@ -141,22 +143,27 @@ def loses(plain: float, compiled: float) -> bool:
 
 
 def race(functions: list[Callable[..., Any]], args: list[Any], clock: Callable[[], float]) -> list[float]:
-    """The least seconds of a call of each."""
+    """The least seconds of a call of each. What seems to lose is timed afresh in pairs, since machines drift."""
     call = f"f({', '.join(f'a{at}' for at in range(len(args)))})"
     given = {f"a{at}": value for at, value in enumerate(args)}
     timers = [timeit.Timer(call, timer=clock, globals={**given, "f": function}) for function in functions]
     best = [timer.timeit(1) for timer in timers]
-    for done in range(ROUNDS + MORE_ROUNDS):
-        if done >= ROUNDS and best[0] >= 1.1 * BAR * best[1]:
-            break
-        for side, timer in enumerate(timers):
-            if done < ROUNDS and best[side] > LONG_SECONDS:
-                continue
-            if done >= ROUNDS and side and best[0] > SHORTEST_THREADED:
-                time.sleep(SPIN_SECONDS)
-            number = 1 + int(BATCH_SECONDS / max(best[side], 1e-7))
-            best[side] = min(best[side], min(timer.repeat(1 if done < ROUNDS else 4, number)) / number)
-    return best
+
+    def batch(side: int, repeats: int) -> float:
+        number = 1 + int(BATCH_SECONDS / max(best[side], 1e-7))
+        return min(timers[side].repeat(repeats, number)) / number
+
+    for _, side in itertools.product(range(ROUNDS), range(2)):
+        if best[side] <= LONG_SECONDS:
+            best[side] = min(best[side], batch(side, 1))
+    if best[0] >= 1.1 * BAR * best[1]:
+        return best
+    pairs = []
+    for _ in range(MORE_ROUNDS):
+        time.sleep(SPIN_SECONDS * (best[0] > SHORTEST_THREADED))
+        ours = batch(1, 4)
+        pairs.append([batch(0, 4), ours])
+    return sorted(pairs, key=lambda pair: pair[0] / pair[1])[MORE_ROUNDS // 2]
 
 
 def measure(case: Case, sets: dict[str, Data], folder: Path, clock: Callable[[], float]) -> dict[str, Any] | None:
