@@ -32,7 +32,10 @@ def stream_results(nest: Nest) -> Nest:
         for buffer, span in nest.written
         if buffer in streamed
     )
-    return replace(nest, body=list(map(mark, nest.body)), streamed_bytes=size)
+    # A nest that reads little leaves the whole cache to its results, so only larger ones stream.
+    rank = max((buffer.type.rank for buffer in streamed), default=0)
+    reads_little = all(buffer.role is Role.SCRATCH or buffer.type.rank < rank for buffer in read)
+    return replace(nest, body=list(map(mark, nest.body)), streamed_bytes=size // 3 if reads_little else size)
 
 
 def cache_rewritten_results(program: Program) -> Program:
