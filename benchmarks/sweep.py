@@ -2,9 +2,9 @@
 
 python benchmarks/sweep.py [NAME...] [--slice 2/8] [--save FILE]
 
-Each figure is the plain function's time over the decorated one's, as the least of interleaved runs. One near or below the
-bar is the median of five more pairs. The run fails if a listed function has no case in `sweep_cases.py`, gives a wrong
-result, or loses at the medium or large size.
+Each figure is the plain function's time over the decorated one's, as the least of interleaved runs. One near or below
+the bar is the median of five more pairs. The run fails if a listed function has no case in `sweep_cases.py`, gives a
+wrong result, or loses at the medium or large size.
 """
 
 import argparse
@@ -158,11 +158,12 @@ def race(functions: list[Callable[..., Any]], args: list[Any], clock: Callable[[
             best[side] = min(best[side], batch(side, 1))
     if best[0] >= 1.1 * BAR * best[1]:
         return best
-    pairs = []
+    pairs: list[list[float]] = []
     for _ in range(MORE_ROUNDS):
-        time.sleep(SPIN_SECONDS * (best[0] > SHORTEST_THREADED))
-        ours = batch(1, 4)
-        pairs.append([batch(0, 4), ours])
+        pairs.append([])
+        for side in range(2):
+            time.sleep(SPIN_SECONDS * (best[0] > SHORTEST_THREADED))
+            pairs[-1].append(batch(side, 4))
     return sorted(pairs, key=lambda pair: pair[0] / pair[1])[MORE_ROUNDS // 2]
 
 
