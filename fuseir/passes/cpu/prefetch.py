@@ -14,12 +14,13 @@ from typing import NamedTuple
 
 from fuseir.ir.sizes import Size, maximum, minimum, product
 from fuseir.loop_ir.buffers import Buffer, Role
-from fuseir.loop_ir.nodes import Item, Load, Loop, Nest, Prefetch, cost_of
+from fuseir.loop_ir.nodes import Item, Load, Loop, Nest, Prefetch, Store, cost_of
 from fuseir.passes.cpu.tuning import CACHED_BYTES
 
 # More than this would be evicted before its turn.
 _MOST_BYTES_AHEAD = 128 * 1024
 _MOST_STREAMS = 8
+_ROWS_AT_ONCE = 4  # a sum down so many rows keeps memory busy, and a prefetch would only compete with its loads
 
 
 class _Read(NamedTuple):
@@ -51,6 +52,8 @@ def _reads_to_prefetch(items: list[Item]) -> Iterator[tuple[Buffer, _Read, int]]
                 reads[buffer].append(_Read(path, offset))
     for buffer, passes in reads.items():
         apart = [read for read in passes if _has_gaps(read)]
+        if len(apart) >= _ROWS_AT_ONCE and all(map(_only_accumulates, apart)):
+            continue
         for read in apart:
             yield buffer, read, len(read.path) - 2
         levels = zip(*(read.path for read in passes), strict=False)
@@ -62,6 +65,10 @@ def _reads_to_prefetch(items: list[Item]) -> Iterator[tuple[Buffer, _Read, int]]
 def _vector_loops(items: list[Item], path: tuple[Loop, ...]) -> Iterator[tuple[Loop, ...]]:
     for loop in (item for item in items if isinstance(item, Loop)):
         yield from [(*path, loop)] if loop.widths[0] > 1 else _vector_loops(loop.body, (*path, loop))
+
+
+def _only_accumulates(read: _Read) -> bool:
+    return all(item.combiner for item in read.path[-1].body if isinstance(item, Store))
 
 
 def _has_gaps(read: _Read) -> bool:
