@@ -334,6 +334,14 @@ class Nest:
         body = change(self.body)
         return self if body == self.body else replace(self, body=body)
 
+    def map_loops(self, change: Callable[[Loop], Loop]) -> Nest:
+        """Each loop of the body, after those that it holds."""
+
+        def visit(items: list[Item]) -> list[Item]:
+            return [change(item.map_items(visit)) if isinstance(item, Loop) else item for item in items]
+
+        return self.map_body(visit)
+
     def map_items(self, change: Callable[[list[Item]], list[Item]]) -> Nest:
         nest = self.map_body(change)
         return replace(nest, finish=change(self.finish)) if self.finish else nest

@@ -10,7 +10,6 @@ from fuseir.loop_ir.nodes import (
     Compute,
     Definition,
     First,
-    Item,
     Loop,
     Nest,
     Register,
@@ -29,16 +28,11 @@ _SETTLING = (elementwise.or_, elementwise.and_, elementwise.maximum, elementwise
 
 
 def reduce_masks(nest: Nest) -> Nest:
-    return nest.map_body(_in_all)
-
-
-def _in_all(items: list[Item]) -> list[Item]:
-    return [_in_loop(item) if isinstance(item, Loop) else item for item in items]
+    return nest.map_loops(_in_loop)
 
 
 def _in_loop(loop: Loop) -> Loop:
     if not loop.is_innermost:
-        loop = loop.map_items(_in_all)
         return replace(loop, stops=True) if _settles(loop) else loop
     trips = (loop.stop - loop.start).constant
     if loop.ordered or loop.is_edge or (trips is not None and trips <= SHORT_LOOP):

@@ -17,11 +17,7 @@ _LONGEST_REDUCTION = 64  # a longer one hides what follows it
 
 
 def defer_epilogues(nest: Nest) -> Nest:
-    return nest.map_body(_defer_all)
-
-
-def _defer_all(items: list[Item]) -> list[Item]:
-    return [_defer(item.map_items(_defer_all)) if isinstance(item, Loop) else item for item in items]
+    return nest.map_loops(_defer)
 
 
 def _defer(loop: Loop) -> Loop:

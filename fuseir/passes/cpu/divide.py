@@ -24,17 +24,11 @@ _OPS = OPS | {
 
 
 def divide_by_invariants(nest: Nest) -> Nest:
-    return nest.map_body(_in_all)
-
-
-def _in_all(items: list[Item]) -> list[Item]:
-    return [_in_loop(item) if isinstance(item, Loop) else item for item in items]
+    return nest.map_loops(_in_loop)
 
 
 def _in_loop(loop: Loop) -> Loop:
-    if loop.widths == (1,):
-        return loop.map_items(_in_all)
-    if not any(map(_is_division, loop.body)):
+    if loop.widths == (1,) or not any(map(_is_division, loop.body)):
         return loop
     constants = (item.result for item in loop.body if isinstance(item, Constant))  # LLVM divides by those well
     code, invariants = _Code(), invariants_of(loop).difference(constants)

@@ -29,11 +29,7 @@ _LIGHT_BODY = 8  # in additions. A plain store after so little gains nothing fro
 
 def vectorize_scatters(nest: Nest) -> Nest:
     """The indices and values are computed in lanes, and stored one by one."""
-    return nest.map_body(_in_all)
-
-
-def _in_all(items: list[Item]) -> list[Item]:
-    return [_in_lanes(item.map_items(_in_all)) if isinstance(item, Loop) else item for item in items]
+    return nest.map_loops(_in_lanes)
 
 
 def _in_lanes(loop: Loop) -> Loop:

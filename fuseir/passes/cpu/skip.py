@@ -24,17 +24,11 @@ from fuseir.passes.cpu.tuning import LONG_CHAIN
 
 
 def skip_idle_vectors(nest: Nest) -> Nest:
-    return nest.map_body(_in_all)
-
-
-def _in_all(items: list[Item]) -> list[Item]:
-    return [_in_loop(item) if isinstance(item, Loop) else item for item in items]
+    return nest.map_loops(_in_loop)
 
 
 def _in_loop(loop: Loop) -> Loop:
-    if loop.widths == (1,):
-        return loop.map_items(_in_all)
-    if not any(isinstance(item, Compute) and item.op.cost >= LONG_CHAIN for item in loop.body):
+    if loop.widths == (1,) or not any(isinstance(item, Compute) and item.op.cost >= LONG_CHAIN for item in loop.body):
         return loop
     early = _early_values(loop)
     wanted: dict[Register, Register | None] = {}  # where this mask is true, or else in all lanes
