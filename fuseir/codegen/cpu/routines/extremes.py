@@ -24,11 +24,9 @@ def position_of(extreme: str, attempt: Attempt, x: View, result: View) -> bool:
     count, answers = ceil_div(length, width), Buffer(tensor(DType.I64, [_MOST_BLOCKS]))
     host.fixed[answers] = storage.on_stack(host.out, answers)
     with attempt.procedure(count, length * minimum(x.buffer.dtype.bytes, 4) // 2) as procedure:
-        elements, found, step = procedure.array(x), procedure.array(View.of(answers)), procedure.size(width)
-        with procedure.counting(procedure.start, procedure.stop) as block:
-            found[block] = _in_block(
-                extreme, elements, block * step, ((block + 1) * step).op("minimum", elements.shape[0])
-            )
+        elements, found = procedure.array(x), procedure.array(View.of(answers))
+        for block, start, stop in procedure.blocks(elements, width):
+            found[block] = _in_block(extreme, elements, start, stop)
     with attempt.procedure() as procedure:
         elements, found = procedure.array(x), procedure.array(View.of(answers))
         best = procedure.variable(found[procedure.size(0)])

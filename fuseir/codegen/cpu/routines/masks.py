@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from fuseir.codegen.cpu import storage
-from fuseir.codegen.cpu.routines.procedure import Array, Attempt, Procedure
-from fuseir.ir.sizes import Size, ceil_div, maximum, minimum, symbol
+from fuseir.codegen.cpu.routines.procedure import Array, Attempt
+from fuseir.ir.sizes import ceil_div, maximum, minimum, symbol
 from fuseir.ir.types import DType, tensor
 from fuseir.loop_ir.buffers import Buffer, View
 from fuseir.ops.term import Term
@@ -31,14 +31,14 @@ def positions(attempt: Attempt, mask: View, result: View) -> None:
     if length.constant is None or length.constant >= 2 * _SHORTEST_BLOCK:
         with attempt.procedure(count - 1, (count - 1) * width // 8) as procedure:
             flags, counts = procedure.array(mask), procedure.array(View.of(tallies))
-            for block, start, stop in _blocks(procedure, flags, width):
+            for block, start, stop in procedure.blocks(flags, width):
                 total = procedure.variable(procedure.size(0))
                 for _, bits in _words(flags, start, stop):
                     total.set(total.get() + procedure.count_bits("ctpop", bits))
                 counts[block] = total.get()
     with attempt.procedure(count, length // 8 + 2 * result.shape[0]) as procedure:
         flags, counts, found = map(procedure.array, (mask, View.of(tallies), result))
-        for block, start, stop in _blocks(procedure, flags, width):
+        for block, start, stop in procedure.blocks(flags, width):
             filled = procedure.variable(procedure.size(0))
             with procedure.counting(0, block) as earlier:
                 filled.set(filled.get() + counts[earlier])
@@ -67,12 +67,6 @@ def _by_bytes(found: Array, start: Term, first: Term, bits: Term) -> None:
         byte = bits.cast(DType.U64).op("shr_within", shift.cast(DType.U64)).cast(DType.I64) & 255
         found.store_run(at.get(), table.load_run(byte * 8, 8).cast(DType.I64) + procedure.splat(first + shift, 8))
         at.set(at.get() + procedure.count_bits("ctpop", byte))
-
-
-def _blocks(procedure: Procedure, flags: Array, width: Size) -> Iterator[tuple[Term, Term, Term]]:
-    step = procedure.size(width)
-    with procedure.counting(procedure.start, procedure.stop) as block:
-        yield block, block * step, ((block + 1) * step).op("minimum", flags.shape[0])
 
 
 def _words(flags: Array, start: Term, stop: Term) -> Iterator[tuple[Term, Term]]:

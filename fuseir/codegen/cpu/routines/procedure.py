@@ -208,6 +208,12 @@ class Procedure:
         out.do(f"br label %{head}")
         out.start_block(done)
 
+    def blocks(self, array: Array, width: Size) -> Iterator[tuple[Term, Term, Term]]:
+        """The number, start and stop of each block that this chunk has of the array."""
+        step = self.size(width)
+        with self.counting(self.start, self.stop) as block:
+            yield block, block * step, ((block + 1) * step).op("minimum", array.shape[0])
+
     def in_vectors(self, start: Term, stop: Term, lanes: int) -> Iterator[tuple[Term, int]]:
         """The position and the lanes of each trip: whole vectors, then the rest one by one."""
         end = start + ((stop - start).op("maximum", 0) & -lanes)
